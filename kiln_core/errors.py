@@ -1,0 +1,13 @@
+"""The root of the errors that we word for people."""
+
+
+class KilnError(Exception):
+    """Something that the user can put right. The message names the cause and the way out."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython's hook: our own frames would only bury the message.
+        return [f"{type(self).__name__}: {self}"]
+
+
+class NotTrusted(KilnError):
+    """The project's files ask for something that cannot be confined, and it is not trusted."""

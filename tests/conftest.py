@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from dev import peer_python
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    from kiln_core import Project
+
+    return Project.open(tmp_path / "demo", create=True)
+
+
+@pytest.fixture
+def runner(project):
+    from kiln_core import Runner
+
+    with Runner(project) as runner:
+        yield runner
+
+
+@pytest.fixture(scope="session")
+def kiln_python():
+    """An interpreter that has the real kiln-ai, and not kiln-nb."""
+    return peer_python("kiln")
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """Find a public data set by the environment variable that names its folder, or skip."""
+
+    def find(variable):
+        if variable not in os.environ:
+            pytest.skip(f"set {variable} to run this on public data (docs/development.md)")
+        return Path(os.environ[variable])
+
+    return find
