@@ -1,0 +1,1 @@
+"""Running scorers: on one output, or on every row of a dataset."""

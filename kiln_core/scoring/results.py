@@ -1,0 +1,135 @@
+"""Scored rows, in the form that a report reads them and an output file holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+if TYPE_CHECKING:
+    import polars as pl
+
+RANGES = {"pass_fail": (0.0, 1.0), "pass_fail_critical": (-1.0, 1.0), "five_star": (1.0, 5.0)}
+
+
+class RowError(msgspec.Struct, omit_defaults=True):
+    """Why a row lacks one scorer's scores, or all of them when `source` is empty.
+
+    `kind` is a sandbox failure's kind, or "input" for a row that could not be read. Only
+    "machinery" is our own failure.
+    """
+
+    source: str
+    kind: str
+    type: str
+    message: str
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.source, self.type, self.message) if part)
+
+
+class ScoredRow(msgspec.Struct, omit_defaults=True):
+    """One row and what became of it. `row` counts from 0; a failed score is absent, never 0."""
+
+    row: int
+    input: dict[str, Any]
+    scores: dict[str, float]
+    errors: tuple[RowError, ...] = ()
+    printed: str = ""
+    warnings: tuple[str, ...] = ()
+    usage: dict[str, float] | None = None
+
+    @property
+    def error(self) -> str | None:
+        return "; ".join(map(str, self.errors)) or None
+
+
+class ScoreColumn(msgspec.Struct, frozen=True):
+    """A score's type (a key of RANGES), and the `RowError.source` of whatever gives it."""
+
+    type: str
+    source: str
+
+
+class _Outcome(msgspec.Struct):
+    """A stored row without its input, which is most of the cost of decoding one."""
+
+    row: int
+    scores: dict[str, float]
+    errors: tuple[RowError, ...] = ()
+    warnings: tuple[str, ...] = ()
+    usage: dict[str, float] | None = None
+
+
+decode_row = msgspec.json.Decoder(ScoredRow).decode
+
+
+@dataclass
+class ScoredRows:
+    """The finished rows of one run, in input order: a list, or the first `count` lines of a file.
+
+    Every method makes one pass and keeps only what it returns, so a file may be of any length.
+    """
+
+    scores: Mapping[str, ScoreColumn]
+    stored: list[ScoredRow] | Path
+    count: int
+    #: The input column that fed each argument, such as {"output": "completion"}.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    #: True when the run was stopped early. `total` is then the input's length, if known.
+    interrupted: bool = False
+    total: int | None = None
+    seconds: float = 0.0
+    #: Scores other rows of the same shape in the same way, which is what an audit needs.
+    rescore: Callable[[Iterable[Mapping[str, Any]]], ScoredRows] | None = None
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[ScoredRow]:
+        if isinstance(self.stored, Path):
+            return map(decode_row, self._lines(self.stored))
+        return iter(self.stored)
+
+    def outcomes(self) -> Iterator[ScoredRow | _Outcome]:
+        """A quicker pass, over each row's number, scores, errors, warnings and usage alone."""
+        if isinstance(self.stored, Path):
+            return map(msgspec.json.Decoder(_Outcome).decode, self._lines(self.stored))
+        return iter(self.stored)
+
+    def take(self, numbers: Iterable[int]) -> list[ScoredRow]:
+        """The rows with these numbers, in the order asked."""
+        wanted = list(numbers)
+        if not isinstance(self.stored, Path):
+            return [self.stored[number] for number in wanted]
+        chosen = set(wanted)
+        lines = enumerate(islice(self._lines(self.stored), max(wanted, default=-1) + 1))
+        found = {number: decode_row(line) for number, line in lines if number in chosen}
+        return [found[number] for number in wanted]
+
+    def column(self, name: str) -> list[Any]:
+        """One input column's values as they were read; None where a row lacks it."""
+        return [row.input.get(name) for row in self]
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """A Float64 column for each score, null where it failed. Position is the row's number."""
+        import polars as pl
+
+        schema = dict.fromkeys(self.scores, pl.Float64)
+        parts = [pl.DataFrame(schema=schema)]
+        outcomes = self.outcomes()
+        while part := [outcome.scores for outcome in islice(outcomes, 20_000)]:
+            values = {name: [scores.get(name) for scores in part] for name in schema}
+            parts.append(pl.DataFrame(values, schema=schema))
+        return pl.concat(parts, rechunk=True)
+
+    def _lines(self, path: Path) -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from islice(file, self.count)
