@@ -1,0 +1,144 @@
+"""The one way that text becomes HTML: escaped, with secrets masked, in the shared style.
+
+Templates may use the filters `code`, `diff`, `failure`, `pretty`, `clip` and `duration`. The
+style sheet's classes apply inside an element of class "kiln"; `fragment` and `page` supply both.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from kiln_core.masking import masked
+from kiln_sandbox.secrets import mask
+
+if TYPE_CHECKING:
+    from kiln_sandbox import Failure
+
+CSS = Markup(" ".join(files("kiln_core").joinpath("markup.css").read_text("utf-8").split()))
+
+
+def text(value: object) -> Markup:
+    """Any value as masked, escaped text. Markup, which is ours and already both, passes."""
+    return value if isinstance(value, Markup) else escape(mask(str(value)))
+
+
+def clip(value: object, limit: int = 2000) -> str:
+    """Shorten text for display. It is masked first, so that no cut leaves half a secret."""
+    whole = mask(str(value))
+    if len(whole) <= limit:
+        return whole
+    return f"{whole[:limit]}… ({len(whole) - limit:,} more characters)"
+
+
+def pretty(value: object, indent: int | None = 2) -> str:
+    return json.dumps(masked(value), indent=indent, ensure_ascii=False, default=str)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def code(source: str, first_line: int = 1, marked: Iterable[int] = ()) -> Markup:
+    """Highlighted Python with a gutter. `marked` are line numbers, as the gutter shows them."""
+    from pygments.lexers.python import PythonLexer
+    from pygments.token import Comment, Keyword, Name, Number, Operator, String
+
+    styles = {
+        Keyword: "k",
+        Operator.Word: "k",
+        String: "s",
+        Number: "n",
+        Comment: "c",
+        Name.Function: "d",
+        Name.Class: "d",
+        Name.Decorator: "d",
+    }
+    lines = [""]
+    for token, value in PythonLexer(stripnl=False).get_tokens(mask(source).rstrip()):
+        style = next((name for family, name in styles.items() if token in family), None)
+        for index, piece in enumerate(value.split("\n")):
+            if index:
+                lines.append("")
+            shown = escape(piece)
+            lines[-1] += f'<span class="kiln-{style}">{shown}</span>' if style else str(shown)
+    marks, width = set(marked), len(str(first_line + len(lines) - 2))
+    rows = (
+        f'<span class="kiln-line{" kiln-marked" * (number in marks)}">'
+        f'<span class="kiln-gutter">{number:>{width}}  </span>{line}\n</span>'
+        for number, line in enumerate(lines[:-1], first_line)
+    )
+    return Markup(f'<pre class="kiln-code">{"".join(rows)}</pre>')
+
+
+def diff(unified: str) -> Markup:
+    """A unified diff, with its added and removed lines coloured."""
+
+    def row(line: str) -> str:
+        style = {"+": "added", "-": "removed"}.get(line[:1], "same")
+        if line.startswith(("+++ ", "--- ", "@@")):
+            style = "muted"
+        return f'<span class="kiln-line kiln-{style}">{escape(line)}\n</span>'
+
+    return Markup(f'<pre class="kiln-code">{"".join(map(row, mask(unified).splitlines()))}</pre>')
+
+
+def failure(failed: Failure | str) -> Markup:
+    """A failure's traceback, or any error's text."""
+    shown = failed if isinstance(failed, str) else failed.traceback or str(failed)
+    return Markup('<pre class="kiln-failure">{}</pre>').format(mask(shown).rstrip())
+
+
+environment = jinja2.Environment(
+    autoescape=True,
+    finalize=text,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    # "kiln_core.report/summary.html" is the file summary.html in that package.
+    loader=jinja2.FunctionLoader(
+        lambda name: (
+            files(name.partition("/")[0]).joinpath(name.partition("/")[2]).read_text("utf-8")
+        )
+    ),
+)
+environment.filters.update(
+    code=code, diff=diff, failure=failure, pretty=pretty, clip=clip, duration=duration
+)
+
+
+@cache
+def _compiled(source: str) -> jinja2.Template:
+    return environment.from_string(source)
+
+
+def render(source: str, /, **values: Any) -> Markup:
+    """Fill a template of ours, given as text. Never pass a user's text as `source`."""
+    return Markup(_compiled(source).render(values))
+
+
+def render_file(name: str, /, **values: Any) -> Markup:
+    """Fill a template file, named as "package.name/file.html"."""
+    return Markup(environment.get_template(name).render(values))
+
+
+def fragment(body: Markup) -> str:
+    """A notebook output that carries its own style. The extra classes keep MathJax off `$`."""
+    return f'<div class="kiln tex2jax_ignore mathjax_ignore"><style>{CSS}</style>{text(body)}</div>'
+
+
+def page(title: str, body: Markup) -> str:
+    """A whole HTML file, which follows the reader's light or dark setting."""
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta name="color-scheme" content="light dark"><title>{text(title)}</title>'
+        f'<body style="max-width:64rem;margin:2rem auto;padding:0 1rem">{fragment(body)}</html>'
+    )

@@ -1,0 +1,21 @@
+"""What the author touches: magics, displays, widgets and the command line.
+
+Start with `%load_ext kiln_nb`. Imports run one way: kiln_nb -> kiln_core -> kiln_sandbox.
+Importing this package imports nothing else, so the command line never pays for Jupyter.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    from kiln_nb.magics import register
+
+    register(shell)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    from kiln_nb.session import Session
+
+    Session.end(shell)

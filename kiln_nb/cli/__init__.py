@@ -1,0 +1,103 @@
+"""The `kiln-nb` command. Only the chosen subcommand's module is imported.
+
+A subcommand is a module here with `add_arguments(parser)` and `run(args) -> int`; its docstring
+is its help. It gets `--json` for free, and may simply raise KilnError.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from kiln_core.errors import KilnError
+
+COMMANDS = {
+    "lab": "open JupyterLab on your own copy of the tutorials",
+    "call": "call one tool in the sandbox",
+    "check": "report what is broken, duplicated, stale or untested",
+    "test": "run the saved tests, confined",
+    "score": "score a dataset",
+    "serve": "serve tools or a world over MCP",
+    "world": "import, export and check worlds",
+    "rollout": "run an agent's episodes in worlds",
+}
+EXTRAS = {"fastapi": "worlds", "sqlalchemy": "worlds", "strands": "worlds", "ray": "ray"}
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parser(chosen=words[0] if words else None).parse_args(words)
+        status: int = args.run_command(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (KilnError, OSError) as error:
+        return _fail(str(error), as_json="--json" in words)
+    except ModuleNotFoundError as error:
+        return _fail(missing_extra(error), as_json="--json" in words)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return status
+
+
+def missing_extra(error: ModuleNotFoundError) -> str:
+    """Say which extra brings the missing module. One that no extra brings is raised again."""
+    extra = EXTRAS.get((error.name or "").partition(".")[0])
+    if extra is None:
+        raise error
+    return f"This needs the {extra} extra ({error.name} is missing): pip install 'kiln-nb[{extra}]'"
+
+
+def print_json(value: object) -> None:
+    """Print what `--json` asks for, with secrets masked."""
+    import json
+
+    from kiln_core.masking import masked
+
+    print(json.dumps(masked(value), indent=2, default=str))
+
+
+def _fail(message: str, as_json: bool) -> int:
+    from kiln_sandbox.secrets import mask
+
+    print(f"kiln-nb: {mask(message)}", file=sys.stderr)
+    if as_json:
+        print_json({"error": message})
+    return 1
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"kiln-nb {version('kiln-nb')}")
+        parser.exit()
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kiln-nb",
+        description="Write, run, test and serve an agent's tools, scorers and practice worlds.",
+        epilog="`kiln-nb COMMAND --help` describes a command.",
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            allow_abbrev=False,
+            conflict_handler="resolve",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        if name == chosen:
+            module = import_module(f"{__name__}.{name}")
+            command.description = module.__doc__
+            command.add_argument("--json", action="store_true", help="print the result as JSON")
+            command.set_defaults(run_command=module.run)
+            module.add_arguments(command)
+    return parser

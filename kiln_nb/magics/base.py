@@ -1,0 +1,105 @@
+"""What every magic shares: its line is parsed as typed, and its flags are its `?` help."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import inspect
+import shlex
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, no_var_expand
+
+from kiln_core.errors import KilnError
+from kiln_nb.cli import missing_extra
+from kiln_nb.options import add_grant_flags, names, positive
+
+if TYPE_CHECKING:
+    from kiln_nb.session import Session
+
+
+class KilnMagics(Magics):
+    @property
+    def session(self) -> Session:
+        from kiln_nb.session import Session
+
+        assert self.shell is not None
+        return Session.of(self.shell)
+
+
+class MagicParser(argparse.ArgumentParser):
+    """Reads a magic's line. `prog` is the magic as typed, such as "%%kiln_tool"."""
+
+    def __init__(self, prog: str) -> None:
+        formatter = functools.partial(argparse.HelpFormatter, width=88)
+        super().__init__(prog, add_help=False, allow_abbrev=False, formatter_class=formatter)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. `{self.prog}?` lists the flags.")
+
+    def split(self, line: str) -> list[str]:
+        """Quotes group words and ` # ` starts a comment. A backslash is itself, as in a path."""
+        lexer = shlex.shlex(line, posix=True)
+        lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+        words: list[str] = []
+        try:
+            while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
+                if (word := lexer.get_token()) is None:
+                    break
+                words.append(word)
+        except ValueError:
+            self.error("A quotation mark is not closed")
+        return words
+
+
+def parsed_by(parser: MagicParser, *, rest: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Hand a magic its parsed line, unexpanded. With `rest`, unknown words go to `args.rest`."""
+
+    def decorate(method: Callable[..., Any]) -> Any:
+        @functools.wraps(method)
+        def magic(self: Magics, line: str, *cell: str) -> Any:
+            words = parser.split(line)
+            if rest:
+                args, unknown = parser.parse_known_args(words)
+                args.rest = unknown
+            else:
+                args = parser.parse_args(words)
+            try:
+                return method(self, args, *cell)
+            except ModuleNotFoundError as error:
+                raise KilnError(missing_extra(error)) from None
+            except OSError as error:
+                raise KilnError(str(error)) from None
+
+        magic.__doc__ = f"{inspect.getdoc(method)}\n\n{parser.format_help()}"
+        return no_var_expand(magic)
+
+    return decorate
+
+
+def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
+    """NAME, --save, --replace, --timeout and the grants; with `uses`, --uses and --reuse too."""
+    parser = MagicParser(prog)
+    add = parser.add_argument
+    add("name", metavar="NAME", help="the name to bind in the notebook")
+    add("--save", action="store_true", help="save it in the open project, as a new version")
+    add(
+        "--replace",
+        action="store_true",
+        help="with --save: supersede someone else's version, or make an archived one current",
+    )
+    add("--timeout", type=positive, metavar="SECONDS", help="the time limit of one call")
+    if uses:
+        add(
+            "--uses",
+            type=names,
+            action="extend",
+            default=[],
+            metavar="A,B",
+            help="the tools that it may call through `from kiln import tools`",
+        )
+        add("--reuse", action="store_true", help="run the top level once, and serve many calls")
+    add_grant_flags(parser)
+    return parser

@@ -1,0 +1,84 @@
+"""The flags that magics and the command line share."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kiln_core import Runner
+    from kiln_sandbox import Grants, Limits
+
+LIMITS = {
+    "memory_mb": "memory that a call may use",
+    "processes": "processes that a call may start",
+    "file_mb": "size of a file that a call may write",
+    "printed_chars": "printed text that is kept",
+    "result_mb": "size of a result",
+}
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def names(text: str) -> list[str]:
+    """A comma-separated list, for flags declared with `action="extend"`."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_grant_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("grants (sandboxed code gets nothing else)")
+    group.add_argument("--allow-net", action="store_true", help="use the network")
+    for flag, metavar, purpose in (
+        ("--allow-read", "PATH", "read this file or folder"),
+        ("--allow-write", "PATH", "read and write this file or folder"),
+        ("--env", "NAME", "see this environment variable; its value is masked wherever shown"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
+
+
+def grants_from(args: Namespace) -> Grants:
+    from kiln_sandbox import Grants
+
+    return Grants(net=args.allow_net, read=args.allow_read, write=args.allow_write, env=args.env)
+
+
+def add_limit_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("limits")
+    for limit, purpose in LIMITS.items():
+        group.add_argument("--" + limit.replace("_", "-"), type=positive, metavar="N", help=purpose)
+
+
+def limits_from(args: Namespace) -> Limits:
+    from kiln_sandbox import Limits
+
+    return Limits(**{limit: value for limit in LIMITS if (value := getattr(args, limit))})
+
+
+def add_sandbox_flags(parser: ArgumentParser) -> None:
+    """--trust, the grants and the limits: all that a Runner is made from."""
+    parser.add_argument(
+        "--trust",
+        action="store_true",
+        help="permit what cannot be confined: servers and model calls that only the project's "
+        "files ask for, and the project's code on a system without confinement",
+    )
+    add_grant_flags(parser)
+    add_limit_flags(parser)
+
+
+def add_project_arguments(parser: ArgumentParser) -> None:
+    """PROJECT and the sandbox's flags, for a command that runs a project's code."""
+    parser.add_argument("project", metavar="PROJECT", help="a project's folder or project.kiln")
+    add_sandbox_flags(parser)
+
+
+def runner_from(args: Namespace) -> Runner:
+    """The runner that `add_project_arguments` describes. Use it in a `with` statement."""
+    from kiln_core import Project, Runner
+
+    project = Project.open(args.project, trust=args.trust)
+    return Runner(project, grants=grants_from(args), limits=limits_from(args))
