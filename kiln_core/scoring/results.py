@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-if TYPE_CHECKING:
-    import polars as pl
+from kiln_core.errors import KilnError
 
 RANGES = {"pass_fail": (0.0, 1.0), "pass_fail_critical": (-1.0, 1.0), "five_star": (1.0, 5.0)}
 
@@ -44,6 +44,8 @@ class ScoredRow(msgspec.Struct, omit_defaults=True):
     printed: str = ""
     warnings: tuple[str, ...] = ()
     usage: dict[str, float] | None = None
+    #: In an output file, a digest of what produced the row, so that a resume cannot mix runs.
+    stamp: str = ""
 
     @property
     def error(self) -> str | None:
@@ -55,16 +57,6 @@ class ScoreColumn(msgspec.Struct, frozen=True):
 
     type: str
     source: str
-
-
-class _Outcome(msgspec.Struct):
-    """A stored row without its input, which is most of the cost of decoding one."""
-
-    row: int
-    scores: dict[str, float]
-    errors: tuple[RowError, ...] = ()
-    warnings: tuple[str, ...] = ()
-    usage: dict[str, float] | None = None
 
 
 decode_row = msgspec.json.Decoder(ScoredRow).decode
@@ -88,6 +80,12 @@ class ScoredRows:
     seconds: float = 0.0
     #: Scores other rows of the same shape in the same way, which is what an audit needs.
     rescore: Callable[[Iterable[Mapping[str, Any]]], ScoredRows] | None = None
+    #: Turns an input row into the arguments that a scorer is offered. Empty for a bad row.
+    arguments: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+    def __post_init__(self) -> None:
+        if isinstance(self.stored, Path):
+            self._seen, self._checksum = _stat(self.stored), self._sum(self.stored)
 
     def __len__(self) -> int:
         return self.count
@@ -95,12 +93,6 @@ class ScoredRows:
     def __iter__(self) -> Iterator[ScoredRow]:
         if isinstance(self.stored, Path):
             return map(decode_row, self._lines(self.stored))
-        return iter(self.stored)
-
-    def outcomes(self) -> Iterator[ScoredRow | _Outcome]:
-        """A quicker pass, over each row's number, scores, errors, warnings and usage alone."""
-        if isinstance(self.stored, Path):
-            return map(msgspec.json.Decoder(_Outcome).decode, self._lines(self.stored))
         return iter(self.stored)
 
     def take(self, numbers: Iterable[int]) -> list[ScoredRow]:
@@ -113,23 +105,22 @@ class ScoredRows:
         found = {number: decode_row(line) for number, line in lines if number in chosen}
         return [found[number] for number in wanted]
 
-    def column(self, name: str) -> list[Any]:
-        """One input column's values as they were read; None where a row lacks it."""
-        return [row.input.get(name) for row in self]
-
-    @cached_property
-    def frame(self) -> pl.DataFrame:
-        """A Float64 column for each score, null where it failed. Position is the row's number."""
-        import polars as pl
-
-        schema = dict.fromkeys(self.scores, pl.Float64)
-        parts = [pl.DataFrame(schema=schema)]
-        outcomes = self.outcomes()
-        while part := [outcome.scores for outcome in islice(outcomes, 20_000)]:
-            values = {name: [scores.get(name) for scores in part] for name in schema}
-            parts.append(pl.DataFrame(values, schema=schema))
-        return pl.concat(parts, rechunk=True)
-
     def _lines(self, path: Path) -> Iterator[bytes]:
+        # A later run may add to the file, which is harmless, or replace it, which is not.
+        try:
+            if (seen := _stat(path)) != self._seen and self._sum(path) != self._checksum:
+                raise KilnError(f"{path} no longer holds this report's rows. Score them again.")
+        except FileNotFoundError:
+            raise KilnError(f"{path} held this report's rows and is gone.") from None
+        self._seen = seen
         with path.open("rb") as file:
             yield from islice(file, self.count)
+
+    def _sum(self, path: Path) -> int:
+        with path.open("rb") as file:
+            return reduce(lambda total, line: zlib.crc32(line, total), islice(file, self.count), 0)
+
+
+def _stat(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

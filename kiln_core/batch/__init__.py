@@ -1,0 +1,19 @@
+"""Run one piece of work on each of many rows: concurrently, in order, and resumably.
+
+Nothing here knows what the work is or where it runs. `run_batch` hands chunks of numbered inputs
+to a function on a few threads, and gives the rows that come back to a sink.
+"""
+
+from kiln_core.batch.run import Chunk, Finished, cores, run_batch
+from kiln_core.batch.sinks import FileSink, MemorySink, OutputError, Sink
+
+__all__ = [
+    "Chunk",
+    "FileSink",
+    "Finished",
+    "MemorySink",
+    "OutputError",
+    "Sink",
+    "cores",
+    "run_batch",
+]

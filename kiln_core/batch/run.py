@@ -1,0 +1,168 @@
+"""The loop that feeds workers and puts their rows back in order."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+from kiln_core.batch.sinks import Numbered, Sink
+from kiln_core.scoring.results import ScoredRow
+from kiln_sandbox import Cancel
+
+Chunk = list[Numbered]
+Work = Callable[[Chunk, Cancel], Iterable[ScoredRow]]
+
+# A chunk is long enough to hide the cost of handing it over, and short enough to share out evenly.
+CHUNK_SECONDS = 0.05
+CHUNK_ROWS = 500
+CHUNK_BYTES = 1_000_000
+# How far the others may run ahead of one slow row. This is what bounds a streamed run's memory.
+WINDOW_BYTES = 12_000_000
+TICK_SECONDS = 0.1
+PARK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Finished:
+    interrupted: bool
+    seconds: float
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def run_batch(
+    inputs: Iterable[dict[str, Any]],
+    work: Work,
+    sink: Sink,
+    *,
+    workers: int,
+    total: int | None = None,
+    progress: bool = True,
+    cancel: Cancel | None = None,
+) -> Finished:
+    """Give `sink` one row for each input that it does not have yet, in input order.
+
+    `work` runs on up to `workers` threads. It yields each row of its chunk as it finishes, and
+    stops early once its Cancel is set. Inputs are read on the caller's thread, as they are needed.
+    A KeyboardInterrupt, like `cancel`, ends the run and leaves what is finished in the sink.
+    """
+    from tqdm.auto import tqdm
+
+    started = time.perf_counter()
+    batch = _Batch(work, sink, workers, total)
+    interrupted = True
+    try:
+        remaining = sink.resume(enumerate(inputs))
+        hidden = None if progress else True  # None hides it where no terminal or notebook shows it.
+        with tqdm(
+            total=total, initial=sink.count, unit=" rows", delay=0.5, leave=False, disable=hidden
+        ) as bar:
+            interrupted = not batch.run(remaining, bar.update, cancel or Cancel())
+    except KeyboardInterrupt:
+        pass
+    finally:
+        batch.stop()
+    return Finished(interrupted, time.perf_counter() - started)
+
+
+class _Batch:
+    def __init__(self, work: Work, sink: Sink, workers: int, total: int | None) -> None:
+        self.work, self.sink, self.workers, self.total = work, sink, workers, total
+        self.pool = ThreadPoolExecutor(workers, thread_name_prefix="kiln-batch")
+        self.stopping = Cancel()
+        self.running: set[Future[None]] = set()
+        self.arrived: deque[ScoredRow] = deque()
+        self.early: dict[int, ScoredRow] = {}  # Finished, and waiting for a row before them.
+        self.window: deque[tuple[int, int]] = deque()  # Each open chunk's last row and bytes.
+        self.window_bytes = 0
+        self.chunk_rows = 1
+        self.exhausted = False
+
+    def run(
+        self, inputs: Iterator[Numbered], advance: Callable[[int], Any], cancel: Cancel
+    ) -> bool:
+        """Whether every input was finished."""
+        parked_at = time.monotonic()
+        while not cancel.is_set():
+            if self._has_room():
+                self._submit(inputs)
+            patience = 0 if self._has_room() else TICK_SECONDS
+            done, self.running = wait(self.running, patience, FIRST_COMPLETED)
+            advance(self._collect())
+            self._release()
+            for future in done:
+                future.result()
+            if self.exhausted and not self.running:
+                return True
+            if time.monotonic() - parked_at > PARK_SECONDS:
+                self.sink.park(self.early.values())
+                parked_at = time.monotonic()
+        return False
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.pool.shutdown(cancel_futures=True)
+        self._collect()
+        self.sink.finish(self.early.values())
+
+    def _has_room(self) -> bool:
+        if self.exhausted or len(self.running) >= 2 * self.workers:
+            return False
+        return self.window_bytes < WINDOW_BYTES or len(self.window) < self.workers
+
+    def _submit(self, inputs: Iterator[Numbered]) -> None:
+        chunk: Chunk = []
+        size = 0
+        rows = self.chunk_rows
+        if self.total is not None and self.window:
+            rows = min(rows, 1 + (self.total - self.window[-1][0]) // (2 * self.workers))
+        deadline = time.monotonic() + CHUNK_SECONDS
+        for number, row in inputs:
+            if kept := self.sink.recall(number, row):
+                self.arrived.append(kept)
+                continue
+            chunk.append((number, row))
+            size += self.sink.weigh(row)
+            if len(chunk) >= rows or size >= CHUNK_BYTES or time.monotonic() > deadline:
+                break
+        else:
+            self.exhausted = True
+        if chunk:
+            self.window.append((chunk[-1][0], size))
+            self.window_bytes += size
+            self.running.add(self.pool.submit(self._do, chunk))
+
+    def _do(self, chunk: Chunk) -> None:
+        started = time.perf_counter()
+        for row in self.work(chunk, self.stopping):
+            self.arrived.append(row)
+        fitting = int(len(chunk) * CHUNK_SECONDS / (time.perf_counter() - started + 1e-9))
+        self.chunk_rows = max(1, min(fitting, 4 * len(chunk), CHUNK_ROWS))
+
+    def _collect(self) -> int:
+        count = len(self.arrived)
+        for _ in range(count):
+            row = self.arrived.popleft()
+            self.early[row.row] = row
+        return count
+
+    def _release(self) -> None:
+        first = end = self.sink.count
+        while end in self.early:
+            end += 1
+        # Dropped only once the sink has them, since an interrupt can land between any two lines.
+        self.sink.extend([self.early[number] for number in range(first, end)])
+        for number in range(first, end):
+            del self.early[number]
+        while self.window and self.window[0][0] < end:
+            self.window_bytes -= self.window.popleft()[1]

@@ -1,0 +1,251 @@
+"""Rows from files. Each is read through once first, to count it and to fail before any scoring."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from kiln_core.scoring.sources.frames import as_row, from_polars
+from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
+
+MAX_CELL_CHARS = 64_000_000
+SKIP_ADVICE = "If a title stands above the header, pass skip_rows= (--skip-rows)."
+SEPARATOR_ADVICE = "If the columns ran together, pass separator= (--separator)."
+
+Records = Iterator[tuple[int, list[str]]]  # Each with its line number.
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file of rows, and what the author has said of how it was saved."""
+
+    path: Path
+    separator: str | None = None
+    encoding: str | None = None
+    skip_rows: int = 0
+    sheet: str | None = None
+
+    def read(self) -> Table:
+        reader = READERS.get(self.path.suffix.lower())
+        if not self.path.is_file():
+            raise DataError(f"There is no file at {self.path.absolute()}.")
+        if reader is None:
+            raise DataError(
+                f"Cannot tell the format of {self.path}. Its name must end in one of "
+                f"{', '.join(READERS)}."
+            )
+        if self.skip_rows < 0:
+            raise DataError(f"skip_rows cannot be negative, and it is {self.skip_rows}.")
+        try:
+            return reader(self)
+        except OSError as error:
+            raise DataError(f"Cannot read {self.path}: {error.strerror or error}.") from None
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        """The file as text, after the rows to skip. A byte order mark names its own encoding."""
+        with self.path.open("rb") as raw:
+            encoding = self.encoding or json.detect_encoding(raw.read(4))
+        try:
+            if codecs.lookup(encoding).name == "utf-8":
+                encoding = "utf-8-sig"
+        except LookupError:
+            raise DataError(f"No encoding is called {encoding!r}. Try 'cp1252'.") from None
+        try:
+            with self.path.open(encoding=encoding, newline="") as file:
+                for _ in islice(file, self.skip_rows):
+                    pass
+                yield file
+        except UnicodeError as error:
+            raise DataError(
+                f"{self.path} is not {encoding.removesuffix('-sig')} text ({error}). Name its "
+                "encoding with encoding= (--encoding); Excel on Western Windows uses 'cp1252'."
+            ) from None
+
+
+def _delimited(file: DataFile) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
+    separator = "\t" if file.separator in ("\\t", "tab") else file.separator
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise DataError(f"The separator must be one character such as ';', not {separator!r}.")
+    separator = separator or _sniff(file)
+
+    def records() -> Records:
+        with file.text() as text:
+            reader = csv.reader(text, delimiter=separator, strict=True)
+            line = file.skip_rows + 1
+            try:
+                for cells in reader:
+                    yield line, cells
+                    line = file.skip_rows + reader.line_num + 1
+            except csv.Error as error:
+                raise DataError(
+                    f"The record that starts on line {line} of {file.path} is broken: {error}. "
+                    'A cell that opens with a quote must end with one, and write "" for any inside.'
+                ) from None
+
+    return _grid(str(file.path), records, f"{SKIP_ADVICE} {SEPARATOR_ADVICE}")
+
+
+def _sniff(file: DataFile) -> str:
+    """Judged by the header alone, because outputs are full of commas and semicolons."""
+    usual = "\t" if file.path.suffix.lower() == ".tsv" else ","
+    with file.text() as text:
+        header = next((line for line in text if line.strip()), "")[:10_000]
+    if usual == "\t" and usual in header:
+        return usual
+    try:
+        return csv.Sniffer().sniff(header, ",;\t|").delimiter
+    except csv.Error:
+        return usual
+
+
+def _grid(name: str, records: Callable[[], Records], advice: str) -> Table:
+    """A table from lists of text cells, of which the first that is not blank is the header."""
+    first, titles = next(((line, cells) for line, cells in records() if _filled(cells)), (0, []))
+    titles = [title.strip() for title in titles]
+    while titles and not titles[-1]:
+        titles.pop()
+    header = distinct((title or f"column_{n}" for n, title in enumerate(titles, 1)), name)
+    width = len(header)
+
+    def body() -> Records:
+        # Under a single column, "" is how an empty value is written.
+        return (
+            (line, cells)
+            for line, cells in records()
+            if line > first and (_filled(cells) or len(cells) == width == 1)
+        )
+
+    def rows() -> Iterator[Row]:
+        for line, cells in body():
+            row = dict(zip(header, cells, strict=False))
+            if cells == titles:
+                yield BadRow(row, f"Line {line} repeats the header.")
+            elif len(cells) == width or (len(cells) > width and not _filled(cells[width:])):
+                yield row
+            else:
+                problem = f"Line {line} has {len(cells)} cells, and the header has {width}."
+                yield BadRow(row, f"{problem} Look for a missing cell or an unquoted separator.")
+
+    return Table(name, rows(), _count(body()), header, advice=advice)
+
+
+def _filled(cells: list[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _count(items: Iterable[object]) -> int:
+    return sum(1 for _ in items)
+
+
+def _json_lines(file: DataFile) -> Table:
+    def lines() -> Iterator[tuple[int, str]]:
+        with file.text() as text:
+            for number, line in enumerate(text, file.skip_rows + 1):
+                if not line.isspace():
+                    yield number, line
+
+    def rows() -> Iterator[Row]:
+        for number, line in lines():
+            try:
+                # Files joined end to end carry a byte order mark in the middle.
+                item = json.loads(line.removeprefix("\ufeff"))
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", error)
+                yield BadRow({"unread": line.strip()}, f"Line {number} is not JSON: {cause}.")
+            else:
+                yield item if isinstance(item, dict) else as_row(item)
+
+    advice = "In JSON Lines, each line holds one whole object."
+    return Table(str(file.path), rows(), _count(lines()), advice=advice)
+
+
+class _Utf8:
+    """A text file as the bytes that ijson reads."""
+
+    def __init__(self, text: TextIO) -> None:
+        self.text = text
+
+    def read(self, size: int) -> bytes:
+        return self.text.read(size).encode()
+
+
+def _json_array(file: DataFile) -> Table:
+    import ijson
+
+    with file.text() as text:
+        if not text.read(4096).lstrip().startswith("["):
+            raise DataError(
+                f"{file.path} must hold an array with an object for each row (in pandas, "
+                'orient="records"). If it has one object on each line, name it .jsonl.'
+            )
+
+    def items() -> Iterator[Any]:
+        with file.text() as text:
+            try:
+                yield from ijson.items(_Utf8(text), "item", use_float=True)
+            except ijson.JSONError as error:
+                raise DataError(f"{file.path} is not valid JSON: {error}") from None
+
+    return Table(str(file.path), map(as_row, items()), _count(items()))
+
+
+def _parquet(file: DataFile) -> Table:
+    import polars as pl
+
+    try:
+        return from_polars(pl.scan_parquet(file.path, glob=False), str(file.path))
+    except pl.exceptions.PolarsError as error:
+        raise DataError(f"{file.path} is not a Parquet file: {error}") from None
+
+
+def _workbook(file: DataFile) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(file.path) as book:
+            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    except CalamineError as error:
+        raise DataError(f"Cannot read {file.path} as a workbook: {error}.") from None
+    filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)[:1]
+    chosen = file.sheet or (filled[0] if len(filled) == 1 else None)
+    if chosen not in sheets:
+        raise DataError(
+            f"{file.path} has the sheets {', '.join(map(repr, filled))}. "
+            "Choose one with sheet= (--sheet)."
+        )
+    sheet = sheets[chosen]
+    left = sheet.start[1] if sheet.start else 0
+    grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+
+    def records() -> Records:
+        for line, cells in islice(enumerate(grid, 1), file.skip_rows, None):
+            yield line, [_cell_text(cell) for cell in cells[left:]]
+
+    return _grid(str(file.path), records, SKIP_ADVICE)
+
+
+def _cell_text(cell: object) -> str:
+    """What Excel would show in its General format, which is also what it saves in a CSV."""
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    return str(getattr(cell, "value", cell))  # An error such as #N/A has a value.
+
+
+READERS: dict[str, Callable[[DataFile], Table]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), _delimited),
+    **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
+    ".json": _json_array,
+    ".parquet": _parquet,
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _workbook),
+}

@@ -1,0 +1,66 @@
+"""Rows that are already in Python: frames, and iterables of dicts."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
+
+if TYPE_CHECKING:
+    import polars as pl
+
+SLICE_ROWS = 2_000
+
+
+def from_pandas(frame: Any) -> Table:
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+    header = distinct(frame.columns, "The frame")
+
+    def rows() -> Iterator[Row]:
+        for start in range(0, len(frame), SLICE_ROWS):
+            part = frame.iloc[start : start + SLICE_ROWS]
+            for cells in part.to_numpy(dtype=object, na_value=None).tolist():
+                yield dict(zip(header, cells, strict=True))
+
+    numbers = frame.select_dtypes(["number", "bool"]).dropna(axis="columns", how="all")
+    return Table("The frame", rows(), len(frame), header, set(map(str, numbers.columns)))
+
+
+def from_polars(frame: pl.DataFrame | pl.LazyFrame, name: str = "The frame") -> Table:
+    import polars as pl
+
+    schema = frame.collect_schema()
+    numeric = {column for column, kind in schema.items() if kind.is_numeric() or kind == pl.Boolean}
+    total = frame.lazy().select(pl.len()).collect().item()
+
+    def rows() -> Iterator[Row]:
+        if isinstance(frame, pl.DataFrame):
+            yield from frame.iter_rows(named=True)
+            return
+        for part in frame.collect_batches(chunk_size=SLICE_ROWS):
+            yield from part.iter_rows(named=True)
+
+    return Table(name, rows(), total, schema.names(), numeric)
+
+
+def from_iterable(items: Iterable[Any]) -> Table:
+    if isinstance(items, Mapping | bytes) or not isinstance(items, Iterable):
+        raise DataError(
+            f"Cannot score a {type(items).__name__}. Give a frame, a file's path, a Kiln task, "
+            "or a list of dicts with one for each row."
+        )
+    total = len(items) if isinstance(items, Sized) else None
+    return Table("The data", map(as_row, items), total)
+
+
+def as_row(item: object) -> Row:
+    if isinstance(item, BadRow):
+        return item
+    if isinstance(item, dict | Mapping):
+        # A copy, since a generator may fill the same dict again.
+        return {str(name): value for name, value in item.items()}
+    problem = f"A row must be a dict of columns, and this is {reprlib.repr(item)}."
+    return BadRow({"unread": repr(item)}, problem)

@@ -1,0 +1,49 @@
+"""What every source of rows becomes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kiln_core.errors import KilnError
+
+Row = dict[str, Any]
+
+
+class DataError(KilnError):
+    """The rows cannot be read, or lack what a scorer needs."""
+
+
+class BadRow(Row):
+    """What could be made of a row that cannot be scored, and why."""
+
+    def __init__(self, cells: Row, problem: str) -> None:
+        super().__init__(cells)
+        self.problem = problem
+
+
+@dataclass
+class Table:
+    """Rows that are read as they are needed, and what is known of them beforehand."""
+
+    name: str
+    rows: Iterable[Row]
+    total: int | None = None
+    #: The header, where there is one. None in such a table is an empty cell.
+    header: Sequence[str] | None = None
+    #: Columns that a frame holds as numbers.
+    numeric: Collection[str] = ()
+    #: What to try when a column is not found.
+    advice: str = ""
+    #: Kiln's stored runs: any argument may be None, and other columns never reach the scorer.
+    stored_runs: bool = False
+
+
+def distinct(names: Iterable[object], source: str) -> list[str]:
+    """Column names as text, refusing repeats, of which a row could hold only one."""
+    header = [str(name) for name in names]
+    if repeated := [name for name, count in Counter(header).items() if count > 1]:
+        raise DataError(f"{source} has more than one column named {repeated[0]!r}. Rename one.")
+    return header
