@@ -1,0 +1,200 @@
+"""An artifact: one JSON file and one Python file, whatever its kind."""
+
+import json
+import os
+import pickle
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+
+from kiln_core.store import pair
+from kiln_core.store.disk import encode
+from kiln_core.store.errors import InvalidArtifact, LoadError
+from kiln_core.store.index import load_cached
+from kiln_core.store.names import NOTES_FILE, checked_allowlist, identifier
+from kiln_core.store.reading import Document, read_code
+from kiln_core.store.record import Record, Text, header
+from kiln_core.store.source import check_code
+
+HEADER = ("v", "id", "created_at", "created_by")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an artifact's code came from. Never stored."""
+
+    from_disk: bool = False
+    first_line: int = 1
+    """The number that the author's editor shows beside the first line."""
+    based_on: str | None = None
+    """The id of the saved version that this one was cloned from."""
+
+
+class Artifact(Record):
+    """What tools, scorers, worlds and verifiers share. Each load gives you your own copy."""
+
+    code_file: ClassVar[str]
+    entry_point: ClassVar[str]
+    entry_is_function: ClassVar[bool] = True
+    max_code_bytes: ClassVar[int] = 65_536
+    in_record: ClassVar[tuple[str, ...]]
+    """The fields that its .kiln file holds after the header, in order."""
+    in_notes: ClassVar[tuple[str, ...]] = ("reuse",)
+    """The fields that Kiln has no place for, which kiln_nb.json holds."""
+    frozen_fields: ClassVar[tuple[str, ...]] = ("timeout_seconds", "tool_allowlist", "reuse")
+    """With the code, what it does: a change to any of these is a new version."""
+    own_files: ClassVar[tuple[str, ...]] = ()
+    """What else in its folder belongs to this version alone."""
+
+    origin: Origin = Field(default=Origin(), exclude=True, repr=False)
+    description: Text | None = None
+    is_archived: bool = False
+    code: str = Field(repr=False)
+    timeout_seconds: int = Field(default=60, ge=1)
+    tool_allowlist: Annotated[list[str], AfterValidator(checked_allowlist)] = Field(
+        default_factory=list
+    )
+    reuse: bool = False
+    uses: tuple[str, ...] = Field(default=(), exclude=True)
+    """Names of tools that a draft may call. They must become allowlist ids before a save."""
+    stored: Any = Field(default=None, exclude=True, repr=False)
+    """The JSON that it was read from, whose unknown fields a save keeps."""
+    as_loaded: Any = Field(default=None, exclude=True, repr=False)
+    """An untouched copy, by which a save tells our edits from other people's."""
+
+    @field_validator("code")
+    @classmethod
+    def _check_code(cls, code: str, info: ValidationInfo) -> str:
+        first_line = info.data.get("origin", Origin()).first_line
+        entry_point = cls.entry_point if cls.entry_is_function else None
+        check_code(code, cls.code_file, entry_point, cls.max_code_bytes, first_line)
+        return code
+
+    @property
+    def key(self) -> str:
+        """The identifier that it is called by, which its versions share."""
+        return identifier(self.name, self.kind)
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        """The names of what it lies in: a scorer's task and eval, a verifier's world."""
+        return ()
+
+    @property
+    def code_path(self) -> Path | None:
+        return self.path and self.path.with_name(self.code_file)
+
+    def test_files(self) -> list[Path]:
+        """The tests saved beside it."""
+        if self.folder is None:
+            return []
+        return sorted({*self.folder.glob("test_*.py"), *self.folder.glob("*_test.py")})
+
+    def behaviour(self) -> dict[str, str]:
+        """What it does, as text that can be compared."""
+        settings = {name: getattr(self, name) for name in self.frozen_fields}
+        return {self.code_file: self.code} | {
+            name: json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
+            for name, value in settings.items()
+        }
+
+    def changed(self, /, **changes: Any) -> Self:
+        """A validated copy with other values, and the same id and path."""
+        kept = {name: getattr(self, name) for name in {*self.model_fields_set, *HEADER}}
+        return type(self)(**kept | changes)
+
+    def clone(self, /, **changes: Any) -> Self:
+        """An unsaved copy with a new id."""
+        origin = replace(self.origin, based_on=self.id) if self.path else self.origin
+        fresh = {"path": None, "as_loaded": None, "is_archived": False, "origin": origin}
+        return self.own_copy().changed(**header() | fresh | changes)
+
+    def own_copy(self, /, **unchecked: Any) -> Self:
+        """A copy that shares no list or dict with this one."""
+        for name, value in self.__dict__.items():
+            if type(value) in (list, dict) and name != "stored" and name not in unchecked:
+                unchecked[name] = pickle.loads(pickle.dumps(value))  # A quick deepcopy.
+        return self.model_copy(update=unchecked)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, type(self))
+            and (self.path, self.uses) == (other.path, other.uses)
+            and self.model_dump() == other.model_dump()
+            and self.behaviour() == other.behaviour()
+        )
+
+    @classmethod
+    def load_from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Load from a .kiln file, or from the folder that holds it."""
+        file = Path(path).absolute()
+        return load_cached(cls, file / f"{cls.stem}.kiln" if file.is_dir() else file)
+
+    def save_to_file(self, path: str | os.PathLike[str] | None = None) -> None:
+        """Write a new pair, or the edited name, description and archived state of a saved one."""
+        pair.save(self, path)
+
+    def delete(self) -> None:
+        """Remove its whole folder, tests too."""
+        pair.delete(self)
+
+    # The rest is how a kind maps to its files.
+
+    @classmethod
+    def key_in(cls, document: Document) -> str | None:
+        """The key, read without validating. None for a file that is not of this kind."""
+        return identifier(str(document.get("name", "")), cls.kind)
+
+    @classmethod
+    def inputs(cls, folder: str) -> list[str]:
+        """The files, besides its JSON, that a load reads."""
+        return [f"{folder}{os.sep}{cls.code_file}"]
+
+    @classmethod
+    def fields_in(cls, path: Path, document: Document) -> Document:
+        return {key: document[key] for key in (*HEADER, *cls.in_record, "code") if key in document}
+
+    @classmethod
+    def from_files(cls, path: Path, document: Document, notes: Document) -> Self:
+        fields = cls.fields_in(path, document)
+        fields.update((key, notes[key]) for key in cls.in_notes if key in notes)
+        inline = "code" in fields
+        code_path = os.path.join(os.path.dirname(path), cls.code_file)
+        if not inline:
+            fields["code"] = read_code(code_path, cls.max_code_bytes)
+        fields.setdefault("created_by", "unknown")
+        try:
+            return cls(**fields, path=path, origin=_FROM_DISK, stored=document)
+        except InvalidArtifact as error:
+            in_code = error.field == "code" and not inline
+            raise LoadError(code_path if in_code else path, str(error)) from None
+
+    def record(self) -> Document:
+        """The content of its .kiln file."""
+        values = self.model_dump(mode="json", include={*HEADER, *self.in_record})
+        own = {name: values[name] for name in (*HEADER, *self.in_record)}
+        unknown = {k: v for k, v in (self.stored or {}).items() if k not in ("code", "model_type")}
+        return own | unknown | own | {"model_type": self.stem}
+
+    def files(self, notes: Document | None = None) -> dict[str, bytes]:
+        """The content of a new folder for it, with the .kiln file last."""
+        noted = {name: value for name in self.in_notes if (value := getattr(self, name))}
+        noted |= notes or {}
+        files = {NOTES_FILE: encode(noted)} if noted else {}
+        files[self.code_file] = self.code.encode()
+        return files | {f"{self.stem}.kiln": encode(self.record())}
+
+    def ready_to_save(self) -> Self:
+        """Validate afresh, since `model_copy` and changes inside a list or dict skip that."""
+        if self.uses:
+            raise InvalidArtifact(
+                f"{self.key} names the tools it uses ({', '.join(self.uses)}), and a saved "
+                f"{self.kind} needs their ids. Save runner.catalog.pin({self.kind}) instead.",
+                "uses",
+            )
+        return self.changed()
+
+
+_FROM_DISK = Origin(from_disk=True)

@@ -1,0 +1,276 @@
+"""Finding the saved artifacts of one kind. This is the reading half of a `Collection`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from kiln_core.store.artifact import Artifact
+from kiln_core.store.errors import Ambiguous, LoadError, NotFound
+from kiln_core.store.index import Entry, Shelf, lock
+
+if TYPE_CHECKING:
+    from kiln_core.store.project import Project
+
+A = TypeVar("A", bound=Artifact)
+
+# Up to this many artifacts, it costs next to nothing to look at all before saying "none".
+_FEW = 100
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file that cannot be used, or (`duplicate`) one that shares its name or id."""
+
+    path: Path
+    cause: str
+    name: str = ""
+    duplicate: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A shelf, with the names of what it lies in. Versions share a `group` and a key."""
+
+    shelf: Shelf
+    scope: tuple[str, ...] = ()
+    group: str = ""
+
+
+@dataclass
+class Version:
+    entry: Entry
+    place: Place
+    archived: bool
+
+    @property
+    def path(self) -> Path:
+        return Path(self.entry.file)
+
+    @property
+    def full_name(self) -> str:
+        return "/".join((*self.place.scope, self.entry.key or ""))
+
+    @property
+    def retiring(self) -> list[str] | None:
+        """Set while it is being made current: the ids of the versions yet to be archived."""
+        ids = self.entry.notes.get("retiring")
+        return ids if isinstance(ids, list) else None
+
+    def __str__(self) -> str:
+        made = self.entry.document
+        day = str(made.get("created_at", "an unknown day"))[:16].replace("T", " ")
+        return f"{self.entry.id} (by {made.get('created_by', 'someone')}, {day})"
+
+
+class Catalogue(Generic[A]):
+    def __init__(self, project: "Project", model: type[A]) -> None:
+        self.project = project
+        self.model = model
+        self.kind = model.kind
+        self._shelves: dict[str, Shelf] = {}
+
+    def __getitem__(self, name: str) -> A:
+        """The current version with this key or name, or any version with this id.
+
+        A name that several evals or worlds use is written `eval/name` or `world/name`.
+        """
+        return self._load(self._require(name))
+
+    def get(self, name: str) -> A | None:
+        """Like `[name]`, but None if there is none. A broken or ambiguous one still raises."""
+        with lock:
+            version = self._choose(name, self._find(name))
+            return version and self._load(version)
+
+    def by_id(self, id: str) -> A | None:
+        """The version with this id, archived or not. A broken one raises LoadError."""
+        with lock:
+            version = self._choose(id, [v for v in self._find(id) if v.entry.id == id])
+            return version and self._load(version)
+
+    def __contains__(self, name: str) -> bool:
+        return any(not v.archived or v.entry.id == name for v in self._find(name))
+
+    def __iter__(self) -> Iterator[A]:
+        """The current versions that load, by key."""
+        return iter(self._load_each([v for v in self._everything() if not v.archived]))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}s: {', '.join(self.keys()) or 'none'}>"
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.keys()
+
+    def keys(self) -> list[str]:
+        """The keys of the current versions, broken ones too. No code is read."""
+        return sorted({v.entry.key for v in self._everything() if v.entry.key and not v.archived})
+
+    def all(self) -> list[A]:
+        """Every version that loads, archived ones too."""
+        return self._load_each(self._everything())
+
+    def versions(self, of: str | A) -> list[A]:
+        """Every version of a name, or of a saved artifact, oldest first."""
+        found = self._find(of) if isinstance(of, str) else self._family(self._version(of))
+        if isinstance(of, str) and len(found) == 1:
+            found = self._family(found[0])
+        return sorted(self._load_each(found), key=lambda artifact: artifact.created_at)
+
+    def current(self, artifact: A) -> A | None:
+        """The current version of a saved artifact: itself, its successor, or None."""
+        family = self._family(self._version(artifact))
+        version = self._choose(artifact.key, family)
+        return version and self._load(version)
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Each file that does not load, and each name or id that is in use twice."""
+        errors = [(error, "") for error in self._unreadable()]
+        sharing: dict[tuple[str, ...], list[Version]] = defaultdict(list)
+        for version in self._everything():
+            try:
+                with lock:
+                    version.entry.load(self.model)
+            except LoadError as error:
+                errors.append((error, version.entry.key or ""))
+            sharing[version.entry.id,].append(version)
+            if not version.archived:
+                sharing[version.place.group, version.entry.key or ""].append(version)
+        found = [Problem(error.path, error.cause, name) for error, name in errors]
+        for same in sharing.values():
+            if len(same) > 1:
+                key = same[0].entry.key or ""
+                found.append(Problem(same[0].path, str(self._ambiguous(key, same)), key, True))
+        return list(dict.fromkeys(found))
+
+    def _places(self) -> list[Place]:
+        return [Place(self._shelf(self.project.folder / f"{self.model.stem}s"))]
+
+    def _shelf(self, folder: str | Path) -> Shelf:
+        if (shelf := self._shelves.get(str(folder))) is None:
+            shelf = Shelf(folder, self.model.stem, self.model.key_in)
+            shelf = self._shelves.setdefault(str(folder), shelf)
+        return shelf
+
+    def _unreadable(self) -> list[LoadError]:
+        entries = [entry for place in self._places() for entry in place.shelf.all()]
+        return [entry.error for entry in entries if entry.error and entry.key is None]
+
+    def _everything(self) -> list[Version]:
+        with lock:
+            found = [(e, p) for p in self._places() for e in p.shelf.all() if e.key is not None]
+            return sorted(self._settle(found), key=lambda version: version.entry.key or "")
+
+    def _find(self, name: str, thorough: bool = False) -> list[Version]:
+        """Every version that a key, name or id fits. A key or id beats a display name."""
+        *scope, label = name.split("/")
+        with lock:
+            places = self._places()
+            if scope:
+                from unicodedata import normalize
+
+                tail = [normalize("NFKD", part) for part in scope]
+                places = [
+                    place
+                    for place in places
+                    if [normalize("NFKD", part) for part in place.scope[-len(tail) :]] == tail
+                ]
+            found = [(entry, place) for place in places for entry in place.shelf.find(label)]
+            if not found and (thorough or sum(len(place.shelf) for place in places) <= _FEW):
+                for place in places:
+                    place.shelf.all()
+                found = [(entry, place) for place in places for entry in place.shelf.find(label)]
+            found = [pair for pair in found if label in (pair[0].key, pair[0].id)] or found
+            # Whether a version is archived can depend on the others with its key.
+            keys = {entry.key or "" for entry, _ in found} - {label}
+            others = [(e, p) for key in keys for p in places for e in p.shelf.find(key)]
+            wanted = {entry for entry, _ in found}
+            settled = self._settle([*found, *(pair for pair in others if pair[0] not in wanted)])
+            return [version for version in settled if version.entry in wanted]
+
+    def _settle(self, found: list[tuple[Entry, Place]]) -> list[Version]:
+        """Work out which are archived, counting a change of version that was cut short as made."""
+        in_notes = "is_archived" in self.model.in_notes
+        versions = [
+            Version(
+                entry, place, bool((entry.notes if in_notes else entry.document).get("is_archived"))
+            )
+            for entry, place in found
+        ]
+        for rising in [version for version in versions if version.retiring is not None]:
+            for version in versions:
+                version.archived |= version.entry.id in (rising.retiring or ())
+            rising.archived = False
+        return versions
+
+    def _family(self, version: Version) -> list[Version]:
+        key, group = version.entry.key or "", version.place.group
+        return [v for v in self._find(key) if v.entry.key == key and v.place.group == group]
+
+    def _choose(self, name: str, found: list[Version]) -> Version | None:
+        fitting = [v for v in found if not v.archived or v.entry.id == name]
+        if len(fitting) > 1:
+            raise self._ambiguous(name, fitting)
+        return fitting[0] if fitting else None
+
+    def _ambiguous(self, name: str, found: list[Version]) -> Ambiguous:
+        home = f"project.{self.kind}s"
+        if len({version.entry.id for version in found}) == 1:
+            folders = " and ".join(version.entry.folder for version in found)
+            return Ambiguous(
+                f"{folders} hold the same id, {found[0].entry.id}. Remove the copy, or give it "
+                f'another "id" in its {self.model.stem}.kiln.'
+            )
+        if len({(version.place.group, version.entry.key) for version in found}) > 1:
+            choices = ", ".join(f"{v.full_name!r} ({v.entry.id})" for v in found)
+            return Ambiguous(f"{name!r} fits several {self.kind}s. Use one of: {choices}.")
+        return Ambiguous(
+            f"The {self.kind} {name} has {len(found)} current versions, as after a git merge: "
+            f"{' and '.join(map(str, found))}. Choose by archiving the one you do not want, "
+            f"as in {home}.archive({found[0].entry.id!r})."
+        )
+
+    def _require(self, name: str) -> Version:
+        found = self._find(name, thorough=True)
+        if version := self._choose(name, found):
+            return version
+        if found:
+            raise NotFound(
+                f"The {self.kind} {name} is archived. "
+                f"project.{self.kind}s.unarchive({name!r}) brings it back."
+            )
+        missing = NotFound.among(self.kind, name, self.keys())
+        if errors := self._unreadable():
+            raise NotFound(f"{missing} It may be in a file that does not load: {errors[0]}")
+        raise missing
+
+    def _version(self, of: str | A) -> Version:
+        if isinstance(of, str):
+            return self._require(of)
+        found = [version for version in self._find(of.id) if version.entry.id == of.id]
+        if version := self._choose(of.id, [v for v in found if v.path == of.path] or found):
+            return version
+        raise NotFound(f"The {self.kind} {of.key} ({of.id}) is not saved in this project.")
+
+    def _load(self, version: Version) -> A:
+        with lock:
+            artifact = version.entry.load(self.model)
+        if artifact.is_archived != version.archived:
+            artifact = artifact.own_copy(is_archived=version.archived)
+        return artifact.own_copy(as_loaded=artifact)
+
+    def _load_each(self, versions: list[Version]) -> list[A]:
+        loaded = []
+        for version in versions:
+            with suppress(LoadError):  # `problems` reports it.
+                loaded.append(self._load(version))
+        return loaded

@@ -1,0 +1,177 @@
+"""A cache of a project's files that notices changes by their stamps.
+
+An `Entry` knows one folder's JSON, which is enough to find it by name; its code is read and
+compiled only when the artifact is wanted. A `Shelf` knows the entries in one parent folder.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from unicodedata import normalize
+from zlib import crc32
+
+from kiln_core.store.errors import LoadError
+from kiln_core.store.names import NOTES_FILE
+from kiln_core.store.reading import Document, read_json, read_record, stamp
+
+if TYPE_CHECKING:
+    from kiln_core.store.artifact import Artifact
+
+A = TypeVar("A", bound="Artifact")
+KeyReader = Callable[[Document], str | None]
+
+lock = threading.RLock()
+"""Guards every entry and shelf. Take it after a project's write lock, never before."""
+
+
+class Entry:
+    """One .kiln file and the kiln_nb.json beside it, as last seen."""
+
+    def __init__(self, file: str, stem: str, key_in: KeyReader) -> None:
+        self.file = file
+        self.folder = os.path.dirname(file)
+        self._stem = stem
+        self._key_in = key_in
+        self._stamps: object = None
+        self._loaded: tuple[object, Any] | None = None
+        self.document: Document = {}
+        self.notes: Document = {}
+        self.error: LoadError | None = None
+        self.exists = False
+        self.id = self.name = ""
+        self.key: str | None = None
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Read the JSON again if it has changed, and say whether it had."""
+        notes_file = f"{self.folder}{os.sep}{NOTES_FILE}"
+        has_notes = os.access(notes_file, os.F_OK)
+        stamps = stamp(self.file), has_notes and stamp(notes_file)
+        if stamps == self._stamps:
+            return False
+        self._stamps, self._loaded, self.error = stamps, None, None
+        self.exists = stamps[0] is not None
+        self.document, self.notes = {}, {}
+        try:
+            self.document = read_record(self.file, self._stem)
+            self.notes = read_json(notes_file) if has_notes else {}
+        except LoadError as error:
+            self.error = error
+        if self.document and self.document.get("id") is None:
+            # Kiln would invent another at each load; ours holds still.
+            self.document["id"] = str(10**11 + crc32(os.fsencode(os.path.basename(self.folder))))
+        self.id = str(self.document.get("id", ""))
+        self.name = normalize("NFKD", str(self.document.get("name", "")))
+        self.key = self._key_in(self.document) if self.document else None
+        return True
+
+    @property
+    def labels(self) -> set[str]:
+        """What it can be looked up by."""
+        return {self.id, self.name, normalize("NFKD", self.key)} if self.key is not None else set()
+
+    def load(self, kind: type[A]) -> A:
+        """The artifact, which the caller must copy before handing it on."""
+        if self.error:
+            raise LoadError(self.error.path, self.error.cause)
+        stamps = [stamp(path) for path in kind.inputs(self.folder)]
+        if self._loaded is None or self._loaded[0] != stamps:
+            self._loaded = stamps, kind.from_files(Path(self.file), self.document, self.notes)
+        artifact: A = self._loaded[1]
+        return artifact
+
+
+def _name_in(document: Document) -> str:
+    return str(document.get("name", ""))
+
+
+class Shelf:
+    """The records in the subfolders of one folder, such as `code_tools`."""
+
+    def __init__(self, folder: str | Path, stem: str, key_in: KeyReader = _name_in) -> None:
+        self.folder = str(folder)
+        self._stem = stem
+        self._key_in = key_in
+        self._stamp: object = None
+        self._entries: dict[str, Entry] = {}
+        self._labelled: dict[str, list[Entry]] = {}
+        self._unsettled: set[Entry] = set()  # Missing or unreadable, so without labels.
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def all(self) -> list[Entry]:
+        """Every record as it is now, unreadable ones too, in the order of their folders."""
+        with lock:
+            added = self._list_folder()
+            self._refresh([e for name, e in self._entries.items() if name not in added])
+            return [entry for _, entry in sorted(self._entries.items()) if entry.exists]
+
+    def readable(self) -> list[Entry]:
+        return [entry for entry in self.all() if not entry.error]
+
+    def find(self, label: str) -> list[Entry]:
+        """The records with this id, name or key, in a time that does not grow with the shelf.
+
+        It misses a record that was given the label in place by another program, until `all`.
+        """
+        with lock:
+            self._list_folder()
+            label = normalize("NFKD", label)
+            self._refresh([*self._labelled.get(label, ()), *self._unsettled])
+            return list(self._labelled.get(label, ()))
+
+    def _list_folder(self) -> set[str]:
+        seen = stamp(self.folder)
+        if seen == self._stamp:
+            return set()
+        try:
+            names = set(os.listdir(self.folder))
+        except (FileNotFoundError, NotADirectoryError):
+            names = set()
+        except OSError as error:
+            raise LoadError(self.folder, f"it cannot be read ({error.strerror}).") from None
+        for name in self._entries.keys() - names:
+            entry = self._entries.pop(name)
+            self._unfile(entry, entry.labels)
+        added = names - self._entries.keys()
+        for name in added:
+            file = f"{self.folder}{os.sep}{name}{os.sep}{self._stem}.kiln"
+            entry = self._entries[name] = Entry(file, self._stem, self._key_in)
+            self._file(entry)
+        self._stamp = seen
+        return added
+
+    def _refresh(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            id, name, key = entry.id, entry.name, entry.key
+            if entry.refresh():
+                self._unfile(entry, set() if key is None else {id, name, normalize("NFKD", key)})
+                self._file(entry)
+
+    def _file(self, entry: Entry) -> None:
+        if not entry.document:
+            self._unsettled.add(entry)
+        for label in entry.labels:
+            self._labelled.setdefault(label, []).append(entry)
+
+    def _unfile(self, entry: Entry, labels: set[str]) -> None:
+        self._unsettled.discard(entry)
+        for label in labels:
+            self._labelled[label].remove(entry)
+
+
+@lru_cache(maxsize=4096)
+def _lone_entry(kind: "type[Artifact]", file: str) -> Entry:
+    return Entry(file, kind.stem, kind.key_in)
+
+
+def load_cached(kind: type[A], file: Path) -> A:
+    with lock:
+        entry = _lone_entry(kind, str(file))
+        entry.refresh()
+        artifact = entry.load(kind)
+    return artifact.own_copy(as_loaded=artifact)

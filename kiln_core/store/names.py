@@ -1,0 +1,78 @@
+"""Kiln's rules for ids, names and folders."""
+
+import keyword
+import random
+import re
+from unicodedata import normalize
+
+PROJECT_FILE = "project.kiln"
+NOTES_FILE = "kiln_nb.json"
+CODE_TOOL_PREFIX = "kiln_tool::code::"
+
+_FORBIDDEN = re.compile(r'[/\\?%*:|"<>.,;=\x00-\x1f\x7f-\x9f\ud800-\udfff]')
+_BAD_SPACING = re.compile(r"[^\S ]|  |__|^[ _]|[ _]\Z")
+_ALLOWABLE_TOOL_ID = re.compile(
+    r"""kiln_tool::(?:(?:add|subtract|multiply|divide)_numbers|llm|llm_judge|call_kiln_api)
+      | (?:kiln_tool::code|kiln_tool::rag|kiln_task)::(?:(?!::).)+
+      | mcp::(?:local|remote)::(?:(?!::).)+::(?:(?!::).)+""",
+    re.VERBOSE,
+)
+# Not the shared generator: an author's random.seed() must not make ids repeat.
+_random = random.SystemRandom()
+
+
+def new_id() -> str:
+    return str(_random.randrange(10**11, 10**12))
+
+
+def checked_name(typed: str, limit: int = 120) -> str:
+    """The name in the decomposed form (NFKD) that Kiln insists on, or a ValueError."""
+    name = normalize("NFKD", typed)
+    if not 1 <= len(name) <= limit:
+        rule = f"needs 1 to {limit} characters, and has {len(name)}"
+    elif found := _FORBIDDEN.search(name):
+        rule = f'cannot hold {found[0]!r} (Kiln refuses / \\ ? % * : | " < > . , ; = in names)'
+    elif _BAD_SPACING.search(name):
+        rule = "can have spaces and underscores only one at a time, and not at either end"
+    else:
+        return name
+    raise ValueError(f"the name {typed[:150]!r} {rule}. Try {to_kiln_name(typed, limit)!r}")
+
+
+def to_kiln_name(text: str, limit: int = 120) -> str:
+    """The nearest name to `text` that Kiln accepts."""
+    spaced = " ".join(_FORBIDDEN.sub(" ", normalize("NFKD", text)).split())
+    return re.sub("_+", "_", spaced).strip(" _")[:limit].strip(" _") or "Untitled"
+
+
+def identifier(name: str, kind: str) -> str:
+    """The Python name for a display name: itself if it is one, else like `is_short`."""
+    key = normalize("NFKC", name)
+    if not key.isidentifier():
+        kept = "".join(c if f"_{c}".isidentifier() else " " for c in key.lower())
+        key = "_".join(kept.split())
+    if not key.isidentifier() or keyword.iskeyword(key):
+        key = f"{kind}_{key}".rstrip("_")
+    return key
+
+
+def folder_name(id: str, name: str) -> str:
+    # An id read from a file may be any string, and must not steer the path.
+    return f"{to_kiln_name(id, 64)} - {name[:32].rstrip(' _')}"
+
+
+def score_key(name: str) -> str:
+    """The key under which a scorer returns the score of this name."""
+    return re.sub(r"[^a-z0-9_]", "", name.strip().lower().replace(" ", "_"))
+
+
+def checked_allowlist(ids: list[str]) -> list[str]:
+    for position, id in enumerate(ids):
+        if not _ALLOWABLE_TOOL_ID.fullmatch(id):
+            raise ValueError(
+                f"{id!r} is not the id of a tool that code may call. Ids look like "
+                f"'{CODE_TOOL_PREFIX}ID', 'kiln_tool::add_numbers' or 'mcp::local::SERVER::TOOL'"
+            )
+        if id in ids[:position]:
+            raise ValueError(f"{id!r} is listed twice")
+    return ids

@@ -1,0 +1,136 @@
+"""Changing one artifact's folder in place. Versions are the business of `collection`."""
+
+import os
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kiln_core.store.disk import Writer, project_folder, writing
+from kiln_core.store.errors import Conflict, StoreError
+from kiln_core.store.names import NOTES_FILE, PROJECT_FILE, new_id
+from kiln_core.store.reading import Document, read_code, read_json
+
+if TYPE_CHECKING:
+    from kiln_core.store.artifact import Artifact
+
+EDITABLE = ("name", "description", "is_archived")
+
+
+class Listeners:
+    """Callbacks for this process's changes to the project in one folder."""
+
+    _everyone: "weakref.WeakSet[Listeners]" = weakref.WeakSet()
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.callbacks: list[Callable[[Artifact], object]] = []
+        self._everyone.add(self)
+
+    @classmethod
+    def tell(cls, artifact: "Artifact") -> None:
+        for listeners in list(cls._everyone):
+            if artifact.path and artifact.path.is_relative_to(listeners.folder):
+                for callback in list(listeners.callbacks):
+                    try:
+                        callback(artifact)
+                    except Exception:  # The change is made, and must not seem to have failed.
+                        import logging
+
+                        logging.getLogger(__name__).exception("A project's subscriber failed")
+
+
+def write_fields(writer: Writer, kind: "type[Artifact]", path: Path, fields: Document) -> None:
+    """Change editable fields, each in the file that holds it."""
+    noted = {name: value for name, value in fields.items() if name in kind.in_notes}
+    if recorded := {name: value for name, value in fields.items() if name not in noted}:
+        writer.patch(path, recorded)
+    if noted:
+        unset = [name for name, value in noted.items() if not value]
+        writer.patch(path.with_name(NOTES_FILE), noted, without=unset)
+
+
+def edits(artifact: "Artifact", base: "Artifact") -> Document:
+    values = {name: getattr(artifact, name) for name in EDITABLE}
+    return {name: value for name, value in values.items() if value != getattr(base, name)}
+
+
+def move_code_out(writer: Writer, saved: "Artifact") -> None:
+    """Give code that is inline in the JSON its own file."""
+    assert saved.path and saved.code_path
+    document = read_json(saved.path)
+    properties = document.get("properties")
+    nested = isinstance(properties, dict) and "code" in properties
+    if "code" not in document and not nested:
+        return
+    if saved.code_path.exists() and read_code(saved.code_path, 2**30) != saved.code:
+        writer.move(saved.code_path, Path(f"{saved.code_path}.{new_id()}.orig"))
+    writer.put(saved.code_path, saved.code.encode())
+    rest = {k: v for k, v in document["properties"].items() if k != "code"} if nested else None
+    writer.patch(saved.path, {"properties": rest} if nested else {}, without=["code"])
+
+
+def save(artifact: "Artifact", to: str | os.PathLike[str] | None) -> None:
+    kind, checked = type(artifact), artifact.ready_to_save()
+    if (given := to or artifact.path) is None:
+        raise StoreError(
+            f"{artifact.key} has no file yet. Use project.{kind.kind}s.save(...), or give a path."
+        )
+    path = Path(given).absolute()
+    if path.suffix != ".kiln":
+        path /= f"{kind.stem}.kiln"
+    with writing(project_folder(path)) as writer:
+        if path.exists():
+            _update(writer, checked, path)
+        else:
+            _create(writer, checked, path)
+    artifact.path = path
+    artifact.as_loaded = artifact.own_copy(as_loaded=None)
+    Listeners.tell(artifact)
+
+
+def _create(writer: Writer, artifact: "Artifact", path: Path) -> None:
+    if artifact.as_loaded and artifact.path == path:
+        raise Conflict(f"{path} was deleted after it was loaded. Save a clone() to bring it back.")
+    files = {path.with_name(name): data for name, data in artifact.files().items()}
+    files[path] = files.pop(path.with_name(f"{artifact.stem}.kiln"))
+    if not path.parent.exists():
+        writer.publish(path.parent, files)
+        return
+    for file, data in files.items():
+        if file.is_symlink() or (file.exists() and file.read_bytes() != data):
+            raise Conflict(f"{file} is in the way. Move it, or save to another folder.")
+    for file, data in files.items():  # The .kiln file is last, and makes the rest count.
+        writer.put(file, data)
+
+
+def _update(writer: Writer, artifact: "Artifact", path: Path) -> None:
+    saved = type(artifact).load_from_file(path)
+    base = artifact.as_loaded if artifact.as_loaded and artifact.path == path else saved
+    if saved.id != artifact.id:
+        raise Conflict(f"{path} holds another {saved.kind}, {saved.key} ({saved.id}).")
+    if artifact.behaviour() != base.behaviour():
+        raise Conflict(
+            f"What a saved {saved.kind} does is frozen. To make a new version of {saved.key} "
+            f"with this change, use project.{saved.kind}s.save(...)."
+        )
+    move_code_out(writer, saved)
+    write_fields(writer, type(artifact), path, edits(artifact, base))
+
+
+def delete(artifact: "Artifact") -> None:
+    if artifact.path is None:
+        raise StoreError(f"{artifact.key} is not saved, so there is nothing to delete.")
+    root = project_folder(artifact.path)
+    folder = artifact.path.parent
+    if (root / PROJECT_FILE).exists() and folder != root:
+        from kiln_core.store.project import Project
+
+        Project.open(root).collection(artifact.kind).delete(artifact)
+    elif folder == root == project_folder(folder / "_") and (folder / PROJECT_FILE).exists():
+        raise Conflict(f"{folder} is a whole project, so it is not deleted with {artifact.key}.")
+    elif not artifact.path.exists():
+        raise StoreError(f"{artifact.path} is already gone.")
+    else:
+        with writing(folder.parent) as writer:
+            writer.remove(folder)

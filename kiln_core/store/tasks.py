@@ -1,0 +1,244 @@
+"""Kiln's tasks, with their evals and stored runs. We add to these and never rewrite them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from unicodedata import normalize
+
+from pydantic import Field
+
+from kiln_core.store.disk import encode, project_folder, writing
+from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, LoadError, NotFound
+from kiln_core.store.index import Entry, Shelf
+from kiln_core.store.kinds import SCORE_RANGES, CodeScorer, scores_in
+from kiln_core.store.names import score_key
+from kiln_core.store.reading import Document, read_record
+from kiln_core.store.record import Record, header
+
+
+def new_task(name: str) -> Document:
+    instruction = "Holds scorers written in a notebook. Describe the task here."
+    return header() | {"name": name, "instruction": instruction, "model_type": "task"}
+
+
+def new_eval(name: str, scores: Mapping[str, str], default_judge: str) -> Document:
+    return header() | {
+        "name": name,
+        "current_config_id": default_judge,
+        "splits": {"test": {"source": "task_run", "filter_id": "all"}},
+        "eval_configs_filter_id": "all",
+        "output_scores": [{"name": name, "type": type} for name, type in scores.items()],
+        "model_type": "eval",
+    }
+
+
+def _records(folder: Path, stem: str) -> Iterator[tuple[str, Document | LoadError]]:
+    """Read runs one by one: there are too many to keep."""
+    for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
+        if os.path.exists(file := f"{folder}{os.sep}{name}{os.sep}{stem}.kiln"):
+            try:
+                yield file, read_record(file, stem)
+            except LoadError as error:
+                yield file, error
+
+
+class _Parent(Record):
+    name: str  # Not ours to judge: older Kiln allowed more.
+    description: str | None = None
+
+    def is_called(self, name: str) -> bool:
+        return name == self.id or normalize("NFKD", name) == normalize("NFKD", self.name)
+
+
+class Eval(_Parent):
+    kind = stem = "eval"
+
+    scores: dict[str, str]
+    current_config_id: str | None = None
+    """The id of its default judge."""
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        path = Path(entry.file)
+        return cls.from_record(path, entry.document | {"scores": scores_in(path, entry.document)})
+
+    @property
+    def score_keys(self) -> dict[str, str]:
+        return {score_key(name): type for name, type in self.scores.items()}
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    """One stored input and output. `rating` is the overall one; `ratings` are by name."""
+
+    id: str
+    input: str
+    output: str
+    trace: list[Document] | None
+    tags: list[str]
+    rating: float | None
+    ratings: dict[str, float]
+    path: Path
+
+
+class Task(_Parent):
+    kind = stem = "task"
+
+    instruction: str = Field(default="", repr=False)
+    requirements: list[dict[str, Any]] = Field(default_factory=list, repr=False)
+
+    @property
+    def evals(self) -> list[Eval]:
+        """Its evals that can be read."""
+        assert self.folder
+        return _loadable(Eval, Shelf(self.folder / "evals", "eval"))
+
+    def runs(self, problems: list[LoadError] | None = None) -> list[TaskRun]:
+        """The runs in Kiln's default dataset: not those made by an eval, nor earlier turns.
+
+        A file that does not load raises LoadError, or is added to `problems` if that is given.
+        """
+        assert self.folder
+        runs, continued = [], set()
+        for file, document in _records(self.folder / "runs", "task_run"):
+            try:
+                if isinstance(document, LoadError):
+                    raise document
+                continued.add(str(document.get("parent_task_run_id")))
+                if document.get("eval_source") is None:
+                    runs.append(self._run(Path(file), document))
+            except LoadError as error:
+                if problems is None:
+                    raise
+                problems.append(error)
+        return [run for run in runs if run.id not in continued]
+
+    def _run(self, path: Path, document: Document) -> TaskRun:
+        try:
+            output = document["output"]
+            texts = document["input"], output["output"]
+            rated = output.get("rating") or {}
+            rating = None if rated.get("value") is None else float(rated["value"])
+            ratings = self._ratings(rated)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise LoadError(path, f"it is not a task run ({error!r}).") from None
+        if not all(isinstance(text, str) for text in texts):
+            raise LoadError(path, "its input and output must be text.")
+        id = str(document.get("id") or path.parent.name)
+        trace, tags = document.get("trace"), document.get("tags") or []
+        return TaskRun(id, *texts, trace, tags, rating, ratings, path)
+
+    def _ratings(self, rating: Document) -> dict[str, float]:
+        names = {item.get("id"): item.get("name") for item in self.requirements}
+        values = {}
+        for id, given in (rating.get("requirement_ratings") or {}).items():
+            name = names.get(id) or id.removeprefix("named::")
+            # The oldest files hold a bare number.
+            values[name] = given.get("value") if isinstance(given, dict) else given
+        return {key: float(value) for key, value in values.items() if value is not None}
+
+
+def _loadable(kind: Any, shelf: Shelf, errors: list[LoadError] | None = None) -> list[Any]:
+    loaded = []
+    for entry in shelf.all():
+        try:
+            if entry.error:
+                raise entry.error
+            read = getattr(kind, "from_entry", None)
+            loaded.append(
+                read(entry) if read else kind.from_record(Path(entry.file), entry.document)
+            )
+        except LoadError as error:
+            if errors is not None:
+                errors.append(error)
+    return sorted(loaded, key=lambda record: record.name)
+
+
+class Tasks:
+    """A project's tasks, by name or id."""
+
+    def __init__(self, folder: Path) -> None:
+        self._shelf = Shelf(folder / "tasks", "task")
+        self._evals: dict[str, Shelf] = {}
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(_loadable(Task, self._shelf))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, name: str) -> Task:
+        if task := self.get(name):
+            return task
+        raise NotFound.among("task", name, (task.name for task in self))
+
+    def get(self, name: str) -> Task | None:
+        found = [task for task in self if task.is_called(name)]
+        if len(found) > 1:
+            ids = " or ".join(task.id for task in found)
+            raise Ambiguous(f"Several tasks are named {name!r}. Use an id: {ids}.")
+        return found[0] if found else None
+
+    def eval_entries(self) -> list[tuple[Entry, Entry]]:
+        return [(task, eval) for task in self._shelf.all() for eval in self._evals_of(task).all()]
+
+    def errors(self) -> list[LoadError]:
+        """Why some tasks and evals do not load."""
+        errors: list[LoadError] = []
+        _loadable(Task, self._shelf, errors)
+        for task in self._shelf.all():
+            _loadable(Eval, self._evals_of(task), errors)
+        return errors
+
+    def _evals_of(self, task: Entry) -> Shelf:
+        if task.folder not in self._evals:
+            self._evals[task.folder] = Shelf(f"{task.folder}/evals", "eval")
+        return self._evals[task.folder]
+
+
+def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]) -> int:
+    if scorer.path is None or scorer.folder is None:
+        raise Conflict(f"Save the scorer {scorer.key} first: eval runs are kept in its folder.")
+    with writing(project_folder(scorer.path)) as writer:
+        saved = CodeScorer.load_from_file(scorer.path)
+        if saved.behaviour() != scorer.behaviour():
+            raise Conflict(
+                f"{saved.code_path} is not what gave these scores. Score the runs again."
+            )
+        rows = {id: _checked_scores(saved, id, scores) for id, scores in scored.items()}
+        task_file = scorer.folder.parents[3] / "task.kiln"
+        task = Task.from_record(task_file, read_record(task_file, "task"))
+        if strangers := rows.keys() - {run.id for run in task.runs(problems=[])}:
+            raise Conflict(
+                f"The run {min(strangers)} is not in {task.name!r}, the task of {scorer.key}. "
+                "Save the scorer in the runs' task, with --task (task=)."
+            )
+        for _, old in _records(scorer.folder / "runs", "eval_run"):
+            if isinstance(old, dict) and old.get("eval_config_eval"):
+                rows.pop(str(old.get("dataset_id")), None)
+        for id, scores in rows.items():
+            record = header() | {
+                "dataset_id": id,
+                "scored_run_id": id,
+                "task_run_config_id": None,
+                "eval_config_eval": True,
+                "scores": scores,
+                "model_type": "eval_run",
+            }
+            folder = scorer.folder / "runs" / record["id"]
+            writer.publish(folder, {folder / "eval_run.kiln": encode(record)})
+    return len(rows)
+
+
+def _checked_scores(scorer: CodeScorer, id: str, scores: Mapping[str, float]) -> dict[str, float]:
+    """One eval run that Kiln cannot load would stop it listing all the others."""
+    types = scorer.score_keys
+    if scores.keys() != types.keys():
+        raise InvalidArtifact(f"Run {id} has the scores {list(scores)}, not {list(types)}.")
+    for key, value in scores.items():
+        low, high = SCORE_RANGES[types[key]]
+        if not isinstance(value, int | float) or not low <= value <= high:
+            raise InvalidArtifact(f"Run {id}: {key} is {value!r}, not from {low:g} to {high:g}.")
+    return {key: float(value) for key, value in scores.items()}

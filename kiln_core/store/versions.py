@@ -1,0 +1,60 @@
+"""What a save did, and what passes from one version to the next."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
+
+from kiln_core.store.artifact import Artifact
+from kiln_core.store.names import NOTES_FILE
+
+A = TypeVar("A", bound=Artifact)
+Status = Literal["created", "unchanged", "edited", "updated", "superseded", "restored"]
+
+_CACHES = ("__pycache__", ".pytest_cache", ".ipynb_checkpoints", ".hypothesis", ".mypy_cache")
+
+
+@dataclass(frozen=True)
+class SaveResult(Generic[A]):
+    """`artifact` is the saved version that matches what was given. `status` is one of:
+
+    created: the first version. updated: a new version, and `previous` is now archived.
+    unchanged: nothing to write. edited: only the name or description changed.
+    superseded: an archived version matches, `previous` stays current, and nothing was written.
+    restored: an archived version matches and is current again, in place of `previous`.
+    """
+
+    artifact: A
+    status: Status
+    previous: A | None = None
+    diff: str = ""
+    """A unified diff from `previous` to `artifact`."""
+    message: str = ""
+
+
+def difference(old: Artifact | None, new: Artifact) -> str:
+    """A unified diff of what two versions do."""
+    from difflib import unified_diff
+
+    if old is None:
+        return ""
+    before, lines = old.behaviour(), []
+    for part, text in new.behaviour().items():
+        if text != before[part]:
+            names = f"{part} ({old.id})", f"{part} ({new.id})"
+            lines += list(
+                unified_diff(before[part].splitlines(), text.splitlines(), *names, lineterm="")
+            ) or [f"{part}: only the line ends differ"]
+    return "\n".join(lines)
+
+
+def companions(kind: type[Artifact], folder: Path) -> list[Path]:
+    """The author's own files in a version's folder: tests, a conftest, their data."""
+    own = {f"{kind.stem}.kiln", kind.code_file, NOTES_FILE, *kind.own_files}
+    found = []
+    for parent, folders, files in os.walk(folder):
+        skipped = {*_CACHES, *(own if Path(parent) == folder else ())}
+        folders[:] = [name for name in folders if name not in skipped]
+        paths = [Path(parent, name) for name in (*files, *folders) if name not in skipped]
+        found += [path for path in paths if path.is_symlink() or path.is_file()]
+    return found
