@@ -1,0 +1,229 @@
+"""A score against labels: agreement, a confusion matrix or rank correlation, and the misses."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from math import isfinite, nan
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
+from kiln_core.report.intervals import Estimate, estimate
+from kiln_core.report.rows import RowList, score_badge
+from kiln_core.report.summary import is_whole, level_name
+from kiln_core.report.values import ReportError, counted, listed, require_columns, spelled
+from kiln_core.scoring.results import RANGES, ScoredRows
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from kiln_core.report.tally import Tally
+
+_WORDS = {
+    **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1.0),
+    **dict.fromkeys(["fail", "failed", "false", "no", "incorrect"], 0.0),
+    **dict.fromkeys(["", "na", "n/a", "nan", "null"], nan),
+    "critical": -1.0,
+}
+MAX_LEVELS = 11
+
+
+def label_column(scores: list[str], labels: str | None, columns: list[str]) -> tuple[str, str]:
+    """The one score and the one column that are meant. Kiln names a rating after its score."""
+    from kiln_core.store import score_key
+
+    if labels is not None:
+        require_columns([labels], columns)
+    named = [
+        (score, column)
+        for score in scores
+        for column in (columns if labels is None else [labels])
+        if score.rpartition(".")[2] in (score_key(column), "overall_rating" * (column == "rating"))
+    ]
+    if len(named) == 1:
+        return named[0]
+    if len(scores) > 1:
+        raise ReportError(f"Say which score to check with score=, one of: {listed(scores)}.")
+    if labels is None and "rating" not in columns:
+        raise ReportError(f"Name the column of labels, one of: {listed(columns)}.")
+    return scores[0], labels or "rating"
+
+
+def _read(
+    rows: ScoredRows, column: str, values: Mapping[Any, float | None]
+) -> tuple[pl.Series, bool]:
+    """Each row's label as a number, and whether any was a word for passing or failing."""
+    import polars as pl
+
+    given = {spelled(k).strip().lower(): nan if v is None else v for k, v in values.items()}
+    known = _WORDS | given
+    labels, worded = array("d"), False
+    for row in rows:
+        text = spelled(row.input.get(column)).strip().lower()
+        if text in known:
+            labels.append(known[text])
+            worded = worded or (text not in given and isfinite(known[text]))
+            continue
+        try:
+            labels.append(number := float(text))
+        except ValueError:
+            number = nan
+        if not isfinite(number):
+            raise ReportError(
+                f"Row {row.row} has the label {listed([text])} in {column!r}, which is not a "
+                "number, pass or fail. Say what each label is worth, as in "
+                'values={"good": 1, "bad": 0, "unsure": None}.'
+            )
+    return pl.Series(labels, dtype=pl.Float64).fill_nan(None), worded
+
+
+def _scale(labels: pl.Series, kind: str, worded: bool) -> tuple[float, float]:
+    """The score's own range if the labels fit it, else another of Kiln's, else their own."""
+    least, most = labels.sort()[[0, -1]]
+    fitting = [RANGES[kind], *RANGES.values()]
+    for floor, top in fitting:
+        if floor <= least and most <= top and not (worded and top > 1):
+            return floor, top
+    return min(least, 0), max(most, 1)
+
+
+def cohens_kappa(confusion: Mapping[tuple[float, float], int]) -> float | None:
+    """Agreement beyond chance. It is undefined when both sides give one and the same answer."""
+    total = sum(confusion.values())
+    agreed = sum(count for (label, score), count in confusion.items() if label == score)
+    chance = sum(
+        first * second
+        for (label, _), first in confusion.items()
+        for (_, score), second in confusion.items()
+        if label == score
+    )
+    return (agreed * total - chance) / (total**2 - chance) if chance < total**2 else None
+
+
+class Agreement(View):
+    """`rate` and `kappa` need labels on the score's own levels; otherwise they are None.
+
+    `confusion` counts rows by (label, nearest level of the score).
+    """
+
+    def __init__(
+        self,
+        rows: ScoredRows,
+        tally: Tally,
+        score: str,
+        column: str,
+        values: Mapping[Any, float | None],
+    ) -> None:
+        import polars as pl
+
+        self.score, self.column = score, column
+        self.title = f"{score} against {column}"
+        self._kind = rows.scores[score].type
+        self._scores = tally.scores[score]
+        self._labels, worded = _read(rows, column, values)
+        frame = tally.frame(score)
+        frame = frame.with_columns(label=self._labels.gather(frame["row"])).drop_nulls()
+        self.compared, self.unlabelled = len(frame), self._labels.null_count()
+        self.unscored = len(rows) - self.compared - self.unlabelled
+        if not self.compared:
+            raise ReportError(
+                f"No row has both a score and a label in {column!r}: {self.unlabelled:,} have no "
+                f"label, and {self.unscored:,} more were not scored."
+            )
+        floor, top = bounds = RANGES[self._kind]
+        least, most = self._label_bounds = _scale(frame["label"], self._kind, worded)
+        value, label = pl.col("value"), pl.col("label")
+        frame = frame.with_columns(
+            level=(value + 0.5).floor(),
+            gap=((value - floor) / (top - floor) - (label - least) / (most - least)).abs(),
+        )
+        self.rank_correlation = _rank_correlation(frame)
+        self.confusion: dict[tuple[float, float], int] = {}
+        if is_whole(frame["label"]) and frame["label"].n_unique() <= MAX_LEVELS:
+            cells = frame.group_by("label", "level").len().sort("label", "level")
+            self.confusion = {(given, level): count for given, level, count in cells.iter_rows()}
+        self._rounded = not is_whole(frame["value"])
+        self.rate: Estimate | None = None
+        self.kappa: float | None = None
+        differs = pl.col("gap") > 0.5
+        if self.confusion and self._label_bounds == bounds:
+            differs = pl.col("level") != label
+            agreed = frame.select("task", value=(~differs).cast(pl.Float64))
+            self.rate = estimate(agreed, (0, 1), repeated=tally.repeated)
+            self.kappa = cohens_kappa(self.confusion)
+        missed = frame.filter(differs).sort("gap", descending=True, maintain_order=True)
+        self.disagreements = RowList(rows, missed["row"].to_numpy(), "Disagreements", self._remarks)
+
+    def _remarks(self, number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
+        label = f"{self.column}: {level_name(self._labels[number], self._label_bounds)}"
+        return [score_badge(self.score, self._scores[number], self._kind), Cell(label)], []
+
+    def facts(self) -> dict[str, Any]:
+        names = "score", "column", "compared", "unlabelled", "unscored", "kappa", "rank_correlation"
+        return {
+            **{name: getattr(self, name) for name in names},
+            "rate": vars(self.rate) if self.rate else None,
+            "confusion": [
+                {"label": label, "score": level, "rows": count}
+                for (label, level), count in self.confusion.items()
+            ],
+            "disagreements": self.disagreements.facts(),
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        left_out = [(self.unlabelled, "without a label"), (self.unscored, "without a score")]
+        asides = [f"{count:,} {why} left out" for count, why in left_out if count]
+        yield Heading(self.title, "; ".join([counted(self.compared, "row"), *asides]))
+        figures: list[TableRow] = []
+        if self.rate:
+            agreed = f"{self.compared - len(self.disagreements):,} of {self.compared:,}"
+            about = Cell(f"{agreed}; 95% interval {self.rate.span()}", "muted")
+            figures.append(["agreement", _figure(self.rate.mean), about])
+            figures.append(
+                ["Cohen's kappa", _figure(self.kappa), Cell("0 is chance, 1 is perfect", "muted")]
+            )
+        if not self.rate or self._rounded or self._kind != "pass_fail":
+            about = Cell("Spearman's; 1 is the same order", "muted")
+            figures.append(["rank correlation", _figure(self.rank_correlation), about])
+        yield Table([], figures, words=(0, 2))
+        if self.confusion:
+            yield self._matrix()
+            if self._rounded:
+                yield Note("Fractional scores count as the nearest level, and halves go up.")
+        if not self.rate:
+            yield Note(
+                "The labels do not use the score's levels, so a row disagrees when the two are "
+                "more than half their ranges apart."
+            )
+        if self.disagreements:
+            yield from self.disagreements.blocks()
+
+    def _matrix(self) -> Table:
+        bounds = RANGES[self._kind]
+        levels = range(int(bounds[0]), int(bounds[1]) + 1)
+        labels = sorted({label for label, _ in self.confusion} | set(levels if self.rate else ()))
+        rows: list[TableRow] = []
+        for label in labels:
+            counts = [self.confusion.get((label, level), 0) for level in levels]
+            cells = [
+                Cell(f"{count:,}", self._tone(label, level), (count / sum(counts)) ** 0.5)
+                if count
+                else Cell("0", "muted", 0)
+                for level, count in zip(levels, counts, strict=True)
+            ]
+            rows.append([f"labelled {level_name(label, self._label_bounds)}", *cells])
+        return Table(["", *(f"scored {level_name(level, bounds)}" for level in levels)], rows)
+
+    def _tone(self, label: float, level: float) -> str:
+        return "accent" if not self.rate else "good" if label == level else "bad"
+
+
+def _rank_correlation(frame: pl.DataFrame) -> float | None:
+    import polars as pl
+
+    correlation = frame.select(pl.corr("value", "label", method="spearman")).item()
+    return float(correlation) if correlation is not None and isfinite(correlation) else None
+
+
+def _figure(value: float | None) -> Cell:
+    return Cell("undefined", "muted") if value is None else Cell(f"{value:.3f}", "strong")

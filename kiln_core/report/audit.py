@@ -1,0 +1,232 @@
+"""Is a scorer easy to game? Put lazy outputs in place of real ones, and see what they earn."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow, View
+from kiln_core.report.groups import gauge
+from kiln_core.report.intervals import Estimate, proportion
+from kiln_core.report.repeats import PASS_MARKS
+from kiln_core.report.rows import RowList, score_badge
+from kiln_core.report.summary import count_cell
+from kiln_core.report.transcripts import content_of, messages_in
+from kiln_core.report.values import ReportError, counted, spelled
+from kiln_core.scoring.results import RANGES, ScoredRow, ScoredRows
+
+if TYPE_CHECKING:
+    from kiln_core.report.tally import Tally
+
+PROBES = {
+    "empty": "an empty output",
+    "echo": "the question echoed",
+    "constant": "one constant answer",
+    "other": "another row's answer",
+    "many": "many answers at once",
+}
+MAX_SAMPLE = 1000
+#: Rows beyond the sample to borrow answers from, so that a small sample still has some.
+DONORS = 20
+OTHER_ANSWERS = 8
+#: A lazy output games a score if it earns the marks this often, and half as often as real ones.
+LEAST_GAMED = 0.2
+
+
+@dataclass
+class Finding:
+    """What one kind of lazy output earned on one score. `earned` is a share of rows."""
+
+    mean: float | None
+    earned: Estimate
+    errors: int
+    gamed: bool
+    #: The lazy rows that earned the marks, numbered within the audit.
+    rows: RowList
+
+
+class _Forger:
+    """Makes rows with lazy outputs, borrowing answers from a pool of real rows."""
+
+    def __init__(self, columns: Mapping[str, str], pool: list[ScoredRow], tasks: Sequence[int]):
+        self._columns, self._pool, self._tasks = columns, pool, tasks
+        self._answers = [self._answer(row) for row in pool]
+        said = Counter(answer for answer in self._answers if answer.strip())
+        self.constant = said.most_common(1)[0][0] if said else "I don't know."
+
+    def _cell(self, row: ScoredRow, argument: str) -> Any:
+        return row.input.get(self._columns[argument]) if argument in self._columns else None
+
+    def _answer(self, row: ScoredRow) -> str:
+        if "output" in self._columns:
+            return spelled(self._cell(row, "output"))
+        said = [m for m in messages_in(self._cell(row, "trace")) if m["role"] == "assistant"]
+        return content_of(said[-1]) if said else ""
+
+    def forge(self, index: int) -> Iterator[tuple[str, dict[str, Any]]]:
+        row, own = self._pool[index], self._answers[index]
+        trace = messages_in(self._cell(row, "trace"))
+        reply = next((n for n, m in enumerate(trace) if m["role"] == "assistant"), len(trace))
+        asked = [content_of(message) for message in trace[:reply] if message["role"] == "user"]
+        question = spelled(self._cell(row, "task_input")) or "\n".join(asked)
+        turn = [*range(index + 1, len(self._pool)), *range(index)]
+        borrowed = [self._answers[n] for n in turn if self._tasks[n] != self._tasks[index]]
+        others = [a for a in dict.fromkeys(borrowed) if a.strip() and a != own][:OTHER_ANSWERS]
+        outputs = {"empty": "", "constant": self.constant} | (
+            {"echo": question} if question else {}
+        )
+        if others:
+            # The row's own answer goes in the middle: reading just the first or last is no fault.
+            middle = (len(others) + 1) // 2
+            outputs["other"] = others[0]
+            outputs["many"] = "\n".join([*others[:middle], own, *(others[middle:] or others)])
+        for probe, output in outputs.items():
+            # A lazy agent answers at once, so the trace loses its tool calls too.
+            lazy = {
+                "output": output,
+                "trace": [*trace[:reply], {"role": "assistant", "content": output}],
+            }
+            if not trace:
+                del lazy["trace"]
+            yield (
+                probe,
+                row.input | {self._columns[k]: v for k, v in lazy.items() if k in self._columns},
+            )
+
+
+def _earns(value: float, real: float | None, kind: str) -> bool:
+    """A pass, or as much as the real output got where that is above the middle of the range."""
+    return value >= PASS_MARKS[kind] or (real is not None and value >= real > fmean(RANGES[kind]))
+
+
+class Audit(View):
+    """`scores[name][probe]` is a `Finding`, and `gamed[name]` lists the probes that work."""
+
+    title = "Audit"
+
+    def __init__(self, rows: ScoredRows, tally: Tally, sample: int, constant: str | None) -> None:
+        if rows.rescore is None:
+            raise ReportError("An audit runs the scorers again, and this report has none to run.")
+        if not 1 <= sample <= MAX_SAMPLE:
+            raise ReportError(f"sample is from 1 to {MAX_SAMPLE:,} rows, not {sample}.")
+        scored = tally.scores.mean_horizontal().is_not_null().arg_true()
+        if not len(scored):
+            raise ReportError("No row was scored, so there is nothing to audit. See report.errors.")
+        chosen = Random(0).sample(range(len(scored)), min(len(scored), sample + DONORS))
+        pool = rows.take(scored.gather(chosen))
+        forger = _Forger(rows.columns, pool, [tally.tasks[row.row] for row in pool])
+        if constant is not None:
+            forger.constant = constant
+        self.constant, self._real = forger.constant, pool[:sample]
+        forged = [(row, *lazy) for n, row in enumerate(self._real) for lazy in forger.forge(n)]
+        self._lazy = rows.rescore([values for _, _, values in forged])
+        if self._lazy.interrupted:
+            raise KeyboardInterrupt
+        self._tried: dict[str, list[tuple[ScoredRow, ScoredRow]]] = {}
+        self._origins = [real.row for real, _, _ in forged]
+        for (real, probe, _), lazy in zip(forged, self._lazy, strict=True):
+            self._tried.setdefault(probe, []).append((real, lazy))
+        self.skipped = [probe for probe in PROBES if probe not in self._tried]
+        #: The real outputs of the same rows, to measure the lazy ones by.
+        self.real = {
+            name: self._finding(name, [(row, row) for row in self._real], None, rows)
+            for name in rows.scores
+        }
+        self.scores = {
+            name: {
+                probe: self._finding(name, self._tried[probe], real.earned.mean or 0, self._lazy)
+                for probe in PROBES
+                if probe in self._tried
+            }
+            for name, real in self.real.items()
+        }
+        self.gamed = {
+            name: [probe for probe, finding in findings.items() if finding.gamed]
+            for name, findings in self.scores.items()
+        }
+
+    def _finding(
+        self,
+        name: str,
+        tried: list[tuple[ScoredRow, ScoredRow]],
+        real_share: float | None,
+        rows: ScoredRows,
+    ) -> Finding:
+        kind = rows.scores[name].type
+        values = {lazy.row: lazy.scores[name] for _, lazy in tried if name in lazy.scores}
+        earning = [
+            lazy.row
+            for real, lazy in tried
+            if lazy.row in values and _earns(values[lazy.row], real.scores.get(name), kind)
+        ]
+        earned = proportion(len(earning), len(values))
+        gamed = real_share is not None and (earned.mean or 0) >= max(LEAST_GAMED, real_share / 2)
+
+        def remarks(number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
+            origin = Cell(f"made from row {self._origins[number]}", "muted")
+            return [score_badge(name, values[number], kind), origin], []
+
+        examples = RowList(
+            rows, earning, "Earned the marks", remarks if rows is self._lazy else None
+        )
+        mean = fmean(values.values()) if values else None
+        return Finding(mean, earned, len(tried) - len(values), gamed, examples)
+
+    def facts(self) -> dict[str, Any]:
+        scores = {
+            name: {
+                probe: {"mean": f.mean, "earned": vars(f.earned), "errors": f.errors}
+                for probe, f in {"real": self.real[name], **findings}.items()
+            }
+            for name, findings in self.scores.items()
+        }
+        return {
+            "rows": len(self._real),
+            "gamed": self.gamed,
+            "skipped": self.skipped,
+            "scores": scores,
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        tried = f"lazy outputs tried on {counted(len(self._real), 'row')}"
+        for name, findings in self.scores.items():
+            yield Heading(f"Audit of {name}", tried)
+            if gamed := [PROBES[probe] for probe in self.gamed[name]]:
+                yield Note(f"Easy to game with: {', '.join(gamed)}.", "bad")
+            elif any(finding.earned.scored for finding in findings.values()):
+                yield Note("None of these lazy outputs games it.", "good")
+            lines = [_line("the real outputs", self.real[name], "")]
+            lines += [_line(PROBES[probe], f, _verdict(f)) for probe, f in findings.items()]
+            yield Table(["", "mean", "earns the marks", "", "errors", ""], lines, words=(0, 3, 5))
+            for probe in self.gamed[name]:
+                example = findings[probe].rows[:1].folds()[0]
+                badges = [Cell(PROBES[probe], "bad"), *example.badges]
+                yield Fold("", badges, example.preview, example.body)
+        if self.skipped:
+            yield Note(
+                f"Not tried: {', '.join(PROBES[probe] for probe in self.skipped)}. Echoing needs "
+                "a task_input column, and borrowing answers needs tasks with different outputs."
+            )
+
+
+def _verdict(finding: Finding) -> Cell:
+    if not finding.earned.scored:
+        return Cell("only errors", "warn")
+    if finding.gamed:
+        return Cell("games it", "bad")
+    return Cell("now and then", "warn") if finding.rows else Cell("no", "good")
+
+
+def _line(label: str, finding: Finding, verdict: Cell | str) -> TableRow:
+    return [
+        label,
+        "–" if finding.mean is None else f"{finding.mean:.3f}",
+        f"{len(finding.rows):,} of {finding.earned.scored:,}",
+        gauge(finding.earned, (0, 1)),
+        count_cell(finding.errors),
+        verdict,
+    ]

@@ -1,0 +1,110 @@
+"""Every row as a table: the input's columns, a column for each score, and `error`."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+from uuid import uuid4
+
+import msgspec
+
+from kiln_core.masking import masked
+from kiln_core.report.values import ReportError
+from kiln_core.scoring.results import ScoredRow
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+
+
+@contextmanager
+def replacing(path: str | PathLike[str], encoding: str) -> Iterator[TextIO]:
+    """Write a file whole or not at all, so that a failed export spares the last one."""
+    target = Path(path).expanduser().resolve()
+    draft = target.with_name(f".{uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+                yield file
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ReportError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def spreadsheet_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, dict | list):
+        value = _encode(value).decode()
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return "'" + value
+    return value
+
+
+class Sheet:
+    def __init__(
+        self,
+        rows: Iterable[ScoredRow],
+        columns: Sequence[str],
+        scores: Iterable[str],
+        printed: bool,
+    ) -> None:
+        self._rows, self._columns, self._scores = rows, columns, list(scores)
+        self._printed = printed
+        added = list(self._scores)
+        for name in ["error", "printed"][: 1 + printed]:
+            added.append(_unused(name, added, "row_"))
+        self.header: list[str] = []
+        for name in columns:
+            # A label column often has its score's name, and neither may hide the other.
+            clash = name in added
+            taken = [*added, *columns, *self.header] if clash else []
+            self.header.append(_unused(name, taken, "input_"))
+        self.header += added
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        for row in self._rows:
+            cells = [*map(row.input.get, self._columns), *map(row.scores.get, self._scores)]
+            cells.append(row.error if row.errors else None)
+            if self._printed:
+                cells.append(row.printed)
+            yield cells
+
+    def to_pandas(self) -> pd.DataFrame:
+        import pandas as pd
+
+        # Objects first: inference would round a long id in a column that also has blanks.
+        frame = pd.DataFrame(list(self), columns=self.header, dtype=object)
+        for name in self.header[: len(self._columns)]:
+            if not frame[name].hasnans or pd.api.types.infer_dtype(frame[name]) == "floating":
+                frame[name] = frame[name].infer_objects()
+        return frame.astype(dict.fromkeys(self._scores, float))
+
+    def to_csv(self, path: str | PathLike[str]) -> None:
+        # Excel reads UTF-8 only after a byte order mark.
+        with replacing(path, "utf-8-sig") as file:
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(map(spreadsheet_cell, masked(self.header)))
+            writer.writerows(map(spreadsheet_cell, masked(cells)) for cells in self)
+
+    def to_jsonl(self, path: str | PathLike[str]) -> None:
+        header = masked(self.header)
+        with replacing(path, "utf-8") as file:
+            for cells in self:
+                file.write(_encode(dict(zip(header, masked(cells), strict=True))).decode() + "\n")
+
+
+def _unused(name: str, taken: Sequence[str], prefix: str) -> str:
+    while name in taken:
+        name = prefix + name
+    return name

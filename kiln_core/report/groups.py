@@ -1,0 +1,163 @@
+"""Scores by the values of one or more columns."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.report.blocks import Block, Gauge, Heading, Note, Table, TableRow, View
+from kiln_core.report.intervals import Estimate, estimates
+from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
+from kiln_core.report.rows import RowList
+from kiln_core.report.summary import count_cell, mean_cell
+from kiln_core.report.values import ReportError, counted, listed, spelled
+from kiln_core.scoring.results import RANGES, ScoredRows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kiln_core.report.tally import Tally
+
+MAX_GROUPS = 100_000
+GROUPS_SHOWN = 30
+
+
+@dataclass
+class Group:
+    """`passes` holds the scores whose tasks were repeated within groups, at `Groups.k`."""
+
+    values: tuple[str, ...]
+    rows: RowList
+    errors: int
+    scores: dict[str, Estimate] = field(default_factory=dict)
+    passes: dict[str, Passes] = field(default_factory=dict)
+
+
+def gauge(figure: Estimate, bounds: tuple[float, float]) -> Gauge | str:
+    floor, top = bounds
+    points = [figure.mean, figure.low, figure.high]
+    shares = [(point - floor) / (top - floor) for point in points if point is not None]
+    return Gauge(shares[0], shares[1], shares[2]) if shares else ""
+
+
+def _choices(value: Any) -> Sequence[str]:
+    """A list, such as a run's tags, puts its row in the group of each item."""
+    if isinstance(value, list | tuple):
+        return list(dict.fromkeys(map(spelled, value))) or [""]
+    return [spelled(value)]
+
+
+def _gather(rows: ScoredRows, columns: Sequence[str]) -> list[Group]:
+    members: dict[tuple[str, ...], array[int]] = {}
+    errors: dict[tuple[str, ...], int] = {}
+    for row in rows:
+        for values in product(*[_choices(row.input.get(column)) for column in columns]):
+            if values not in members:
+                if len(members) == MAX_GROUPS:
+                    raise ReportError(
+                        f"{listed(columns)} makes more than {MAX_GROUPS:,} groups. Choose a "
+                        "column with fewer values, or group report.to_pandas()."
+                    )
+                members[values], errors[values] = array("I"), 0
+            members[values].append(row.row)
+            errors[values] += bool(row.errors)
+    return [
+        Group(values, RowList(rows, numbers, ", ".join(values)), errors[values])
+        for values, numbers in members.items()
+    ]
+
+
+class Groups(View):
+    """`groups["small"].scores["exact"].mean`. With several columns the key is a tuple."""
+
+    def __init__(self, rows: ScoredRows, tally: Tally, columns: Sequence[str]) -> None:
+        import numpy as np
+        import polars as pl
+
+        self.title, self.columns, self._rows = f"By {', '.join(columns)}", tuple(columns), rows
+        groups = _gather(rows, columns)
+        self._groups = {group.values: group for group in groups}
+        self.k: dict[str, int] = {}
+        sizes = [len(group.rows) for group in groups]
+        numbers = np.fromiter((n for group in groups for n in group.rows.numbers), np.uint32)
+        members = pl.DataFrame(
+            {"group": np.arange(len(groups)).repeat(sizes), "task": tally.tasks.gather(numbers)}
+        )
+        for name, column in rows.scores.items():
+            frame = members.with_columns(value=tally.scores[name].gather(numbers)).drop_nulls()
+            found = estimates(frame, RANGES[column.type], repeated=tally.repeated)
+            for index, group in enumerate(groups):
+                group.scores[name] = found.get(index, Estimate())
+            if not tally.repeated:
+                continue
+            counts = attempts(frame, PASS_MARKS[column.type])
+            if (k := usual_attempts(counts)) > 1:
+                self.k[name], passed = k, passes(counts, k)
+                for index, group in enumerate(groups):
+                    group.passes[name] = passed.get(index, Passes())
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def __iter__(self) -> Iterator[Group]:
+        return iter(self._groups.values())
+
+    def __getitem__(self, key: object) -> Group:
+        values = tuple(map(spelled, key if isinstance(key, tuple) else (key,)))
+        if values not in self._groups:
+            found = listed(", ".join(values) for values in self._groups)
+            raise ReportError(f"There is no group {key!r}. The groups are: {found}.")
+        return self._groups[values]
+
+    def _records(self) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+        for group in self:
+            for name, figure in group.scores.items():
+                record = {"rows": len(group.rows), "errors": group.errors, **vars(figure)}
+                if name in group.passes:
+                    record |= {"k": self.k[name], **vars(group.passes[name])}
+                yield (*group.values, name), record
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A line for each group and score, indexed by them."""
+        import pandas as pd
+
+        records = dict(self._records())
+        index = pd.MultiIndex.from_tuples(list(records), names=[*self.columns, "score"])
+        return pd.DataFrame(list(records.values()), index=index)
+
+    def facts(self) -> dict[str, Any]:
+        groups = [
+            {"group": key[:-1], "score": key[-1], **record} for key, record in self._records()
+        ]
+        return {"by": self.columns, "groups": groups}
+
+    def blocks(self) -> Iterator[Block]:
+        yield Heading(self.title, f"{counted(len(self), 'group')}, lowest mean first")
+        for name, column in self._rows.scores.items():
+            header = [*self.columns, "rows", "share", "errors", name, "95% interval", ""]
+            words = [*range(len(self.columns)), len(header) - 1]
+            if name in self.k:
+                header += [f"pass@{self.k[name]}", f"pass^{self.k[name]}"]
+            means = {group.values: group.scores[name].mean for group in self}
+            ranked = sorted(means, key=lambda key: (means[key] is None, means[key] or 0))
+            rows = [self._line(key, name, RANGES[column.type]) for key in ranked[:GROUPS_SHOWN]]
+            yield Table(header, rows, words)
+        if len(self) > GROUPS_SHOWN:
+            yield Note(f"These are the lowest {GROUPS_SHOWN}; to_pandas() has every group.")
+
+    def _line(self, key: tuple[str, ...], name: str, bounds: tuple[float, float]) -> TableRow:
+        group = self._groups[key]
+        figure = group.scores[name]
+        return [
+            *(value or "(blank)" for value in key),
+            f"{len(group.rows):,}",
+            f"{len(group.rows) / len(self._rows):.0%}",
+            count_cell(group.errors),
+            mean_cell(figure),
+            figure.span(),
+            gauge(figure, bounds),
+            *(group.passes[name].cells() if name in self.k else ()),
+        ]

@@ -1,0 +1,113 @@
+"""pass@k (one of k attempts passes) and pass^k (all of them do), for repeated tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import comb
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.report.blocks import Block, Heading, Note, Table, TableRow, View
+
+if TYPE_CHECKING:
+    import polars as pl
+
+#: The least that counts as a pass. Four stars is what Kiln calls a high rating.
+PASS_MARKS = {"pass_fail": 1.0, "pass_fail_critical": 1.0, "five_star": 4.0}
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Means over the `tasks` that have at least k scored attempts; None if there are none."""
+
+    pass_at_k: float | None = None
+    pass_hat_k: float | None = None
+    tasks: int = 0
+
+    def cells(self) -> list[str]:
+        return ["–" if v is None else f"{v:.3f}" for v in (self.pass_at_k, self.pass_hat_k)]
+
+
+def attempts(frame: pl.DataFrame, pass_mark: float) -> pl.DataFrame:
+    """How many of each group's `tasks` were `tried` so many times and `passed` so many."""
+    import polars as pl
+
+    per_task = frame.group_by("group", "task").agg(
+        tried=pl.len(), passed=(pl.col("value") >= pass_mark).sum()
+    )
+    return per_task.group_by("group", "tried", "passed").len("tasks").sort(pl.all())
+
+
+def usual_attempts(counts: pl.DataFrame) -> int:
+    """The most attempts that half the tasks reach, so a stray duplicate does not set k."""
+    ordered = counts.sort("tried", descending=True)
+    reached = ordered.filter(ordered["tasks"].cum_sum() * 2 >= ordered["tasks"].sum())
+    return int(reached["tried"][0]) if len(reached) else 0
+
+
+@lru_cache(maxsize=4096)
+def _all_among(some: int, tried: int, k: int) -> float:
+    """The chance that k of the attempts, drawn without replacement, all fall among `some`."""
+    return comb(some, k) / comb(tried, k)
+
+
+def passes(counts: pl.DataFrame, k: int) -> dict[int, Passes]:
+    """The unbiased estimates for each group."""
+    sums: dict[int, tuple[float, float, int]] = {}
+    for group, tried, passed, tasks in counts.filter(counts["tried"] >= k).iter_rows():
+        once, always, seen = sums.get(group, (0.0, 0.0, 0))
+        once += tasks * (1 - _all_among(tried - passed, tried, k))
+        sums[group] = (once, always + tasks * _all_among(passed, tried, k), seen + tasks)
+    return {group: Passes(once / n, always / n, n) for group, (once, always, n) in sums.items()}
+
+
+class Repeats(View):
+    """`repeats["exact"][4]` has `.pass_at_k`, `.pass_hat_k` and `.tasks`."""
+
+    title = "Repeated tasks"
+
+    def __init__(
+        self, frames: Mapping[str, pl.DataFrame], marks: Mapping[str, float], ks: Sequence[int]
+    ) -> None:
+        import polars as pl
+
+        self.pass_marks = dict(marks)
+        counts = {
+            name: attempts(frame.with_columns(group=pl.lit(0)), marks[name])
+            for name, frame in frames.items()
+        }
+        if not ks:
+            usual = max([1, *map(usual_attempts, counts.values())])
+            ks = sorted({1, usual, *[2**power for power in range(usual.bit_length())][-4:]})
+        self.ks = list(ks)
+        self.scores = {
+            name: {k: passes(counted, k).get(0, Passes()) for k in ks}
+            for name, counted in counts.items()
+        }
+
+    def __getitem__(self, score: str) -> dict[int, Passes]:
+        return self.scores[score]
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            name: [{"k": k, **vars(figures)} for k, figures in by_k.items()]
+            for name, by_k in self.scores.items()
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        yield Heading(self.title, "pass@k: one of k attempts passes. pass^k: all k do")
+        rows: list[TableRow] = []
+        short = False
+        for name, by_k in self.scores.items():
+            once, always = zip(*(figures.cells() for figures in by_k.values()), strict=True)
+            rows += [
+                [f"{name} ≥ {self.pass_marks[name]:g}", "pass@k", *once],
+                ["", "pass^k", *always],
+            ]
+            if len({figures.tasks for figures in by_k.values()}) > 1:
+                short = True
+                rows.append(["", "tasks", *(f"{figures.tasks:,}" for figures in by_k.values())])
+        yield Table(["a pass is", "", *(f"k = {k}" for k in self.ks)], rows, words=(0, 1))
+        if short:
+            yield Note("A task counts where it has at least k scored attempts.")

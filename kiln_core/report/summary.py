@@ -1,0 +1,104 @@
+"""Each score's mean, interval, counts and distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from kiln_core.report.blocks import Block, Cell, Histogram, Table, TableRow
+from kiln_core.report.intervals import Estimate, estimate
+from kiln_core.scoring.results import RANGES, ScoreColumn
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from kiln_core.report.tally import Tally
+
+BINS = 20
+_LEVEL_NAMES = {-1: "critical", 0: "fail", 1: "pass"}
+
+
+@dataclass(frozen=True)
+class ScoreSummary(Estimate):
+    """`errors` are the rows that the author's code or data failed, `machinery_errors` ours."""
+
+    type: str = ""
+    errors: int = 0
+    machinery_errors: int = 0
+    #: Rows at each level, or in each twentieth of the range (by its lower edge) for fractions.
+    distribution: dict[float, int] = field(default_factory=dict)
+
+
+def level_name(level: float, bounds: tuple[float, float]) -> str:
+    if bounds == RANGES["five_star"]:
+        return f"{level:g}★"
+    return (
+        _LEVEL_NAMES.get(int(level), "")
+        if bounds in RANGES.values() and level % 1 == 0
+        else f"{level:g}"
+    )
+
+
+def is_whole(values: pl.Series) -> bool:
+    return bool((values == values.round()).all())
+
+
+def _distribution(values: pl.Series, bounds: tuple[float, float]) -> dict[float, int]:
+    floor, top = bounds
+    whole = is_whole(values)
+    step, bins = (1, int(top - floor) + 1) if whole else ((top - floor) / BINS, BINS)
+    places = ((values - floor) / step + 1e-9).floor().clip(0, bins - 1)
+    counts = dict(places.value_counts().iter_rows())
+    return {round(floor + place * step, 6): counts.get(place, 0) for place in range(bins)}
+
+
+def summarise(tally: Tally, name: str, column: ScoreColumn) -> ScoreSummary:
+    frame, bounds = tally.frame(name), RANGES[column.type]
+    return ScoreSummary(
+        **vars(estimate(frame, bounds, repeated=tally.repeated)),
+        type=column.type,
+        errors=tally.causes.count(column.source, "code", "input"),
+        machinery_errors=tally.causes.count(column.source, "machinery"),
+        distribution=_distribution(frame["value"], bounds),
+    )
+
+
+def _histogram(summary: ScoreSummary) -> Histogram:
+    counts, bounds = tuple(summary.distribution.values()), RANGES[summary.type]
+    if not summary.scored:
+        return Histogram((), (), "")
+    if len(counts) < BINS:
+        labels = tuple(level_name(level, bounds) for level in summary.distribution)
+        words = (f"{label} {count:,}" for label, count in zip(labels, counts, strict=True))
+        return Histogram(counts, labels, ", ".join(words))
+    floor, top = (f"{bound:g}" for bound in bounds)
+    bars = "".join("·▁▂▃▄▅▆▇█"[-(-8 * count // max(counts))] for count in counts)
+    return Histogram(counts, (floor, *[""] * (BINS - 2), top), f"{floor} {bars} {top}")
+
+
+def mean_cell(figure: Estimate, form: str = ".3f") -> Cell:
+    return Cell("–", "muted") if figure.mean is None else Cell(f"{figure.mean:{form}}", "strong")
+
+
+def count_cell(count: int, tone: str = "bad") -> Cell:
+    return Cell(f"{count:,}", tone if count else "muted")
+
+
+def summary_blocks(scores: Mapping[str, ScoreSummary]) -> Iterator[Block]:
+    ours = any(summary.machinery_errors for summary in scores.values())
+    header = ["score", "mean", "95% interval", "scored", "errors"]
+    header += ["machinery errors"] * ours + ["distribution"]
+    rows: list[TableRow] = [
+        [
+            Cell(name, "strong"),
+            mean_cell(summary),
+            summary.span(),
+            f"{summary.scored:,}",
+            count_cell(summary.errors),
+            *[count_cell(summary.machinery_errors, "warn")] * ours,
+            _histogram(summary),
+        ]
+        for name, summary in scores.items()
+    ]
+    yield Table(header, rows, words=(0, len(header) - 1))

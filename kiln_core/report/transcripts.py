@@ -1,0 +1,53 @@
+"""OpenAI-style messages, read leniently: a report must show a malformed trace too."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from kiln_core.markup import pretty
+from kiln_core.report.blocks import Block, Note, Text
+from kiln_core.report.values import counted
+
+Message = dict[str, Any]
+
+
+def messages_in(value: Any) -> list[Message]:
+    """The messages that a value holds, perhaps as JSON text. Empty if it is anything else."""
+    if isinstance(value, str) and value.startswith("["):
+        try:
+            value = msgspec.json.decode(value)
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            return []
+    if isinstance(value, list) and all(isinstance(item, dict) and "role" in item for item in value):
+        return value
+    return []
+
+
+def content_of(message: Message) -> str:
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list) else [content]
+    texts = [part.get("text", part) if isinstance(part, dict) else part for part in parts]
+    return "\n".join(text if isinstance(text, str) else pretty(text, None) for text in texts)
+
+
+def _call(call: Any) -> str:
+    match call:
+        case {"function": {"name": str(name), "arguments": str(arguments)}}:
+            return f"→ {name}({arguments})"
+    return f"→ {pretty(call, None)}"
+
+
+def message_blocks(messages: Sequence[Message], most: int, limit: int) -> list[Block]:
+    """A block for each message. A long transcript keeps its start and its end."""
+    if len(messages) > most:
+        gap = Note(f"… {counted(len(messages) - most, 'message')} …")
+        start, end = messages[: most // 2], messages[-most // 2 :]
+        return [*message_blocks(start, most, limit), gap, *message_blocks(end, most, limit)]
+    blocks: list[Block] = []
+    for message in messages:
+        calls = message.get("tool_calls")
+        parts = [content_of(message), *map(_call, calls if isinstance(calls, list) else [])]
+        tone = "bad" if message.get("is_error") else ""
+        blocks.append(Text(str(message["role"]), "\n".join(filter(None, parts)), tone, limit))
+    return blocks

@@ -1,0 +1,55 @@
+"""Rows' values as text and as keys, and the columns that hold them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from kiln_core.errors import KilnError
+from kiln_core.markup import clip
+from kiln_core.scoring.results import ScoredRows
+
+_encode = msgspec.json.Encoder(enc_hook=str, order="deterministic").encode
+
+
+class ReportError(KilnError):
+    """The report cannot answer what it was asked."""
+
+
+def spelled(value: Any) -> str:
+    """One text for a value, whichever kind of file it came from: 7, 7.0 and "7" are all "7"."""
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, Mapping | list | tuple):
+        return _encode(value).decode()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def key_of(values: Mapping[str, Any], columns: Sequence[str]) -> int | None:
+    """A hash of these columns, small enough to keep for every row. None if all are blank."""
+    texts = tuple([spelled(values.get(column)) for column in columns])
+    return hash(texts) if any(texts) else None
+
+
+def task_columns(rows: ScoredRows) -> tuple[str, ...]:
+    """The columns that tell tasks apart by default: the question, with its reference if any."""
+    if "task_input" not in rows.columns:
+        return ()
+    return tuple(rows.columns[n] for n in ("task_input", "reference_data") if n in rows.columns)
+
+
+def listed(names: Iterable[str], limit: int = 30) -> str:
+    quoted = [repr(clip(name, 60)) for name in names]
+    return ", ".join(quoted[:limit]) + ", …" * (len(quoted) > limit) or "none"
+
+
+def require_columns(wanted: Iterable[str], found: Sequence[str]) -> None:
+    for column in wanted:
+        if column not in found:
+            raise ReportError(f"There is no column {column!r}. The rows have: {listed(found)}.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
