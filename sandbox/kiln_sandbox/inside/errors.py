@@ -1,0 +1,53 @@
+"""Describe an exception as its author would see it, without our frames."""
+
+from __future__ import annotations
+
+import os
+import traceback
+
+from kiln_sandbox import loading
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LONGEST_MESSAGE = 10_000
+LONGEST_TRACEBACK = 60_000
+_OURS = (os.path.dirname(loading.__file__), "<frozen importlib")
+
+
+def _shortened(text: str, most: int) -> str:
+    # Cut between words, so that no half of a secret is left to slip past the mask.
+    if len(text) <= most:
+        return text
+    start, end = text[: most // 2].rpartition(" ")[0], text[-most // 2 :].partition(" ")[2]
+    return f"{start} [... {len(text) - len(start) - len(end):,} characters left out ...] {end}"
+
+
+def _chain(first: traceback.TracebackException) -> list[traceback.TracebackException]:
+    chain = [first]
+    for link in chain:
+        chain += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
+    return chain
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    loading.offer_sources()
+    summary = traceback.TracebackException.from_exception(error)
+    chain = _chain(summary)
+    for link in chain:
+        frames = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
+        authored = [i for i, frame in enumerate(frames) if frame.filename in loading.SOURCES]
+        link.stack[:] = frames[authored[0] :] if authored else frames
+    lines = [frame.lineno for frame in summary.stack if frame.filename in loading.SOURCES]
+    if isinstance(error, SyntaxError) and error.filename in loading.SOURCES:
+        lines.append(error.lineno)
+    causes = "".join(text for link in chain for text in link.format_exception_only())
+    return {
+        "kind": "exception",
+        "type": type(error).__name__,
+        "message": _shortened(str(summary), LONGEST_MESSAGE),
+        "traceback": _shortened("".join(summary.format()).rstrip(), LONGEST_TRACEBACK),
+        "line": lines[-1] if lines else None,
+        "causes": _shortened(causes, LONGEST_MESSAGE),
+    }

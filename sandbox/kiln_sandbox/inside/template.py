@@ -1,0 +1,150 @@
+"""A confined process that keeps imports warm and forks a worker for each call.
+
+It keeps no record of its workers. Each page that it writes after a fork has to be copied, so
+the caller does all the book-keeping.
+"""
+
+from __future__ import annotations
+
+import _ctypes
+import _socket
+import gc
+import marshal
+import os
+import sys
+
+from kiln_sandbox import wire
+from kiln_sandbox.inside.imports import warm
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from random import Random
+    from typing import NoReturn
+
+    from kiln_sandbox.inside.worker import Worker
+
+HOME_FD = 9
+HOME = f"/proc/self/fd/{HOME_FD}"
+"""Libraries note the home folder as they are imported. This name leads each call to its own."""
+
+_LANDLOCK_RESTRICT_SELF = 446
+_PR_SET_CHILD_SUBREAPER = 36
+_FD_SPACE = _socket.CMSG_SPACE(4 * 4)
+_generators: list[Random] = []  # Kept here, because frozen objects cannot be found again.
+
+
+class CFunction(_ctypes.CFuncPtr):
+    """A libc function that returns an int, without the weight of `ctypes`."""
+
+    _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
+
+
+def libc_function(name: str) -> Callable[..., int]:
+    function = CFunction(_ctypes.dlsym(_ctypes.dlopen(None), name))
+
+    def checked(*arguments: object) -> int:
+        if (result := function(*arguments)) < 0:
+            raise OSError(_ctypes.get_errno(), f"{name}: {os.strerror(_ctypes.get_errno())}")
+        return result  # type: ignore[no-any-return]
+
+    return checked
+
+
+syscall = libc_function("syscall")
+prctl = libc_function("prctl")
+
+
+def adopt_orphans() -> None:
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def enter(folder: str, ruleset: int) -> None:
+    """Make `folder` home and working directory, and give up all that the ruleset leaves out."""
+    os.chdir(folder)
+    home = os.open(".", os.O_PATH)
+    os.dup2(home, HOME_FD, inheritable=False)
+    os.close(home)
+    syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
+    adopt_orphans()
+    worker.channel.pid = 0
+    resets = _settle()
+    while True:
+        order, ancillary, _, _ = control.recvmsg(wire.ORDER_SIZE, _FD_SPACE)
+        if not order:
+            _reap(-1)
+            os._exit(0)
+        kind, name, ended = marshal.loads(order)
+        fds = memoryview(ancillary[0][2]).cast("i") if ancillary else []
+        if kind == wire.FORK and not os.fork():
+            try:
+                control.close()
+                _become_worker(worker, f"{root}/{name}", resets, *fds)
+            finally:
+                os._exit(1)
+        status = _reap(ended) if ended else 0
+        if kind == wire.WARM:
+            warm(name)
+            resets = _settle()
+        if kind != wire.FORK and fds:
+            os.write(fds[0], str(status).encode())
+        for fd in fds:
+            os.close(fd)
+
+
+def _become_worker(
+    worker: Worker, scratch: str, resets: list[Callable[[], object]], *fds: int
+) -> None:
+    channel, stdout, stderr, ruleset = fds
+    enter(scratch, ruleset)
+    os.setpgid(0, 0)
+    if os.listdir():
+        return  # The folder's last user wrote something just as it was being killed.
+    os.dup2(stdout, 1)
+    os.dup2(stderr, 2)
+    os.close(stdout)
+    os.close(stderr)
+    os.set_inheritable(channel, False)
+    os.environ["HOME"] = os.environ["TMPDIR"] = scratch
+    for reset in resets:
+        reset()
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, channel)
+    worker.serve(connection)
+    serve(connection, worker, scratch)
+
+
+def _reap(group: int) -> int:
+    """Wait for every process of a killed group (-1: every child), and return its leader's status."""
+    leader_status = 0
+    try:
+        while True:
+            pid, status = os.waitpid(-abs(group), 0)
+            if pid == group:
+                leader_status = status
+    except ChildProcessError:
+        return leader_status
+
+
+def _settle() -> list[Callable[[], object]]:
+    """Get ready to fork, and list what each child must do so as to share no state."""
+    resets: list[Callable[[], object]] = []
+    modules = sys.modules
+    if tempfile := modules.get("tempfile"):
+        tempfile.tempdir = None  # type: ignore[attr-defined]
+    if random := modules.get("random"):  # It reseeds its own generator, but no library's.
+        _generators.extend(
+            found
+            for found in gc.get_objects()
+            if type(found) is random.Random and found is not random._inst
+        )
+        resets += [generator.seed for generator in _generators]
+    if numpy_random := modules.get("numpy.random"):
+        resets.append(lambda: numpy_random.seed(list(memoryview(os.urandom(16)).cast("I"))))
+    if torch := modules.get("torch"):
+        resets.append(torch.default_generator.seed)
+    gc.freeze()  # A collection in a child would otherwise write to, and so copy, every page.
+    return resets

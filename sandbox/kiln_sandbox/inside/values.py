@@ -1,0 +1,107 @@
+"""The one place where what an author returns becomes text."""
+
+from __future__ import annotations
+
+import sys
+from _json import encode_basestring, make_encoder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SPELT_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
+_ADVICE = {
+    "bytes": "Decode it, or use base64.b64encode(value).decode().",
+    "DataFrame": "Return its rows as dicts, with .to_dict('records') or .to_dicts().",
+    "Series": "Return its .to_list() or .to_dict().",
+    "generator": "Return list(...) of it.",
+    "coroutine": "Is an `await` missing?",
+}
+
+
+class BadResult(Exception):
+    """The returned value cannot be sent as text."""
+
+
+def _refuse(value: object) -> Any:
+    raise TypeError(f"{_type_name(value)} is not JSON")
+
+
+def dumps(value: object) -> str:
+    """`json.dumps(value, ensure_ascii=False)`, as Kiln calls it."""
+    encode = make_encoder({}, _refuse, encode_basestring, None, ": ", ", ", False, False, True)
+    return "".join(encode(value, 0))
+
+
+def to_text(value: object) -> tuple[str, bool, list[str]]:
+    """The text for a result, whether it is JSON, and where plain JSON would have refused."""
+    if isinstance(value, str):
+        return value, False, []
+    try:
+        if not isinstance(value, tuple):
+            try:
+                return dumps(value), True, []
+            except TypeError:
+                pass
+        converted = ["$: tuple"] if isinstance(value, tuple) else []
+        value = _plain(value, "$", converted)
+        if isinstance(value, str):
+            return value, False, converted
+        return dumps(value), True, converted
+    except (RecursionError, ValueError) as error:
+        raise BadResult(f"The result cannot be written as JSON: {error}") from None
+
+
+def _type_name(value: object) -> str:
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    is_library = package in ("numpy", "pandas", "polars", "datetime", "decimal")
+    return f"{package}.{kind.__name__}" if is_library else kind.__name__
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    """An isinstance() that imports nothing: no value has a type whose module is not loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _plain(value: Any, path: str, converted: list[str]) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return [_plain(item, f"{path}[{index}]", converted) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        keys = [_plain(key, f"{path} (a key)", converted) for key in value]
+        if any(isinstance(key, list | dict) for key in keys):
+            raise BadResult(f"The keys of the dict at {path} must be strings or numbers.")
+        items = zip(keys, value.values(), strict=True)
+        plain = {key: _plain(item, f"{path}.{key}", converted) for key, item in items}
+        if len(plain) < len(value):
+            raise BadResult(f"Two keys of the dict at {path} are the same once written as JSON.")
+        return plain
+    if len(converted) < 20:
+        converted.append(f"{path}: {_type_name(value)}")
+    return _plain(_simpler(value, path), path, [])
+
+
+def _simpler(value: Any, path: str) -> Any:
+    if _is(value, "numpy", "generic") or _is(value, "numpy", "ndarray"):
+        # tolist() turns nanosecond times into bare integers.
+        return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
+    if _type_name(value) in ("pandas.NAType", "pandas.NaTType"):
+        return None
+    if _is(value, "datetime", "date") or _is(value, "datetime", "time"):
+        return value.isoformat()
+    if _is(value, "pydantic.main", "BaseModel"):
+        return value.model_dump(mode="json")
+    if hasattr(type(value), "__dataclass_fields__"):
+        fields = sys.modules["dataclasses"].fields(value)
+        return {field.name: getattr(value, field.name) for field in fields}
+    if _is(value, "enum", "Enum"):
+        return value.value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=lambda item: (0, item) if type(item) is int else (1, str(item)))
+    if any(_is(value, *kind) for kind in _SPELT_AS_TEXT):
+        return str(value)
+    where = "is" if path == "$" else f"holds, at {path},"
+    advice = _ADVICE.get(type(value).__name__, "Return a string, number, list or dict instead.")
+    raise BadResult(f"The result {where} a {_type_name(value)}, which is not JSON. {advice}")

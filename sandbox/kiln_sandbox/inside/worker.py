@@ -1,0 +1,161 @@
+"""Serve a caller's requests: run the top level once, then the entry point for each call."""
+
+from __future__ import annotations
+
+import faulthandler
+import marshal
+import os
+import sys
+
+from kiln_sandbox import eval_helpers, loading, surface, wire
+from kiln_sandbox.inside import attempts
+from kiln_sandbox.inside.channel import Channel
+from kiln_sandbox.inside.values import BadResult, dumps, to_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _socket import socket
+    from asyncio import AbstractEventLoop
+    from typing import Any
+
+
+class Worker:
+    """Made once, ahead of any fork, so that a call has as little as possible left to do."""
+
+    def __init__(self, readable: tuple[str, ...], confined: bool) -> None:
+        self.confined = confined
+        self.channel = Channel()
+        self.namespace: dict[str, Any] | None = None
+        self.attempts: list[tuple[str, str]] = []
+        self.loop: AbstractEventLoop | None = None
+        surface.install()
+        surface.use_bridge(self.channel)
+        eval_helpers.install()
+        sys.modules[eval_helpers.MODULE] = eval_helpers  # Even beside kiln-ai, which takes seconds.
+        sys.addaudithook(
+            attempts.watch(self.channel, readable if confined else ("",), self.attempts)
+        )
+        faulthandler.enable()
+
+    def serve(self, connection: socket) -> None:
+        """Return only when told to become a template."""
+        channel = self.channel
+        channel.open(connection)
+        while True:
+            program, entry, batch, timeout, is_last = channel.receive(wire.MAIN)
+            if entry == wire.BECOME_TEMPLATE:
+                channel.send(wire.TEXT, "")
+                return
+            left = len(batch)
+            for arguments in batch:
+                kind, text = self._call(program, entry, arguments, timeout)
+                if os.getpid() != channel.pid:
+                    os._exit(0)  # A forked copy has run off the end of the author's function.
+                left -= 1
+                if left and self._has_printed():
+                    channel.send(kind | wire.PAUSED, text)
+                    channel.receive(wire.MAIN)
+                else:
+                    channel.send(kind, text)
+            if is_last:
+                os._exit(0)
+
+    def _call(
+        self, program: bytes | None, entry: str, arguments: dict[str, Any], timeout: float
+    ) -> tuple[int, str]:
+        modules_before = len(sys.modules)
+        converted = None
+        if not self.confined:  # Windows has no signal with which to ask where the code is.
+            faulthandler.dump_traceback_later(timeout, exit=True)
+        try:
+            if self.namespace is None:
+                self.namespace = vars(loading.run_module(*marshal.loads(program or b"")))
+            value = self._enter(self.namespace, entry, arguments)
+            if hasattr(type(value), "__await__"):
+                value = self._await(value, timeout)
+            text, is_json, converted = to_text(value)
+            kind = wire.JSON if is_json else wire.TEXT
+        except BaseException as error:
+            if isinstance(error, SystemExit) and os.getpid() != self.channel.pid:
+                os._exit(error.code if isinstance(error.code, int) else bool(error.code))
+            kind, text = wire.FAILED, _described(error)
+        if not self.confined:
+            faulthandler.cancel_dump_traceback_later()
+        if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
+            _flush_replaced_streams()
+        if converted or self.attempts or len(sys.modules) > modules_before:
+            imports = [name for name in list(sys.modules)[modules_before:] if name.count(".") < 6]
+            imports = [name for name in imports if getattr(sys.modules.get(name), "__spec__", None)]
+            if converted or self.attempts or imports:
+                self._note(converted=converted or [], attempts=self.attempts, imports=imports)
+                self.attempts.clear()
+        return kind, text
+
+    def _note(self, **notes: object) -> None:
+        if os.getpid() == self.channel.pid:
+            self.channel.send(wire.NOTES, dumps(notes))
+
+    def _enter(self, namespace: dict[str, Any], entry: str, arguments: dict[str, Any]) -> Any:
+        if ":" in entry:
+            module, _, name = entry.partition(":")
+            return getattr(sys.modules.get(module) or __import__(module, fromlist=[name]), name)(
+                namespace, **arguments
+            )
+        if entry and entry not in namespace:
+            raise NameError(f"The code defines no function named {entry}.")
+        return namespace[entry](**arguments) if entry else None
+
+    def _await(self, awaitable: Any, timeout: float) -> Any:
+        import asyncio
+
+        if self.loop is None:
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        # A suspended coroutine is on no thread's stack, so a timeout could not find its line.
+        soon = max(timeout - 0.1, timeout * 0.8)
+        reminder = self.loop.call_later(soon, lambda: self._note(awaiting=_suspended(awaitable)))
+        try:
+            return self.loop.run_until_complete(awaitable)
+        finally:
+            reminder.cancel()
+
+    def _has_printed(self) -> bool:
+        if not self.confined:
+            return True
+        import fcntl
+        import termios
+
+        try:
+            return any(any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4))) for fd in (1, 2))
+        except OSError:
+            return True
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, BadResult):
+        return dumps({"kind": "result", "type": "BadResult", "message": str(error)})
+    if isinstance(error, MemoryError) and error.__traceback__:
+        # What filled the memory is still held by the frames, and we need room to describe them.
+        frame: Any = error.__traceback__.tb_next
+        while frame:
+            frame.tb_frame.clear()
+            frame = frame.tb_next
+    from kiln_sandbox.inside.errors import describe
+
+    return dumps(describe(error))
+
+
+def _flush_replaced_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105 (contextlib is not loaded)
+            stream.flush()
+        except Exception:
+            pass
+
+
+def _suspended(awaitable: Any) -> list[tuple[str, int, str]]:
+    frames = []
+    while frame := getattr(awaitable, "cr_frame", None):
+        frames.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        awaitable = awaitable.cr_await
+    return frames

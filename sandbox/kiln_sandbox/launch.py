@@ -1,0 +1,79 @@
+"""Start one of the sandbox's interpreters, with none of the caller's environment."""
+
+import marshal
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kiln_sandbox.installation import Installation
+from kiln_sandbox.policy import MB, Grants, Limits
+
+_BOOT = Path(__file__).parent / "inside" / "boot.py"
+_ENVIRONMENT = {
+    "LANG": "C.UTF-8",
+    "MPLBACKEND": "agg",
+    # Calls run side by side, so each gets one thread. Threads made at import also bar forking.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "_RJEM_MALLOC_CONF": "background_thread:false",
+    # These allocators would otherwise reserve much of the memory limit.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "2",
+}
+_NEEDED_TO_START = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that is fixed when an interpreter starts."""
+
+    installation: Installation
+    grants: Grants
+    limits: Limits
+    variables: tuple[tuple[str, str], ...]
+    granted_files: tuple[tuple[int, int], ...]
+    """Landlock follows inodes, so a granted file that an editor replaced needs new rules."""
+
+
+def start(role: str, setup: Setup, home: str, **options: Any) -> "subprocess.Popen[bytes]":
+    """Start `role`'s main(), which waits for `configure`."""
+    programs = os.pathsep.join([os.path.dirname(sys.executable), "/usr/local/bin", os.defpath])
+    environment = {**_ENVIRONMENT, "PATH": programs, "HOME": home, "TMPDIR": home}
+    if sys.platform == "win32":
+        system = os.environ["SYSTEMROOT"]
+        environment |= {"SYSTEMROOT": system, "USERPROFILE": home, "TEMP": home, "TMP": home}
+        environment["PATH"] = f"{os.path.dirname(sys.executable)};{system}\\System32"
+    environment |= {name: os.environ[name] for name in _start_only(setup)}
+    return subprocess.Popen(
+        [sys.executable, "-I", "-u", "-X", "utf8", _BOOT, role],
+        env=environment | dict(setup.variables),
+        stdin=subprocess.PIPE,
+        start_new_session=True,  # Out of reach of the Ctrl-C that is meant for the caller.
+        **options,
+    )
+
+
+def configure(process: "subprocess.Popen[bytes]", setup: Setup, **settings: object) -> None:
+    settings |= {
+        "site_folders": setup.installation.site_folders,
+        "checkouts": setup.installation.checkouts,
+        "packages": setup.installation.packages,
+        "start_only": _start_only(setup),
+        "memory_bytes": setup.limits.memory_mb * MB,
+        "file_bytes": setup.limits.file_mb * MB,
+        "processes": setup.limits.processes,
+    }
+    assert process.stdin is not None
+    with process.stdin as stream:
+        stream.write(marshal.dumps(settings))  # type: ignore[arg-type]
+
+
+def _start_only(setup: Setup) -> list[str]:
+    return [
+        name for name in _NEEDED_TO_START if name in os.environ and name not in setup.grants.env
+    ]

@@ -1,0 +1,1 @@
+"""Confinement with Landlock and seccomp. Imported on Linux only."""

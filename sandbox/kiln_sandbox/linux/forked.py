@@ -1,0 +1,105 @@
+"""The caller's hold on one forked worker."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+from typing import TYPE_CHECKING
+
+from landlockpy import Ruleset
+
+from kiln_sandbox.cleanup import pids_by
+from kiln_sandbox.source import Child
+
+if TYPE_CHECKING:
+    from kiln_sandbox.linux.templates import Template
+
+_CHUNK = 65_536
+
+
+class Forked(Child):
+    """Its template reaps it only when told to, so until then its id can mean no other process."""
+
+    source: "Template"
+
+    def __init__(
+        self,
+        source: "Template",
+        channel: socket.socket,
+        scratch: str,
+        ruleset: Ruleset,
+        stdout: int,
+        stderr: int,
+    ) -> None:
+        super().__init__(source, channel, scratch)
+        self.ruleset = ruleset
+        self.is_reaped = False
+        self._pipes = {stdout: self.stdout, stderr: self.stderr}
+        self._channel_fd = channel.fileno()
+        # The channel is looked at last. If it is empty then, text that was waiting in a pipe
+        # belongs to the call that has not yet ended, and not to the next of a batch.
+        self._events = select.poll()
+        for fd in (stdout, stderr, self._channel_fd):
+            self._events.register(fd, select.POLLIN)
+
+    def greet(self, pid: int) -> None:
+        self.source.vouch_for(pid)
+        self.pid = pid
+
+    def wait(self, seconds: float) -> bool:
+        ready = self._events.poll(seconds * 1000)
+        if ready and ready[-1][0] == self._channel_fd:
+            return True
+        self._read(ready)
+        return False
+
+    def drain(self) -> None:
+        for _ in range(16):  # A pipe's worth. A child may be filling it again for ever.
+            if not self._read(self._events.poll(0)):
+                return
+
+    def _read(self, ready: list[tuple[int, int]]) -> bool:
+        may_be_more = False
+        for fd, event in ready:
+            if fd == self._channel_fd:
+                continue
+            if event & select.POLLIN:
+                data = os.read(fd, _CHUNK)
+                self._pipes[fd].add(data)
+                may_be_more |= len(data) == _CHUNK
+            else:
+                self._events.unregister(fd)
+        return may_be_more
+
+    def ask_where(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGUSR1)
+
+    def members(self) -> list[int]:
+        return pids_by(os.getpgid).get(self.pid, [])
+
+    def stop(self, gently: bool = False) -> None:
+        if self.pid and not self.is_reaped:
+            try:  # noqa: SIM105 (this is on every call's path)
+                os.killpg(self.pid, signal.SIGTERM if gently else signal.SIGKILL)
+            except ProcessLookupError:
+                pass
+
+    def exit_code(self) -> int | None:
+        self.stop()
+        self.is_reaped = True
+        return self.source.reap(self.pid)
+
+    def close_descriptors(self) -> None:
+        self.channel.close()
+        while self._pipes:
+            os.close(self._pipes.popitem()[0])
+
+    def release(self, has_spawned: bool) -> None:
+        try:
+            self.stop()
+            self.close_descriptors()
+            self.source.recycle(self, has_spawned)
+        finally:
+            self.source.let_go()

@@ -1,0 +1,299 @@
+"""The caller's hold on a template: its spare workers, and the scratch folders that they use."""
+
+import contextlib
+import marshal
+import os
+import select
+import socket
+import struct
+import subprocess
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+
+import landlockpy
+from landlockpy import Ruleset
+
+from kiln_sandbox import launch, warden, wire
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.cleanup import remove_tree
+from kiln_sandbox.inside.template import HOME
+from kiln_sandbox.launch import Setup
+from kiln_sandbox.linux import rules, syscalls
+from kiln_sandbox.linux.forked import Forked
+from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.source import Gone, Source
+
+SPARES = 3
+FREE_FOLDERS = 32
+PATIENCE = 30.0
+IMPORT_SECONDS = 120.0
+
+
+def landlock_abi() -> int:
+    return landlockpy.abi_version()
+
+
+class Template(Source):
+    """Orders are carried out in turn, which is what makes it safe to use a folder again: its
+    last user is reaped by one order, and its next is forked by a later one.
+    """
+
+    readable: tuple[str, ...]
+    control: socket.socket
+    root: str
+    pid: int
+
+    def __init__(self, setup: Setup, spares: int) -> None:
+        super().__init__(setup)
+        self._wanted_spares = spares
+        self._spares: deque[Forked] = deque()
+        self._free: list[tuple[str, Ruleset]] = []
+
+    def _order(self, kind: int, name: str = "", ended: int = 0, fds: Sequence[int] = ()) -> None:
+        order = marshal.dumps((kind, name, ended)).ljust(wire.ORDER_SIZE)
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))
+        try:
+            self.control.sendmsg([order], [rights] if fds else [], socket.MSG_NOSIGNAL)
+        except OSError as error:
+            self.retire()
+            raise Gone(f"The sandbox's template process has died ({error}).") from error
+
+    def _ask(
+        self, kind: int, name: str, ended: int, seconds: float, cancel: Cancel | None = None
+    ) -> bytes:
+        """Give an order and wait until it is done. The answer is empty if it never is."""
+        ours, theirs = socket.socketpair()
+        with ours, contextlib.suppress(Gone):
+            with theirs:
+                self._order(kind, name, ended, [theirs.fileno()])
+            ours.settimeout(0.02)
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline:
+                if cancel and cancel.is_set():
+                    raise StartFailed(CANCELLED)
+                with contextlib.suppress(TimeoutError):
+                    return ours.recv(16)
+        return b""
+
+    def _new_name(self) -> str:
+        return f"{self.root}/{os.urandom(6).hex()}"
+
+    def _new_folder(self, links: bool = True) -> tuple[str, Ruleset]:
+        os.mkdir(scratch := self._new_name(), 0o700)
+        return scratch, rules.make_ruleset(self.readable, self.setup.grants.write, scratch, links)
+
+    def _fork(self, folder: tuple[str, Ruleset] | None = None, ended: int = 0) -> Forked:
+        scratch, ruleset = folder or (self._free.pop() if self._free else self._new_folder())
+        ours, theirs = socket.socketpair()
+        stdout, their_stdout = os.pipe()
+        stderr, their_stderr = os.pipe()
+        child = Forked(self, ours, scratch, ruleset, stdout, stderr)
+        try:
+            fds = (theirs.fileno(), their_stdout, their_stderr, ruleset.fileno())
+            self._order(wire.FORK, scratch[len(self.root) + 1 :], ended, fds)
+        except BaseException:
+            child.close_descriptors()
+            ruleset.close()
+            raise
+        finally:
+            theirs.close()
+            os.close(their_stdout)
+            os.close(their_stderr)
+        return child
+
+    def take(self, as_template: bool = False) -> Forked:
+        with self.lock:
+            self.hold()
+            try:
+                if as_template:
+                    return self._fork(self._new_folder(links=False))
+                while len(self._spares) < min(2, self._wanted_spares):
+                    self._spares.append(self._fork())
+                return self._spares.popleft()
+            except BaseException:
+                self.let_go()
+                raise
+
+    def vouch_for(self, pid: int) -> None:
+        """Refuse an id that is not one of this template's workers."""
+
+    def reap(self, pid: int) -> int | None:
+        answer = self._ask(wire.REAP, "", pid, PATIENCE)
+        try:
+            return os.waitstatus_to_exitcode(int(answer))
+        except (ValueError, OverflowError):
+            self.retire()
+            return None
+
+    def recycle(self, child: Forked, has_spawned: bool) -> None:
+        """Take back a killed worker's folder. If it is empty, a new name makes it a new folder."""
+        scratch = self._new_name()
+        try:
+            os.rename(child.scratch, scratch)
+            is_clean = bool(child.pid) and not has_spawned and not os.listdir(scratch)
+        except OSError:
+            scratch, is_clean = child.scratch, False
+        ended = 0 if child.is_reaped else child.pid
+        if not is_clean:
+            if ended:
+                self.reap(ended)
+            ended = 0
+        with self.lock, contextlib.suppress(Gone, OSError):
+            if not self.retired and len(self._spares) < self._wanted_spares:
+                self._spares.append(self._fork(ended=ended))
+            elif ended:
+                self._order(wire.REAP, ended=ended)
+            if is_clean and len(self._free) < FREE_FOLDERS:
+                self._free.append((scratch, child.ruleset))
+                return
+        child.ruleset.close()
+        remove_tree(scratch)
+
+    def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
+        return None  # Whatever a loaded template needed, its top level has imported.
+
+    def _close(self) -> None:
+        self.control.close()
+        for spare in self._spares:
+            spare.close_descriptors()
+            spare.ruleset.close()
+        for _, ruleset in self._free:
+            ruleset.close()
+
+
+class FirstTemplate(Template):
+    """A clean interpreter, which runs installed packages' imports and no author's code."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, SPARES)
+        self._warming = threading.Lock()
+        self.root = os.path.realpath(tempfile.mkdtemp(prefix="kiln-nb-"))
+        home = f"{self.root}/home"
+        os.mkdir(home)
+        readable = rules.readable_paths(setup)
+        self.readable = (*readable, home)
+        self.control, their_control = socket.socketpair()
+        self.control.settimeout(PATIENCE)
+        orders, their_orders = socket.socketpair()
+        self.warden = warden.WardenLink(orders)
+        ruleset = rules.make_ruleset(readable, setup.grants.write, self.root)
+        with their_control, their_orders, ruleset:
+            fds = {"control": their_control, "orders": their_orders, "ruleset": ruleset}
+            numbers = {name: each.fileno() for name, each in fds.items()}
+            self._process = launch.start(
+                "kiln_sandbox.inside.confined_main",
+                setup,
+                HOME,
+                cwd=self.root,
+                pass_fds=numbers.values(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+            )
+        try:
+            self._configure(home, numbers)
+        except BaseException:
+            self.retire()
+            raise
+
+    def _configure(self, home: str, descriptors: dict[str, int]) -> None:
+        handed_over = f"setpgid {syscalls.METADATA} {syscalls.SIGNALS}".split()
+        launch.configure(
+            self._process,
+            self.setup,
+            root=self.root,
+            home=home,
+            readable=(*self.readable, *self.setup.installation.readable),
+            writable=[os.path.realpath(path) for path in self.setup.grants.write],
+            seccomp=syscalls.number_of("seccomp"),
+            filter=syscalls.compiled_filter(self.setup.grants.net, landlock_abi()),
+            calls={syscalls.number_of(name): name for name in handed_over},
+            **descriptors,
+        )
+        assert self._process.stderr is not None
+        with self._process.stderr as errors:
+            if not (pid := self.control.recv(16)):
+                reason = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise Gone(f"The sandbox's template process did not start: {reason}")
+        self.pid = int(pid)
+
+    def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
+        with self._warming:
+            if not (missing := [name for name in modules if name not in self.warmed]):
+                return None
+            self.hold()
+            try:
+                with self.lock:
+                    if self.reap(0) is None:  # So that no module is blamed for an earlier death.
+                        raise Gone("The sandbox's template process has died.")
+                    for name in missing:
+                        is_done = self._ask(wire.WARM, name, 0, IMPORT_SECONDS, cancel)
+                        if not is_done or has_threads(self.pid):
+                            self.retire()
+                            return name
+                    self.warmed.update(missing)
+                    self._drop_spares()
+                return None
+            except BaseException:
+                self.retire()  # It may be in the middle of an import that never ends.
+                raise
+            finally:
+                self.let_go()
+
+    def _drop_spares(self) -> None:
+        """They were forked before the newest imports."""
+        stale, self._spares = self._spares, deque()
+        for spare in stale:
+            with contextlib.suppress(OSError, ValueError):
+                spare.pid = int(spare.channel.recv(64)[wire.HEADER.size :])
+            self.hold()
+            spare.release(has_spawned=False)
+
+    def _close(self) -> None:
+        super()._close()
+        self.warden.connection.close()
+        if self._process.wait() != 0:
+            from kiln_sandbox.linux.supervisor import end_session
+
+            end_session(self._process.pid, self.root)
+
+
+class LoadedTemplate(Template):
+    """A worker that has run an author's top level and now forks. Nothing it says is believed."""
+
+    def __init__(self, worker: Forked) -> None:
+        super().__init__(worker.source.setup, spares=1)
+        self._worker = worker
+        self.root, self.pid, self.control = worker.scratch, worker.pid, worker.channel
+        self.readable, self.warden = worker.source.readable, worker.source.warden
+        self.control.settimeout(PATIENCE)
+        self.warden.send(warden.WATCH_TEMPLATE, self.pid)
+
+    def vouch_for(self, pid: int) -> None:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+            parent, group = status.read().rpartition(b")")[2].split()[1:3]
+            if (int(parent), int(group)) == (self.pid, pid):
+                return
+        raise Gone("A process of the loaded program is not where it should be.")
+
+    def _close(self) -> None:
+        super()._close()
+        # Given a moment, it reaps its spare. Its own template would never know to.
+        with contextlib.suppress(OSError), open(os.pidfd_open(self.pid), "rb", 0) as exit_event:
+            events = select.poll()
+            events.register(exit_event, select.POLLIN)
+            events.poll(200)
+        self._worker.release(has_spawned=True)
+
+
+def has_threads(pid: int) -> bool:
+    """A thread does not survive a fork, and the locks that it held stay locked."""
+    for pause in (0, 0.005, 0.05):  # Some only finish a small job.
+        if pause:
+            time.sleep(pause)
+        with contextlib.suppress(OSError):
+            if len(os.listdir(f"/proc/{pid}/task")) == 1:
+                return False
+    return True

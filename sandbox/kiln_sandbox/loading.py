@@ -1,0 +1,51 @@
+"""Run an author's source as a module, with no file behind it."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, ModuleType
+    from typing import Any
+
+SOURCES: dict[str, str] = {}
+"""The text behind each loaded file name, with blank lines in front to match the gutter."""
+
+
+def padded(code: str, first_line: int) -> str:
+    return "\n" * (first_line - 1) + code
+
+
+def source_lines(source: str) -> list[str]:
+    # Not splitlines(): a form feed or U+2028 ends no line of Python.
+    return source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def offer_sources() -> None:
+    """Let tracebacks, warnings and `inspect` show the loaded lines."""
+    import linecache
+
+    for filename, source in SOURCES.items():
+        lines = [f"{line}\n" for line in source_lines(source)]
+        linecache.cache[filename] = (len(source), None, lines, filename)
+
+
+def run_module(
+    compiled: CodeType | None, source: str, filename: str, name: str, names: dict[str, Any]
+) -> ModuleType:
+    SOURCES[filename] = source
+    if "linecache" in sys.modules:
+        offer_sources()
+    # Registered, because dataclasses and pydantic look up postponed annotations there.
+    module = sys.modules[name] = type(sys)(name)
+    vars(module).update(names)
+    exec(compiled or compile(source, filename, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def load(
+    code: str, filename: str, module: str, first_line: int = 1, names: dict[str, Any] | None = None
+) -> ModuleType:
+    """Run `code` as the module `module`, with `names` already among its globals."""
+    return run_module(None, padded(code, first_line), filename, module, names or {})

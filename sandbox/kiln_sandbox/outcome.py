@@ -1,0 +1,69 @@
+"""How a call ended."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FailureKind = Literal[
+    "exception", "timeout", "crash", "limit", "result", "arguments", "cancelled", "machinery"
+]
+
+
+class SandboxError(Exception):
+    """The sandbox cannot do what was asked. The message names the cause and the way out."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"{type(self).__name__}: {self}"]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a call gave no result. Only the kind "machinery" is no fault of the code or its caller."""
+
+    kind: FailureKind
+    type: str
+    message: str
+    traceback: str = ""
+    line: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.traceback:
+            object.__setattr__(self, "traceback", str(self))
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class StartFailed(SandboxError):
+    """No process could be had for a program."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.traceback)
+        self.failure = failure
+
+
+def machinery_failure(message: str) -> Failure:
+    return Failure("machinery", "SandboxError", message)
+
+
+CANCELLED = Failure("cancelled", "Cancelled", "The call was stopped.")
+
+
+@dataclass(slots=True)
+class Outcome:
+    """`output` is a returned string as it is, or else the JSON text of the returned value."""
+
+    output: str | None = None
+    failure: Failure | None = None
+    is_json: bool = False
+    stdout: str = ""
+    stderr: str = ""
+    seconds: float = 0.0
+    converted: tuple[str, ...] = ()
+    """Values that plain JSON would have refused, such as "$.count: numpy.int64"."""
+    refusals: tuple[str, ...] = ()
+    """What the sandbox refused during the call, even if the code carried on."""
+
+    @property
+    def value(self) -> Any:
+        return json.loads(self.output) if self.is_json and self.output is not None else self.output

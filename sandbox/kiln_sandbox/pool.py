@@ -1,0 +1,155 @@
+"""Choose a warm source for a program, keeping a bounded number of them."""
+
+import os
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from kiln_sandbox import installation, secrets
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.launch import Setup
+from kiln_sandbox.outcome import Failure, StartFailed
+from kiln_sandbox.policy import Grants, Limits
+from kiln_sandbox.program import Program
+from kiln_sandbox.source import Gone, Source
+
+MOST_TEMPLATES = 8
+
+
+class Shelf:
+    """Sources by key. The one that has gone unused longest is retired to make room."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._lock = threading.Lock()
+        self._sources: OrderedDict[Hashable, Source] = OrderedDict()
+        self._making: dict[Hashable, threading.Lock] = {}
+
+    def _find(self, key: Hashable) -> Source | None:
+        with self._lock:
+            if (source := self._sources.get(key)) is None or source.retired:
+                return None
+            self._sources.move_to_end(key)
+            return source
+
+    def get(self, key: Hashable, make: Callable[[], Source]) -> Source:
+        if source := self._find(key):
+            return source
+        try:
+            with self._making.setdefault(key, threading.Lock()):
+                if source := self._find(key):
+                    return source
+                source = make()
+                with self._lock:
+                    dropped = [old] if (old := self._sources.pop(key, None)) else []
+                    self._sources[key] = source
+                    if len(self._sources) > self._size:
+                        dropped.append(self._sources.popitem(last=False)[1])
+        finally:
+            self._making.pop(key, None)
+        for old in dropped:
+            old.retire()
+        return source
+
+    def clear(self) -> None:
+        with self._lock:
+            sources, self._sources = self._sources, OrderedDict()
+        for source in sources.values():
+            source.retire()
+
+
+@dataclass
+class _Needs:
+    """What a program's source must have imported, as far as we knew when we last looked."""
+
+    learned: tuple[str, ...]
+    modules: list[str]
+    as_set: frozenset[str]
+    family: Hashable
+    """Programs share a source when they use the same libraries, since a big one slows each fork."""
+
+
+class Pool:
+    def __init__(self, make_source: Callable[[Setup], Source]) -> None:
+        self._make_source = make_source
+        self._installation = installation.Installation()
+        self._shelf = Shelf(MOST_TEMPLATES)
+        self._needs: WeakKeyDictionary[Program, _Needs] = WeakKeyDictionary()
+        self._cold: tuple[str, ...] = ()
+
+    def setup(self, grants: Grants, limits: Limits) -> Setup:
+        """Read now whatever may have changed since the last call."""
+        if installation.stamp() != self._installation.stamp:
+            self._installation = installation.Installation()
+            self._needs, self._cold = WeakKeyDictionary(), ()
+            self._shelf.clear()
+        variables = tuple(map(_variable, grants.env))
+        files = tuple(map(_identity, grants.read + grants.write))
+        return Setup(self._installation, grants, limits, variables, files)
+
+    def source(self, program: Program, setup: Setup, cancel: Cancel | None) -> Source:
+        while True:
+            needs = self._needs.get(program)
+            if needs is None or needs.learned is not program.learned:
+                needs = self._needs[program] = self._work_out(program)
+            source = self._shelf.get((setup, needs.family), lambda: self._make_source(setup))
+            if needs.as_set <= source.warmed:
+                return source
+            try:
+                cold = source.warm(needs.modules, cancel)
+            except Gone:
+                source.retire()
+                raise
+            if cold is None:
+                return source
+            self._cold += (f"{cold}.",)
+            self._needs = WeakKeyDictionary()
+
+    def _work_out(self, program: Program) -> _Needs:
+        learned = program.learned
+        # Much of what a cold library imports in turn would bring it in again.
+        is_cold = any(f"{name}.".startswith(self._cold) for name in program.imports + learned)
+        stated, found = (
+            [
+                name
+                for name in names
+                if self._installation.can_warm(name) and not f"{name}.".startswith(self._cold)
+            ]
+            for names in (program.imports, () if is_cold else learned)
+        )
+        modules = list(dict.fromkeys(stated + found))
+        family = _libraries(stated) or _libraries(found) or bool(modules)
+        return _Needs(learned, modules, frozenset(modules), family)
+
+    def close(self) -> None:
+        self._shelf.clear()
+
+
+def _libraries(modules: list[str]) -> frozenset[str]:
+    tops = {name.partition(".")[0] for name in modules}
+    return frozenset(tops - sys.stdlib_module_names - {"kiln_sandbox", "kiln_core"})
+
+
+def _refuse(message: str) -> StartFailed:
+    return StartFailed(Failure("arguments", "GrantError", message))
+
+
+def _variable(name: str) -> tuple[str, str]:
+    if (value := os.environ.get(name)) is None:
+        raise _refuse(f"--env {name} is granted, but {name} is not set. Set it, or drop the grant.")
+    secrets.remember(name, value)
+    return name, value
+
+
+def _identity(path: str) -> tuple[int, int]:
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise _refuse(
+            f"The granted path {path} cannot be opened ({error.strerror}). "
+            "Create it, or grant a folder that exists."
+        ) from None
+    return status.st_dev, status.st_ino

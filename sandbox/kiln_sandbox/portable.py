@@ -1,0 +1,218 @@
+"""Pre-started interpreters, for systems that cannot confine. Imports nothing POSIX-only."""
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import psutil
+
+from kiln_sandbox import launch, warden
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.cleanup import remove_tree
+from kiln_sandbox.launch import Setup
+from kiln_sandbox.printed import TAIL_BYTES
+from kiln_sandbox.source import Child, Source
+
+SPARES = 2
+
+
+def family(leader: int, scratch: str) -> list[psutil.Process]:
+    """A call's live processes. One that has detached is known by the home folder it inherited."""
+    parents: dict[int, list[psutil.Process]] = {}
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            parents.setdefault(process.ppid(), []).append(process)
+            if process.pid == leader or process.environ().get("HOME") == scratch:
+                found.append(process)
+    for process in found:
+        found += [child for child in parents.pop(process.pid, ()) if child not in found]
+    return found
+
+
+def kill_family(leader: int, scratch: str) -> None:
+    while members := family(leader, scratch):
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(leader, signal.SIGKILL)
+        for member in members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def _start(role: str, setup: Setup, home: str, **options: Any) -> Any:
+    """Start an interpreter. Return it, our end of a socket to it, and how it finds its own."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        if sys.platform == "win32":
+            process = launch.start(role, setup, home, **options)
+            return process, ours, theirs.share(process.pid)
+        process = launch.start(role, setup, home, pass_fds=[theirs.fileno()], **options)
+        return process, ours, theirs.fileno()
+
+
+class Interpreter(Child):
+    """Prints to files, because Windows cannot wait on a pipe and a socket together."""
+
+    def __init__(self, source: "Interpreters") -> None:
+        self._folder = tempfile.mkdtemp(dir=source.root)
+        os.mkdir(scratch := os.path.join(self._folder, "scratch"))
+        self._files = [open(os.path.join(self._folder, name), "a+b", 0) for name in "12"]  # noqa: SIM115
+        self._process, channel, their_end = _start(
+            "kiln_sandbox.inside.portable_main",
+            source.setup,
+            scratch,
+            cwd=scratch,
+            stdout=self._files[0],
+            stderr=self._files[1],
+        )
+        super().__init__(source, channel, scratch)
+        self.pid = self._process.pid
+        self._readers = [open(file.name, "rb", 0) for file in self._files]  # noqa: SIM115
+        self._events = selectors.DefaultSelector()
+        self._events.register(channel, selectors.EVENT_READ)
+        with open(os.path.join(self._folder, "pid"), "w") as file:
+            file.write(str(self.pid))
+        launch.configure(self._process, source.setup, channel=their_end, imports=source.imports)
+
+    def greet(self, pid: int) -> None:
+        self.drain()  # What imports printed is not the call's.
+        self.stdout.take()
+        self.stderr.take()
+
+    def wait(self, seconds: float) -> bool:
+        if self._events.select(min(seconds, 0.02)):
+            return True
+        self.drain()
+        return False
+
+    def drain(self) -> None:
+        streams = zip(self._files, self._readers, (self.stdout, self.stderr), strict=True)
+        for file, reader, printed in streams:
+            unread = os.fstat(reader.fileno()).st_size - reader.tell()
+            if unread < 0:  # The code opened /dev/stdout afresh, which emptied the file.
+                unread += reader.tell()
+                reader.seek(0)
+            while unread > 0 and (data := reader.read(min(unread, 1 << 20))):
+                printed.add(data)
+                unread -= len(data)
+            # A flood is being cut anyway, so nothing is lost with what it adds meanwhile.
+            if printed.size > len(printed.head) + TAIL_BYTES and reader.tell() > 1 << 24:
+                file.truncate(0)
+                reader.seek(0)
+
+    def ask_where(self) -> None:
+        """It set its own alarm."""
+
+    def members(self) -> list[int]:
+        return [process.pid for process in family(self.pid, self.scratch)]
+
+    def stop(self, gently: bool = False) -> None:
+        if gently:
+            self._process.terminate()
+        else:
+            self._process.kill()
+
+    def exit_code(self) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.1)
+        self.stop()
+        return int(self._process.wait())
+
+    def discard(self, has_spawned: bool = False) -> None:
+        if has_spawned:
+            kill_family(self.pid, self.scratch)
+        elif sys.platform != "win32" and self._process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self.stop()
+        self._process.wait()
+        for each in (self._events, self.channel, *self._files, *self._readers):
+            each.close()
+        remove_tree(self._folder)
+
+    def release(self, has_spawned: bool) -> None:
+        try:
+            self.discard(has_spawned)
+        finally:
+            self.source.let_go()
+
+
+class Interpreters(Source):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.root = os.path.realpath(tempfile.mkdtemp(prefix="kiln-nb-"))
+        self.imports: list[str] = []
+        self._spares: deque[Interpreter] = deque()
+        self._warden, orders, their_end = _start(
+            __name__, setup, self.root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        self.warden = warden.WardenLink(orders)
+        launch.configure(self._warden, setup, root=self.root, orders=their_end)
+
+    def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
+        with self.lock:
+            self.imports += [name for name in modules if name not in self.warmed]
+            self.warmed.update(modules)
+        return None
+
+    def take(self) -> Interpreter:
+        with self.lock:
+            self.hold()
+            try:
+                while len(self._spares) <= SPARES:
+                    self._spares.append(Interpreter(self))
+            except BaseException:
+                self.let_go()
+                raise
+            return self._spares.popleft()
+
+    def _close(self) -> None:
+        while self._spares:
+            self._spares.pop().discard()
+        self._warden.kill()
+        self._warden.wait()
+        self.warden.connection.close()
+        remove_tree(self.root)
+
+
+def main(settings: dict[str, Any]) -> None:
+    """The warden. Each interpreter's folder names its process, so the caller need not."""
+    if sys.platform == "win32":
+        caller = socket.fromshare(settings["orders"])
+    else:
+        caller = socket.socket(fileno=settings["orders"])
+
+    def calls() -> dict[int, str]:
+        found = {}
+        for entry in os.scandir(settings["root"]):
+            with contextlib.suppress(OSError, ValueError), open(f"{entry.path}/pid") as file:
+                found[int(file.read())] = os.path.join(entry.path, "scratch")
+        return found
+
+    def members(leaders: Iterable[int]) -> dict[int, list[int]]:
+        homes = calls()
+        families = {pid: family(pid, homes[pid]) for pid in leaders if pid in homes}
+        return {pid: [each.pid for each in found] for pid, found in families.items() if found}
+
+    def kill(leader: int) -> None:
+        if scratch := calls().get(leader):
+            kill_family(leader, scratch)
+
+    sampler = warden.Sampler(settings, caller, members, kill)
+    while orders := warden.read_orders(caller):
+        for _, pid in orders:
+            sampler.watch(pid)
+    for leader, scratch in calls().items():
+        kill_family(leader, scratch)
+    remove_tree(settings["root"])

@@ -1,0 +1,381 @@
+"""A conversation with one sandboxed process: requests, nested calls, and how each call ends."""
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from kiln_sandbox import failures, refusals, surface, warden, wire
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.cleanup import has_exited
+from kiln_sandbox.link import Broken, Link, encode
+from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
+from kiln_sandbox.policy import MB
+from kiln_sandbox.program import Program
+from kiln_sandbox.secrets import mask
+from kiln_sandbox.source import TICK, Child, Gone
+
+START_SECONDS = 120.0
+LONGEST_TIMEOUT = 1e6
+_LONG_TICK = 0.1
+_LAST_WORDS = 0.3
+_ENDINGS = {wire.TEXT, wire.JSON, wire.FAILED}
+Arguments = dict[str, Any]
+
+
+class Nested(Protocol):
+    """Answers what sandboxed code asks through `kiln.tools`, or raises a surface exception."""
+
+    def call(self, name: str, arguments: Arguments, positional: bool) -> str | Future[str]:
+        """Must not block: the thread that calls it also holds the timeout."""
+
+    def list_tools(self) -> list[dict[str, Any]]: ...
+
+
+class Process:
+    """A fresh process. Its program's top level runs once, at the first call. One call at a time."""
+
+    def __init__(self, child: Child, program: Program, cancel: Cancel | None = None) -> None:
+        self.child = child
+        self.program = program
+        self.alive = True
+        self.is_loaded = False
+        self.on_close: Callable[[Process], object] | None = None
+        self._limits = child.source.setup.limits
+        self._link = Link(child.channel, self._limits.result_mb * MB)
+        self._is_watched = self._has_spawned = self._is_released = self._was_killed = False
+        self._may_have_run = False
+        self._is_busy = False
+        self._closing = threading.Lock()
+        try:
+            self._greet(cancel)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def pid(self) -> int:
+        return self.child.pid
+
+    @property
+    def scratch(self) -> Path:
+        """Its working directory. The code controls what is in it, links included."""
+        return Path(self.child.scratch)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _greet(self, cancel: Cancel | None) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        try:
+            self._link.fill()
+            while (frame := self._link.next_frame()) is None:
+                if cancel and cancel.is_set():
+                    raise StartFailed(CANCELLED)
+                if time.monotonic() > deadline:
+                    raise Broken("stuck")
+                if self.child.wait(TICK):
+                    self._link.fill()
+            self.child.greet(int(frame[1]))
+        except (Broken, ValueError):
+            self.child.drain()
+            reason = self.child.stderr.take().strip().rpartition("\n")[2]
+            raise Gone(f"A sandbox process ended before it was ready. {reason}".strip()) from None
+
+    def call(
+        self,
+        entry: str,
+        arguments: Arguments | None = None,
+        timeout: float = 60,
+        nested: Nested | None = None,
+        cancel: Cancel | None = None,
+    ) -> Outcome:
+        """Call a function of the program, or "module:function" with the program's globals first.
+
+        After a timeout, a crash or a cancellation, the process is no longer `alive`.
+        """
+        try:
+            return self.try_call(entry, arguments or {}, timeout, nested, cancel)
+        except Gone as error:
+            return Outcome(failure=Failure("crash", "Crash", str(error)))
+
+    def try_call(
+        self,
+        entry: str,
+        arguments: Arguments,
+        timeout: float,
+        nested: Nested | None,
+        cancel: Cancel | None,
+        is_last: bool = False,
+    ) -> Outcome:
+        """As `call`, but raise Gone if the process died without having read the request."""
+        request = self._request(entry, [arguments], timeout, is_last)
+        return self._finish(request, timeout, nested, cancel, more=False, is_last=is_last)
+
+    def call_each(
+        self,
+        entry: str,
+        batch: Sequence[Arguments],
+        timeout: float,
+        nested_for: Callable[[], Nested | None],
+        cancel: Cancel | None,
+    ) -> Iterator[Outcome]:
+        """Send a whole batch at once, and yield outcomes until it ends or the process does."""
+        request: bytes | None = self._request(entry, list(batch), timeout, False)
+        left = len(batch)
+        try:
+            while left and self.alive:
+                left -= 1
+                yield self._finish(request, timeout, nested_for(), cancel, more=bool(left))
+                request = None
+        finally:
+            if left:
+                self.close()
+
+    def _request(self, entry: str, batch: list[Arguments], timeout: float, is_last: bool) -> bytes:
+        if not self.alive or self._was_killed:
+            self.close()
+            raise Gone("The process has already ended.")
+        payload = None if self.is_loaded else self.program.payload
+        return encode(wire.MAIN, (payload, entry, batch, min(timeout, LONGEST_TIMEOUT), is_last))
+
+    def _finish(
+        self,
+        request: bytes | None,
+        timeout: float,
+        nested: Nested | None,
+        cancel: Cancel | None,
+        more: bool,
+        is_last: bool = False,
+    ) -> Outcome:
+        started = time.monotonic()
+        self._deadline = started + min(timeout, LONGEST_TIMEOUT)
+        notes: dict[str, Any] = {}
+        self._is_busy = True
+        if cancel:
+            cancel.attach(self.kill)
+        try:
+            try:
+                if request:
+                    self._may_have_run = False
+                    self._link.send(request, self._deadline)
+                kind, text = self._await_ending(started, nested, notes)
+                if not more or kind & wire.PAUSED:
+                    self.child.drain()
+                outcome = self._outcome(kind & ~wire.PAUSED, text, notes)
+                if more and kind & wire.PAUSED:
+                    self._reply(wire.MAIN, None)
+            except Broken as broken:
+                self.alive = False
+                outcome = Outcome(failure=self._death(str(broken), timeout, notes))
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            self._is_busy = False
+            if cancel:
+                cancel.detach(self.kill)
+        outcome.stdout, outcome.stderr = self.child.stdout.take(), self.child.stderr.take()
+        outcome.seconds = time.monotonic() - started
+        if is_last or not self.alive or self._was_killed:
+            self.close()
+        elif not self._is_watched:
+            self._watch()
+        return outcome
+
+    def _await_ending(
+        self, started: float, nested: Nested | None, notes: dict[str, Any]
+    ) -> tuple[int, str]:
+        next_look = started + TICK
+        while True:
+            while frame := self._link.next_frame():
+                self._may_have_run = True
+                if frame[0] & ~wire.PAUSED in _ENDINGS:
+                    return frame
+                self._handle(*frame, nested, notes)
+            now = time.monotonic()
+            if now >= self._deadline:
+                raise Broken("stuck")
+            if self.child.wait(max(0, min(next_look, self._deadline) - now)):
+                self._link.fill()
+                if now < next_look:
+                    continue
+            if time.monotonic() >= next_look:
+                next_look = time.monotonic() + _LONG_TICK
+                # Its children may hold the channel open after it has died.
+                if self._has_spawned and has_exited(self.pid) and not self.child.wait(0):
+                    raise Broken("closed")
+                self._watch()
+
+    def _watch(self) -> None:
+        if not self._is_watched:
+            self._is_watched = True
+            self.child.source.warden.send(warden.WATCH, self.pid)
+
+    def _handle(self, kind: int, text: str, nested: Nested | None, notes: dict[str, Any]) -> None:
+        try:
+            message = json.loads(text)
+            if kind == wire.NOTES:
+                notes.update(_checked_notes(message))
+                return
+            number, topic, name, arguments = message
+            is_call = topic in ("call", "positional")
+            if kind != wire.ASK or not isinstance(number, int) or not isinstance(name, str):
+                raise ValueError
+            if is_call and not isinstance(arguments, dict):
+                raise ValueError
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            raise Broken("junk") from None
+        if is_call:
+            self._answer(number, name, lambda: _call(nested, name, arguments, topic != "call"))
+        elif topic == "spawn":
+            self._has_spawned = True
+            self._watch()
+            is_full = len(self.child.members()) >= self._limits.processes
+            self._reply(number, (None, is_full and failures.over_limit("processes", self._limits)))
+        else:
+            self._answer(number, "list_tools", nested.list_tools if nested else list)
+
+    def _answer(self, number: int, name: str, work: Callable[[], Any]) -> None:
+        try:
+            value = work()
+        except Exception as error:
+            self._reply(number, _refusal(name, error))
+            return
+        if isinstance(value, Future):
+            value.add_done_callback(lambda _: self._answer(number, name, value.result))
+        else:
+            self._reply(number, (None, value))
+
+    def _reply(self, number: int, value: object) -> None:
+        with contextlib.suppress(Broken):  # Whoever waits for the call's end will find out.
+            self._link.send(encode(number, value), self._deadline)
+
+    def _outcome(self, kind: int, text: str, notes: dict[str, Any]) -> Outcome:
+        if kind != wire.FAILED:
+            self.is_loaded = True
+            outcome = Outcome(text, is_json=kind == wire.JSON)
+            if not notes:
+                return outcome
+            outcome.converted = tuple(map(mask, notes.get("converted", ())))
+        self.program.learn(notes.get("imports", ()))
+        source, attempts = self.child.source, notes.get("attempts", [])
+        if kind != wire.FAILED:
+            if attempts:
+                hints = refusals.explain(source, self.child.scratch, attempts, "", "")
+                outcome.refusals = tuple(map(mask, hints))
+            return outcome
+        try:
+            report = json.loads(text)
+            error = (
+                f"{report.get('causes', '')}\n{self.child.stderr.tail[-2000:].decode('latin-1')}"
+            )
+            traceback = str(report.get("traceback", ""))
+            hints = refusals.explain(
+                source, self.child.scratch, attempts, error[:20_000], traceback
+            )
+            failure = failures.raised(report, hints, self._limits)
+        except (ValueError, KeyError, AttributeError, RecursionError):
+            raise Broken("junk") from None
+        self.alive = failure.kind not in ("limit", "crash")
+        return Outcome(failure=failure, refusals=tuple(map(mask, hints)))
+
+    def _death(self, how: str, timeout: float, notes: dict[str, Any]) -> Failure:
+        child = self.child
+        is_late = time.monotonic() >= self._deadline
+        if how == "stuck":
+            child.ask_where()
+        if how in ("stuck", "closed") and not self._was_killed:
+            self._await_exit(_LAST_WORDS)
+        self._has_spawned = True  # We can no longer be sure that it did not.
+        exit_code = child.exit_code()
+        child.drain()
+        frames = failures.take_stack(child.stderr)
+        if self._was_killed:
+            return CANCELLED
+        if limit := child.source.warden.verdict(self.pid) or (how == "large" and "result"):
+            return failures.limit_failure(limit, self._limits)
+        if is_late:
+            awaiting = failures.authored_frames(notes.get("awaiting", []))
+            return failures.timed_out(self.program, frames or awaiting, timeout)
+        if how == "unread" and not self._may_have_run:
+            raise Gone("The process ended before it could be called.")
+        if how == "junk":
+            return failures.crashed(self.program, [], None, "wrote to the sandbox's own descriptor")
+        if exit_code is None:
+            return machinery_failure("The sandbox's own processes were killed during the call.")
+        if exit_code == wire.LOST_CHANNEL:
+            return failures.crashed(self.program, [], None, "closed the sandbox's own descriptor")
+        return failures.crashed(self.program, frames, exit_code)
+
+    def _await_exit(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not has_exited(self.pid) and time.monotonic() < deadline:
+            self.child.drain()
+            time.sleep(0.001)
+
+    def kill(self) -> None:
+        """End the call that is running, from any thread. `close` is still needed."""
+        self._was_killed = True
+        if not self._is_released:
+            self.child.stop()
+
+    def abandon(self) -> None:
+        """End it from a thread that does not own it. A call that is running does the closing."""
+        self.kill()
+        if not self._is_busy:
+            self.close()
+
+    def close(self, grace: float = 0.0) -> None:
+        """End it and all that it started, `grace` seconds after SIGTERM, and remove its files."""
+        self.alive = False
+        if not self._closing.acquire(blocking=False):
+            return
+        try:
+            if grace:
+                self.child.stop(gently=True)
+                self._await_exit(grace)
+        finally:
+            self._is_released = True
+            self.child.stop()
+            self._link.close()
+            self.child.release(self._has_spawned)
+            if self.on_close:
+                self.on_close(self)
+
+
+def _call(nested: Nested | None, name: str, arguments: Arguments, positional: bool) -> Any:
+    if nested is None:
+        raise surface.ToolNotAllowed(name, f"{name} cannot be called: this code may call no tools.")
+    return nested.call(name, arguments, positional)
+
+
+def _refusal(name: str, error: Exception) -> tuple[str, tuple[Any, ...]]:
+    if isinstance(error, surface.ToolNotAllowed | surface.ToolTimeout):
+        kind = "ToolTimeout" if isinstance(error, surface.ToolTimeout) else "ToolNotAllowed"
+        return kind, (str(error.tool), mask(str(error.message)))
+    if isinstance(error, surface.ToolCallError):
+        raw = None if error.raw is None else mask(str(error.raw))
+        return "ToolCallError", (str(error.tool), mask(str(error.message)), raw)
+    return "ToolCallError", (name, mask(f"{type(error).__name__}: {error}"))
+
+
+def _checked_notes(notes: dict[str, Any]) -> dict[str, Any]:
+    shapes: dict[str, Callable[[Any], Any]] = {
+        "converted": str,
+        "imports": str,
+        "attempts": lambda pair: (str(pair[0]), str(pair[1])[:4096]),
+        "awaiting": lambda frame: (str(frame[0]), int(frame[1]), str(frame[2])),
+    }
+    try:
+        most = {key: 5000 if key == "imports" else 64 for key in notes}
+        return {key: list(map(shapes[key], items[: most[key]])) for key, items in notes.items()}
+    except (LookupError, OverflowError) as error:
+        raise ValueError from error

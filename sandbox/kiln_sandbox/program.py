@@ -1,0 +1,72 @@
+"""Source to run, compiled once, with the imports that are worth keeping warm."""
+
+import ast
+import marshal
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from kiln_sandbox.loading import padded
+
+# Code that touches these may be preparing for an import, which then has to wait for the call.
+_IMPORT_SETTINGS = {"os.environ", "sys.modules", "sys.path", "sys.meta_path"}
+_MUTATORS = {"append", "clear", "extend", "insert", "pop", "setdefault", "update"}
+
+
+class Program:
+    """Make one and keep it: it also remembers what its calls turned out to import.
+
+    `names` are plain values to put among its globals. `imports` are kept warm besides the
+    modules that its import statements name. `first_line` is the number of its first line.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        filename: str = "tool.py",
+        module: str = "tool",
+        first_line: int = 1,
+        imports: Iterable[str] = (),
+        names: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.filename = filename
+        self.source = padded(code, first_line)
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(self.source, filename)
+            compiled = compile(tree, filename, "exec", dont_inherit=True, optimize=0)
+        self.payload = marshal.dumps((compiled, self.source, filename, module, dict(names or {})))
+        nodes = list(ast.walk(tree))
+        prepares = any(map(_prepares_imports, nodes))
+        self.imports = tuple(dict.fromkeys([*imports, *(() if prepares else _imported(nodes))]))
+        self.learned: tuple[str, ...] = ()
+        self.learns = not prepares
+
+    def learn(self, imports: Iterable[str]) -> None:
+        if self.learns:
+            learned = tuple(dict.fromkeys([*self.learned, *imports]))[:5000]
+            if len(learned) > len(self.learned):
+                self.learned = learned
+
+
+def _imported(nodes: list[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names if alias.name != "*")
+        elif isinstance(node, ast.AsyncFunctionDef):
+            yield "asyncio"
+
+
+def _prepares_imports(node: ast.AST) -> bool:
+    if isinstance(node, ast.Subscript):
+        changes = not isinstance(node.ctx, ast.Load)
+    elif isinstance(node, ast.Attribute):
+        changes = node.attr in _MUTATORS
+    else:
+        return False
+    if not changes or not isinstance(node.value, ast.Attribute | ast.Name):
+        return False
+    target = ast.unparse(node.value)
+    return target in _IMPORT_SETTINGS or target == "environ"

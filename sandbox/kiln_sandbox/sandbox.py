@@ -1,0 +1,219 @@
+"""The front door: run a program once, or start a process to keep."""
+
+import os
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from functools import cache
+from typing import Self, TypeVar
+
+from kiln_sandbox import wire
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.launch import Setup
+from kiln_sandbox.outcome import Outcome, SandboxError, StartFailed, machinery_failure
+from kiln_sandbox.policy import Grants, Limits
+from kiln_sandbox.pool import Pool, Shelf
+from kiln_sandbox.process import Arguments, Nested, Process
+from kiln_sandbox.program import Program
+from kiln_sandbox.source import Gone, Source
+
+MOST_LOADED = 16
+TRIES = 4
+NO_GRANTS, DEFAULT_LIMITS = Grants(), Limits()
+T = TypeVar("T")
+
+
+@cache
+def why_unconfined() -> str | None:
+    """What keeps this system from confining code, if anything does."""
+    if sys.platform != "linux":
+        return "only Linux can confine code"
+    if os.uname().machine not in ("x86_64", "aarch64"):
+        return "confinement needs an x86-64 or ARM64 processor"
+    import landlockpy
+
+    if not landlockpy.supported():
+        return "this kernel has no Landlock, which needs Linux 5.13 and must be switched on"
+    try:
+        from kiln_sandbox.linux.syscalls import supports_notifications
+    except (RuntimeError, OSError):
+        return "the system library libseccomp is not installed"
+    return (
+        None if supports_notifications() else "this system's seccomp is older than libseccomp 2.5"
+    )
+
+
+class _Threaded(Exception):
+    """A top level left a thread running, so its process cannot be forked."""
+
+
+class _State:
+    """All that has to be closed, apart from the Sandbox so that dropping one closes it."""
+
+    def __init__(self, confined: bool) -> None:
+        make: Callable[[Setup], Source]
+        if confined:
+            from kiln_sandbox.linux.templates import FirstTemplate as make
+        else:
+            from kiln_sandbox.portable import Interpreters as make
+        self.pid = os.getpid()
+        self.pool = Pool(make)
+        self.loaded = Shelf(MOST_LOADED)
+        self.threaded: weakref.WeakSet[Program] = weakref.WeakSet()
+        self.processes: set[Process] = set()
+
+    def close(self) -> None:
+        if os.getpid() == self.pid:
+            for process in list(self.processes):
+                process.abandon()
+            self.loaded.clear()
+            self.pool.close()
+
+
+class Sandbox:
+    """Safe from many threads. It starts nothing until it is used, and may be used after `close`.
+
+    `confined=False`, or KILN_SANDBOX=portable, takes the portable path where Linux could confine.
+    """
+
+    def __init__(self, confined: bool | None = None) -> None:
+        if confined is None and os.environ.get("KILN_SANDBOX") == "portable":
+            confined = False
+        self.unconfined_because = (
+            "the portable path was asked for" if confined is False else why_unconfined()
+        )
+        if confined and self.unconfined_because:
+            raise SandboxError(f"Code cannot be confined here: {self.unconfined_because}.")
+        self.confined = self.unconfined_because is None
+        self._renew()
+
+    def _renew(self) -> None:
+        self._state = _State(self.confined)
+        weakref.finalize(self, self._state.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._state.close()
+
+    def run(
+        self,
+        program: Program,
+        entry: str,
+        arguments: Arguments,
+        timeout: float = 60,
+        grants: Grants = NO_GRANTS,
+        limits: Limits = DEFAULT_LIMITS,
+        nested: Nested | None = None,
+        cancel: Cancel | None = None,
+    ) -> Outcome:
+        """Call `entry` in a fresh process. Every failure is a value."""
+
+        def attempt() -> Outcome:
+            process = self._fresh(program, grants, limits, cancel)
+            return process.try_call(entry, arguments, timeout, nested, cancel, is_last=True)
+
+        started = time.monotonic()
+        try:
+            outcome = _persist(attempt)
+        except StartFailed as error:
+            outcome = Outcome(failure=error.failure)
+        outcome.seconds = time.monotonic() - started
+        return outcome
+
+    def start(
+        self,
+        program: Program,
+        grants: Grants = NO_GRANTS,
+        limits: Limits = DEFAULT_LIMITS,
+        *,
+        preload: bool = False,
+        timeout: float = 60,
+        cancel: Cancel | None = None,
+    ) -> Process:
+        """A fresh process for the caller to keep and close. Raises StartFailed.
+
+        With `preload` its top level has run already, within `timeout`: where possible once, in a
+        template from which all such processes are forked. They then share any file that it left
+        open, start in an empty folder, and cannot make symbolic links.
+        """
+        if not preload:
+            return _persist(lambda: self._fresh(program, grants, limits, cancel))
+        if self.confined and program not in self._state.threaded:
+            try:
+                return _persist(lambda: self._forked(program, grants, limits, timeout, cancel))
+            except _Threaded:
+                self._state.threaded.add(program)
+        return _persist(
+            lambda: _load(self._fresh(program, grants, limits, cancel), timeout, cancel)
+        )
+
+    def setup(self, grants: Grants, limits: Limits) -> Setup:
+        """Equal to an earlier one for as long as a process started with that is up to date."""
+        if self._state.pid != os.getpid():  # The templates belong to the process we forked from.
+            self._renew()
+        return self._state.pool.setup(grants, limits)
+
+    def _fresh(
+        self, program: Program, grants: Grants, limits: Limits, cancel: Cancel | None
+    ) -> Process:
+        setup = self.setup(grants, limits)
+        return self._take(self._state.pool.source(program, setup, cancel), program, cancel)
+
+    def _take(self, source: Source, program: Program, cancel: Cancel | None) -> Process:
+        try:
+            process = Process(source.take(), program, cancel)
+        except Gone:
+            source.retire()
+            raise
+        self._state.processes.add(process)
+        process.on_close = self._state.processes.discard
+        return process
+
+    def _forked(
+        self,
+        program: Program,
+        grants: Grants,
+        limits: Limits,
+        timeout: float,
+        cancel: Cancel | None,
+    ) -> Process:
+        from kiln_sandbox.linux.templates import FirstTemplate, LoadedTemplate, has_threads
+
+        def load() -> Source:
+            base = self._state.pool.source(program, setup, cancel)
+            assert isinstance(base, FirstTemplate)
+            worker = base.take(as_template=True)
+            process = _load(Process(worker, program, cancel), timeout, cancel)
+            if has_threads(process.pid):
+                process.close()
+                raise _Threaded
+            _load(process, timeout, cancel, wire.BECOME_TEMPLATE)
+            return LoadedTemplate(worker)
+
+        setup = self.setup(grants, limits)
+        process = self._take(self._state.loaded.get((setup, program), load), program, cancel)
+        process.is_loaded = True
+        return process
+
+
+def _load(process: Process, timeout: float, cancel: Cancel | None, entry: str = "") -> Process:
+    if failure := process.try_call(entry, {}, timeout, None, cancel).failure:
+        process.close()
+        raise StartFailed(failure)
+    return process
+
+
+def _persist(attempt: Callable[[], T]) -> T:
+    """Try again when a process of ours was killed before any of the author's code could run."""
+    for _ in range(TRIES):
+        try:
+            return attempt()
+        except (Gone, OSError) as error:
+            reason = str(error)
+    raise StartFailed(machinery_failure(f"The sandbox could not start a process. {reason}"))

@@ -1,0 +1,110 @@
+"""What the confined and the portable way of making processes have in common."""
+
+import socket
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.launch import Setup
+from kiln_sandbox.printed import Printed
+from kiln_sandbox.warden import WardenLink
+
+TICK = 0.01
+"""A call that outlasts this is watched by the warden. Shorter ones never wake it."""
+
+
+class Gone(Exception):
+    """A process died before any of the author's code ran, so another may be tried."""
+
+
+class Child(ABC):
+    """One process, with its scratch folder and printed text."""
+
+    pid = 0
+
+    def __init__(self, source: "Source", channel: socket.socket, scratch: str) -> None:
+        self.source = source
+        self.channel = channel
+        self.scratch = scratch
+        self.stdout = Printed(source.setup.limits.printed_chars)
+        self.stderr = Printed(source.setup.limits.printed_chars)
+
+    @abstractmethod
+    def greet(self, pid: int) -> None:
+        """Take note that the process is ready, under the id that it gave."""
+
+    @abstractmethod
+    def wait(self, seconds: float) -> bool:
+        """Whether the channel has something to read. If it has not, collect printed text."""
+
+    @abstractmethod
+    def drain(self) -> None:
+        """Collect all that has been printed so far."""
+
+    @abstractmethod
+    def ask_where(self) -> None:
+        """Have the process write its stack to standard error and exit."""
+
+    @abstractmethod
+    def members(self) -> list[int]:
+        """The process and those that it started."""
+
+    @abstractmethod
+    def stop(self, gently: bool = False) -> None:
+        """Signal every member. Safe from any thread until the child is released."""
+
+    @abstractmethod
+    def exit_code(self) -> int | None:
+        """Stop it and wait: negative for a signal, None when that cannot be known."""
+
+    @abstractmethod
+    def release(self, has_spawned: bool) -> None:
+        """End every member and remove the scratch folder."""
+
+
+class Source(ABC):
+    """Makes processes for one setup. Once retired, it closes when its last one is released."""
+
+    warden: WardenLink
+    readable: tuple[str, ...] | None = None
+    """What its processes may read, or None when they are not confined."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.warmed: set[str] = set()
+        self.retired = False
+        self.lock = threading.RLock()
+        self._users = 0
+
+    @abstractmethod
+    def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
+        """Import these for all later processes. Return one that cannot be, and retire."""
+
+    @abstractmethod
+    def take(self) -> Child:
+        """A process that has run nothing. Its release calls `let_go`."""
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+    def hold(self) -> None:
+        with self.lock:
+            if self.retired:
+                raise Gone("The sandbox was closed.")
+            self._users += 1
+
+    def let_go(self) -> None:
+        with self.lock:
+            self._users -= 1
+            is_done = self.retired and not self._users
+        if is_done:
+            self._close()
+
+    def retire(self) -> None:
+        with self.lock:
+            if self.retired:
+                return
+            self.retired = True
+            self._users += 1
+        self.let_go()
