@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Mapping
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +46,28 @@ def grants_from(args: Namespace) -> Grants:
     from kiln_sandbox import Grants
 
     return Grants(net=args.allow_net, read=args.allow_read, write=args.allow_write, env=args.env)
+
+
+def grant_flags(grants: Grants | None) -> dict[str, object]:
+    """The flags that give these grants, for `cell_line`."""
+    if grants is None:
+        return {}
+    return {
+        "--allow-net": grants.net,
+        "--allow-read": list(grants.read),
+        "--allow-write": list(grants.write),
+        "--env": list(grants.env),
+    }
+
+
+def cell_line(magic: str, name: str, flags: Mapping[str, object]) -> str:
+    """A magic's line. True is a bare flag, a list repeats it, and an empty value leaves it out."""
+    words = [magic, shlex.quote(name)]
+    for flag, given in flags.items():
+        for value in filter(None, given if isinstance(given, list) else [given]):
+            joint = "=" if str(value).startswith("-") else " "
+            words.append(flag if value is True else f"{flag}{joint}{shlex.quote(str(value))}")
+    return " ".join(words)
 
 
 def add_limit_flags(parser: ArgumentParser) -> None:

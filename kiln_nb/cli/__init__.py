@@ -1,7 +1,8 @@
 """The `kiln-nb` command. Only the chosen subcommand's module is imported.
 
 A subcommand is a module here with `add_arguments(parser)` and `run(args) -> int`; its docstring
-is its help. It gets `--json` for free, and may simply raise KilnError.
+is its help. It gets `--json` for free, and may simply raise KilnError. One that sets a default for
+`rest` is handed the words that it did not declare.
 """
 
 import argparse
@@ -29,7 +30,7 @@ INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        args = _parser(chosen=words[0] if words else None).parse_args(words)
+        args = _parse(words)
         status: int = args.run_command(args)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
@@ -78,7 +79,7 @@ class _ShowVersion(argparse.Action):
         parser.exit()
 
 
-def _parser(chosen: str | None) -> argparse.ArgumentParser:
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="kiln-nb",
         description="Write, run, test and serve an agent's tools, scorers and practice worlds.",
@@ -94,10 +95,15 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
             conflict_handler="resolve",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        if name == chosen:
+        if words[:1] == [name]:
             module = import_module(f"{__name__}.{name}")
             command.description = module.__doc__
             command.add_argument("--json", action="store_true", help="print the result as JSON")
             command.set_defaults(run_command=module.run)
             module.add_arguments(command)
-    return parser
+    args, unknown = parser.parse_known_args(words)
+    if unknown and "rest" not in args:
+        commands.choices.get(words[0], parser).error(f"unrecognized arguments: {' '.join(unknown)}")
+    if unknown:
+        args.rest = unknown
+    return args

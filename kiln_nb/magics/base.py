@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import functools
 import inspect
+import keyword
 import shlex
+from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,10 +16,13 @@ from IPython.core.magic import Magics, no_var_expand
 
 from kiln_core.errors import KilnError
 from kiln_nb.cli import missing_extra
-from kiln_nb.options import add_grant_flags, names, positive
+from kiln_nb.options import add_grant_flags, grants_from, names, positive
 
 if TYPE_CHECKING:
+    from kiln_core.authoring import Draft
     from kiln_nb.session import Session
+
+RAW_CELL = "kiln_raw_cell"
 
 
 class KilnMagics(Magics):
@@ -27,6 +32,49 @@ class KilnMagics(Magics):
 
         assert self.shell is not None
         return Session.of(self.shell)
+
+    def typed(self, cell: str) -> tuple[str, int]:
+        """A cell's body as it was typed, and the number that the gutter shows on its first line.
+
+        IPython has already stripped from `cell` what looks like a prompt, and spaces on empty
+        lines. That would change the text of strings in a file that we go on to save.
+        """
+        assert self.shell is not None
+        lines = self.shell.meta.get(RAW_CELL, "").splitlines(keepends=True)
+        start = next((index for index, line in enumerate(lines) if line.strip()), 0)
+        is_this_cell = self.shell.transform_cell("".join(lines)).endswith(f", {cell!r})\n")
+        if not (lines and lines[start].startswith("%%kiln") and is_this_cell):
+            return cell, 2
+        body = "".join(lines[start + 1 :])
+        return body if body.endswith("\n") else body + "\n", start + 2
+
+    def define(
+        self, kind: str, draft: Callable[..., Draft[Any]], args: Namespace, cell: str, **own: Any
+    ) -> None:
+        """Run a tool's or scorer's cell: draft it under its grants, bind it, perhaps save it."""
+        session, (code, first_line) = self.session, self.typed(cell)
+        if not args.name.isidentifier() or keyword.iskeyword(args.name):
+            raise UsageError(f"{args.name!r} cannot be a Python name. Try one like word_count.")
+        base = session.find_saved(args.base, kind) if args.base else None
+        if args.base and base is None:
+            raise UsageError(
+                f"--from: the open project has no {kind} {args.base}. Open its project, or remove "
+                "--from to go by the code alone."
+            )
+        with session.granting(kind, args.name, grants_from(args)):
+            made = draft(
+                session.runner,
+                args.name,
+                code,
+                uses=args.uses,
+                timeout=args.timeout,
+                reuse=args.reuse,
+                base=base,
+                first_line=first_line,
+                outside=session.shell.user_ns,
+                **own,
+            )
+        session.define(made.artifact, save=args.save, replace=args.replace, warnings=made.warnings)
 
 
 class MagicParser(argparse.ArgumentParser):
@@ -103,3 +151,12 @@ def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
         add("--reuse", action="store_true", help="run the top level once, and serve many calls")
     add_grant_flags(parser)
     return parser
+
+
+def add_from_flag(parser: MagicParser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="base",
+        metavar="ID",
+        help="the saved version that this edits, whose details it keeps (see %%kiln_edit)",
+    )

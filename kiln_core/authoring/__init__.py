@@ -1,0 +1,43 @@
+"""From typed code to an artifact: what cells, forms and scripts share.
+
+Names load on first use, because the sandbox imports `driver` from here and nothing else.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kiln_core.authoring.drafts import Draft as Draft
+    from kiln_core.authoring.drafts import check_names as check_names
+    from kiln_core.authoring.drafts import draft_scorer as draft_scorer
+    from kiln_core.authoring.drafts import draft_tool as draft_tool
+    from kiln_core.authoring.saving import callers_of as callers_of
+    from kiln_core.authoring.saving import save as save
+    from kiln_core.authoring.saving import update_callers as update_callers
+    from kiln_core.authoring.schemas import Description as Description
+    from kiln_core.authoring.schemas import describe as describe
+    from kiln_core.authoring.signatures import mismatch as mismatch
+    from kiln_core.authoring.signatures import signature_of as signature_of
+    from kiln_core.authoring.source import CodeError as CodeError
+
+_HOMES = {
+    "CodeError": "source",
+    "Description": "schemas",
+    "Draft": "drafts",
+    "callers_of": "saving",
+    "check_names": "drafts",
+    "describe": "schemas",
+    "draft_scorer": "drafts",
+    "draft_tool": "drafts",
+    "mismatch": "signatures",
+    "save": "saving",
+    "signature_of": "signatures",
+    "update_callers": "saving",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

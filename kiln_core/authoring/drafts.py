@@ -1,0 +1,209 @@
+"""Making a draft tool or scorer from typed code. Nothing here writes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from kiln_core.authoring.schemas import Description, carry_over, describe
+from kiln_core.authoring.signatures import mismatch
+from kiln_core.authoring.source import CodeError, quote, undefined_names
+from kiln_core.errors import KilnError
+from kiln_core.store import Artifact, CodeScorer, CodeTool, InvalidArtifact, Origin, to_kiln_name
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
+
+A = TypeVar("A", bound=Artifact)
+NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+@dataclass(frozen=True)
+class Draft(Generic[A]):
+    artifact: A
+    warnings: list[str]
+
+
+def draft_tool(
+    runner: Runner,
+    name: str,
+    code: str,
+    *,
+    schema: dict[str, Any] | None = None,
+    description: str | None = None,
+    uses: Iterable[str] = (),
+    timeout: int | None = None,
+    reuse: bool = False,
+    base: CodeTool | None = None,
+    first_line: int = 1,
+    outside: Mapping[str, object] | None = None,
+) -> Draft[CodeTool]:
+    """A tool whose schema and description, unless given, come from `run`.
+
+    `uses` holds tools' names or ids. `base` is the saved version being edited: its schema and
+    descriptions stay, except where the code now says otherwise. `outside` is a namespace, such
+    as a notebook's, that the code must not lean on.
+    """
+    tool = _build(
+        CodeTool,
+        name,
+        code,
+        uses,
+        timeout,
+        base,
+        first_line,
+        reuse=reuse,
+        tool_function_name=name,
+        tool_description=description or name,
+        parameters_schema=NO_PARAMETERS if schema is None else schema,
+    )
+    warnings = check_names(tool, outside or {})
+    found = _described(runner, tool, base)
+    if schema is None:
+        found.raise_for_problems()
+        warnings += _gaps(found) if base is None else []
+    elif problem := mismatch(code, schema):
+        raise InvalidArtifact(f"The schema does not fit run. {problem}", "parameters_schema")
+    if not (description or found.description):
+        warnings.append("A model is told only the tool's name. Give run a docstring.")
+    tool = tool.changed(
+        tool_description=description or found.description or name.replace("_", " "),
+        parameters_schema=found.schema if schema is None else schema,
+    )
+    return Draft(tool, warnings)
+
+
+def draft_scorer(
+    runner: Runner,
+    name: str,
+    code: str,
+    *,
+    scores: Mapping[str, str] | None = None,
+    task: str | None = None,
+    eval: str | None = None,
+    uses: Iterable[str] = (),
+    timeout: int | None = None,
+    reuse: bool = False,
+    base: CodeScorer | None = None,
+    first_line: int = 1,
+    outside: Mapping[str, object] | None = None,
+) -> Draft[CodeScorer]:
+    """A scorer. With no `scores` it takes its eval's, or has one pass/fail score of its name."""
+    from kiln_core.scoring.signature import signature_of
+
+    fields: dict[str, Any] = {"task": task, "eval": eval, "reuse": reuse}
+    if scores:
+        fields["scores"] = dict(scores)
+    scorer = _build(CodeScorer, name, code, uses, timeout, base, first_line, **fields)
+    signature = signature_of(code)
+    if signature.problem:
+        raise CodeError(signature.problem)
+    warnings = check_names(scorer, outside or {})
+    # `len` stands in for an entry point: the top level runs, so a bad import is found now.
+    runner.run(scorer, {}, entry="builtins:len", reuse=False).raise_for_failure()
+    keys = sorted(signature.reference_keys)
+    if base and signature_of(base.code).reference_keys == signature.reference_keys:
+        keys = base.reference_keys
+    scorer = scorer.changed(reference_keys=keys)
+    return Draft(runner.project.scorers.place(scorer) if runner.project else scorer, warnings)
+
+
+def check_names(artifact: Artifact, outside: Mapping[str, object]) -> list[str]:
+    """Refuse code that leans on a name in `outside`, and warn of names that nothing defines."""
+    first_line, errors, warnings = artifact.origin.first_line, {}, []
+    for name, line in undefined_names(artifact.code, first_line).items():
+        if name not in outside:
+            hint = f" Add `from kiln import {name}`." if name in ("tools", "async_tools") else ""
+            warnings.append(f"Line {line} uses `{name}`, which this code never defines.{hint}")
+            continue
+        errors[name] = (
+            line,
+            (
+                f"{quote(artifact.code, artifact.code_file, line, first_line)}\n"
+                f"NameError: `{name}` is defined only in the notebook, and the sandbox will not have "
+                f"it. {_how_to_bring(name, outside[name])}"
+            ),
+        )
+    if errors:
+        lines, messages = zip(*errors.values(), strict=True)
+        raise CodeError("\n".join(messages), lines[0])
+    return warnings
+
+
+def _how_to_bring(name: str, value: object) -> str:
+    if isinstance(value, ModuleType):
+        alias = "" if value.__name__ == name else f" as {name}"
+        return f"Add `import {value.__name__}{alias}` to this cell."
+    if hasattr(type(value), "as_function"):  # A bound tool.
+        return f"Add `--uses {name}` and `from kiln import tools`, and call tools.{name}(...)."
+    return "Define or import it in this cell."
+
+
+def _build(
+    model: type[A],
+    name: str,
+    code: str,
+    uses: Iterable[str],
+    timeout: int | None,
+    base: A | None,
+    first_line: int,
+    **fields: Any,
+) -> A:
+    wanted = list(dict.fromkeys(uses))
+    fields |= {
+        "name": to_kiln_name(name) if model is CodeTool else name,
+        "code": base.code if base and _lines(base.code) == _lines(code) else code,
+        "origin": Origin(first_line=first_line, based_on=base and base.id),
+        "uses": tuple(entry for entry in wanted if "::" not in entry),
+        "tool_allowlist": [entry for entry in wanted if "::" in entry],
+    }
+    if timeout is not None:
+        fields["timeout_seconds"] = timeout
+    if base and base.key == name:
+        fields |= {"name": base.name, "description": base.description, "stored": base.stored}
+    try:
+        return model(**fields)
+    except InvalidArtifact as error:
+        if error.field != "code":
+            raise
+        is_magic = error.line and re.search(r"\n +[%!]", str(error))
+        hint = "\nThis code is kept as a plain Python file: magics need a cell of their own."
+        raise CodeError(f"{error}{hint if is_magic else ''}", error.line) from None
+
+
+def _lines(code: str) -> list[str]:
+    """What survives a trip through an editor, which has its own line ends."""
+    return re.split(r"\r\n|\r|\n", code.rstrip())
+
+
+def _described(runner: Runner, tool: CodeTool, base: CodeTool | None) -> Description:
+    if base is None:
+        return describe(runner, tool, strict=False)
+    stored = Description(base.parameters_schema, base.tool_description, {}, [])
+    if tool.code == base.code:
+        return stored
+    after = describe(runner, tool, strict=False)
+    try:
+        before = describe(runner, base, strict=False)
+    except KilnError:  # The edit may be the very mend that the old version needs.
+        return after if mismatch(tool.code, stored.schema) else stored
+    return carry_over(base, before, after)
+
+
+def _gaps(found: Description) -> list[str]:
+    properties = found.schema["properties"]
+    gaps = []
+    if untyped := [
+        f"`{name}`" for name, of in properties.items() if of.keys() <= {"description", "default"}
+    ]:
+        gaps.append(f"Any JSON value will pass for {', '.join(untyped)}. A type would be checked.")
+    if "additionalProperties" in found.schema:
+        gaps += [
+            f"The docstring describes `{name}`, which run does not take."
+            for name in found.documented
+            if name not in properties and name.isidentifier()
+        ]
+    return gaps

@@ -1,0 +1,138 @@
+"""Reads `run`'s signature and docstring. Runs in the sandbox, after the tool's top level."""
+
+import inspect
+import typing
+from types import SimpleNamespace
+from typing import Annotated, Any
+
+import docstring_parser
+import pydantic
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypedDict
+
+from kiln_core.authoring.annotations import Undeliverable, check
+
+DEFINITIONS = "#/$defs/"
+
+
+def describe(namespace: dict[str, Any]) -> dict[str, Any]:
+    """Each parameter's schema or problem, with the docstring's description and parameter names."""
+    run = namespace["run"]
+    docstring = docstring_parser.parse(inspect.getdoc(run) or "")
+    documented = {
+        name.strip(): " ".join((entry.description or "").split())
+        for entry in docstring.params
+        for name in entry.arg_name.split(",")
+    }
+    parameters = inspect.signature(run).parameters.values()
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    annotations, problems, required = {}, {}, []
+    for parameter in named:
+        if parameter.default is parameter.empty or isinstance(parameter.default, FieldInfo):
+            required.append(parameter.name)
+        try:
+            annotations[parameter.name] = _annotation(parameter, namespace)
+        except Undeliverable as problem:
+            problems[parameter.name] = str(problem)
+        except NameError as error:
+            problems[parameter.name] = (
+                f"is annotated with `{error.name}`, which this code neither defines nor imports."
+            )
+    properties, definitions = _schemas(annotations)
+    for name, schema in properties.items():
+        schema.pop("default", None)  # Only the signature's own default is ever applied.
+        if documented.get(name) and not _described(annotations[name]):
+            schema["description"] = documented[name]
+    return {
+        "description": (docstring.description or "").strip()
+        or inspect.cleandoc(namespace.get("__doc__") or ""),
+        "names": [parameter.name for parameter in named],
+        "required": required,
+        "takes_any": any(each.kind is each.VAR_KEYWORD for each in parameters),
+        "properties": properties,
+        "definitions": definitions,
+        "problems": problems,
+        "documented": list(documented),
+    }
+
+
+def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        raise Undeliverable("is positional-only, but arguments arrive by name. Remove the `/`.")
+    written = Any if parameter.annotation is parameter.empty else parameter.annotation
+    holder = SimpleNamespace(__annotations__={"it": written})
+    annotation = typing.get_type_hints(holder, namespace, include_extras=True)["it"]
+    check(annotation, set())
+
+    notes = list(getattr(annotation, "__metadata__", ()))
+    if notes:
+        annotation = annotation.__origin__
+    if isinstance(parameter.default, FieldInfo):
+        if not parameter.default.is_required():
+            raise Undeliverable(
+                "has a Field as its default, so run would get the Field itself when it is left "
+                f"out. Write `{parameter.name}: Annotated[TYPE, Field(...)] = DEFAULT`."
+            )
+        notes.append(parameter.default)
+    if any(isinstance(note, FieldInfo) and note.validation_alias for note in notes):
+        raise Undeliverable("has an alias, but arguments arrive by their own names. Remove it.")
+    if parameter.default is None and annotation is not Any:
+        annotation = annotation | None
+    notes = [pydantic.Field(description=note) if isinstance(note, str) else note for note in notes]
+    return Annotated[annotation, *notes] if notes else annotation
+
+
+def _described(annotation: Any) -> bool:
+    return any(getattr(note, "description", "") for note in getattr(annotation, "__metadata__", ()))
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, and a model pays for each token."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+        generated = super().typed_dict_schema(schema)
+        generated.pop("title", None)
+        return generated
+
+
+def _schemas(annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each parameter's schema, written out in full, and the definitions of recursive types."""
+    arguments = TypedDict("arguments", annotations)  # type: ignore[misc]
+    whole = pydantic.TypeAdapter(arguments).json_schema(schema_generator=_Untitled)
+    definitions = whole.get("$defs", {})
+    recursive: dict[str, Any] = {}
+
+    def expand(node: Any, inside: frozenset[str]) -> Any:
+        if isinstance(node, list):
+            return [expand(item, inside) for item in node]
+        if not isinstance(node, dict):
+            return node
+        expanded = {key: expand(value, inside) for key, value in node.items()}
+        name = str(node.get("$ref")).removeprefix(DEFINITIONS)
+        if name in inside and name not in recursive:
+            recursive[name] = {}
+            recursive[name] = expand(definitions[name], frozenset({name}))
+        if name in inside or name not in definitions:
+            return expanded
+        del expanded["$ref"]
+        return expand(definitions[name], inside | {name}) | expanded
+
+    properties = {name: expand(node, frozenset()) for name, node in whole["properties"].items()}
+    return properties, recursive
+
+
+def _warm_up(words: Annotated[list[str], "Words."], limit: typing.Literal[1] | None = None) -> None:
+    """Pydantic loads most of itself on first use: do that once, before processes are forked.
+
+    Args:
+        limit: So does the docstring parser.
+    """
+
+
+describe({"run": _warm_up})

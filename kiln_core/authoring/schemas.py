@@ -1,0 +1,108 @@
+"""A tool's schema and description, worked out from its code in the sandbox."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.authoring.signatures import fixed_defaults
+from kiln_core.authoring.source import CodeError
+from kiln_core.masking import masked
+from kiln_sandbox import Program
+
+if TYPE_CHECKING:
+    from kiln_core import CodeTool, Runner
+
+DRIVER = "kiln_core.authoring.driver"
+Schema = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `run`'s signature and docstring say. A parameter with a problem has the schema {}."""
+
+    schema: Schema
+    description: str
+    problems: dict[str, str]
+    documented: list[str]
+
+    def raise_for_problems(self) -> None:
+        if self.problems:
+            lines = (f"The parameter `{name}` {text}" for name, text in self.problems.items())
+            raise CodeError("\n".join(lines))
+
+
+def describe(runner: Runner, tool: CodeTool, *, strict: bool = True) -> Description:
+    """Run the tool's top level, confined, and read `run`. The tool's own schema plays no part.
+
+    Raises CallFailed if the top level fails and, if `strict`, CodeError for a parameter that JSON
+    cannot deliver.
+    """
+    program = Program(tool.code, first_line=tool.origin.first_line, imports=(DRIVER,))
+    result = runner.run(tool, {}, entry=f"{DRIVER}:describe", program=program, reuse=False)
+    result.raise_for_failure()
+    found = masked(result.value)
+    properties = {name: found["properties"].get(name, {}) for name in found["names"]}
+    for name, default in fixed_defaults(tool.code).items():
+        if name in properties:
+            properties[name]["default"] = masked(default)
+    schema = {"type": "object", "properties": properties, "required": found["required"]}
+    if not found["takes_any"]:
+        schema["additionalProperties"] = False
+    if found["definitions"]:
+        schema["$defs"] = found["definitions"]
+    described = Description(schema, found["description"], found["problems"], found["documented"])
+    if strict:
+        described.raise_for_problems()
+    return described
+
+
+def carry_over(stored: CodeTool, before: Description, after: Description) -> Description:
+    """Apply to a stored schema and description only what an edit changed in the code.
+
+    What was written by hand or in the Kiln app is often richer than the signature, so each part
+    stays as it is stored unless the code now says something else about that part.
+    """
+    kept = stored.parameters_schema
+    old, new = before.schema, after.schema
+    properties, required, problems = dict(kept["properties"]), list(kept.get("required", [])), {}
+    for name in old["properties"].keys() - new["properties"].keys():
+        properties.pop(name, None)
+        required = [other for other in required if other != name]
+    for name, schema in new["properties"].items():
+        if name in after.problems and after.problems[name] != before.problems.get(name):
+            problems[name] = after.problems[name]
+        if name not in old["properties"]:
+            properties[name] = schema
+        elif name in properties:
+            properties[name] = _merged(properties[name], old["properties"][name], schema)
+        if (name in new["required"]) != (name in old["required"]):
+            required = [other for other in required if other != name]
+            required += [name] * (name in new["required"])
+    merged = kept | {"properties": properties}
+    if required or "required" in kept:
+        merged["required"] = required
+    if "$defs" in new and new["$defs"] != old.get("$defs"):
+        merged["$defs"] = kept.get("$defs", {}) | new["$defs"]
+    if new.get("additionalProperties") != old.get("additionalProperties"):
+        merged["additionalProperties"] = new.get("additionalProperties", True)
+    rewritten = after.description and after.description != before.description
+    description = after.description if rewritten else stored.tool_description
+    return Description(merged, description, problems, after.documented)
+
+
+def _merged(kept: Schema | bool, old: Schema, new: Schema) -> Schema | bool:
+    """A type and its constraints change as one; the description and the default each alone."""
+    if old == new:
+        return kept
+    if isinstance(kept, bool):
+        return new
+    merged: Schema = {}
+    for was, before, after in zip(_parts(kept), _parts(old), _parts(new), strict=True):
+        merged |= was if before == after else after
+    return merged
+
+
+def _parts(schema: Schema) -> list[Schema]:
+    rest = dict(schema)
+    return [rest, *({k: rest.pop(k)} if k in rest else {} for k in ("description", "default"))]

@@ -1,0 +1,222 @@
+"""What a notebook's names are bound to."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.errors import KilnError
+from kiln_nb.options import cell_line, grant_flags
+from kiln_sandbox.secrets import mask
+
+if TYPE_CHECKING:
+    from kiln_core import CallResult, Project
+    from kiln_core.report import Report
+    from kiln_core.store import SaveResult
+    from kiln_nb.session import Session
+
+
+class _ArtifactDoc:
+    """Makes `name?` show the artifact's own description, and the class keep its docstring."""
+
+    def __init__(self, of_class: str) -> None:
+        self.of_class = of_class
+
+    def __get__(self, bound: BoundTool | None, owner: type) -> str:
+        return self.of_class if bound is None else bound.documentation()
+
+
+class Bound:
+    """An artifact in a session. `last` is the latest call's whole result, even if it failed."""
+
+    def __init__(self, session: Session, artifact: Any) -> None:
+        self.session = session
+        self.kind: str = artifact.kind
+        self.key: str = artifact.key
+        self.last: Any = None
+        self.saved: SaveResult[Any] | None = None
+        #: The project whose current version it runs; None if it runs the code of its cell.
+        self.follows: Project | None = None
+        self._artifact = artifact
+        self._warned: set[tuple[int, str]] = set()
+
+    @property
+    def artifact(self) -> Any:
+        if self.follows is None:
+            return self._artifact
+        if self.session.project is None or self.session.project.path != self.follows.path:
+            raise KilnError(
+                f"{self.key} belongs to {self.follows.folder}, which is no longer open."
+            )
+        return self.follows.collection(self.kind)[self.key]
+
+    @property
+    def is_saved(self) -> bool:
+        return self._artifact.path is not None
+
+    def facts(self) -> dict[str, str]:
+        """Rows that only this kind's card has."""
+        return {}
+
+    def flags(self) -> dict[str, object]:
+        """The flags, beyond the common ones, of a cell that would define it."""
+        return {}
+
+    def cell(self) -> str:
+        """The text of a cell that defines it, and whose save would write nothing."""
+        artifact, session = self.artifact, self.session
+        usual_timeout = type(artifact).model_fields["timeout_seconds"].default
+        flags = {
+            "--save": self.is_saved,
+            "--from": self.is_saved and artifact.id,
+            **self.flags(),
+            "--uses": ",".join(self._uses()),
+            "--timeout": artifact.timeout_seconds != usual_timeout and artifact.timeout_seconds,
+            "--reuse": artifact.reuse,
+            **grant_flags(session.cell_grants.get((self.kind, self.key))),
+        }
+        return f"{cell_line(f'%%kiln_{self.kind}', self.key, flags)}\n{artifact.code}"
+
+    def _uses(self) -> list[str]:
+        """Names, if they would give the same allowlist again; otherwise the ids themselves."""
+        artifact, catalog = self.artifact, self.session.runner.catalog
+        if all(id.startswith("kiln_tool::") for id in artifact.tool_allowlist):
+            names = catalog.names(artifact)
+            if artifact.uses:
+                return list(names)
+            try:
+                named = catalog.pin(artifact.changed(tool_allowlist=[], uses=tuple(names)))
+                if named.tool_allowlist == artifact.tool_allowlist:
+                    return list(names)
+            except KilnError:
+                pass
+        return [*artifact.tool_allowlist, *artifact.uses]
+
+    def finish(self, result: CallResult) -> None:
+        """Behave as a function would: pass on what was printed, warn, and raise if it failed."""
+        self.last = result
+        if result.output and mask(result.output) != result.output:
+            self.session.output_mask.install()
+        if result.stdout:
+            sys.stdout.write(result.stdout)
+        if result.stderr:
+            sys.stderr.write(result.stderr)
+        for warning in result.warnings:
+            once_a_cell = self.session.shell.execution_count, warning
+            if once_a_cell not in self._warned:
+                self._warned.add(once_a_cell)
+                print(f"Warning: {mask(warning)}", file=sys.stderr)
+        result.raise_for_failure()
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.key}{'' if self.is_saved else ', a draft'}>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        from kiln_nb import display
+
+        return display.page_of(self)
+
+
+class _Callable(Bound):
+    """Takes arguments as its entry point does, and shows that signature to `?` and Shift+Tab."""
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        from kiln_core.authoring import signature_of
+
+        artifact = self.artifact
+        return signature_of(artifact.code, artifact.entry_point)
+
+    def _by_name(self, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        if not values:
+            return named
+        signature = self.__signature__
+        try:
+            signature.bind_partial(*values, **named)
+        except TypeError as error:
+            raise KilnError(f"{self.key}{signature}: {error}") from None
+        return dict(zip(signature.parameters, values, strict=False)) | named
+
+
+class BoundTool(_Callable):
+    __doc__ = _ArtifactDoc("A tool. A call runs in the sandbox, and returns what a model gets.")
+
+    def __call__(self, /, *values: Any, **arguments: Any) -> str:
+        return self._output(
+            self.session.runner.call(self.artifact, self._by_name(values, arguments))
+        )
+
+    async def acall(self, /, *values: Any, **arguments: Any) -> str:
+        """The same call, for `await` and `asyncio.gather`."""
+        runner = self.session.runner
+        return self._output(await runner.acall(self.artifact, self._by_name(values, arguments)))
+
+    def _output(self, result: CallResult) -> str:
+        self.finish(result)
+        assert result.output is not None
+        return result.output
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of its parameters."""
+        schema: dict[str, Any] = self.artifact.own_copy().parameters_schema
+        return schema
+
+    def as_function(self) -> Callable[..., Any]:
+        """A typed function that Pydantic AI, Strands and LangChain accept as a tool."""
+        from kiln_core import agents
+
+        return agents.as_function(self.session.runner, self.artifact)
+
+    def as_openai(self, responses: bool = False) -> dict[str, Any]:
+        """Its definition for OpenAI's Chat Completions API, or the Responses API."""
+        from kiln_core import agents
+
+        return agents.as_openai(self.artifact, responses=responses)
+
+    def as_anthropic(self) -> dict[str, Any]:
+        """Its definition for Anthropic's Messages API."""
+        from kiln_core import agents
+
+        return agents.as_anthropic(self.artifact)
+
+    def documentation(self) -> str:
+        from kiln_nb.display.cards import parameters_of
+
+        tool = self.artifact
+        rows = [f"    {each.name}: {each.description or each.type}" for each in parameters_of(tool)]
+        return mask("\n".join([tool.tool_description, *(["", "Args:", *rows] if rows else [])]))
+
+
+class BoundScorer(_Callable):
+    """A scorer. A call runs in the sandbox, and returns its scores by key."""
+
+    def __call__(self, /, *values: Any, **arguments: Any) -> dict[str, float]:
+        result = self.session.runner.score(self.artifact, **self._by_name(values, arguments))
+        self.finish(result)
+        scores: dict[str, float] = result.scores
+        return scores
+
+    def score_rows(self, rows: Any, *, also: Iterable[Any] = (), **options: Any) -> Report:
+        """Score a frame, a file, a task's runs or an iterable of dicts. `also`: more scorers.
+
+        The options are those of `Runner.score_rows`.
+        """
+        scorers = [each.artifact if isinstance(each, Bound) else each for each in (self, *also)]
+        report: Report = self.session.runner.score_rows(scorers, rows, **options)
+        return report
+
+    def facts(self) -> dict[str, str]:
+        scorer = self.artifact
+        return {
+            "Scores": ", ".join(f"{key} ({type})" for key, type in scorer.score_keys.items()),
+            "Eval": " / ".join(scorer.scope),
+            "Reference": ", ".join(scorer.reference_keys),
+        }
+
+    def flags(self) -> dict[str, object]:
+        scorer = self.artifact
+        scores = ",".join(f"{name}:{type}" for name, type in scorer.scores.items())
+        return {"--scores": scores, "--task": scorer.task, "--eval": scorer.eval}

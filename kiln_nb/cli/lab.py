@@ -1,0 +1,88 @@
+"""Copy the tutorials into a folder of yours, and open the first in JupyterLab.
+
+A file that is already there is never touched: delete one to get a fresh copy.
+Other options, such as --no-browser, --allow-root or --NAME=VALUE, go to JupyterLab.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from kiln_core.errors import KilnError
+from kiln_nb.cli import print_json
+
+PACKAGE = Path(__file__).parents[1]
+FIRST = "01_first_tool.ipynb"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "folder", metavar="FOLDER", nargs="?", default="kiln-tutorials", help="default: %(default)s"
+    )
+    add("--copy-only", action="store_true", help="copy the tutorials, and start nothing")
+    add("--port", type=int, help="the port that JupyterLab listens on")
+    add("--ip", help="the address that JupyterLab listens on")
+    parser.set_defaults(rest=[])
+
+
+def run(args: Namespace) -> int:
+    folder = Path(args.folder).expanduser().resolve()
+    copied, kept = copy_tutorials(folder)
+    if args.json:
+        print_json({"folder": str(folder), "copied": copied, "kept": kept})
+    else:
+        print(
+            f"The tutorials are in {folder} ({len(copied)} copied, {len(kept)} left as they are)."
+        )
+    if args.copy_only:
+        return 0
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"]
+    command += [f"--LabApp.default_url=/lab/tree/{FIRST}", *args.rest]
+    command += [f"--{name}={value}" for name in ("port", "ip") if (value := getattr(args, name))]
+    if os.name == "posix":  # Become JupyterLab, so that Ctrl+C and other signals reach it.
+        sys.stdout.flush()
+        os.execv(sys.executable, command)
+    return subprocess.call(command)
+
+
+def copy_tutorials(folder: Path) -> tuple[list[str], list[str]]:
+    """Copy what is missing. Returns the names that were copied, and those already there."""
+    source = _tutorials()
+    copied, kept = [], []
+    for file in sorted(_files(source)):
+        name = file.relative_to(source).as_posix()
+        target = folder / name
+        if os.path.lexists(target):
+            kept.append(name)
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Half a copy would pass for the user's own edit, and never be mended.
+        partial = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            shutil.copyfile(file, partial)
+            partial.rename(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        copied.append(name)
+    return copied, kept
+
+
+def _tutorials() -> Path:
+    for folder in (PACKAGE / "tutorials", PACKAGE.parent / "notebooks"):  # A wheel; a checkout.
+        if (folder / FIRST).is_file():
+            return folder
+    raise KilnError("This installation has no tutorials. Reinstall kiln-nb.")
+
+
+def _files(source: Path) -> Iterator[Path]:
+    """The notebooks and their data; not the projects that running them leaves in a checkout."""
+    yield from source.glob("*.ipynb")
+    for file in source.glob("data/**/*"):
+        parts = file.relative_to(source).parts
+        if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts):
+            yield file

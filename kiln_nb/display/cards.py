@@ -1,0 +1,130 @@
+"""An artifact's card."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from kiln_core import authoring
+from kiln_core.errors import KilnError
+from kiln_core.markup import clip, pretty
+from kiln_core.store import Artifact, CodeTool
+from kiln_nb.display.view import Block, Parameter, Tone, View
+
+if TYPE_CHECKING:
+    from kiln_nb.bound import Bound
+    from kiln_sandbox import Grants
+
+SHOWN_CHARS = 66_000
+
+
+def card(bound: Bound, warnings: Iterable[str] = (), just_defined: bool = False) -> View:
+    """Under the cell that has `just_defined` it, a card says what the save did, and has no code."""
+    artifact, runner = bound.artifact, bound.session.runner
+    view = View(artifact.key, [(artifact.kind, "muted"), _state(artifact)])
+    view.summary = artifact.description or ""
+    view.facts = bound.facts()
+    if isinstance(artifact, CodeTool):
+        view.summary, view.parameters = clip(artifact.tool_description), parameters_of(artifact)
+        view.facts["Notes"] = clip(artifact.description or "")
+    usual_timeout = type(artifact).model_fields["timeout_seconds"].default
+    view.facts |= {
+        "Uses": ", ".join(runner.catalog.names(artifact)),
+        "Granted": spell_grants(runner.grants_for(artifact)),
+        "Timeout": f"{artifact.timeout_seconds} s" * (artifact.timeout_seconds != usual_timeout),
+        "Reuse": "one process serves many calls" * artifact.reuse,
+    }
+    view.warnings = list(warnings)
+    if just_defined:
+        _tell_of_save(view, bound)
+        return view
+    if artifact.path:
+        view.facts["Version"] = f"{artifact.id}, by {artifact.created_by}, {artifact.created_at:%F}"
+        view.facts["Tests"] = ", ".join(file.name for file in artifact.test_files())
+    view.first_line = artifact.origin.first_line
+    view.blocks = [Block(artifact.code_file, clip(artifact.code, SHOWN_CHARS), "code", folded=True)]
+    if isinstance(artifact, CodeTool):
+        schema = clip(pretty(artifact.parameters_schema), SHOWN_CHARS)
+        view.blocks.append(Block("Schema", schema, folded=True))
+    return view
+
+
+def page_of(bound: Bound) -> dict[str, Any]:
+    """What a bound name displays: its live page in a kernel, and its card everywhere else."""
+    try:
+        bundle: dict[str, Any] = card(bound).bundle()
+    except KilnError as error:  # Its files have been broken or removed since it was bound.
+        return View(bound.key, [(bound.kind, "muted")], warnings=[str(error)]).bundle()
+    if hasattr(bound.session.shell, "kernel"):
+        from kiln_nb import widgets
+
+        bundle = widgets.detail_page(bound.session, bound.artifact)._repr_mimebundle_() | bundle
+    return bundle
+
+
+def _state(artifact: Artifact) -> tuple[str, Tone]:
+    if artifact.path is None:
+        return "draft", "warn"
+    return ("archived version", "warn") if artifact.is_archived else ("saved", "good")
+
+
+def _tell_of_save(view: View, bound: Bound) -> None:
+    saved, project = bound.saved, bound.session.project
+    if saved is None or project is None:
+        return
+    if saved.status == "superseded":
+        view.warnings = [*view.warnings, f"{saved.message} Here, the name runs this cell's code."]
+    else:
+        view.notes = [saved.message]
+        if isinstance(saved.previous, CodeTool) and (
+            callers := authoring.callers_of(project, saved.previous)
+        ):
+            names = clip(", ".join(caller.key for caller in callers), 300)
+            stale = f"Still calling the old version: {names}. Run `%kiln_update {bound.key}`."
+            view.warnings = [*view.warnings, stale]
+    is_old = saved.status == "superseded"
+    label = "From the current version to this one" if is_old else "Changes"
+    view.blocks = [Block(label, clip(saved.diff, SHOWN_CHARS), "diff", folded=is_old)]
+
+
+def spell_grants(grants: Grants) -> str:
+    return ", ".join(
+        [
+            *["the network"] * grants.net,
+            *(f"read {path}" for path in grants.read),
+            *(f"write {path}" for path in grants.write),
+            *(f"${name}" for name in grants.env),
+        ]
+    )
+
+
+def parameters_of(tool: CodeTool) -> list[Parameter]:
+    required = tool.parameters_schema.get("required", [])
+    rows = []
+    for name, given in tool.parameters_schema["properties"].items():
+        schema = given if isinstance(given, dict) else {}
+        default = clip(pretty(schema["default"], None), 60) if "default" in schema else "…"
+        description = clip(schema.get("description", ""), 500)
+        type = clip(_spell_type(schema), 120)
+        rows.append(Parameter(name, type, "" if name in required else default, description))
+    return rows
+
+
+def _spell_type(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "any"
+    if "enum" in schema or "const" in schema:
+        return " | ".join(pretty(each, None) for each in schema.get("enum", [schema.get("const")]))
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(map(_spell_type, options))
+    if "$ref" in schema:
+        return str(schema["$ref"]).rpartition("/")[2]
+    match schema.get("type", "any"):
+        case "array" if schema.get("items"):
+            return f"array[{_spell_type(schema['items'])}]"
+        case "object" if schema.get("properties"):
+            return f"{{{', '.join(schema['properties'])}}}"
+        case list(types):
+            return " | ".join(types)
+        case type:
+            return str(type)

@@ -1,0 +1,61 @@
+"""What %kiln_project says: which project, what is in it, and what its code may do."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from kiln_nb.display.cards import spell_grants
+from kiln_nb.display.view import View
+from kiln_nb.options import LIMITS
+from kiln_sandbox import Limits
+
+if TYPE_CHECKING:
+    from kiln_core.store import Artifact
+    from kiln_nb.session import Session
+
+SHOWN_NAMES = 30
+SHOWN_PROBLEMS = 10
+
+
+def project_card(session: Session, saved: list[Artifact], taken: list[str]) -> View:
+    """`taken` are the saved names that could not be bound."""
+    project, runner = session.require_project(), session.runner
+    near = project.folder.is_relative_to(os.getcwd()) and project.folder != project.folder.cwd()
+    facts = {
+        "Folder": f".{os.sep}{os.path.relpath(project.folder)}" if near else str(project.folder)
+    }
+    for collection in project.collections:
+        names = [artifact.key for artifact in saved if artifact.kind == collection.kind]
+        facts[f"{collection.kind.capitalize()}s"] = _listed(names)
+    usual = Limits()
+    facts |= {
+        "Sandbox": runner.enforced if runner.confined else "",
+        "Granted to all": spell_grants(session.grants),
+        "Limits": ", ".join(
+            f"{name} {value:,}"
+            for name in LIMITS
+            if (value := getattr(session.limits, name)) != getattr(usual, name)
+        ),
+        "Trusted": "its files may start servers and call models" * project.trust,
+    }
+    warnings = [] if runner.confined else [runner.enforced]
+    if taken:
+        warnings.append(
+            f"Not bound, because the name is in use: {_listed(taken)}. "
+            f"`name = %kiln_get {taken[0]}` binds another."
+        )
+    problems = [problem for each in project.collections for problem in each.problems]
+    for problem in problems[:SHOWN_PROBLEMS]:
+        warnings.append(f"{os.path.relpath(problem.path, project.folder)}: {problem.cause}")
+    if more := len(problems[SHOWN_PROBLEMS:]):
+        warnings.append(f"{more:,} more files have problems. `kiln-nb check` lists them all.")
+    state = "created" if project.created else "opened"
+    return View(
+        project.name, [("project", "muted"), (state, "good")], facts=facts, warnings=warnings
+    )
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names[SHOWN_NAMES:])
+    return ", ".join(names[:SHOWN_NAMES]) + (f" and {more:,} more" if more else "")

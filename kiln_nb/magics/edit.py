@@ -1,0 +1,40 @@
+from argparse import Namespace
+
+from IPython.core.magic import line_magic, magics_class
+
+from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
+
+EDIT = MagicParser("%kiln_edit")
+EDIT.add_argument("name", metavar="NAME", help="a name, or the id of any version")
+
+UPDATE = MagicParser("%kiln_update")
+UPDATE.add_argument("name", metavar="TOOL", nargs="?", help="default: every tool")
+
+
+@magics_class
+class EditMagics(KilnMagics):
+    @line_magic
+    @parsed_by(EDIT)
+    def kiln_edit(self, args: Namespace) -> None:
+        """Put a saved artifact into a new cell. None of its code runs.
+
+        The cell keeps its schema, descriptions, allowlist and timeout, so running it unedited
+        writes nothing.
+        """
+        session = self.session
+        session.edit(session.find_saved(args.name) or session.find(args.name))
+
+    @line_magic
+    @parsed_by(UPDATE)
+    def kiln_update(self, args: Namespace) -> None:
+        """Move whatever calls a superseded version of TOOL on to its current version.
+
+        Each caller gets a new version, with its tests, and so do their own callers.
+        """
+        from kiln_core.authoring import update_callers
+        from kiln_nb import display
+
+        results = update_callers(self.session.runner, args.name)
+        title = f"Updated {len(results)} caller{'s' * (len(results) > 1)}"
+        notes = [result.message for result in results]
+        display.show(display.View(title if results else "Every caller is up to date", notes=notes))

@@ -1,0 +1,68 @@
+from argparse import Namespace
+from typing import Any
+
+from IPython.core.magic import line_magic, magics_class
+
+from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
+from kiln_nb.options import add_grant_flags, add_sandbox_flags, grants_from, limits_from
+
+PROJECT = MagicParser("%kiln_project")
+PROJECT.add_argument("folder", metavar="FOLDER", nargs="?", help="a folder or its project.kiln")
+add_sandbox_flags(PROJECT)
+
+GET = MagicParser("%kiln_get")
+GET.add_argument("name", metavar="NAME", help="a name, or the id of any version")
+
+GRANT = MagicParser("%kiln_grant")
+GRANT.add_argument("name", metavar="NAME", help="a tool, scorer, world or verifier")
+GRANT.add_argument("--revoke", action="store_true", help="first take back all of its own grants")
+add_grant_flags(GRANT)
+
+
+@magics_class
+class ProjectMagics(KilnMagics):
+    @line_magic
+    @parsed_by(PROJECT)
+    def kiln_project(self, args: Namespace) -> None:
+        """Open a Kiln project, or create it, and bind the names that are saved in it.
+
+        Builtins and your own variables are never overwritten. The project itself is bound as
+        `project`. The flags apply to every artifact, and replace those of an earlier
+        %kiln_project. With no folder and no flags, it shows the open project.
+        """
+        from kiln_core import Project
+        from kiln_nb import display
+
+        session = self.session
+        if args != PROJECT.parse_args([]):
+            grants, limits = grants_from(args), limits_from(args)
+            folder = args.folder or session.require_project().path
+            before = session.project
+            session.open(Project.open(folder, create=True, trust=args.trust), grants, limits)
+            names = session.shell.user_ns
+            if names.get("project", before) is before:
+                names["project"] = session.project
+        display.show(display.project_card(session, *session.bind_saved()))
+
+    @line_magic
+    @parsed_by(GET)
+    def kiln_get(self, args: Namespace) -> Any:
+        """Return an artifact as a callable, to bind as you like: `old = %kiln_get 123456789012`."""
+        return self.session.bound(self.session.find(args.name))
+
+    @line_magic
+    @parsed_by(GRANT)
+    def kiln_grant(self, args: Namespace) -> None:
+        """Let one artifact do more, until the kernel stops. Grants are never saved."""
+        from kiln_nb import display
+        from kiln_nb.display.cards import spell_grants
+
+        session, grants = self.session, grants_from(args)
+        artifact = session.find(args.name)
+        if args.revoke:
+            session.revoke(artifact)
+        session.grant(artifact, grants)
+        granted = spell_grants(session.runner.grants_for(artifact)) or "nothing"
+        display.show(
+            display.View(artifact.key, [(artifact.kind, "muted")], facts={"Granted": granted})
+        )
