@@ -59,7 +59,8 @@ def _read(
     known = _WORDS | given
     labels, worded = array("d"), False
     for row in rows:
-        text = spelled(row.input.get(column)).strip().lower()
+        written = spelled(row.input.get(column))
+        text = written.strip().lower()
         if text in known:
             labels.append(known[text])
             worded = worded or (text not in given and isfinite(known[text]))
@@ -70,7 +71,7 @@ def _read(
             number = nan
         if not isfinite(number):
             raise ReportError(
-                f"Row {row.row} has the label {listed([text])} in {column!r}, which is not a "
+                f"Row {row.row} has the label {listed([written])} in {column!r}, which is not a "
                 "number, pass or fail. Say what each label is worth, as in "
                 'values={"good": 1, "bad": 0, "unsure": None}.'
             )
@@ -152,7 +153,7 @@ class Agreement(View):
             self.rate = estimate(agreed, (0, 1), repeated=tally.repeated)
             self.kappa = cohens_kappa(self.confusion)
         missed = frame.filter(differs).sort("gap", descending=True, maintain_order=True)
-        self.disagreements = RowList(rows, missed["row"].to_numpy(), "Disagreements", self._remarks)
+        self.disagreements = RowList(rows, missed["row"], "Disagreements", self._remarks)
 
     def _remarks(self, number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
         label = f"{self.column}: {level_name(self._labels[number], self._label_bounds)}"

@@ -105,7 +105,7 @@ def _rows(new: Report, old: Report, name: str, pairs: pl.DataFrame, title: str) 
         ]
         return [Cell(f"{name} {move}", "good" if rose else "bad")], texts
 
-    return RowList(new.rows, pairs["row"].to_numpy(), title, remarks)
+    return RowList(new.rows, pairs["row"], title, remarks)
 
 
 def _change(new: Report, old: Report, name: str, pairs: pl.DataFrame) -> Change:

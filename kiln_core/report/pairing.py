@@ -62,26 +62,30 @@ def _on(new: Report, old: Report, columns: Sequence[str], basis: str = "") -> Pa
     return Pairing(keys, others, basis or " and ".join(columns))
 
 
+def _same_rows(new: Report, old: Report, columns: Sequence[str]) -> Iterator[Pairing]:
+    """Match whole inputs, unless that would pick out the rows that two models answered alike."""
+    whole = _on(new, old, columns)
+    copies = Pairing(_numbered(whole.new), _numbered(whole.old), "their whole input", True)
+    size = min(len(new), len(old))
+    if copies.nested() and (
+        len(new) == len(old)
+        or whole.new.head(size).equals(whole.old.head(size))
+        or (whole.one_to_one() and not (new.tally.repeated or old.tally.repeated))
+    ):
+        yield copies
+
+
 def _guesses(new: Report, old: Report) -> Iterator[Pairing]:
     fed = {*new.rows.columns.values(), *old.rows.columns.values()}
     shared = [name for name in new.tally.columns if name in old.tally.columns]
     same_columns = len(shared) == min(len(new.tally.columns), len(old.tally.columns))
     if same_columns and fed <= set(shared):
-        # A partial match is no match: it would keep only the rows that two models answered alike.
-        whole = _on(new, old, shared, "their whole input")
-        whole = Pairing(_numbered(whole.new), _numbered(whole.old), whole.basis, same_input=True)
-        if whole.nested():
-            yield whole
+        yield from _same_rows(new, old, shared)
     if new.task and len(new.task) == len(old.task):
         tasks = Pairing(_keys(new, new.task), _keys(old, old.task), " and ".join(new.task))
         # One instruction on every row tells no two rows apart.
         if tasks.shared() > 1:
             yield tasks
-    elif same_columns:
-        answers = {r.rows.columns.get(name) for r in (new, old) for name in ("output", "trace")}
-        rest = _on(new, old, [name for name in shared if name not in answers])
-        if rest.nested() and rest.one_to_one():
-            yield rest
 
 
 def _check_questions(new: Report, old: Report, pairing: Pairing) -> None:

@@ -8,6 +8,7 @@ from kiln_core.report.blocks import Histogram
 
 # Mid-tones on no background read well in both light and dark themes.
 INK, BAR = "#808890", "#4c8fe8"
+FONTS = ["Arial", "DejaVu Sans"]
 
 
 def _percent(share: float) -> str:
@@ -20,8 +21,7 @@ def histogram(data: Histogram) -> str:
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "kiln", "font.sans-serif": ["Arial"]}
-    settings["font.sans-serif"].append("DejaVu Sans")
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "kiln", "font.sans-serif": FONTS}
     tallest, total = max(data.counts), sum(data.counts)
     few = len(data.counts) <= 5
     with style.context(["default", settings]):

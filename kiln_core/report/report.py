@@ -79,9 +79,8 @@ class Report(View):
 
         ranges = {name: RANGES[self.rows.scores[name].type] for name in self.score_names(score)}
         shares = [(self.tally.scores[n] - low) / (top - low) for n, (low, top) in ranges.items()]
-        share = pl.DataFrame(shares).mean_horizontal()
-        short = (share < 1).arg_true()
-        numbers = short.sort_by(share.gather(short), maintain_order=True).to_numpy()
+        frame = pl.DataFrame(shares).mean_horizontal().to_frame("share").with_row_index("row")
+        numbers = frame.filter(pl.col("share") < 1).sort("share", maintain_order=True)["row"]
         return RowList(self.rows, numbers, "Worst rows", show=show)
 
     def with_task(self, *columns: str) -> Report:
@@ -231,7 +230,7 @@ class Report(View):
         if tally.usage:
             yield Heading("Model use", f"by {counted(tally.rows_with_usage, 'row')}")
             lines = [
-                [name.replace("_", " "), _amount(total), _amount(total / tally.rows_with_usage)]
+                [name, _amount(total), _amount(total / tally.rows_with_usage)]
                 for name, total in tally.usage.items()
             ]
             yield Table(["", "in all", "a row"], lines)

@@ -16,6 +16,7 @@ from kiln_core.scoring.results import RANGES, ScoredRow, ScoredRows
 
 if TYPE_CHECKING:
     import pandas as pd
+    import polars as pl
 
 ROWS_SHOWN = 10
 MAX_ROWS_SHOWN = 100
@@ -94,7 +95,7 @@ class RowList(View):
     def __init__(
         self,
         rows: ScoredRows,
-        numbers: Sequence[int],
+        numbers: Sequence[int] | pl.Series,
         title: str,
         remarks: Remarks | None = None,
         show: int = ROWS_SHOWN,
