@@ -33,7 +33,7 @@ class Nested(Protocol):
     def call(self, name: str, arguments: Arguments, positional: bool) -> str | Future[str]:
         """Must not block: the thread that calls it also holds the timeout."""
 
-    def list_tools(self) -> list[dict[str, Any]]: ...
+    def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]: ...
 
 
 class Process:
@@ -45,7 +45,8 @@ class Process:
         self.alive = True
         self.is_loaded = False
         self.on_close: Callable[[Process], object] | None = None
-        self._limits = child.source.setup.limits
+        self.setup = child.source.setup
+        self._limits = self.setup.limits
         self._link = Link(child.channel, self._limits.result_mb * MB)
         self._is_watched = self._has_spawned = self._is_released = self._was_killed = False
         self._may_have_run = False

@@ -1,0 +1,71 @@
+"""The tools that one artifact may call, and the checks on each call, in Kiln's order."""
+
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.errors import KilnError
+from kiln_core.nested.tools import NestedTool
+from kiln_core.store import Artifact
+from kiln_core.validation import argument_problem
+from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, refuse_positional
+
+if TYPE_CHECKING:
+    from kiln_core.nested.catalog import Catalog
+
+
+class Allowed:
+    def __init__(self, catalog: "Catalog", artifact: Artifact, from_disk: bool) -> None:
+        self._catalog, self._artifact, self._from_disk = catalog, artifact, from_disk
+        self._entries: dict[str, NestedTool | str] = {}
+        """Each id or name, with its tool or the reason that there is none."""
+        for entries, find in (
+            (artifact.tool_allowlist, catalog.by_id),
+            (artifact.uses, catalog.by_name),
+        ):
+            for entry in entries:
+                try:
+                    tool = find(entry, from_disk)
+                    self._entries[entry] = (
+                        catalog.provided.get(tool.name, tool) if tool else "it was not found"
+                    )
+                except KilnError as error:
+                    self._entries[entry] = str(error)
+
+    def check(self, name: str, arguments: dict[str, Any], positional: bool) -> NestedTool:
+        tools = [entry for entry in self._entries.values() if not isinstance(entry, str)]
+        named = {tool.id: tool for tool in tools if tool.name == name}
+        if not named:
+            raise ToolNotAllowed(name, self._not_allowed(name, tools))
+        if len(named) > 1:
+            raise ToolCallError(name, f"{name} is ambiguous: it fits {' and '.join(named)}.")
+        if positional:
+            refuse_positional(name)
+        (tool,) = named.values()
+        if problem := argument_problem(tool.parameters_schema, arguments):
+            raise ToolCallError(name, f"Bad arguments for {name}: {problem}")
+        return tool
+
+    def _not_allowed(self, name: str, tools: list[NestedTool]) -> str:
+        allowed = ", ".join(tool.name for tool in tools) or "none"
+        broken = [(key, why) for key, why in self._entries.items() if isinstance(why, str)]
+        return (
+            f"{name} is not among the tools that {self._artifact.key} may call ({allowed}). "
+            f"Add it with --uses {name}."
+        ) + "".join(f" Its allowlist has {key}, but {why}." for key, why in broken)
+
+    def declarations(self, connect: bool) -> list[dict[str, Any]]:
+        """What `list_tools()` returns. With `connect` it may wait for MCP servers."""
+        declared = []
+        for key, tool in self._entries.items():
+            if connect and not isinstance(tool, str) and tool.id.startswith("mcp::"):
+                try:
+                    tool = self._catalog.source("mcp").describe(tool.id, self._from_disk)
+                except KilnError as error:
+                    tool = str(error)
+            values = (
+                (key, f"(unavailable: {tool})", {})
+                if isinstance(tool, str)
+                else (tool.name, tool.description, tool.parameters_schema)
+            )
+            fields = ("name", "description", "parameters_schema")
+            declared.append(dict(zip(fields, values, strict=True)))
+        return declared

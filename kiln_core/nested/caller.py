@@ -1,0 +1,173 @@
+"""Answers, and records, the nested calls of one running call."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from kiln_core.errors import KilnError
+from kiln_core.nested.allowed import Allowed
+from kiln_core.results import ToolCall
+from kiln_core.store import Artifact
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.surface import EXCEPTIONS, ToolCallError, ToolTimeout
+
+if TYPE_CHECKING:
+    from kiln_core.runner import Runner
+
+MOST_LEVELS = 10
+RUNNING_PER_CALL = 16
+RUNNING_PER_TREE = 256
+MOST_PENDING = 1024
+MOST_RECORDED = 10_000
+MOST_RECORDED_CHARS = 64_000_000
+
+T = TypeVar("T")
+Stubs = Callable[[str, dict[str, Any]], str]
+
+
+class Caller:
+    """Each call has threads of its own for its nested calls, so none waits on a shared limit."""
+
+    def __init__(
+        self,
+        runner: "Runner",
+        artifact: Artifact,
+        timeout: float,
+        from_disk: bool,
+        stubs: Stubs | None = None,
+        parent: "Caller | None" = None,
+    ) -> None:
+        self.runner, self.artifact, self.stubs = runner, artifact, stubs
+        self.top: Caller = parent.top if parent else self
+        self.root: Artifact = parent.root if parent else artifact
+        self.level: int = parent.level + 1 if parent else 1
+        self.from_disk: bool = from_disk or bool(parent and parent.from_disk)
+        self.usage: Counter[str] = parent.usage if parent else Counter()
+        self.deadline = time.monotonic() + timeout
+        self.calls: list[ToolCall] = []
+        self.warnings: list[str] = []
+        self._recorded_chars = 0
+
+    # Most calls call nothing, so these are made on first use.
+    @cached_property
+    def _allowed(self) -> Allowed:
+        return Allowed(self.runner.catalog, self.artifact, self.from_disk)
+
+    @cached_property
+    def _pending(self) -> set[Future[Any]]:
+        return set()
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(RUNNING_PER_CALL, "kiln-nested")
+
+    @cached_property
+    def _cancel(self) -> Cancel:
+        return Cancel()
+
+    @cached_property
+    def _room(self) -> threading.Semaphore:
+        return threading.Semaphore(RUNNING_PER_TREE)
+
+    def call(self, name: str, arguments: dict[str, Any], positional: bool) -> str | Future[str]:
+        record = ToolCall(name, arguments)
+        if len(self.calls) < MOST_RECORDED and self._recorded_chars < MOST_RECORDED_CHARS:
+            self.calls.append(record)
+            self._recorded_chars += len(str(arguments))
+        started = time.monotonic()
+        reply = self._noting(record, started, lambda: self._dispatch(name, arguments, positional))
+        if isinstance(reply, str):
+            return reply
+        # The answer is sent when this second future ends, and so after the record is complete.
+        answer: Future[str] = Future()
+
+        def finish(done: Future[str]) -> None:
+            self._pending.discard(done)
+            if not done.cancelled():
+                try:
+                    answer.set_result(self._noting(record, started, done.result))
+                except Exception as error:
+                    answer.set_exception(error)
+
+        self._pending.add(reply)
+        reply.add_done_callback(finish)
+        return answer
+
+    def _noting(self, record: ToolCall, started: float, work: Callable[[], T]) -> T:
+        try:
+            reply = work()
+        except Exception as raised:
+            error: Any = raised
+            if not isinstance(raised, tuple(EXCEPTIONS.values())):
+                kind = "" if isinstance(raised, KilnError) else f"{type(raised).__name__}: "
+                error = ToolCallError(record.name, f"{kind}{raised}")
+            record.error, record.raw = error.message, error.raw
+            record.error_type = type(error).__name__
+            raise error from None
+        finally:
+            record.seconds = time.monotonic() - started
+        if isinstance(reply, str):
+            record.output = reply
+            self._recorded_chars += len(reply)
+        return reply
+
+    def _dispatch(
+        self, name: str, arguments: dict[str, Any], positional: bool
+    ) -> str | Future[str]:
+        tool = self._allowed.check(name, arguments, positional)
+        if len(self._pending) >= MOST_PENDING:
+            raise ToolCallError(name, f"Over {MOST_PENDING:,} nested calls are waiting at once.")
+        reply = self.stubs(name, arguments) if self.stubs else tool.invoke(arguments, self)
+        if not isinstance(reply, str | Future):
+            raise ToolCallError(name, f"{name} must reply with a str, not {type(reply).__name__}.")
+        return str.__str__(reply) if isinstance(reply, str) else reply
+
+    def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]:
+        if self.stubs:
+            return self._allowed.declarations(connect=False)
+        return self.in_thread(partial(self._allowed.declarations, connect=True))
+
+    def in_thread(self, work: Callable[[], T]) -> Future[T]:
+        return self._threads.submit(work)
+
+    def call_code(self, tool: Artifact, arguments: dict[str, Any]) -> Future[str]:
+        if self.level >= MOST_LEVELS:
+            raise ToolCallError(
+                tool.key, f"Tools may call tools to a depth of {MOST_LEVELS}, and this is deeper."
+            )
+        return self.in_thread(
+            partial(self._run_code, tool, arguments, self._cancel, self.top._room)
+        )
+
+    def _run_code(
+        self, tool: Artifact, arguments: dict[str, Any], cancel: Cancel, room: threading.Semaphore
+    ) -> str:
+        if not room.acquire(blocking=False):  # Waiting for room could wait for ourselves.
+            raise ToolCallError(
+                tool.key, f"One call has led to over {RUNNING_PER_TREE} others running at once."
+            )
+        try:
+            result = self.runner.run(tool, arguments, cancel=cancel, parent=self)
+        finally:
+            room.release()
+        self.warnings += [f"{tool.key}: {warning}" for warning in result.warnings]
+        if (failure := result.failure) is None:
+            return result.output or ""
+        if failure.kind == "timeout":
+            raise ToolTimeout(tool.key, f"{tool.key}: {failure.message}")
+        raise ToolCallError(tool.key, f"{tool.key} failed: {failure}", failure.traceback)
+
+    def close(self) -> None:
+        """Stop whatever the call was still waiting for."""
+        made = vars(self)
+        if "_pending" in made:
+            for future in list(self._pending):
+                future.cancel()
+        if "_cancel" in made:
+            self._cancel.set()
+        if "_threads" in made:
+            self._threads.shutdown(wait="_cancel" in made, cancel_futures=True)

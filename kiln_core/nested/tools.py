@@ -1,0 +1,73 @@
+"""What any tool behind `kiln.tools` looks like, and those that are built in."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+from kiln_core.store import Artifact
+from kiln_sandbox.surface import ToolCallError
+
+ANY_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class CallContext(Protocol):
+    """The call that is asking."""
+
+    artifact: Artifact
+    root: Artifact
+    from_disk: bool
+    """Whether it, or any call that led to it, runs code from the project's files."""
+    usage: Counter[str]
+    deadline: float
+
+    def call_code(self, tool: Artifact, arguments: dict[str, Any]) -> Future[str]: ...
+
+    def in_thread(self, work: Callable[[], str]) -> Future[str]: ...
+
+
+@dataclass(frozen=True)
+class NestedTool:
+    """`invoke` must not block. A Future from it is cancelled when the calling call ends."""
+
+    id: str
+    name: str
+    description: str
+    parameters_schema: dict[str, Any]
+    invoke: Callable[[dict[str, Any], CallContext], str | Future[str]]
+
+
+def _arithmetic(name: str, description: str, operation: Callable[[Any, Any], Any]) -> NestedTool:
+    def invoke(arguments: dict[str, Any], context: CallContext) -> str:
+        try:
+            return str(operation(arguments["a"], arguments["b"]))
+        except (ArithmeticError, ValueError) as error:
+            raise ToolCallError(name, f"{name} failed: {error}") from None
+
+    schema = {
+        "type": "object",
+        "properties": {"a": {"type": "number"}, "b": {"type": "number"}},
+        "required": ["a", "b"],
+    }
+    return NestedTool(f"kiln_tool::{name}_numbers", name, description, schema, invoke)
+
+
+ARITHMETIC = (
+    _arithmetic("add", "Add b to a.", operator.add),
+    _arithmetic("subtract", "Subtract b from a.", operator.sub),
+    _arithmetic("multiply", "Multiply a by b.", operator.mul),
+    _arithmetic("divide", "Divide a by b.", operator.truediv),
+)
+
+
+def needs_the_app(id: str, name: str) -> NestedTool:
+    def invoke(arguments: dict[str, Any], context: CallContext) -> NoReturn:
+        raise ToolCallError(
+            name,
+            f"{name} ({id}) runs only in the Kiln app. In a test, stub it with "
+            f"kiln_tools.set({name!r}, reply).",
+        )
+
+    return NestedTool(id, name, "Runs only in the Kiln app.", ANY_ARGUMENTS, invoke)

@@ -1,0 +1,40 @@
+"""What the person running a project has allowed. None of it is ever read from or saved to disk."""
+
+from typing import TYPE_CHECKING
+
+from kiln_sandbox.policy import Grants
+
+if TYPE_CHECKING:
+    from kiln_core.store import Artifact
+
+
+class Permissions:
+    """A grant belongs to code that its giver has seen, and not to whatever file takes its name."""
+
+    def __init__(self) -> None:
+        self._grants: dict[tuple[str, str], tuple[Grants, set[str]]] = {}
+        self._typed: set[tuple[str, str, tuple[str, ...]]] = set()
+
+    def note(self, artifact: "Artifact") -> None:
+        """Remember code that was typed here, to know it again when it is loaded from its file."""
+        if not artifact.origin.from_disk:
+            self._typed.add((artifact.kind, artifact.code, tuple(artifact.tool_allowlist)))
+            if granted := self._grants.get((artifact.kind, artifact.key)):
+                granted[1].add(artifact.code)
+
+    def is_from_disk(self, artifact: "Artifact") -> bool:
+        return artifact.origin.from_disk and (
+            (artifact.kind, artifact.code, tuple(artifact.tool_allowlist)) not in self._typed
+        )
+
+    def grant(self, artifact: "Artifact", grants: Grants) -> None:
+        _, seen = self._grants.get((artifact.kind, artifact.key), (None, set()))
+        self._grants[artifact.kind, artifact.key] = grants, seen | {artifact.code}
+        self.note(artifact)
+
+    def granted(self, artifact: "Artifact") -> Grants | None:
+        if self._grants and (found := self._grants.get((artifact.kind, artifact.key))):
+            grants, seen = found
+            if not artifact.origin.from_disk or artifact.code in seen:
+                return grants
+        return None

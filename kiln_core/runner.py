@@ -1,0 +1,363 @@
+"""Call artifacts in the sandbox, with their grants and the tools that they may use."""
+
+import json
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from kiln_core.errors import KilnError, NotTrusted
+from kiln_core.nested.caller import Caller, Stubs
+from kiln_core.nested.catalog import Catalog
+from kiln_core.permissions import Permissions
+from kiln_core.results import CallResult, refused_by_kiln
+from kiln_core.reuse import IdleProcesses
+from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound, Project
+from kiln_core.validation import argument_problem
+from kiln_sandbox import Cancel, Failure, Grants, Limits, Outcome, Process, Program, Sandbox
+from kiln_sandbox.inside.values import BadResult, to_text
+from kiln_sandbox.outcome import CANCELLED, StartFailed, machinery_failure
+from kiln_sandbox.sandbox import TRIES
+from kiln_sandbox.secrets import mask
+from kiln_sandbox.source import Gone
+
+if TYPE_CHECKING:
+    from kiln_core.report import Report
+    from kiln_core.scoring import ScoreResult
+
+T = TypeVar("T")
+Arguments = dict[str, Any]
+_SCALARS = {str, int, float, bool, type(None)}
+
+
+@lru_cache(maxsize=1024)
+def _program(code: str, kind: str, key: str, first_line: int, driver: str) -> Program:
+    return Program(code, f"<{kind} {key}>", kind, first_line, [driver] if driver else [])
+
+
+def program_of(artifact: Artifact, entry: str = "") -> Program:
+    driver = entry.rpartition(":")[0]
+    return _program(artifact.code, artifact.kind, artifact.key, artifact.origin.first_line, driver)
+
+
+class Runner:
+    """Safe from many threads. At most `max_calls` tool calls run at once; nested ones are extra.
+
+    `confined=False` takes the portable path even where the system could confine.
+    """
+
+    def __init__(
+        self,
+        project: Project | None = None,
+        grants: Grants | None = None,
+        limits: Limits | None = None,
+        *,
+        trust: bool = False,
+        confined: bool | None = None,
+        max_calls: int = 64,
+    ) -> None:
+        if project is not None and not isinstance(project, Project):
+            raise KilnError(f"Runner takes a Project, as from Project.open({project!r}).")
+        self.project = project
+        self.grants = grants or Grants()
+        self.limits = limits or Limits()
+        self.sandbox = Sandbox(confined)
+        self.confined = self.sandbox.confined
+        self.catalog = Catalog(self)
+        self.permissions = Permissions()
+        self._trust = trust
+        self._max_calls = max_calls
+        self._turns = threading.Semaphore(max_calls)
+        self._idle = IdleProcesses()
+        if project:
+            weakref.finalize(self, project.subscribe(self.permissions.note))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End every call, process and connection. A later call starts them again."""
+        try:
+            self.sandbox.close()
+        finally:
+            self.catalog.close()
+
+    @property
+    def trusted(self) -> bool:
+        return self._trust or bool(self.project and self.project.trust)
+
+    @property
+    def enforced(self) -> str:
+        """What the sandbox holds code to on this system, in plain words."""
+        if self.confined:
+            return (
+                "Confined by Landlock and seccomp: code gets none of your files, variables or "
+                "network unless you grant them."
+            )
+        held = "" if self.trusted else " Code from the project's files waits for --trust."
+        return (
+            f"NOT confined ({self.sandbox.unconfined_because}): code can reach all of your files "
+            f"and the network. Timeouts, limits and clean-up still apply.{held}"
+        )
+
+    def grant(self, artifact: Artifact, grants: Grants) -> None:
+        """Set what this artifact alone may reach, and later versions of it that are typed here."""
+        self.permissions.grant(artifact, grants)
+
+    def grants_for(self, artifact: Artifact) -> Grants:
+        own = self.permissions.granted(artifact)
+        return self.grants | own if own else self.grants
+
+    def find_tool(self, name: str) -> CodeTool:
+        """The draft of that name, or else the project's current version."""
+        if tool := self.catalog.code_tool(name):
+            return tool
+        if self.project is None:
+            raise NotFound.among("tool", name, list(self.catalog.drafts))
+        return self.project.tools[name]
+
+    def call(
+        self,
+        tool: CodeTool | str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        reuse: bool | None = None,
+        stubs: Stubs | None = None,
+        cancel: Cancel | None = None,
+    ) -> CallResult:
+        """Check the arguments against the tool's schema and run it. A failure is a value."""
+        tool = self.find_tool(tool) if isinstance(tool, str) else tool
+        if not isinstance(tool, CodeTool):
+            raise KilnError(f"call takes a CodeTool or its name, not {type(tool).__name__}.")
+        try:
+            plain = _as_json({} if arguments is None else arguments)
+            problem = argument_problem(tool.parameters_schema, plain)
+        except BadResult as error:
+            plain, problem = {}, str(error).replace("The result", "the argument list", 1)
+        if problem:
+            failure = Failure("arguments", "BadArguments", mask(f"{tool.key}: {problem}"))
+            return CallResult(failure=failure, artifact=tool, arguments=plain)
+        while not self._turns.acquire(timeout=0.05):
+            if cancel and cancel.is_set():
+                return CallResult(failure=CANCELLED, artifact=tool, arguments=plain)
+        try:
+            return self.run(tool, plain, reuse=reuse, stubs=stubs, cancel=cancel)
+        finally:
+            self._turns.release()
+
+    async def acall(
+        self, tool: CodeTool | str, arguments: Mapping[str, Any] | None = None, **options: Any
+    ) -> CallResult:
+        """As `call`. Cancelling the task stops the call."""
+        return await self.in_thread(partial(self.call, tool, arguments, **options))
+
+    def score(self, scorer: CodeScorer | str, **arguments: Any) -> "ScoreResult":
+        """Score one `output` or `trace`, with optional `task_input` and `reference_data`."""
+        from kiln_core.scoring import score
+
+        return score(self, scorer, **arguments)
+
+    async def ascore(self, scorer: CodeScorer | str, **arguments: Any) -> "ScoreResult":
+        return await self.in_thread(partial(self.score, scorer, **arguments))
+
+    def score_rows(self, scorers: Any, rows: Any, **options: Any) -> "Report":
+        """Score a frame, a file or an iterable of dicts. See `kiln_core.scoring.score_rows`."""
+        from kiln_core.scoring import score_rows
+
+        return score_rows(self, scorers, rows, **options)
+
+    async def in_thread(self, work: "partial[T]") -> T:
+        """Await `work(cancel=...)`. A cancelled task has stopped it by the time that it ends."""
+        import asyncio
+
+        cancel = work.keywords.get("cancel") or Cancel()
+        running = self._threads.submit(work, cancel=cancel)
+        try:
+            return await asyncio.wrap_future(running)
+        except asyncio.CancelledError:
+            cancel.set()
+            if not running.cancel():
+                await asyncio.wait([asyncio.wrap_future(running)])
+            raise
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self._max_calls, "kiln-call")
+
+    def run(
+        self,
+        artifact: Artifact,
+        arguments: Arguments,
+        *,
+        entry: str | None = None,
+        program: Program | None = None,
+        timeout: float | None = None,
+        reuse: bool | None = None,
+        stubs: Stubs | None = None,
+        cancel: Cancel | None = None,
+        parent: Caller | None = None,
+    ) -> CallResult:
+        """Run an artifact of any kind, or a `program` of ours with its rights. Checks no schema."""
+        entry = entry or artifact.entry_point
+        timeout = timeout or artifact.timeout_seconds
+        if reuse is None:
+            reuse = artifact.reuse and program is None and entry == artifact.entry_point
+        program = program or program_of(artifact, entry)
+        caller = Caller(self, artifact, timeout, self._admit(artifact), stubs, parent)
+        grants = self.grants_for(artifact)
+        try:
+            if reuse:
+                batch = self._reusing(
+                    artifact, program, entry, [arguments], timeout, lambda: caller, cancel
+                )
+                (outcome,) = batch
+            else:
+                outcome = self.sandbox.run(
+                    program, entry, arguments, timeout, grants, self.limits, caller, cancel
+                )
+        finally:
+            caller.close()
+        return _result(outcome, arguments, caller, self._stale(artifact))
+
+    def run_each(
+        self,
+        artifact: Artifact,
+        batch: Sequence[Arguments],
+        *,
+        entry: str | None = None,
+        reuse: bool | None = None,
+        cancel: Cancel | None = None,
+    ) -> Iterator[CallResult]:
+        """Run one call after another. With `reuse` they go to the process all at once."""
+        if not (artifact.reuse if reuse is None else reuse):
+            for arguments in batch:
+                yield self.run(artifact, arguments, entry=entry, reuse=False, cancel=cancel)
+            return
+        entry, timeout = entry or artifact.entry_point, artifact.timeout_seconds
+        from_disk, stale = self._admit(artifact), self._stale(artifact)
+        caller = Caller(self, artifact, timeout, from_disk)
+
+        def next_caller() -> Caller:
+            nonlocal caller
+            caller = Caller(self, artifact, timeout, from_disk)
+            return caller
+
+        program = program_of(artifact, entry)
+        outcomes = self._reusing(artifact, program, entry, batch, timeout, next_caller, cancel)
+        try:
+            for index, outcome in enumerate(outcomes):
+                caller.close()
+                yield _result(outcome, batch[index], caller, stale)
+        finally:
+            caller.close()
+
+    def _reusing(
+        self,
+        artifact: Artifact,
+        program: Program,
+        entry: str,
+        batch: Sequence[Arguments],
+        timeout: float,
+        next_caller: Callable[[], Caller],
+        cancel: Cancel | None,
+    ) -> Iterator[Outcome]:
+        """One outcome for each of `batch`, from as many processes as it takes."""
+        owner = artifact.kind, artifact.key, artifact.path, entry
+        grants, done, deaths = self.grants_for(artifact), 0, 0
+        while done < len(batch):
+            try:
+                if cancel and cancel.is_set():
+                    raise StartFailed(CANCELLED)
+                process = self._idle.take(owner, program, self.sandbox.setup(grants, self.limits))
+                is_new = process is None
+                process = process or self.sandbox.start(program, grants, self.limits, cancel=cancel)
+                for outcome in process.call_each(entry, batch[done:], timeout, next_caller, cancel):
+                    done += 1
+                    if done == len(batch):
+                        self._idle.keep(owner, process)
+                    yield outcome
+                continue
+            except StartFailed as error:
+                failure = error.failure
+            except Gone as error:
+                if (deaths := deaths + is_new) < TRIES:
+                    continue
+                failure = machinery_failure(str(error))
+            next_caller()
+            done += 1
+            yield Outcome(failure=failure)
+
+    def start(
+        self,
+        artifact: Artifact,
+        program: Program | None = None,
+        *,
+        preload: bool = False,
+        cancel: Cancel | None = None,
+    ) -> Process:
+        """A fresh process with the artifact's rights, for the caller to keep and close."""
+        self._admit(artifact)
+        return self.sandbox.start(
+            program or program_of(artifact),
+            self.grants_for(artifact),
+            self.limits,
+            preload=preload,
+            timeout=artifact.timeout_seconds,
+            cancel=cancel,
+        )
+
+    def _admit(self, artifact: Artifact) -> bool:
+        """Whether its code came from disk, which without confinement it takes trust to run."""
+        from_disk = self.permissions.is_from_disk(artifact)
+        if from_disk and not self.confined and not self.trusted:
+            raise NotTrusted(
+                f"The {artifact.kind} {artifact.key} comes from files, and cannot be confined here: "
+                f"{self.sandbox.unconfined_because}. It would run with all of your files and "
+                "network. Read it, then open the project with --trust (trust=True)."
+            )
+        return from_disk
+
+    def _stale(self, artifact: Artifact) -> list[str]:
+        return [
+            f"{artifact.key} still calls an older version of {old.key}. "
+            f"Update its callers with %kiln_update {old.key}"
+            for old, _ in (self.catalog.stale(artifact) if artifact.tool_allowlist else ())
+        ]
+
+
+def _as_json(arguments: Mapping[str, Any]) -> Arguments:
+    """The arguments as a model would have sent them."""
+    if not isinstance(arguments, Mapping):
+        raise BadResult(f"arguments are a dict of names and values, not {type(arguments).__name__}")
+    if all(type(name) is str and type(value) in _SCALARS for name, value in arguments.items()):
+        return dict(arguments)
+    plain: Arguments = json.loads(to_text(dict(arguments))[0])
+    return plain
+
+
+def _result(outcome: Outcome, arguments: Arguments, caller: Caller, stale: list[str]) -> CallResult:
+    warnings = [*stale, *dict.fromkeys(caller.warnings)]
+    if outcome.converted and caller.artifact.kind == "tool":
+        warnings.append(refused_by_kiln(outcome.converted))
+    if outcome.failure is None:
+        warnings += outcome.refusals
+    return CallResult(
+        outcome.output,
+        outcome.failure,
+        outcome.is_json,
+        outcome.stdout,
+        outcome.stderr,
+        outcome.seconds,
+        outcome.converted,
+        outcome.refusals,
+        caller.calls,
+        warnings,
+        caller.usage,
+        artifact=caller.artifact,
+        arguments=arguments,
+    )
