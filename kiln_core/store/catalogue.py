@@ -1,15 +1,17 @@
 """Finding the saved artifacts of one kind. This is the reading half of a `Collection`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
+from unicodedata import normalize
 
 from kiln_core.store.artifact import Artifact
 from kiln_core.store.errors import Ambiguous, LoadError, NotFound
-from kiln_core.store.index import Entry, Shelf, lock
+from kiln_core.store.index import Entry, Shelf, lock, shelf_at
 
 if TYPE_CHECKING:
     from kiln_core.store.project import Project
@@ -53,6 +55,10 @@ class Version:
         return Path(self.entry.file)
 
     @property
+    def family(self) -> tuple[str, str]:
+        return self.place.group, self.entry.key or ""
+
+    @property
     def full_name(self) -> str:
         return "/".join((*self.place.scope, self.entry.key or ""))
 
@@ -66,6 +72,13 @@ class Version:
         made = self.entry.document
         day = str(made.get("created_at", "an unknown day"))[:16].replace("T", " ")
         return f"{self.entry.id} (by {made.get('created_by', 'someone')}, {day})"
+
+
+def _without_one_current(versions: list[Version]) -> set[tuple[str, str]]:
+    if len(versions) == 1 and not versions[0].archived:
+        return set()
+    current = Counter(version.family for version in versions if not version.archived)
+    return {version.family for version in versions if current[version.family] != 1}
 
 
 class Catalogue(Generic[A]):
@@ -84,15 +97,11 @@ class Catalogue(Generic[A]):
 
     def get(self, name: str) -> A | None:
         """Like `[name]`, but None if there is none. A broken or ambiguous one still raises."""
-        with lock:
-            version = self._choose(name, self._find(name))
-            return version and self._load(version)
+        return self._load_chosen(name, self._find(name))
 
     def by_id(self, id: str) -> A | None:
         """The version with this id, archived or not. A broken one raises LoadError."""
-        with lock:
-            version = self._choose(id, [v for v in self._find(id) if v.entry.id == id])
-            return version and self._load(version)
+        return self._load_chosen(id, [v for v in self._find(id) if v.entry.id == id])
 
     def __contains__(self, name: str) -> bool:
         return any(not v.archived or v.entry.id == name for v in self._find(name))
@@ -114,6 +123,10 @@ class Catalogue(Generic[A]):
         """The keys of the current versions, broken ones too. No code is read."""
         return sorted({v.entry.key for v in self._everything() if v.entry.key and not v.archived})
 
+    def folders(self) -> list[Path]:
+        """The folders, such as `code_tools`, whose subfolders hold this kind."""
+        return [Path(place.shelf.folder) for place in self._places()]
+
     def all(self) -> list[A]:
         """Every version that loads, archived ones too."""
         return self._load_each(self._everything())
@@ -127,9 +140,7 @@ class Catalogue(Generic[A]):
 
     def current(self, artifact: A) -> A | None:
         """The current version of a saved artifact: itself, its successor, or None."""
-        family = self._family(self._version(artifact))
-        version = self._choose(artifact.key, family)
-        return version and self._load(version)
+        return self._load_chosen(artifact.key, self._family(self._version(artifact)))
 
     @property
     def problems(self) -> list[Problem]:
@@ -144,7 +155,7 @@ class Catalogue(Generic[A]):
                 errors.append((error, version.entry.key or ""))
             sharing[version.entry.id,].append(version)
             if not version.archived:
-                sharing[version.place.group, version.entry.key or ""].append(version)
+                sharing[version.family].append(version)
         found = [Problem(error.path, error.cause, name) for error, name in errors]
         for same in sharing.values():
             if len(same) > 1:
@@ -152,50 +163,71 @@ class Catalogue(Generic[A]):
                 found.append(Problem(same[0].path, str(self._ambiguous(key, same)), key, True))
         return list(dict.fromkeys(found))
 
-    def _places(self) -> list[Place]:
-        return [Place(self._shelf(self.project.folder / f"{self.model.stem}s"))]
+    def _places(self, within: str | None = None) -> list[Place]:
+        """Where this kind is kept. `within` is the innermost scope, where that is known."""
+        return [self._only_place]
+
+    @cached_property
+    def _only_place(self) -> Place:
+        return Place(self._shelf(self.project.folder / f"{self.model.stem}s"))
 
     def _shelf(self, folder: str | Path) -> Shelf:
         if (shelf := self._shelves.get(str(folder))) is None:
-            shelf = Shelf(folder, self.model.stem, self.model.key_in)
-            shelf = self._shelves.setdefault(str(folder), shelf)
+            shelf = self._shelves[str(folder)] = shelf_at(
+                folder, self.model.stem, self.model.key_in
+            )
         return shelf
 
     def _unreadable(self) -> list[LoadError]:
         entries = [entry for place in self._places() for entry in place.shelf.all()]
         return [entry.error for entry in entries if entry.error and entry.key is None]
 
-    def _everything(self) -> list[Version]:
+    def _everything(self, within: str | None = None) -> list[Version]:
+        places = self._places(within)
         with lock:
-            found = [(e, p) for p in self._places() for e in p.shelf.all() if e.key is not None]
-            return sorted(self._settle(found), key=lambda version: version.entry.key or "")
+            versions = self._settle(
+                [(e, p) for p in places for e in p.shelf.all() if e.key is not None]
+            )
+        if odd := _without_one_current(versions):  # See `_find`.
+            again = {v.family: v for v in versions if v.family in odd}.values()
+            versions = [version for version in versions if version.family not in odd]
+            versions += [other for version in again for other in self._family(version)]
+        return sorted(versions, key=lambda version: version.entry.key or "")
 
     def _find(self, name: str, thorough: bool = False) -> list[Version]:
-        """Every version that a key, name or id fits. A key or id beats a display name."""
+        """Every version that a key, name or id fits, which may be written `scope/name`."""
         *scope, label = name.split("/")
-        with lock:
-            places = self._places()
-            if scope:
-                from unicodedata import normalize
+        places = self._places(scope[-1] if scope else None)
+        if tail := [normalize("NFKD", part) for part in scope]:
+            places = [
+                place
+                for place in places
+                if [normalize("NFKD", part) for part in place.scope[-len(tail) :]] == tail
+            ]
+        return self._find_in(places, label, thorough)
 
-                tail = [normalize("NFKD", part) for part in scope]
-                places = [
-                    place
-                    for place in places
-                    if [normalize("NFKD", part) for part in place.scope[-len(tail) :]] == tail
-                ]
-            found = [(entry, place) for place in places for entry in place.shelf.find(label)]
-            if not found and (thorough or sum(len(place.shelf) for place in places) <= _FEW):
-                for place in places:
-                    place.shelf.all()
-                found = [(entry, place) for place in places for entry in place.shelf.find(label)]
-            found = [pair for pair in found if label in (pair[0].key, pair[0].id)] or found
-            # Whether a version is archived can depend on the others with its key.
-            keys = {entry.key or "" for entry, _ in found} - {label}
-            others = [(e, p) for key in keys for p in places for e in p.shelf.find(key)]
-            wanted = {entry for entry, _ in found}
-            settled = self._settle([*found, *(pair for pair in others if pair[0] not in wanted)])
-            return [version for version in settled if version.entry in wanted]
+    def _find_in(self, places: list[Place], label: str, thorough: bool = False) -> list[Version]:
+        # Readers take no lock, so one may see some files from before another process's save and
+        # some from after. That looks like two current versions, or none: then look again.
+        for _ in range(4):
+            with lock:
+                found = self._labelled(places, label)
+                if not found and (thorough or sum(len(p.shelf) for p in places) <= _FEW):
+                    for place in places:
+                        place.shelf.all()
+                    found = self._labelled(places, label)
+            if not _without_one_current(found):
+                break
+        # A key or an id beats a display name.
+        exact = [v for v in found if label in (v.entry.key, v.entry.id)]
+        return exact or [v for v in found if normalize("NFKD", label) in v.entry.labels]
+
+    def _labelled(self, places: list[Place], label: str) -> list[Version]:
+        """The versions with a label, and the rest of their families."""
+        found = {entry: place for place in places for entry in place.shelf.find(label)}
+        for key in {entry.key or "" for entry in found} - {label}:
+            found |= {e: p for p in places for e in p.shelf.find(key) if e.key == key}
+        return self._settle(list(found.items()))
 
     def _settle(self, found: list[tuple[Entry, Place]]) -> list[Version]:
         """Work out which are archived, counting a change of version that was cut short as made."""
@@ -213,8 +245,18 @@ class Catalogue(Generic[A]):
         return versions
 
     def _family(self, version: Version) -> list[Version]:
-        key, group = version.entry.key or "", version.place.group
-        return [v for v in self._find(key) if v.entry.key == key and v.place.group == group]
+        found = self._beside(version, version.entry.key or "")
+        return [other for other in found if other.family == version.family]
+
+    def _beside(self, version: Version, label: str) -> list[Version]:
+        """What has this label in the same eval or world as `version`."""
+        scope, group = version.place.scope, version.place.group
+        found = self._find_in(self._places(scope[-1] if scope else None), label)
+        return [other for other in found if other.place.group == group]
+
+    def _load_chosen(self, name: str, found: list[Version]) -> A | None:
+        version = self._choose(name, found)
+        return self._load(version) if version else None
 
     def _choose(self, name: str, found: list[Version]) -> Version | None:
         fitting = [v for v in found if not v.archived or v.entry.id == name]
@@ -230,7 +272,7 @@ class Catalogue(Generic[A]):
                 f"{folders} hold the same id, {found[0].entry.id}. Remove the copy, or give it "
                 f'another "id" in its {self.model.stem}.kiln.'
             )
-        if len({(version.place.group, version.entry.key) for version in found}) > 1:
+        if len({version.family for version in found}) > 1:
             choices = ", ".join(f"{v.full_name!r} ({v.entry.id})" for v in found)
             return Ambiguous(f"{name!r} fits several {self.kind}s. Use one of: {choices}.")
         return Ambiguous(
@@ -256,7 +298,8 @@ class Catalogue(Generic[A]):
     def _version(self, of: str | A) -> Version:
         if isinstance(of, str):
             return self._require(of)
-        found = [version for version in self._find(of.id) if version.entry.id == of.id]
+        near = self._find_in(self._places(of.scope[-1] if of.scope else None), of.id)
+        found = [version for version in near or self._find(of.id) if version.entry.id == of.id]
         if version := self._choose(of.id, [v for v in found if v.path == of.path] or found):
             return version
         raise NotFound(f"The {self.kind} {of.key} ({of.id}) is not saved in this project.")

@@ -70,9 +70,9 @@ class Collection(Catalogue[A]):
             version = self._version(saved)
             old = self._load(version)
             self._edit(writer, version, old, old.changed(**changes))
-            return_value = self._reload(version)
-        pair.Listeners.tell(return_value)
-        return return_value
+            edited = self._reload(version)
+        pair.Listeners.tell(edited)
+        return edited
 
     def archive(self, saved: str | A) -> A:
         """Hide a version from its name. What lists its id can still call it."""
@@ -129,15 +129,12 @@ class Collection(Catalogue[A]):
             yield writer
 
     def _save(self, writer: Writer, draft: A, replace: bool) -> SaveResult[A]:
-        # Saving an untouched copy again must not undo what has happened to its files since.
-        base = draft.as_loaded
-        if base and draft.behaviour() == base.behaviour() and draft.scope == base.scope:
-            for version in self._find(draft.id):
-                if version.path == draft.path and not (version.archived and replace):
-                    if not version.archived or base.is_archived:
-                        return self._resave(writer, version, draft, base)
+        version = self._loaded_from(draft)
+        if version and (not version.archived or pair.edits(draft, draft.as_loaded)):
+            return self._resave(writer, version, draft, draft.as_loaded)
         draft, destination = self._destination(draft, replace)
-        family = destination.family
+        if family := destination.family:
+            draft.is_archived = False
         current = self._choose(draft.key, family)
         previous = next(iter(self._load_each([current] if current else [])), None)
         behaviour = draft.behaviour()
@@ -156,6 +153,16 @@ class Collection(Catalogue[A]):
         self._finish(writer, family)
         saved = self._add(writer, _inheriting(draft, previous), destination, current)
         return self._result(saved, "updated" if current else "created", previous)
+
+    def _loaded_from(self, draft: A) -> Version | None:
+        """The version that `draft` is a copy of, if it still does the same.
+
+        Saving such a copy must not undo what has happened to the files since it was loaded.
+        """
+        base = draft.as_loaded
+        if base and draft.behaviour() == base.behaviour() and draft.scope == base.scope:
+            return next((v for v in self._find(draft.id) if v.path == draft.path), None)
+        return None
 
     def _resave(self, writer: Writer, version: Version, draft: A, base: A) -> SaveResult[A]:
         saved = self._load(version)
@@ -179,19 +186,18 @@ class Collection(Catalogue[A]):
         files |= {folder / name: data for name, data in draft.files(notes).items()}
         writer.publish(next(iter(to.parents)).parent if to.parents else folder, files)
         if current:
-            self._finish(writer, self._find(draft.key))
+            self._finish(writer, [self._version(draft)])
         return self._load(self._version(draft))
 
     def _destination(self, draft: A, replace: bool) -> tuple[A, Destination]:
         family = [version for version in self._find(draft.key) if version.entry.key == draft.key]
-        return self._stamped(draft), Destination(Path(self._places()[0].shelf.folder), family)
+        return self._stamped(draft), Destination(Path(self._only_place.shelf.folder), family)
 
     def _stamped(self, draft: A) -> A:
         """The draft as a new version, under an id that no other has."""
-        taken = draft.path is not None or any(v.entry.id == draft.id for v in self._find(draft.id))
         if draft.path:
             draft = draft.clone(is_archived=draft.is_archived)
-        elif taken:
+        elif draft.scope or self._find(draft.id):  # A new id is cheaper than searching every scope.
             draft = draft.changed(**header())
         return draft.own_copy(created_at=now())
 
@@ -209,7 +215,7 @@ class Collection(Catalogue[A]):
         others = [v.entry.id for v in family if not v.archived and v.entry is not version.entry]
         if others:
             writer.patch(version.path.with_name(NOTES_FILE), {"retiring": others})
-            self._finish(writer, self._find(version.entry.key or ""))
+            self._finish(writer, [self._reload_version(version)])
         else:
             pair.write_fields(writer, self.model, version.path, {"is_archived": False})
 
@@ -228,16 +234,26 @@ class Collection(Catalogue[A]):
 
     def _edit(self, writer: Writer, version: Version, old: A, new: A) -> None:
         changes = {k: v for k, v in pair.edits(new, old).items() if k != "is_archived"}
-        if new.key != old.key:
-            if any(v.place.group == version.place.group for v in self._find(new.key, True)):
+        renamed = []
+        if new.key != old.key:  # Its name is what ties the versions together.
+            if any(other.entry.key == new.key for other in self._beside(version, new.key)):
                 raise Conflict(f"There is already a {self.kind} named {new.key}. Choose another.")
-            for other in self._family(version):  # Its name is what ties the versions together.
-                pair.write_fields(writer, self.model, other.path, {"name": new.name})
-        pair.write_fields(writer, self.model, version.path, changes)
-        version.place.shelf.find(version.entry.id)
+            renamed = sorted(self._family(version), key=lambda other: other.archived)
+            self._before_rename(writer, renamed)
+        for other in renamed or [version]:
+            fields = changes if other.entry is version.entry else {"name": new.name}
+            pair.write_fields(writer, self.model, other.path, fields)
+            self._reload_version(other)
+
+    def _reload_version(self, version: Version) -> Version:
+        found = self._find_in([version.place], version.entry.id)
+        return next(other for other in found if other.entry is version.entry)
 
     def _reload(self, version: Version) -> A:
-        return self._load(next(v for v in self._find(version.entry.id) if v.entry is version.entry))
+        return self._load(self._reload_version(version))
+
+    def _before_rename(self, writer: Writer, family: list[Version]) -> None:
+        """Make the first version able to stand alone, in case the rest are never renamed."""
 
     def _hand_over(self, writer: Writer, old: Version, new: Version) -> None:
         """Pass on whatever else pointed at the old version."""

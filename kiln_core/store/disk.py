@@ -78,7 +78,7 @@ class Writer:
         _sync(folder.parent)
 
     def clean_up(self) -> None:
-        for staging in self._staging:
+        for staging in {self._root / STAGING_FOLDER, *self._staging}:
             _clear(staging)
 
     def _stage(self, target: Path) -> Path:

@@ -6,6 +6,7 @@ compiled only when the artifact is wanted. A `Shelf` knows the entries in one pa
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -43,6 +44,8 @@ class Entry:
         self.exists = False
         self.id = self.name = ""
         self.key: str | None = None
+        self.labels: set[str] = set()
+        """What it can be looked up by."""
         self.refresh()
 
     def refresh(self) -> bool:
@@ -66,12 +69,10 @@ class Entry:
         self.id = str(self.document.get("id", ""))
         self.name = normalize("NFKD", str(self.document.get("name", "")))
         self.key = self._key_in(self.document) if self.document else None
+        self.labels = set()
+        if self.key is not None:
+            self.labels = {normalize("NFKD", text) for text in (self.id, self.name, self.key)}
         return True
-
-    @property
-    def labels(self) -> set[str]:
-        """What it can be looked up by."""
-        return {self.id, self.name, normalize("NFKD", self.key)} if self.key is not None else set()
 
     def load(self, kind: type[A]) -> A:
         """The artifact, which the caller must copy before handing it on."""
@@ -91,7 +92,7 @@ def _name_in(document: Document) -> str:
 class Shelf:
     """The records in the subfolders of one folder, such as `code_tools`."""
 
-    def __init__(self, folder: str | Path, stem: str, key_in: KeyReader = _name_in) -> None:
+    def __init__(self, folder: str | Path, stem: str, key_in: KeyReader) -> None:
         self.folder = str(folder)
         self._stem = stem
         self._key_in = key_in
@@ -109,9 +110,6 @@ class Shelf:
             added = self._list_folder()
             self._refresh([e for name, e in self._entries.items() if name not in added])
             return [entry for _, entry in sorted(self._entries.items()) if entry.exists]
-
-    def readable(self) -> list[Entry]:
-        return [entry for entry in self.all() if not entry.error]
 
     def find(self, label: str) -> list[Entry]:
         """The records with this id, name or key, in a time that does not grow with the shelf.
@@ -147,9 +145,9 @@ class Shelf:
 
     def _refresh(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            id, name, key = entry.id, entry.name, entry.key
+            labels = entry.labels
             if entry.refresh():
-                self._unfile(entry, set() if key is None else {id, name, normalize("NFKD", key)})
+                self._unfile(entry, labels)
                 self._file(entry)
 
     def _file(self, entry: Entry) -> None:
@@ -162,6 +160,17 @@ class Shelf:
         self._unsettled.discard(entry)
         for label in labels:
             self._labelled[label].remove(entry)
+
+
+_shelves: weakref.WeakValueDictionary[str, Shelf] = weakref.WeakValueDictionary()
+
+
+def shelf_at(folder: str | Path, stem: str, key_in: KeyReader = _name_in) -> Shelf:
+    """The shelf for a folder, shared for as long as anything holds it."""
+    with lock:
+        if (shelf := _shelves.get(str(folder))) is None:
+            shelf = _shelves[str(folder)] = Shelf(folder, stem, key_in)
+        return shelf
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ PROJECT_FILE = "project.kiln"
 NOTES_FILE = "kiln_nb.json"
 CODE_TOOL_PREFIX = "kiln_tool::code::"
 
-_FORBIDDEN = re.compile(r'[/\\?%*:|"<>.,;=\x00-\x1f\x7f-\x9f\ud800-\udfff]')
+_FORBIDDEN = re.compile(r'[/\\?%*:|"<>.,;=\x00-\x1f\ud800-\udfff]')
 _BAD_SPACING = re.compile(r"[^\S ]|  |__|^[ _]|[ _]\Z")
 _ALLOWABLE_TOOL_ID = re.compile(
     r"""kiln_tool::(?:(?:add|subtract|multiply|divide)_numbers|llm|llm_judge|call_kiln_api)

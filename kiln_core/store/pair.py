@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from kiln_core.store.disk import Writer, project_folder, writing
 from kiln_core.store.errors import Conflict, StoreError
@@ -13,6 +13,7 @@ from kiln_core.store.reading import Document, read_code, read_json
 
 if TYPE_CHECKING:
     from kiln_core.store.artifact import Artifact
+    from kiln_core.store.collection import Collection
 
 EDITABLE = ("name", "description", "is_archived")
 
@@ -20,7 +21,7 @@ EDITABLE = ("name", "description", "is_archived")
 class Listeners:
     """Callbacks for this process's changes to the project in one folder."""
 
-    _everyone: "weakref.WeakSet[Listeners]" = weakref.WeakSet()
+    _everyone: ClassVar["weakref.WeakSet[Listeners]"] = weakref.WeakSet()
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -114,23 +115,37 @@ def _update(writer: Writer, artifact: "Artifact", path: Path) -> None:
             f"What a saved {saved.kind} does is frozen. To make a new version of {saved.key} "
             f"with this change, use project.{saved.kind}s.save(...)."
         )
-    move_code_out(writer, saved)
-    write_fields(writer, type(artifact), path, edits(artifact, base))
+    if (home := _collection_of(saved)) is not None:
+        home._resave(writer, home._version(saved), artifact, base)
+    else:
+        move_code_out(writer, saved)
+        write_fields(writer, type(artifact), path, edits(artifact, base))
+
+
+def _collection_of(artifact: "Artifact") -> "Collection[Any] | None":
+    """The collection that lists this very file, if a project holds it."""
+    from kiln_core.store.project import Project
+
+    assert artifact.path
+    if not (root := project_folder(artifact.path)).joinpath(PROJECT_FILE).exists():
+        return None
+    home = Project.open(root).collection(artifact.kind)
+    found = home._find(artifact.id, thorough=True)
+    return home if any(version.path.samefile(artifact.path) for version in found) else None
 
 
 def delete(artifact: "Artifact") -> None:
-    if artifact.path is None:
-        raise StoreError(f"{artifact.key} is not saved, so there is nothing to delete.")
-    root = project_folder(artifact.path)
-    folder = artifact.path.parent
-    if (root / PROJECT_FILE).exists() and folder != root:
-        from kiln_core.store.project import Project
+    from kiln_core.store.versions import companions
 
-        Project.open(root).collection(artifact.kind).delete(artifact)
-    elif folder == root == project_folder(folder / "_") and (folder / PROJECT_FILE).exists():
-        raise Conflict(f"{folder} is a whole project, so it is not deleted with {artifact.key}.")
-    elif not artifact.path.exists():
-        raise StoreError(f"{artifact.path} is already gone.")
-    else:
-        with writing(folder.parent) as writer:
-            writer.remove(folder)
+    if artifact.path is None or not artifact.path.exists():
+        raise StoreError(f"{artifact.key} is not saved, so there is nothing to delete.")
+    if (home := _collection_of(artifact)) is not None:
+        home.delete(artifact)
+        return
+    # Outside a project, the folder may be one that the pair was merely saved into.
+    folder = artifact.path.parent
+    own = {artifact.path, folder / "conftest.py", *artifact.test_files()}
+    if other := next((f for f in companions(type(artifact), folder) if f not in own), None):
+        raise Conflict(f"{folder} also holds {other.name}, so it is not deleted. Do that by hand.")
+    with writing(folder.parent) as writer:
+        writer.remove(folder)

@@ -8,10 +8,11 @@ from kiln_core.store.catalogue import Place, Version
 from kiln_core.store.collection import Collection, Destination
 from kiln_core.store.disk import Writer, encode
 from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, LoadError
+from kiln_core.store.eval_runs import save_eval_runs
 from kiln_core.store.kinds import CodeScorer
 from kiln_core.store.names import checked_name, folder_name
 from kiln_core.store.reading import read_json
-from kiln_core.store.tasks import Eval, Task, new_eval, new_task, save_eval_runs
+from kiln_core.store.tasks import Eval, Task, new_eval, new_task
 
 DEFAULT_TASK = "Notebook"
 
@@ -34,7 +35,7 @@ class Scorers(Collection[CodeScorer]):
         """
         return save_eval_runs(scorer, scores)
 
-    def _places(self) -> list[Place]:
+    def _places(self, within: str | None = None) -> list[Place]:
         return [
             Place(self._shelf(f"{eval.folder}/configs"), (task.name, eval.name), eval.folder)
             for task, eval in self.project.tasks.eval_entries()
@@ -77,6 +78,9 @@ class Scorers(Collection[CodeScorer]):
 
     def _destination(self, draft: CodeScorer, replace: bool) -> tuple[CodeScorer, Destination]:
         task, eval = self._home(draft)
+        if eval is None and not draft.eval:
+            for version in self._find(draft.key):
+                self._load(version)  # Its eval does not load: say so, rather than make a second.
         draft = self._stamped(self.place(draft))
         family = [
             version

@@ -1,16 +1,16 @@
 """Kiln's external tool server files. Secret values are never in them, only their names."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
 from kiln_core.store.catalogue import Problem
 from kiln_core.store.disk import encode, writing
 from kiln_core.store.errors import Ambiguous, InvalidArtifact, LoadError, NotFound
-from kiln_core.store.index import Entry, Shelf
+from kiln_core.store.index import Entry, shelf_at
 from kiln_core.store.names import folder_name
 from kiln_core.store.record import Record, Text
 
@@ -41,17 +41,26 @@ class ToolServer(Record):
     def _check_properties(self) -> Self:
         given = self.properties
         for name, shape in _SHAPES.items():
-            value = given.get(name) or shape()
+            value = given.get(name, shape())
             texts = [*value, *value.values()] if isinstance(value, dict) else value
             if not isinstance(value, shape) or not all(isinstance(text, str) for text in texts):
                 raise _invalid(f"{name} must be a {shape.__name__} of strings")
+        for name in given.get("env_vars", {}):
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise _invalid(f"{name!r} is not a name for an environment variable")
+        for name, value in given.get("headers", {}).items():
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise _invalid(f"{name!r} is not a name for a header")
+            if not value or "\r" in value or "\n" in value:
+                raise _invalid(f"the header {name} needs a value on one line")
+        if "" in (*given.get("secret_env_var_keys", ()), *given.get("secret_header_keys", ())):
+            raise _invalid("a secret needs a name")
         command = given.get("command")
         if self.type == "local_mcp" and not (isinstance(command, str) and command.strip()):
             raise _invalid("a local server needs a command")
-        if self.type == "remote_mcp":
-            url = urlsplit(str(given.get("server_url")))
-            if url.scheme not in ("http", "https") or not url.netloc:
-                raise _invalid("server_url must start with http:// or https:// and name a host")
+        has_host = re.match(r"https?://[^/?#\s]", str(given.get("server_url")), re.IGNORECASE)
+        if self.type == "remote_mcp" and not has_host:
+            raise _invalid("server_url must start with http:// or https:// and name a host")
         return self
 
     @property
@@ -68,7 +77,7 @@ class Servers:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._shelf = Shelf(folder / "external_tool_servers", ToolServer.stem)
+        self._shelf = shelf_at(folder / "external_tool_servers", ToolServer.stem)
 
     def __iter__(self) -> Iterator[ToolServer]:
         """Those that load and are not archived."""
@@ -103,6 +112,13 @@ class Servers:
         server = ToolServer(**server.model_dump())
         fields = server.model_dump(mode="json")
         fields["properties"] = {"is_archived": False} | fields["properties"]
+        for values, secrets in (
+            ("env_vars", "secret_env_var_keys"),
+            ("headers", "secret_header_keys"),
+        ):
+            for name in server.properties.get(secrets, ()):
+                if name in server.properties.get(values, ()):
+                    raise _invalid(f"{name} is a secret, so its value cannot be saved in {values}")
         with writing(self._folder) as writer:
             if (old := self.by_id(server.id) or self.get(server.name)) and old.path:
                 known = {*_SHAPES, "command", "server_url", "is_archived"}

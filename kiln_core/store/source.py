@@ -1,10 +1,13 @@
 """Checking an artifact's code without running it."""
 
 import ast
+import threading
 import warnings
 from functools import lru_cache
 
 from kiln_core.store.errors import InvalidArtifact
+
+_filters_lock = threading.Lock()
 
 
 def check_code(
@@ -41,7 +44,7 @@ def check_code(
 # One draft is validated several times on its way to a save.
 @lru_cache(maxsize=32)
 def _top_level_functions(code: str) -> tuple[str, ...]:
-    with warnings.catch_warnings():
+    with _filters_lock, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The author hears of these when the code runs.
         tree = ast.parse(code)
         compile(tree, "<artifact>", "exec", dont_inherit=True)

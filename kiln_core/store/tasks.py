@@ -4,15 +4,14 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from unicodedata import normalize
 
 from pydantic import Field
 
-from kiln_core.store.disk import encode, project_folder, writing
-from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, LoadError, NotFound
-from kiln_core.store.index import Entry, Shelf
-from kiln_core.store.kinds import SCORE_RANGES, CodeScorer, scores_in
+from kiln_core.store.errors import Ambiguous, LoadError, NotFound
+from kiln_core.store.index import Entry, Shelf, shelf_at
+from kiln_core.store.kinds import scores_in
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import Document, read_record
 from kiln_core.store.record import Record, header
@@ -34,7 +33,7 @@ def new_eval(name: str, scores: Mapping[str, str], default_judge: str) -> Docume
     }
 
 
-def _records(folder: Path, stem: str) -> Iterator[tuple[str, Document | LoadError]]:
+def records_in(folder: Path, stem: str) -> Iterator[tuple[str, Document | LoadError]]:
     """Read runs one by one: there are too many to keep."""
     for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
         if os.path.exists(file := f"{folder}{os.sep}{name}{os.sep}{stem}.kiln"):
@@ -47,6 +46,10 @@ def _records(folder: Path, stem: str) -> Iterator[tuple[str, Document | LoadErro
 class _Parent(Record):
     name: str  # Not ours to judge: older Kiln allowed more.
     description: str | None = None
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        return cls.from_record(Path(entry.file), entry.document)
 
     def is_called(self, name: str) -> bool:
         return name == self.id or normalize("NFKD", name) == normalize("NFKD", self.name)
@@ -93,7 +96,7 @@ class Task(_Parent):
     def evals(self) -> list[Eval]:
         """Its evals that can be read."""
         assert self.folder
-        return _loadable(Eval, Shelf(self.folder / "evals", "eval"))
+        return _loadable(Eval, shelf_at(self.folder / "evals", "eval"))
 
     def runs(self, problems: list[LoadError] | None = None) -> list[TaskRun]:
         """The runs in Kiln's default dataset: not those made by an eval, nor earlier turns.
@@ -102,7 +105,7 @@ class Task(_Parent):
         """
         assert self.folder
         runs, continued = [], set()
-        for file, document in _records(self.folder / "runs", "task_run"):
+        for file, document in records_in(self.folder / "runs", "task_run"):
             try:
                 if isinstance(document, LoadError):
                     raise document
@@ -140,19 +143,19 @@ class Task(_Parent):
         return {key: float(value) for key, value in values.items() if value is not None}
 
 
-def _loadable(kind: Any, shelf: Shelf, errors: list[LoadError] | None = None) -> list[Any]:
-    loaded = []
+P = TypeVar("P", bound=_Parent)
+
+
+def _loadable(kind: type[P], shelf: Shelf, errors: list[LoadError] | None = None) -> list[P]:
+    loaded, failed = [], [] if errors is None else errors
     for entry in shelf.all():
         try:
             if entry.error:
-                raise entry.error
-            read = getattr(kind, "from_entry", None)
-            loaded.append(
-                read(entry) if read else kind.from_record(Path(entry.file), entry.document)
-            )
+                failed.append(entry.error)
+            else:
+                loaded.append(kind.from_entry(entry))
         except LoadError as error:
-            if errors is not None:
-                errors.append(error)
+            failed.append(error)
     return sorted(loaded, key=lambda record: record.name)
 
 
@@ -160,7 +163,7 @@ class Tasks:
     """A project's tasks, by name or id."""
 
     def __init__(self, folder: Path) -> None:
-        self._shelf = Shelf(folder / "tasks", "task")
+        self._shelf = shelf_at(folder / "tasks", "task")
         self._evals: dict[str, Shelf] = {}
 
     def __iter__(self) -> Iterator[Task]:
@@ -194,51 +197,5 @@ class Tasks:
 
     def _evals_of(self, task: Entry) -> Shelf:
         if task.folder not in self._evals:
-            self._evals[task.folder] = Shelf(f"{task.folder}/evals", "eval")
+            self._evals[task.folder] = shelf_at(f"{task.folder}/evals", "eval")
         return self._evals[task.folder]
-
-
-def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]) -> int:
-    if scorer.path is None or scorer.folder is None:
-        raise Conflict(f"Save the scorer {scorer.key} first: eval runs are kept in its folder.")
-    with writing(project_folder(scorer.path)) as writer:
-        saved = CodeScorer.load_from_file(scorer.path)
-        if saved.behaviour() != scorer.behaviour():
-            raise Conflict(
-                f"{saved.code_path} is not what gave these scores. Score the runs again."
-            )
-        rows = {id: _checked_scores(saved, id, scores) for id, scores in scored.items()}
-        task_file = scorer.folder.parents[3] / "task.kiln"
-        task = Task.from_record(task_file, read_record(task_file, "task"))
-        if strangers := rows.keys() - {run.id for run in task.runs(problems=[])}:
-            raise Conflict(
-                f"The run {min(strangers)} is not in {task.name!r}, the task of {scorer.key}. "
-                "Save the scorer in the runs' task, with --task (task=)."
-            )
-        for _, old in _records(scorer.folder / "runs", "eval_run"):
-            if isinstance(old, dict) and old.get("eval_config_eval"):
-                rows.pop(str(old.get("dataset_id")), None)
-        for id, scores in rows.items():
-            record = header() | {
-                "dataset_id": id,
-                "scored_run_id": id,
-                "task_run_config_id": None,
-                "eval_config_eval": True,
-                "scores": scores,
-                "model_type": "eval_run",
-            }
-            folder = scorer.folder / "runs" / record["id"]
-            writer.publish(folder, {folder / "eval_run.kiln": encode(record)})
-    return len(rows)
-
-
-def _checked_scores(scorer: CodeScorer, id: str, scores: Mapping[str, float]) -> dict[str, float]:
-    """One eval run that Kiln cannot load would stop it listing all the others."""
-    types = scorer.score_keys
-    if scores.keys() != types.keys():
-        raise InvalidArtifact(f"Run {id} has the scores {list(scores)}, not {list(types)}.")
-    for key, value in scores.items():
-        low, high = SCORE_RANGES[types[key]]
-        if not isinstance(value, int | float) or not low <= value <= high:
-            raise InvalidArtifact(f"Run {id}: {key} is {value!r}, not from {low:g} to {high:g}.")
-    return {key: float(value) for key, value in scores.items()}

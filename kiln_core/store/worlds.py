@@ -13,25 +13,32 @@ class Worlds(Collection[World]):
     def _before_delete(self, writer: Writer, version: Version) -> None:
         others = [other for other in self._family(version) if other.path != version.path]
         if others:
-            heir = min(others, key=lambda other: other.archived).path.with_name("verifiers")
-            for file in version.path.parent.glob("verifiers/*/verifier.kiln"):
-                writer.move(file.parent, heir / file.parent.name)
+            _move_verifiers(writer, version, min(others, key=lambda other: other.archived))
+
+    def _before_rename(self, writer: Writer, family: list[Version]) -> None:
+        for version in family[1:]:
+            _move_verifiers(writer, version, family[0])
+
+
+def _move_verifiers(writer: Writer, source: Version, heir: Version) -> None:
+    for file in list(source.path.parent.glob("verifiers/*/verifier.kiln")):
+        writer.move(file.parent, heir.path.with_name("verifiers") / file.parent.name)
 
 
 class Verifiers(Collection[Verifier]):
     def of(self, world: str | World) -> list[Verifier]:
         """The current verifiers of a world, whichever of its versions they were saved in."""
         key = (self.project.worlds[world] if isinstance(world, str) else world).key
-        places = self._places(key)
-        found = [(entry, p) for p in places for entry in p.shelf.all() if entry.key is not None]
-        current = [version for version in self._settle(found) if not version.archived]
-        return sorted(self._load_each(current), key=lambda verifier: verifier.key)
+        return self._load_each([v for v in self._everything(key) if not v.archived])
 
-    def _places(self, world: str | None = None) -> list[Place]:
-        shelf = self.project.worlds._places()[0].shelf
+    def _places(self, within: str | None = None) -> list[Place]:
+        shelf = self.project.worlds._only_place.shelf
+        worlds = (
+            shelf.all() if within is None else [e for e in shelf.find(within) if e.key == within]
+        )
         return [
             Place(self._shelf(f"{entry.folder}/verifiers"), (entry.key,), entry.key)
-            for entry in (shelf.all() if world is None else shelf.find(world))
+            for entry in worlds
             if entry.key is not None
         ]
 
@@ -39,6 +46,7 @@ class Verifiers(Collection[Verifier]):
         if not draft.world:
             raise InvalidArtifact(f"Say which world {draft.key} verifies, with world=.", "world")
         world = self.project.worlds._require(draft.world)
+        draft = draft.own_copy(world=world.entry.key)
         found = self._find(f"{world.entry.key}/{draft.key}")
         family = [version for version in found if version.entry.key == draft.key]
         return self._stamped(draft), Destination(Path(world.entry.folder, "verifiers"), family)

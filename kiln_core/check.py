@@ -1,0 +1,168 @@
+"""What is wrong with a project, found by reading its files. No artifact's code runs."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from kiln_core.store import (
+    CODE_TOOL_PREFIX,
+    Ambiguous,
+    Artifact,
+    Collection,
+    InvalidArtifact,
+    LoadError,
+    Project,
+)
+from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
+from kiln_core.store.source import check_code
+
+Category = Literal["broken", "duplicated", "stale", "untested"]
+CATEGORIES: tuple[Category, ...] = get_args(Category)
+
+_MAX_TEST_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Finding:
+    category: Category
+    path: Path
+    message: str
+    name: str = ""
+
+    @property
+    def is_error(self) -> bool:
+        """Whether something cannot be used. The other findings are warnings."""
+        return self.category in ("broken", "duplicated")
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: list[Finding]
+    counts: dict[str, int]
+    """How many current artifacts of each kind load."""
+
+
+def check(project: Project) -> Checked:
+    """Look at every artifact, task, eval, stored run and server file of a project."""
+    findings = [*_unusable(project), *_refused_by_kiln(project.path), *_default_judges(project)]
+    counts = {}
+    for collection in project.collections:
+        versions = collection.all()
+        current = [artifact for artifact in versions if not artifact.is_archived]
+        counts[collection.kind] = len(current)
+        findings += _halves(collection)
+        for artifact in current:
+            findings += [*_references(project, artifact), *_tests(artifact)]
+        if collection in (project.tools, project.scorers):  # Kiln reads no worlds.
+            for artifact in versions:
+                findings += _pair_refused_by_kiln(artifact)
+    ordered = sorted(set(findings), key=lambda f: (CATEGORIES.index(f.category), f.path, f.message))
+    return Checked(ordered, counts)
+
+
+def _unusable(project: Project) -> Iterator[Finding]:
+    problems = [problem for collection in project.collections for problem in collection.problems]
+    for problem in *problems, *project.servers.problems:
+        category: Category = "duplicated" if problem.duplicate else "broken"
+        yield Finding(category, problem.path, problem.cause, problem.name)
+    errors: list[LoadError] = []
+    for task in project.tasks:
+        task.runs(problems=errors)
+    yield from (Finding("broken", error.path, error.cause) for error in errors)
+
+
+def _halves(collection: Collection[Any]) -> Iterator[Finding]:
+    """Code that no listing shows, because its .kiln file is gone."""
+    model = collection.model
+    for parent in collection.folders():
+        for code in parent.glob(f"*/{model.code_file}"):
+            if not (record := code.with_name(f"{model.stem}.kiln")).exists():
+                yield Finding("broken", record, f"the file is missing, so {code.name} is unused.")
+
+
+def _references(project: Project, artifact: Artifact) -> Iterator[Finding]:
+    assert artifact.path
+    for id in artifact.tool_allowlist:
+        try:
+            found = _reference(project, id)
+        except (LoadError, Ambiguous):
+            found = "broken", f"it uses {id}, which cannot be loaded."
+        if found:
+            yield Finding(found[0], artifact.path, found[1], artifact.key)
+
+
+def _reference(project: Project, id: str) -> tuple[Category, str] | None:
+    if id.startswith("mcp::"):
+        server = project.servers.by_id(id.split("::")[2])
+        if server is None:
+            return "broken", f"it uses {id}, whose server is not in the project."
+        if server.is_archived:
+            return "stale", f"it uses the server {server.name}, which is archived."
+    elif id.startswith(CODE_TOOL_PREFIX):
+        tool = project.tools.by_id(id.removeprefix(CODE_TOOL_PREFIX))
+        if tool is None:
+            return "broken", f"it uses {id}, which is not in the project."
+        if tool.is_archived and (current := project.tools.current(tool)):
+            return "stale", (
+                f"it uses version {tool.id} of {tool.key}, and {current.id} is current. "
+                "Save it again with the same --uses to update it."
+            )
+        if tool.is_archived:
+            return "stale", f"it uses {tool.key}, which is archived."
+    return None
+
+
+def _tests(artifact: Artifact) -> Iterator[Finding]:
+    assert artifact.code_path
+    files = artifact.test_files()
+    if not files:
+        advice = f"it has no tests. Write some with %%kiln_test {artifact.key} --save."
+        yield Finding("untested", artifact.code_path, advice, artifact.key)
+    for file in files:
+        try:
+            check_code(read_code(file, _MAX_TEST_BYTES), file.name, None, _MAX_TEST_BYTES)
+        except LoadError as error:
+            yield Finding("broken", file, error.cause, artifact.key)
+        except InvalidArtifact as error:
+            yield Finding("broken", file, str(error), artifact.key)
+
+
+def _default_judges(project: Project) -> Iterator[Finding]:
+    archived = {scorer.id: scorer for scorer in project.scorers.all() if scorer.is_archived}
+    for task in project.tasks:
+        assert task.path
+        yield from _refused_by_kiln(task.path)
+        for eval in task.evals:
+            assert eval.path
+            yield from _refused_by_kiln(eval.path)
+            if scorer := archived.get(eval.current_config_id or ""):
+                text = f"its default judge is an archived version of {scorer.key}, {scorer.id}."
+                yield Finding("stale", eval.path, text, eval.name)
+
+
+def _pair_refused_by_kiln(artifact: Artifact) -> Iterator[Finding]:
+    assert artifact.path and artifact.code_path
+    yield from _refused_by_kiln(artifact.path, artifact.key)
+    if artifact.code_path.exists():
+        yield from _refused_by_kiln(artifact.code_path, artifact.key)
+    stored = read_json(artifact.path)
+    if stored["name"] != artifact.name:
+        text = f'Kiln cannot open it. Write its "name" decomposed, as {json.dumps(artifact.name)}.'
+        yield Finding("broken", artifact.path, text, artifact.key)
+    if stored.get("id") is None:
+        text = f'it has no "id", so Kiln invents a new one each time. Add "id": "{artifact.id}".'
+        yield Finding("broken", artifact.path, text, artifact.key)
+
+
+def _refused_by_kiln(path: Path, name: str = "") -> Iterator[Finding]:
+    """We read what Windows editors save; in Kiln one such file hides all those beside it."""
+    try:
+        start = read_bytes(path, MAX_RECORD_BYTES)[:4]
+    except LoadError as error:
+        yield Finding("broken", path, error.cause, name)
+        return
+    if json.detect_encoding(start) != "utf-8":
+        text = "Kiln cannot open it. Save it again as UTF-8 without a byte order mark (BOM)."
+        yield Finding("broken", path, text, name)

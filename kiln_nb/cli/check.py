@@ -1,0 +1,47 @@
+"""Report what is broken, duplicated, stale or untested in a project. No artifact's code runs.
+
+The exit status is 1 if anything is broken or duplicated, and with --strict for any finding.
+"""
+
+import argparse
+import os
+from collections import Counter
+from textwrap import indent
+
+from kiln_nb.cli import print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from kiln_nb.options import add_project_arguments
+
+    add_project_arguments(parser)
+    parser.add_argument("--strict", action="store_true", help="fail on stale or untested too")
+
+
+def run(args: argparse.Namespace) -> int:
+    from kiln_core.check import check
+    from kiln_core.store import Project
+
+    project = Project.open(args.project)
+    checked = check(project)
+    ok = not any(args.strict or finding.is_error for finding in checked.findings)
+    if args.json:
+        findings = [
+            vars(finding) | {"path": os.path.relpath(finding.path, project.folder)}
+            for finding in checked.findings
+        ]
+        print_json({"ok": ok, "counts": checked.counts, "findings": findings})
+        return int(not ok)
+    for finding in checked.findings:
+        print(_printable(f"{finding.category}: {os.path.relpath(finding.path, project.folder)}"))
+        print(indent(_printable(finding.message), "  "))
+    held = [f"{n:,} {kind}{'s' * (n != 1)}" for kind, n in checked.counts.items() if n]
+    totals = Counter(finding.category for finding in checked.findings)
+    verdict = ", ".join(f"{n:,} {category}" for category, n in totals.items()) or "nothing wrong"
+    print(_printable(f"{project.name} ({', '.join(held) or 'no artifacts'}): {verdict}."))
+    return int(not ok)
+
+
+def _printable(text: str) -> str:
+    """A project's files are not allowed to send the terminal control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,203 @@
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kiln_core.store import Ambiguous, Conflict, NotFound, Project
+from tests.core.store.samples import (
+    MAKERS,
+    change,
+    database,
+    prepared,
+    read,
+    snapshot,
+    tool,
+    verifier,
+    world,
+)
+
+
+@pytest.fixture(params=MAKERS)
+def kind(request, project):
+    return prepared(project, request.param)
+
+
+def test_a_change_makes_a_version_archives_the_old_and_carries_its_tests(kind):
+    collection, make = kind
+    first = collection.save(make("it"))
+    collection.save_file("it", "test_it.py", "def test_it(): pass\n")
+    for name in "data/rows.csv", "__pycache__/x.pyc":
+        (first.folder / name).parent.mkdir()
+        (first.folder / name).write_text("1")
+    result = collection.save_version(make("it", n=1))
+    second = result.artifact
+    assert (result.status, result.previous.id) == ("updated", first.id)
+    assert "+" + second.code.splitlines()[-1] in result.diff
+    assert list(collection) == [second] == [collection.current(first)]
+    assert [(v.id, v.is_archived) for v in collection.versions("it")] == [
+        (first.id, True),
+        (second.id, False),
+    ]
+    assert second.test_files() == [second.folder / "test_it.py"]
+    assert (second.folder / "data/rows.csv").exists()
+    assert not (second.folder / "__pycache__").exists()
+    assert read(second.folder / "kiln_nb.json") == {"replaces": first.id}
+
+
+def test_run_all_writes_nothing_and_replace_goes_back(project, kind):
+    collection, make = kind
+    first, second = collection.save(make("it")), collection.save(make("it", n=1))
+    before = snapshot(project.folder)
+    old, new = collection.save_version(make("it")), collection.save_version(make("it", n=1))
+    assert (old.status, old.artifact.id, new.status) == ("superseded", first.id, "unchanged")
+    assert second.id in old.message
+    assert snapshot(project.folder) == before
+    assert collection.save_version(make("it"), replace=True).status == "restored"
+    assert [current.id for current in collection] == [first.id]
+
+
+@pytest.mark.parametrize("way", ["replace", "open", "clone"])
+def test_someone_elses_version_is_not_superseded_unseen(project, kind, way):
+    collection, make = kind
+    change(collection.save(make("it")).path, created_by="someone-else")
+    collection = Project.open(project.folder).collection(collection.kind)
+    draft = make("it", n=1)
+    with pytest.raises(Conflict, match=r"someone-else.*--replace"):
+        collection.save(draft)
+    if way == "open":
+        collection.mark_opened(collection["it"])
+    if way == "clone":
+        draft = collection["it"].clone(code=draft.code)
+    assert collection.save_version(draft, replace=way == "replace").status == "updated"
+
+
+def test_two_current_versions_are_refused_until_one_is_archived(kind):
+    collection, make = kind
+    first = collection.save(make("it"))
+    merged = shutil.copytree(first.folder, first.folder.with_name("theirs"))
+    change(merged / first.path.name, id="2")
+    for use in lambda: collection["it"], lambda: collection.save(make("it", n=1), replace=True):
+        with pytest.raises(Ambiguous, match=r"2 current versions.*\.archive\("):
+            use()
+    collection.archive("2")
+    assert collection["it"] == first
+    assert collection.problems == []
+
+
+def test_archive_edit_and_delete(project, kind):
+    collection, make = kind
+    heard = []
+    stop = project.subscribe(lambda a: heard.append(a.id))
+    saved = collection.save(make("it"))
+    code = snapshot(saved.folder)[saved.code_path]
+    collection.archive("it")
+    with pytest.raises(NotFound, match="unarchive"):
+        collection["it"]
+    assert collection.by_id(saved.id).is_archived
+    collection.unarchive("it")
+    edited = collection.edit("it", name="New name", description="Notes")
+    assert (edited.path, collection["New name"].description) == (saved.path, "Notes")
+    assert snapshot(saved.folder)[saved.code_path] == code
+    edited.delete()
+    assert not saved.folder.exists()
+    assert heard == [saved.id] * 5
+    stop()
+    collection.save(make("it"))
+    assert len(heard) == 5
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"timeout_seconds": 5},
+        {"reuse": True},
+        {"tool_allowlist": ["kiln_tool::code::1"]},
+        {"tool_description": "Other"},
+        {"parameters_schema": {"type": "object", "properties": {}}},
+        {"code": tool().code.replace("\n", "\r\n")},
+    ],
+)
+def test_everything_that_a_tool_does_counts_as_a_change(project, fields):
+    project.tools.save(tool(name="Add up"))
+    result = project.tools.save_version(tool(**fields))
+    assert result.status == "updated"
+    assert result.diff
+    assert project.tools["add"].behaviour() == tool(**fields).behaviour()
+    assert result.artifact.name == "Add up"
+    assert "reuse" not in read(result.artifact.path)
+
+
+def test_unarchiving_through_a_copy_leaves_one_current(project):
+    first = project.tools.save(tool())
+    project.tools.save(tool(n=1))
+    old = project.tools.by_id(first.id)
+    assert project.tools.save_version(old).status == "superseded"
+    old.is_archived = False
+    old.save_to_file()
+    assert [current.id for current in project.tools] == [first.id]
+
+
+def test_a_save_keeps_the_origin_and_a_load_is_from_disk(project):
+    assert not project.tools.save(tool()).origin.from_disk
+    assert project.find("add").clone().origin.from_disk
+    with pytest.raises(NotFound, match="Did you mean add"):
+        project.tools["ad"]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.sampled_from("ssrad"), st.integers(0, 2)), max_size=8))
+def test_any_history_follows_the_table_of_versions(steps):
+    with tempfile.TemporaryDirectory() as folder:
+        tools = Project.open(folder, create=True).tools
+        saved, current = set(), None
+        for step, n in steps:
+            if step in "sr":
+                tools.save(tool(n=n), replace=step == "r")
+                current = n if step == "r" or n not in saved else current
+                saved.add(n)
+            elif current is not None:
+                (tools.archive if step == "a" else tools.delete)("add")
+                saved -= {current} if step == "d" else set()
+                current = None
+            assert [t.code for t in tools] == ([] if current is None else [tool(n=current).code])
+            assert sorted(t.code for t in tools.all()) == [tool(n=n).code for n in sorted(saved)]
+
+
+def test_a_new_seed_is_a_new_version_of_a_world(project):
+    first = project.worlds.save(world())
+    clone = first.clone()
+    second = project.worlds.save(world(seed=database(2)))
+    assert (first.seed, second.seed_path.read_bytes()) == (database(1), database(2))
+    assert project.worlds.save(world(seed=None)).seed is None
+    first.delete()
+    assert clone.seed == database(1)
+
+
+def test_verifiers_serve_every_version_of_their_world(project):
+    first = project.worlds.save(world())
+    saved = project.verifiers.save(verifier())
+    second = project.worlds.save(world(n=1))
+    assert project.verifiers.of("shop") == [saved]
+    assert project.verifiers.save_version(verifier()).status == "unchanged"
+    assert project.verifiers.save(verifier("other")).folder.parents[1] == second.folder
+    first.delete()
+    project.worlds.save(world(n=2))
+    project.worlds.edit("shop", name="store")
+    assert [(v.world, v.key) for v in project.verifiers] == [
+        ("store", "bought"),
+        ("store", "other"),
+    ]
+
+
+def test_two_worlds_may_use_one_verifier_name(project):
+    for name in "shop", "bank":
+        project.worlds.save(world(name))
+        project.verifiers.save(verifier(world=name))
+    assert project.verifiers["bank/bought"].world == "bank"
+    assert project.verifiers.problems == []
+    with pytest.raises(Ambiguous, match="'shop/bought'"):
+        project.verifiers["bought"]
+    with pytest.raises(NotFound, match="no world named 'mall'"):
+        project.verifiers.save(verifier(world="mall"))
