@@ -31,6 +31,8 @@ PARK_SECONDS = 0.5
 class Finished:
     interrupted: bool
     seconds: float
+    #: How many rows the sink had from an earlier run.
+    resumed: int
 
 
 def cores() -> int:
@@ -46,6 +48,7 @@ def run_batch(
     sink: Sink,
     *,
     workers: int,
+    waits: bool = False,
     total: int | None = None,
     progress: bool = True,
     cancel: Cancel | None = None,
@@ -54,29 +57,33 @@ def run_batch(
 
     `work` runs on up to `workers` threads. It yields each row of its chunk as it finishes, and
     stops early once its Cancel is set. Inputs are read on the caller's thread, as they are needed.
+    Work that `waits` on a server gets one row at a time, so none queues behind a slow one.
     A KeyboardInterrupt, like `cancel`, ends the run and leaves what is finished in the sink.
     """
     from tqdm.auto import tqdm
 
     started = time.perf_counter()
-    batch = _Batch(work, sink, workers, total)
-    interrupted = True
+    batch = _Batch(work, sink, workers, total, 1 if waits else CHUNK_ROWS)
+    interrupted, resumed = True, 0
     try:
         remaining = sink.resume(enumerate(inputs))
+        resumed = sink.count
         hidden = None if progress else True  # None hides it where no terminal or notebook shows it.
         with tqdm(
-            total=total, initial=sink.count, unit=" rows", delay=0.5, leave=False, disable=hidden
+            total=total, initial=resumed, unit=" rows", delay=0.5, leave=False, disable=hidden
         ) as bar:
             interrupted = not batch.run(remaining, bar.update, cancel or Cancel())
     except KeyboardInterrupt:
         pass
     finally:
         batch.stop()
-    return Finished(interrupted, time.perf_counter() - started)
+    return Finished(interrupted, time.perf_counter() - started, resumed)
 
 
 class _Batch:
-    def __init__(self, work: Work, sink: Sink, workers: int, total: int | None) -> None:
+    def __init__(
+        self, work: Work, sink: Sink, workers: int, total: int | None, most_rows: int
+    ) -> None:
         self.work, self.sink, self.workers, self.total = work, sink, workers, total
         self.pool = ThreadPoolExecutor(workers, thread_name_prefix="kiln-batch")
         self.stopping = Cancel()
@@ -85,7 +92,7 @@ class _Batch:
         self.early: dict[int, ScoredRow] = {}  # Finished, and waiting for a row before them.
         self.window: deque[tuple[int, int]] = deque()  # Each open chunk's last row and bytes.
         self.window_bytes = 0
-        self.chunk_rows = 1
+        self.chunk_rows, self.most_rows = 1, most_rows
         self.exhausted = False
 
     def run(
@@ -147,7 +154,7 @@ class _Batch:
         for row in self.work(chunk, self.stopping):
             self.arrived.append(row)
         fitting = int(len(chunk) * CHUNK_SECONDS / (time.perf_counter() - started + 1e-9))
-        self.chunk_rows = max(1, min(fitting, 4 * len(chunk), CHUNK_ROWS))
+        self.chunk_rows = max(1, min(fitting, 4 * len(chunk), self.most_rows))
 
     def _collect(self) -> int:
         count = len(self.arrived)

@@ -117,7 +117,7 @@ class FileSink:
         with ExitStack() as stack:
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(f"{self.path}.lock", timeout=0))
+                stack.enter_context(FileLock(self.path.with_name(f".{self.path.name}.lock"), 0))
                 if self.overwrite:
                     self._ahead_path.unlink(missing_ok=True)
                 self._file = stack.enter_context(self.path.open("w+b" if self.overwrite else "a+b"))
@@ -188,7 +188,7 @@ class FileSink:
             self._file.flush()
         except OSError as error:
             raise OutputError(
-                f"Cannot write {self.path}: {error.strerror}. Put that right and run again to resume."
+                f"Cannot write {self.path}: {error.strerror}. Mend that and run again to resume."
             ) from None
         self.count += len(rows)
 

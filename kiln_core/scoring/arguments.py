@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from kiln_core.scoring.signature import ARGUMENTS, Signature
+from kiln_core.scoring.needs import ARGUMENTS, Needs
 from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table
 
 AS_TEXT = (
@@ -128,7 +128,7 @@ class Feed:
 def plan_feed(
     table: Table,
     sample: Sequence[Row],
-    signatures: Collection[Signature],
+    all_needs: Collection[Needs],
     renames: Mapping[str, str | None],
 ) -> tuple[Feed, dict[str, str]]:
     """Match the table's columns to what the scorers ask for. Also gives the matches found."""
@@ -148,25 +148,26 @@ def plan_feed(
                 example = 'Write {"output": "completion"} to feed output from completion.'
                 raise missing(column, f"{example} {table.advice}")
             matched[name] = match
-    keys = frozenset().union(*(signature.reference_keys for signature in signatures))
+    keys = frozenset().union(*(needs.reference_keys for needs in all_needs))
     for name in (*ARGUMENTS, *sorted(keys)):
         free = [column for column in found if column not in matched.values()]
         if name not in renames and (match := _match(name, free)):
             matched[name] = match
     fed = {name: matched[name] for name in ARGUMENTS if name in matched}
 
-    needed = frozenset().union(*(signature.needed for signature in signatures))
+    needed = frozenset().union(*(needs.needed for needs in all_needs))
     if not fed.keys() & {"output", "trace"} and "trace" not in needed:
         needed |= {"output"}
+    stored_runs = table.runs is not None
     has_others = any(column not in fed.values() for column in found)
-    for name in () if table.stored_runs else ARGUMENTS:
+    for name in ARGUMENTS if (sample or found) and not stored_runs else ():
         if name not in needed or name in fed or name in renames:
             continue
         if name != "reference_data" or not has_others:
             way_out = f'Name it with columns={{"{name}": "NAME"}} (--column {name}=NAME)'
             optional = "" if name == "output" else f", or give {name} a default in score()"
             raise missing(name, f"{way_out}{optional}. {table.advice}")
-    sent = {name for signature in signatures for name in signature.sent}
+    sent = {name for needs in all_needs for name in needs.sent}
     for name in ("output", "task_input"):
         if name in sent and fed.get(name) in table.numeric:
             raise DataError(f"{table.name} holds {fed[name]!r} as numbers. {AS_TEXT}")
@@ -181,9 +182,9 @@ def plan_feed(
     feed = Feed(
         columns,
         renamed,
-        frozenset() if table.stored_runs else per_row,
+        frozenset() if stored_runs else per_row,
         has_header=table.header is not None,
-        gathers_reference=not table.stored_runs or bool(renames.keys() - set(ARGUMENTS)),
+        gathers_reference=not stored_runs or bool(renames.keys() - set(ARGUMENTS)),
     )
     return feed, fed
 

@@ -13,8 +13,9 @@ from typing import Any
 import msgspec
 
 from kiln_core.errors import KilnError
+from kiln_core.store import SCORE_RANGES
 
-RANGES = {"pass_fail": (0.0, 1.0), "pass_fail_critical": (-1.0, 1.0), "five_star": (1.0, 5.0)}
+RANGES = SCORE_RANGES
 
 
 class RowError(msgspec.Struct, omit_defaults=True):
@@ -78,6 +79,9 @@ class ScoredRows:
     interrupted: bool = False
     total: int | None = None
     seconds: float = 0.0
+    #: How many rows an earlier run had finished, and how many Kiln eval runs this one saved.
+    resumed: int = 0
+    saved_runs: int = 0
     #: Scores other rows of the same shape in the same way, which is what an audit needs.
     rescore: Callable[[Iterable[Mapping[str, Any]]], ScoredRows] | None = None
     #: Turns an input row into the arguments that a scorer is offered. Empty for a bad row.

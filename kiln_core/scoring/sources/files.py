@@ -210,9 +210,13 @@ def _parquet(file: DataFile) -> Table:
 def _workbook(file: DataFile) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
+    merges = file.path.suffix.lower() != ".ods"  # Its reader cannot tell them.
     try:
         with CalamineWorkbook.from_path(file.path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=merges)
+                for name in book.sheet_names
+            }
     except CalamineError as error:
         raise DataError(f"Cannot read {file.path} as a workbook: {error}.") from None
     filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)[:1]
@@ -225,6 +229,10 @@ def _workbook(file: DataFile) -> Table:
     sheet = sheets[chosen]
     left = sheet.start[1] if sheet.start else 0
     grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    # A cell that is merged down several rows belongs to each of them.
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for cells in grid[top + 1 : bottom + 1]:
+            cells[column : column + 1] = grid[top][column : column + 1]
 
     def records() -> Records:
         for line, cells in islice(enumerate(grid, 1), file.skip_rows, None):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kiln_core.errors import KilnError
+from kiln_core.store import TaskRun
 
 Row = dict[str, Any]
 
@@ -37,8 +38,8 @@ class Table:
     numeric: Collection[str] = ()
     #: What to try when a column is not found.
     advice: str = ""
-    #: Kiln's stored runs: any argument may be None, and other columns never reach the scorer.
-    stored_runs: bool = False
+    #: The Kiln runs behind the rows. As in Kiln, any of their arguments may be None.
+    runs: Sequence[TaskRun] | None = None
 
 
 def distinct(names: Iterable[object], source: str) -> list[str]:

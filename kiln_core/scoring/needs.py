@@ -10,7 +10,7 @@ ARGUMENTS = ("output", "trace", "task_input", "reference_data")
 
 
 @dataclass(frozen=True)
-class Signature:
+class Needs:
     #: What to call in the sandbox, and the arguments to send it.
     entry: str
     sent: tuple[str, ...]
@@ -23,8 +23,8 @@ class Signature:
 
 
 @lru_cache(maxsize=256)
-def signature_of(code: str) -> Signature:
-    wrapped = Signature("kiln_core.scoring.driver:call_wrapped", ARGUMENTS)
+def needs_of(code: str) -> Needs:
+    wrapped = Needs("kiln_core.scoring.driver:call_wrapped", ARGUMENTS)
     try:
         module = ast.parse(code)
     except (SyntaxError, ValueError):
@@ -48,10 +48,10 @@ def signature_of(code: str) -> Signature:
     needed = frozenset(required & used & set(ARGUMENTS))
     keys = frozenset(filter(None, map(_reference_key, ast.walk(module))))
     if function.decorator_list or _is_reassigned(module):
-        return Signature(wrapped.entry, ARGUMENTS, needed, keys)
+        return Needs(wrapped.entry, ARGUMENTS, needed, keys)
     sent = tuple(name for name in ARGUMENTS if name in named)
     entry = "kiln_core.scoring.driver:call" if "trace" in sent else "score"
-    return Signature(entry, sent, needed, keys, _problem(sent, required))
+    return Needs(entry, sent, needed, keys, _problem(sent, required))
 
 
 def _problem(sent: tuple[str, ...], required: set[str]) -> str | None:

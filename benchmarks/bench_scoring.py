@@ -1,0 +1,118 @@
+"""An exact-match scorer on made-up rows, of which two in three are right; every run's mean is
+checked. Ours is confined, and is timed from the path of a JSON Lines file to the report, after a
+short warm-up. Peers are timed on rows that are already in memory, after a warm-up, and none is
+confined: Kiln starts a process for each row, 16 at once; Inspect AI and pydantic-evals call the
+scorer in their own process, and Inspect also writes its log.
+
+The streamed figures are of the whole `kiln-nb score --reuse --out` command, start-up and summary
+included. Memory is that process's peak; the sandbox's processes are not counted in it. Long rows
+have an output of 100,000 characters, or a trace of 200 messages and about 110,000 characters.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.harness import Figure, ask_peer
+from kiln_core import CodeScorer, Project, Runner
+
+EXACT = """\
+def score(output, reference_data):
+    return {"exact": float(output == reference_data["answer"])}
+"""
+READS_TRACE = """\
+def score(output, trace, reference_data):
+    tokens = sum(message["usage"].total_tokens for message in trace)
+    return {"exact": float(tokens > 0 and output == reference_data["answer"])}
+"""
+TRACE = [{"role": "assistant", "content": "word " * 100, "usage": {"total_tokens": 9}}] * 200
+# A child's peak, as its parent is told, starts from the parent's own. So the child reads its own.
+MEASURED_COMMAND = """
+import re, sys
+from kiln_nb.cli import main
+status = main(sys.argv[1:])
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+sys.exit(status)
+"""
+
+
+def write_rows(folder, count, padding="", **more):
+    path = folder / "rows.jsonl"
+    with path.open("w") as file:
+        for n in range(count):
+            row = {"output": f"{padding}{n}", "answer": f"{padding}{n}" if n % 3 else "x"}
+            file.write(json.dumps(row | more) + "\n")
+    return path
+
+
+def check(mean, count):
+    assert abs(mean - 2 / 3) <= 1 / count, f"wrong mean: {mean}"
+
+
+def our_rate(runner, scorer, path, reuse):
+    warm_up = [{"output": "", "answer": "", "trace": []}] * 20
+    runner.score_rows([scorer], warm_up, reuse=reuse, progress=False)
+    started = time.perf_counter()
+    report = runner.score_rows([scorer], path, reuse=reuse, progress=False)
+    seconds = time.perf_counter() - started
+    check(report.scores["exact"].mean, len(report.rows))
+    return len(report.rows) / seconds
+
+
+def peer_rate(peer, folder, count, *arguments):
+    rate, mean = ask_peer(peer, f"scoring_{peer}.py", *arguments, write_rows(folder, count))
+    check(mean, count)
+    return rate
+
+
+def streamed(project, path):
+    """The seconds and the peak megabytes of the command."""
+    out = path.with_name("scores.jsonl")
+    flags = ["--reuse", "--out", out, "--overwrite", "--min", "exact=0.666"]
+    command = [sys.executable, "-c", MEASURED_COMMAND, "score", project.path, "exact", path, *flags]
+    started = time.perf_counter()
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return time.perf_counter() - started, int(printed.split()[-1]) / 1024
+
+
+def beside_peers(runner, exact, folder):
+    fresh = our_rate(runner, exact, write_rows(folder, 2_000), reuse=False)
+    kiln = peer_rate("kiln", folder, 48, runner.project.path)
+    yield Figure("Rows, a fresh process for each", fresh, kiln, "Kiln", "30×", "/s")
+    inspect = peer_rate("inspect", folder, 300)
+    yield Figure("Rows, a fresh process for each", fresh, inspect, "Inspect AI", "5×", "/s")
+    reused = our_rate(runner, exact, write_rows(folder, 50_000), reuse=True)
+    evals = peer_rate("pydantic_evals", folder, 3_000)
+    yield Figure("Rows, with reuse", reused, evals, "pydantic-evals", "5×", "/s")
+
+
+def long_rows(runner, exact, folder):
+    reads_trace = CodeScorer(name="exact", code=READS_TRACE)
+    for name, scorer, shape in (
+        ("Long outputs", exact, {"padding": "word " * 20_000}),
+        ("Long traces", reads_trace, {"trace": TRACE}),
+    ):
+        path = write_rows(folder, 600, **shape)
+        for way, reuse in (("a fresh process for each", False), ("with reuse", True)):
+            yield Figure(f"{name}, {way}", our_rate(runner, scorer, path, reuse), unit="/s")
+    _, peak = streamed(runner.project, write_rows(folder, 3_000, trace=TRACE))
+    yield Figure("Memory, 3,000 long traces streamed", peak, target="300 MB", unit="MB")
+
+
+def many_rows(runner, exact, folder):
+    for count in (100_000, 1_000_000):
+        seconds, peak = streamed(runner.project, write_rows(folder, count))
+        yield Figure(f"{count:,} rows streamed", seconds, target="linear")
+        yield Figure(f"Memory, {count:,} rows streamed", peak, target="300 MB", unit="MB")
+
+
+def measure(parts=(beside_peers, long_rows, many_rows)):
+    with tempfile.TemporaryDirectory() as name:
+        project = Project.open(Path(name, "demo"), create=True)
+        exact = project.scorers.save(CodeScorer(name="exact", code=EXACT))
+        with Runner(project) as runner:
+            for part in parts:
+                yield from part(runner, exact, Path(name))

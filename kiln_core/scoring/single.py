@@ -1,0 +1,97 @@
+"""Running a scorer on one output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.errors import KilnError
+from kiln_core.results import CallResult, refused_by_kiln
+from kiln_core.scoring.arguments import BadArgument, checked
+from kiln_core.scoring.needs import ARGUMENTS, Needs, needs_of
+from kiln_core.scoring.values import to_scores
+from kiln_core.store import CodeScorer, NotFound
+from kiln_sandbox import Cancel, Failure
+from kiln_sandbox.secrets import mask
+
+if TYPE_CHECKING:
+    from kiln_core.nested.caller import Stubs
+    from kiln_core.runner import Runner
+
+
+@dataclass(slots=True, repr=False)
+class ScoreResult(CallResult):
+    """A call to a scorer. `scores` is empty after a failure, which is never a zero."""
+
+    scores: dict[str, float] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        ending = f"error={self.error!r}" if self.failure else f"scores={self.scores!r}"
+        return mask(f"<ScoreResult {self.artifact.key} {ending}>")
+
+
+def score(
+    runner: Runner,
+    scorer: CodeScorer | str,
+    *,
+    reuse: bool | None = None,
+    stubs: Stubs | None = None,
+    cancel: Cancel | None = None,
+    **given: Any,
+) -> ScoreResult:
+    """Score `output`, `trace`, `task_input` and `reference_data`. A failure is a value."""
+    scorer = find_scorer(runner, scorer)
+    needs = needs_of(scorer.code)
+    try:
+        arguments = _arguments(needs, given)
+    except BadArgument as problem:
+        refusal = Failure("arguments", "BadArguments", mask(f"{scorer.key}: {problem}"))
+        return ScoreResult(failure=refusal, artifact=scorer, arguments=given)
+    reuse = scorer.reuse if reuse is None else reuse
+    call = runner.run(scorer, arguments, entry=needs.entry, reuse=reuse, stubs=stubs, cancel=cancel)
+    scores = judge(call, scorer.score_keys)
+    return ScoreResult(**{f.name: getattr(call, f.name) for f in fields(call)}, scores=scores)
+
+
+def _arguments(needs: Needs, given: dict[str, Any]) -> dict[str, Any]:
+    if needs.problem:
+        raise BadArgument(needs.problem)
+    if unknown := given.keys() - set(ARGUMENTS):
+        raise BadArgument(
+            f"a scorer takes {', '.join(ARGUMENTS)}, and not {min(unknown)}. "
+            "Put other values in the dict reference_data."
+        )
+    wanted = [name for name in ("output", "trace") if name in needs.sent]
+    if not any(name in given for name in wanted):
+        raise BadArgument(f"there is nothing to score. Give {' or '.join(wanted)}.")
+    return {
+        name: None if given.get(name) is None else checked(name, given[name]) for name in needs.sent
+    }
+
+
+def judge(call: CallResult, types: Mapping[str, str]) -> dict[str, float]:
+    """A call's scores. A value that is not scores becomes its failure; liberties, its warnings."""
+    if call.failure:
+        return {}
+    try:
+        scores, warnings = to_scores(call.value, types)
+    except (ValueError, RecursionError) as problem:
+        call.output, call.failure = None, Failure("result", "BadScore", mask(str(problem)))
+        return {}
+    if call.converted:
+        warnings.append(refused_by_kiln(call.converted))
+    call.warnings += warnings
+    return scores
+
+
+def find_scorer(runner: Runner, scorer: object) -> CodeScorer:
+    """The scorer itself, the project's of that name, or the one behind a notebook's name."""
+    if isinstance(scorer, str):
+        if runner.project is None:
+            raise NotFound(f"No project is open, so no scorer is called {scorer!r}.")
+        return runner.project.scorers[scorer]
+    scorer = getattr(scorer, "artifact", scorer)
+    if not isinstance(scorer, CodeScorer):
+        raise KilnError(f"Expected a CodeScorer or its name, not {type(scorer).__name__}.")
+    return scorer

@@ -1,0 +1,118 @@
+"""Scoring a chunk of rows: what each worker does, wherever it runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.batch import Chunk
+from kiln_core.scoring.arguments import BadArgument, Feed
+from kiln_core.scoring.needs import needs_of
+from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow
+from kiln_core.scoring.single import judge
+from kiln_core.store import CodeScorer
+from kiln_sandbox import Cancel
+from kiln_sandbox.secrets import mask
+
+if TYPE_CHECKING:
+    from kiln_core.results import CallResult
+    from kiln_core.runner import Runner
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One scorer among several, with the names that tell it and its scores from the others."""
+
+    scorer: CodeScorer
+    source: str
+    types: dict[str, str]
+    columns: dict[str, str]
+
+
+def seat(scorers: Sequence[CodeScorer]) -> list[Seat]:
+    """A score's column is its key, or `scorer.key` where several scorers have that key."""
+    keys = Counter(key for scorer in scorers for key in scorer.score_keys)
+    seen: Counter[str] = Counter()
+    seats = []
+    for scorer in scorers:
+        seen[scorer.key] += 1
+        source = scorer.key if seen[scorer.key] == 1 else f"{scorer.key}#{seen[scorer.key]}"
+        types: dict[str, str] = dict(scorer.score_keys)
+        columns = {key: key if keys[key] == 1 else f"{source}.{key}" for key in types}
+        seats.append(Seat(scorer, source, types, columns))
+    return seats
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Everything but the runner that scoring a row takes. It can be pickled."""
+
+    seats: list[Seat]
+    feed: Feed
+    reuse: bool | None
+
+    @property
+    def scores(self) -> dict[str, ScoreColumn]:
+        return {
+            seat.columns[key]: ScoreColumn(type, seat.source)
+            for seat in self.seats
+            for key, type in seat.types.items()
+        }
+
+    def run(self, runner: Runner, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
+        rows = [ScoredRow(number, row, {}) for number, row in chunk]
+        for seat in self.seats[:-1]:
+            rows = list(self._pass(runner, seat, rows, cancel))
+        return self._pass(runner, self.seats[-1], rows, cancel)
+
+    def _pass(
+        self, runner: Runner, seat: Seat, rows: list[ScoredRow], cancel: Cancel
+    ) -> Iterator[ScoredRow]:
+        """Add one scorer's outcome to each row, and yield it. Bad rows come first."""
+        needs = needs_of(seat.scorer.code)
+        readable, arguments = [], []
+        for row in rows:
+            try:
+                arguments.append(self.feed.arguments(row.input, needs.sent))
+                readable.append(row)
+            except BadArgument as problem:
+                row.errors += (RowError(seat.source, "input", "BadRow", mask(str(problem))),)
+                yield row
+        if not readable or cancel.is_set():
+            return
+        results = runner.run_each(
+            seat.scorer, arguments, entry=needs.entry, reuse=self.reuse, cancel=cancel
+        )
+        for row, result in zip(readable, results, strict=False):
+            if result.failure and cancel.is_set():
+                return  # Ended by us, or by the same Ctrl-C: not this row's result.
+            self._record(seat, row, result)
+            yield row
+
+    def _record(self, seat: Seat, row: ScoredRow, result: CallResult) -> None:
+        for key, value in judge(result, seat.types).items():
+            row.scores[seat.columns[key]] = value
+        if failure := result.failure:
+            message = failure.message + _missing_key(seat, result)
+            error = RowError(seat.source, failure.kind, failure.type, message, failure.traceback)
+            row.errors += (error,)
+        several = len(self.seats) > 1
+        if printed := result.stdout + result.stderr:
+            row.printed += f"[{seat.source}] {printed.rstrip()}\n" if several else printed
+        if warnings := result.warnings:
+            row.warnings += tuple(f"{seat.source}: {w}" if several else w for w in warnings)
+        if result.usage:
+            row.usage = dict(Counter(row.usage) + Counter(result.usage))
+
+
+def _missing_key(seat: Seat, result: CallResult) -> str:
+    """A KeyError on reference_data nearly always means that a column has another name."""
+    reference: Any = result.arguments.get("reference_data")
+    failure = result.failure
+    if failure and failure.type == "KeyError" and isinstance(reference, dict):
+        absent = needs_of(seat.scorer.code).reference_keys - reference.keys()
+        if failure.message in map(repr, absent):
+            return mask(f" (reference_data has {', '.join(map(repr, reference))[:500]})")
+    return ""
