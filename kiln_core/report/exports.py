@@ -14,8 +14,9 @@ from uuid import uuid4
 import msgspec
 
 from kiln_core.masking import masked
-from kiln_core.report.values import ReportError
+from kiln_core.report.values import ReportError, spelled
 from kiln_core.scoring.results import ScoredRow
+from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,11 +45,10 @@ def replacing(path: str | PathLike[str], encoding: str) -> Iterator[TextIO]:
 
 def spreadsheet_cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, dict | list):
-        value = _encode(value).decode()
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return "'" + value
-    return value
+    if value is None or isinstance(value, (float, int)):
+        return value
+    text = mask(value) if isinstance(value, str) else spelled(masked(value))
+    return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 class Sheet:
@@ -94,8 +94,8 @@ class Sheet:
         # Excel reads UTF-8 only after a byte order mark.
         with replacing(path, "utf-8-sig") as file:
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(map(spreadsheet_cell, masked(self.header)))
-            writer.writerows(map(spreadsheet_cell, masked(cells)) for cells in self)
+            writer.writerow(map(spreadsheet_cell, self.header))
+            writer.writerows(map(spreadsheet_cell, cells) for cells in self)
 
     def to_jsonl(self, path: str | PathLike[str]) -> None:
         header = masked(self.header)

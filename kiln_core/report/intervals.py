@@ -1,6 +1,7 @@
 """Means with 95% intervals that suit the score, and that count a repeated task once.
 
-Frames here have the columns `group`, `task` and `value`, with no nulls in `value`.
+Frames here have the columns `group`, `task` and `value`, with no nulls. Groups and tasks are
+small whole numbers.
 """
 
 from __future__ import annotations
@@ -11,7 +12,10 @@ from statistics import NormalDist
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import numpy as np
     import polars as pl
+
+    Integers = np.typing.NDArray[np.intp]
 
 QUANTILE = 0.975
 Z = NormalDist().inv_cdf(QUANTILE)
@@ -53,54 +57,75 @@ def t_quantile(size: int) -> float:
     return float(stdtrit(size - 1, QUANTILE))
 
 
+def units(frame: pl.DataFrame) -> tuple[Integers, Integers]:
+    """Number the tasks of each group from 0. Gives each row's number, and each number's group."""
+    import numpy as np
+
+    # Polars' group_by needs three times the memory for a million rows.
+    group, task = frame["group"].to_numpy(), frame["task"].to_numpy()
+    if not group.any():
+        present = np.bincount(task) > 0
+        return (present.cumsum() - 1)[task], np.zeros(present.sum(), np.intp)
+    stride = int(task.max()) + 1
+    distinct, unit = np.unique(group.astype(np.int64) * stride + task, return_inverse=True)
+    return unit, distinct // stride
+
+
 def estimates(
     frame: pl.DataFrame, bounds: tuple[float, float], *, repeated: bool
 ) -> dict[int, Estimate]:
     """Each group's mean over its rows. With `repeated`, the error is clustered by task."""
-    import polars as pl
+    import numpy as np
 
-    value = pl.col("value")
-    binary = bounds == (0, 1) and frame.select(value.is_in([0.0, 1.0]).all()).item()
-    moments = frame.group_by("group").agg(
-        mean=value.mean(), rows=pl.len(), units=pl.len(), variance=value.var() / pl.len()
-    )
+    group, value = frame["group"].to_numpy(), frame["value"].to_numpy()
+    binary = bounds == (0, 1) and bool(((value == 0) | (value == 1)).all())
+    rows = np.bincount(group)
+    means = np.bincount(group, value) / rows.clip(1)
+    if not binary:
+        # Take out the sum's rounding, or ten scores of 0.9 would average just below it.
+        means += np.bincount(group, value - means[group]) / rows.clip(1)
+    residuals = value - means[group]
+    sizes, squares = rows, np.bincount(group, residuals**2)
     if repeated:
-        total, size = pl.col("total"), pl.col("size")
-        residual = total - size * (total.sum() / size.sum())
-        clustered = (
-            frame.group_by("group", "task")
-            .agg(total=value.sum(), size=pl.len().cast(pl.Float64))
-            .group_by("group")
-            .agg(units=pl.len(), variance=residual.var() * pl.len() / size.sum() ** 2)
-        )
+        unit, owner = units(frame)
+        tasks = np.bincount(owner)
         # Attempts at a single task are independent draws for that task.
-        moments = moments.update(clustered.filter(pl.col("units") > 1), on="group")
+        sizes = np.where(tasks > 1, tasks, rows)
+        squares = np.where(
+            tasks > 1, np.bincount(owner, np.bincount(unit, residuals) ** 2), squares
+        )
+    variances = squares * sizes / (sizes - 1).clip(1) / rows.clip(1) ** 2
+    moments = zip(means.tolist(), rows.tolist(), sizes.tolist(), variances.tolist(), strict=True)
     return {
-        group: Estimate(mean, *_interval(mean, rows, units, variance or 0, bounds, binary), rows)
-        for group, mean, rows, units, variance in moments.iter_rows()
+        index: Estimate(mean, *_interval(mean, count, size, variance, bounds, binary), count)
+        for index, (mean, count, size, variance) in enumerate(moments)
+        if count
     }
 
 
-def estimate(frame: pl.DataFrame, bounds: tuple[float, float], *, repeated: bool) -> Estimate:
+def as_one_group(frame: pl.DataFrame) -> pl.DataFrame:
     import polars as pl
 
-    whole = frame.with_columns(group=pl.lit(0, pl.UInt8))
-    return estimates(whole, bounds, repeated=repeated).get(0, Estimate())
+    return frame.with_columns(group=pl.lit(0, pl.UInt8))
+
+
+def estimate(frame: pl.DataFrame, bounds: tuple[float, float], *, repeated: bool) -> Estimate:
+    return estimates(as_one_group(frame), bounds, repeated=repeated).get(0, Estimate())
 
 
 def _interval(
-    mean: float, rows: int, units: int, variance: float, bounds: tuple[float, float], binary: bool
+    mean: float, rows: int, tasks: int, variance: float, bounds: tuple[float, float], binary: bool
 ) -> tuple[float, float]:
     floor, top = bounds
-    if binary and units == rows:
+    if binary and tasks == rows:
         return wilson(mean, rows)
     if variance < 1e-24:
         # Equal values would give no width. Allow for the share that the sample could have missed.
-        missed = wilson(0, units)[1]
+        missed = wilson(0, tasks)[1]
         return mean - missed * (mean - floor), mean + missed * (top - mean)
     if binary:
-        return wilson(mean, min(rows, mean * (1 - mean) / variance), t_quantile(units))
-    half = t_quantile(units) * sqrt(variance)
+        return wilson(mean, min(rows, mean * (1 - mean) / variance), t_quantile(tasks))
+    half = t_quantile(tasks) * sqrt(variance)
     return max(floor, mean - half), min(top, mean + half)
 
 

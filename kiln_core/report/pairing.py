@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -42,16 +41,19 @@ class Pairing:
 
 
 def _keys(report: Report, columns: Sequence[str]) -> pl.Series:
+    import numpy as np
     import polars as pl
 
-    keys = array("q", (key_of(row.input, columns) or 0 for row in report.rows))
-    return pl.Series(keys, dtype=pl.Int64).replace(0, None)
+    keys = np.fromiter((key_of(row.input, columns) or 0 for row in report.rows), np.int64)
+    return pl.Series(keys).replace(0, None)
 
 
 def _numbered(keys: pl.Series) -> pl.Series:
     """Give the first, second and later copies of a row keys of their own."""
     import polars as pl
 
+    if keys.n_unique() == len(keys):
+        return keys
     copy = pl.int_range(pl.len()).over("key")
     return keys.to_frame("key").select(pl.col("key") ^ copy).to_series()
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import comb
+from statistics import median_high
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.report.blocks import Block, Heading, Note, Table, TableRow, View
+from kiln_core.report.intervals import as_one_group, units
 
 if TYPE_CHECKING:
     import polars as pl
 
 #: The least that counts as a pass. Four stars is what Kiln calls a high rating.
 PASS_MARKS = {"pass_fail": 1.0, "pass_fail_critical": 1.0, "five_star": 4.0}
+#: How many tasks there are of each (group, attempts, passes).
+Attempts = Counter[tuple[int, int, int]]
 
 
 @dataclass(frozen=True)
@@ -29,21 +34,17 @@ class Passes:
         return ["–" if v is None else f"{v:.3f}" for v in (self.pass_at_k, self.pass_hat_k)]
 
 
-def attempts(frame: pl.DataFrame, pass_mark: float) -> pl.DataFrame:
-    """How many of each group's `tasks` were `tried` so many times and `passed` so many."""
-    import polars as pl
+def attempts(frame: pl.DataFrame, pass_mark: float) -> Attempts:
+    import numpy as np
 
-    per_task = frame.group_by("group", "task").agg(
-        tried=pl.len(), passed=(pl.col("value") >= pass_mark).sum()
-    )
-    return per_task.group_by("group", "tried", "passed").len("tasks").sort(pl.all())
+    unit, owner = units(frame)
+    passed = np.bincount(unit[frame["value"].to_numpy() >= pass_mark], minlength=len(owner))
+    return Counter(zip(owner.data, np.bincount(unit).data, passed.data, strict=True))
 
 
-def usual_attempts(counts: pl.DataFrame) -> int:
+def usual_attempts(counts: Attempts) -> int:
     """The most attempts that half the tasks reach, so a stray duplicate does not set k."""
-    ordered = counts.sort("tried", descending=True)
-    reached = ordered.filter(ordered["tasks"].cum_sum() * 2 >= ordered["tasks"].sum())
-    return int(reached["tried"][0]) if len(reached) else 0
+    return median_high(tried for _, tried, _ in counts.elements()) if counts else 0
 
 
 @lru_cache(maxsize=4096)
@@ -52,10 +53,12 @@ def _all_among(some: int, tried: int, k: int) -> float:
     return comb(some, k) / comb(tried, k)
 
 
-def passes(counts: pl.DataFrame, k: int) -> dict[int, Passes]:
+def passes(counts: Attempts, k: int) -> dict[int, Passes]:
     """The unbiased estimates for each group."""
     sums: dict[int, tuple[float, float, int]] = {}
-    for group, tried, passed, tasks in counts.filter(counts["tried"] >= k).iter_rows():
+    for (group, tried, passed), tasks in counts.items():
+        if tried < k:
+            continue
         once, always, seen = sums.get(group, (0.0, 0.0, 0))
         once += tasks * (1 - _all_among(tried - passed, tried, k))
         sums[group] = (once, always + tasks * _all_among(passed, tried, k), seen + tasks)
@@ -70,12 +73,9 @@ class Repeats(View):
     def __init__(
         self, frames: Mapping[str, pl.DataFrame], marks: Mapping[str, float], ks: Sequence[int]
     ) -> None:
-        import polars as pl
-
         self.pass_marks = dict(marks)
         counts = {
-            name: attempts(frame.with_columns(group=pl.lit(0)), marks[name])
-            for name, frame in frames.items()
+            name: attempts(as_one_group(frame), marks[name]) for name, frame in frames.items()
         }
         if not ks:
             usual = max([1, *map(usual_attempts, counts.values())])

@@ -75,12 +75,17 @@ class Report(View):
 
     def worst(self, score: str | None = None, *, show: int = ROWS_SHOWN) -> RowList:
         """The rows short of full marks, lowest first: on one score, or on all taken together."""
+        import numpy as np
         import polars as pl
 
-        ranges = {name: RANGES[self.rows.scores[name].type] for name in self.score_names(score)}
-        shares = [(self.tally.scores[n] - low) / (top - low) for n, (low, top) in ranges.items()]
-        frame = pl.DataFrame(shares).mean_horizontal().to_frame("share").with_row_index("row")
-        numbers = frame.filter(pl.col("share") < 1).sort("share", maintain_order=True)["row"]
+        shortfall, scored = np.zeros((2, len(self)), np.float32)
+        for name in self.score_names(score):
+            floor, top = RANGES[self.rows.scores[name].type]
+            values = self.tally.scores[name].to_numpy()
+            shortfall += np.nan_to_num((top - values) / (top - floor), copy=False)
+            scored += ~np.isnan(values)
+        order = (-shortfall / scored.clip(1)).argsort(kind="stable")
+        numbers = pl.Series(order[: np.count_nonzero(shortfall)])
         return RowList(self.rows, numbers, "Worst rows", show=show)
 
     def with_task(self, *columns: str) -> Report:

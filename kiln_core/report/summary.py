@@ -41,16 +41,17 @@ def level_name(level: float, bounds: tuple[float, float]) -> str:
 
 
 def is_whole(values: pl.Series) -> bool:
-    return bool((values == values.round()).all())
+    return not (values.to_numpy() % 1).any()
 
 
 def _distribution(values: pl.Series, bounds: tuple[float, float]) -> dict[float, int]:
+    import numpy as np
+
     floor, top = bounds
-    whole = is_whole(values)
-    step, bins = (1, int(top - floor) + 1) if whole else ((top - floor) / BINS, BINS)
-    places = ((values - floor) / step + 1e-9).floor().clip(0, bins - 1)
-    counts = dict(places.value_counts().iter_rows())
-    return {round(floor + place * step, 6): counts.get(place, 0) for place in range(bins)}
+    step, bins = (1, int(top - floor) + 1) if is_whole(values) else ((top - floor) / BINS, BINS)
+    edges = (floor + step * np.arange(bins)).round(6)
+    counts, _ = np.histogram(values.to_numpy(), [*edges, np.inf])
+    return dict(zip(edges.tolist(), counts.tolist(), strict=True))
 
 
 def summarise(tally: Tally, name: str, column: ScoreColumn) -> ScoreSummary:

@@ -21,9 +21,10 @@ MAX_WARNINGS = 20
 
 
 class Tally:
-    """`scores` has a column for each score, null where it is missing, and `tasks` a key a row."""
+    """`scores` has a column for each score, null where it is missing, and `tasks` numbers tasks."""
 
     def __init__(self, rows: ScoredRows, task: Sequence[str]) -> None:
+        import numpy as np
         import polars as pl
 
         self.causes = Causes(rows)
@@ -47,10 +48,13 @@ class Tally:
                     self._note(row)
         self.columns = list(columns)
         self.scores = pl.DataFrame(
-            [pl.Series(name, column, pl.Float64).fill_nan(None) for name, column in values.items()]
+            [
+                pl.Series(name, np.asarray(column), nan_to_null=True)
+                for name, column in values.items()
+            ]
         )
-        self.tasks = pl.Series(tasks, dtype=pl.Int64) if task else pl.arange(len(rows), eager=True)
-        self.task_count = self.tasks.sort().n_unique()
+        distinct, numbers = np.unique(tasks if task else np.arange(len(rows)), return_inverse=True)
+        self.tasks, self.task_count = pl.Series(numbers, dtype=pl.UInt32), len(distinct)
         self.repeated = self.task_count < len(rows)
 
     def frame(self, score: str) -> pl.DataFrame:

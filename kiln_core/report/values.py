@@ -8,12 +8,16 @@ import msgspec
 from kiln_core.errors import KilnError
 from kiln_core.markup import clip
 from kiln_core.scoring.results import ScoredRows
+from kiln_sandbox.secrets import mask
 
 _encode = msgspec.json.Encoder(enc_hook=str, order="deterministic").encode
 
 
 class ReportError(KilnError):
     """The report cannot answer what it was asked."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(mask(message))
 
 
 def spelled(value: Any) -> str:
@@ -22,14 +26,14 @@ def spelled(value: Any) -> str:
         return value
     if value is None or value != value:
         return ""
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         return _encode(value).decode()
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def key_of(values: Mapping[str, Any], columns: Sequence[str]) -> int | None:
     """A hash of these columns, small enough to keep for every row. None if all are blank."""
-    texts = tuple([spelled(values.get(column)) for column in columns])
+    texts = tuple(map(spelled, map(values.get, columns)))
     return hash(texts) if any(texts) else None
 
 

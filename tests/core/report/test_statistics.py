@@ -42,6 +42,10 @@ def test_intervals_stay_in_range_and_never_claim_certainty():
     assert few.low < 3 < 4.9 < many.low < 5
 
 
+def test_equal_scores_average_to_exactly_that_score():
+    assert report_of([0.1] * 10).scores["ok"].mean == 0.1
+
+
 def test_errors_are_not_zeros():
     figure = report_of([1, CRASH, 0, CRASH]).scores["ok"]
     assert (figure.mean, figure.scored, figure.errors) == (0.5, 2, 2)
