@@ -75,24 +75,17 @@ class Bound:
             "--uses": ",".join(self._uses()),
             "--timeout": artifact.timeout_seconds != usual_timeout and artifact.timeout_seconds,
             "--reuse": artifact.reuse,
-            **grant_flags(session.cell_grants.get((self.kind, self.key))),
+            **grant_flags(session.own_grants.of_cell(artifact)),
         }
         return f"{cell_line(f'%%kiln_{self.kind}', self.key, flags)}\n{artifact.code}"
 
     def _uses(self) -> list[str]:
         """Names, if they would give the same allowlist again; otherwise the ids themselves."""
-        artifact, catalog = self.artifact, self.session.runner.catalog
-        if all(id.startswith("kiln_tool::") for id in artifact.tool_allowlist):
-            names = catalog.names(artifact)
-            if artifact.uses:
-                return list(names)
-            try:
-                named = catalog.pin(artifact.changed(tool_allowlist=[], uses=tuple(names)))
-                if named.tool_allowlist == artifact.tool_allowlist:
-                    return list(names)
-            except KilnError:
-                pass
-        return [*artifact.tool_allowlist, *artifact.uses]
+        artifact = self.artifact
+        names: list[str] = self.session.runner.catalog.names(artifact)
+        if any("::" in name for name in names):
+            return [*artifact.tool_allowlist, *artifact.uses]
+        return names
 
     def finish(self, result: CallResult) -> None:
         """Behave as a function would: pass on what was printed, warn, and raise if it failed."""
@@ -116,7 +109,12 @@ class Bound:
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         from kiln_nb import display
 
-        return display.page_of(self)
+        return display.bundle_of(self)
+
+    def _ipython_display_(self) -> None:
+        from kiln_nb import display
+
+        display.show_page(self)
 
 
 class _Callable(Bound):
@@ -204,9 +202,7 @@ class BoundScorer(_Callable):
 
         The options are those of `Runner.score_rows`.
         """
-        scorers = [each.artifact if isinstance(each, Bound) else each for each in (self, *also)]
-        report: Report = self.session.runner.score_rows(scorers, rows, **options)
-        return report
+        return self.session.runner.score_rows([self, *also], rows, **options)
 
     def facts(self) -> dict[str, str]:
         scorer = self.artifact

@@ -48,10 +48,8 @@ def grants_from(args: Namespace) -> Grants:
     return Grants(net=args.allow_net, read=args.allow_read, write=args.allow_write, env=args.env)
 
 
-def grant_flags(grants: Grants | None) -> dict[str, object]:
+def grant_flags(grants: Grants) -> dict[str, object]:
     """The flags that give these grants, for `cell_line`."""
-    if grants is None:
-        return {}
     return {
         "--allow-net": grants.net,
         "--allow-read": list(grants.read),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import atexit
 import builtins
 import keyword
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,6 +14,7 @@ from kiln_core import Grants, Limits, Project, Runner
 from kiln_core.errors import KilnError
 from kiln_core.store import Artifact, CodeTool, NotFound
 from kiln_nb.bound import Bound
+from kiln_nb.grants import Key, OwnGrants
 from kiln_nb.secrecy import OutputMask
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ BOUND_CLASSES = {
     "world": ("kiln_nb.worlds.bound", "BoundWorld"),
     "verifier": ("kiln_nb.worlds.bound", "BoundVerifier"),
 }
-Key = tuple[str, str]  # An artifact's kind and key.
 
 
 class Session:
@@ -34,16 +34,16 @@ class Session:
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
         self.project: Project | None = None
-        self.grants, self.limits = Grants(), Limits()
+        #: Read it each time: opening another project replaces it.
+        self.runner = Runner()
         #: What cells and forms have defined, oldest first. It wins over the project's version.
         self.defined: dict[Key, Bound] = {}
-        #: Kept apart, so that a cell's flags replace only what that cell granted before.
-        self.cell_grants: dict[Key, Grants] = {}
-        self.line_grants: dict[Key, Grants] = {}
+        self.own_grants = OwnGrants(self.runner)
         self.output_mask = OutputMask(shell)
-        self._runner: Runner | None = None
-        self._cleanup = ExitStack()
+        #: What must stop before the runner does, such as a server.
+        self.cleanup = ExitStack()
         self._unsubscribe: Callable[[], None] = lambda: None
+        atexit.register(self._stop_runner)
 
     @classmethod
     def of(cls, shell: InteractiveShell) -> Session:
@@ -54,27 +54,14 @@ class Session:
     @classmethod
     def end(cls, shell: InteractiveShell) -> None:
         if session := cls._by_shell.pop(shell, None):
-            session._leave_project()
-            session._close_runner()
+            atexit.unregister(session._stop_runner)
+            session._unsubscribe()
+            session._stop_runner()
             session.output_mask.remove()
 
-    @property
-    def runner(self) -> Runner:
-        """Read it each time: %kiln_project replaces it when its settings change."""
-        if self._runner is None:
-            self._runner = Runner(self.project, grants=self.grants, limits=self.limits)
-            self._cleanup.enter_context(self._runner)
-            atexit.register(self._close_runner)
-            for key in {*self.cell_grants, *self.line_grants}:
-                self._apply_grants(key)
-            for bound in self.defined.values():
-                self._offer(bound.artifact)
-        return self._runner
-
-    def _close_runner(self) -> None:
-        atexit.unregister(self._close_runner)
-        self._runner = None
-        self._cleanup.close()
+    def _stop_runner(self) -> None:
+        with self.runner:
+            self.cleanup.close()
 
     # The project
 
@@ -85,36 +72,36 @@ class Session:
 
     def open(self, project: Project, grants: Grants, limits: Limits) -> None:
         """Make this the open project. Drafts carry over; nothing else of another project does."""
-        if self.project and self.project.path == project.path:
-            project.opened |= self.project.opened
-            if (self.project.trust, self.grants, self.limits) == (project.trust, grants, limits):
-                self.project.created = project.created
-                return
+        if self.project is None or self.project.path != project.path:
+            self._stop_runner()
+            self._drop_saved_names()
             self._unsubscribe()
-        elif self.project:
-            self._leave_project()
-        self._close_runner()
-        self.project, self.grants, self.limits = project, grants, limits
-        self._unsubscribe = project.subscribe(self._follow)
+            self._unsubscribe = project.subscribe(self._follow)
+            self.project, self.runner = project, Runner(project)
+            drafts = [bound.artifact for bound in self.defined.values()]
+            self.own_grants = self.own_grants.moved_to(self.runner, drafts)
+            for draft in drafts:
+                self._offer(draft)
+        elif self.project.trust and not project.trust:
+            self._stop_runner()  # With it go the servers that only trust allowed.
+        self.project.trust, self.project.created = project.trust, project.created
+        self.runner.grants, self.runner.limits = grants, limits
 
-    def _leave_project(self) -> None:
-        self._unsubscribe()
+    def _drop_saved_names(self) -> None:
         names = self.shell.user_ns
         for name, value in list(names.items()):
             if isinstance(value, Bound) and value.is_saved and name == value.key:
                 del names[name]
         self.defined = {key: bound for key, bound in self.defined.items() if not bound.is_saved}
-        for granted in (self.cell_grants, self.line_grants):
-            for key in granted.keys() - self.defined.keys():
-                del granted[key]
 
     def _follow(self, changed: Artifact) -> None:
         """When this process saves a newer version, a name that ran the old one moves on."""
         key = changed.kind, changed.key
         bound = self.defined.get(key)
-        if bound and bound.is_saved and not changed.is_archived and changed.id != bound.artifact.id:
-            if changed.scope == bound.artifact.scope:
-                self.defined.pop(key).follows = self.project
+        if bound is None or not bound.is_saved or changed.is_archived:
+            return
+        if changed.id != bound.artifact.id and changed.scope == bound.artifact.scope:
+            self.defined.pop(key).follows = self.project
 
     def bind_saved(self) -> tuple[list[Artifact], list[str]]:
         """Bind the project's names. Returns its artifacts, and the names that were not free."""
@@ -139,7 +126,7 @@ class Session:
     # Names
 
     def find(self, name: str, kind: str | None = None) -> Artifact:
-        """What a cell has defined under this name, or else the saved artifact of that name or id."""
+        """What a cell has defined under this name, or else what is saved under that name or id."""
         for (its_kind, key), bound in reversed(self.defined.items()):
             if key == name and kind in (None, its_kind):
                 return bound.artifact
@@ -181,7 +168,7 @@ class Session:
         if replace and not save:
             raise KilnError("--replace only means something with --save.")
         if grants is not None:
-            self._set_cell_grants((artifact.kind, artifact.key), grants)
+            self.own_grants.set_for_cell(artifact.kind, artifact.key, grants)
         bound = self._bind(artifact)
         if save:
             saved = authoring.save(self.runner, artifact, replace)
@@ -196,6 +183,7 @@ class Session:
         self.defined.pop(key, None)
         self.defined[key] = self.shell.user_ns[artifact.key] = bound
         self._offer(artifact)
+        self.runner.permissions.note(artifact)
         return bound
 
     def _offer(self, artifact: Artifact) -> None:
@@ -205,40 +193,9 @@ class Session:
         elif isinstance(artifact, CodeTool):
             self.runner.catalog.drafts.pop(artifact.key, None)
 
-    # Grants
-
-    @contextmanager
-    def granting(self, kind: str, name: str, grants: Grants) -> Iterator[None]:
+    def granting(self, kind: str, name: str, grants: Grants) -> AbstractContextManager[None]:
         """Give a cell's grants while its draft is made, and take them back if that fails."""
-        key = kind, name
-        before = self.cell_grants.get(key, Grants())
-        self._set_cell_grants(key, grants)
-        try:
-            yield
-        except BaseException:
-            self._set_cell_grants(key, before)
-            raise
-
-    def grant(self, artifact: Artifact, grants: Grants) -> None:
-        """Add to what one artifact may do, in every version, until the kernel stops."""
-        key = artifact.kind, artifact.key
-        self.line_grants[key] = self.line_grants.get(key, Grants()) | grants
-        self._apply_grants(key)
-
-    def revoke(self, artifact: Artifact) -> None:
-        key = artifact.kind, artifact.key
-        self.line_grants.pop(key, None)
-        self._set_cell_grants(key, Grants())
-
-    def _set_cell_grants(self, key: Key, grants: Grants) -> None:
-        self.cell_grants[key] = grants
-        self._apply_grants(key)
-
-    def _apply_grants(self, key: Key) -> None:
-        nothing = Grants()
-        self.runner.grant(
-            *key, self.cell_grants.get(key, nothing) | self.line_grants.get(key, nothing)
-        )
+        return self.own_grants.on_trial(kind, name, grants)
 
     # Cells
 

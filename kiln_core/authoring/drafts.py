@@ -13,6 +13,7 @@ from kiln_core.authoring.signatures import mismatch
 from kiln_core.authoring.source import CodeError, quote, undefined_names
 from kiln_core.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, InvalidArtifact, Origin, to_kiln_name
+from kiln_sandbox.loading import source_lines
 
 if TYPE_CHECKING:
     from kiln_core import Runner
@@ -40,12 +41,14 @@ def draft_tool(
     base: CodeTool | None = None,
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
+    probe: bool = True,
 ) -> Draft[CodeTool]:
     """A tool whose schema and description, unless given, come from `run`.
 
     `uses` holds tools' names or ids. `base` is the saved version being edited: its schema and
     descriptions stay, except where the code now says otherwise. `outside` is a namespace, such
-    as a notebook's, that the code must not lean on.
+    as a notebook's, that the code must not lean on. Without `probe` nothing runs, so the
+    schema and the description are only what is given.
     """
     tool = _build(
         CodeTool,
@@ -61,7 +64,7 @@ def draft_tool(
         parameters_schema=NO_PARAMETERS if schema is None else schema,
     )
     warnings = check_names(tool, outside or {})
-    found = _described(runner, tool, base)
+    found = _described(runner, tool, base) if probe else Description(NO_PARAMETERS, "", {}, [])
     if schema is None:
         found.raise_for_problems()
         warnings += _gaps(found) if base is None else []
@@ -90,22 +93,23 @@ def draft_scorer(
     base: CodeScorer | None = None,
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
+    probe: bool = True,
 ) -> Draft[CodeScorer]:
     """A scorer. With no `scores` it takes its eval's, or has one pass/fail score of its name."""
-    from kiln_core.scoring.signature import signature_of
+    from kiln_core.scoring.needs import needs_of
 
     fields: dict[str, Any] = {"task": task, "eval": eval, "reuse": reuse}
     if scores:
         fields["scores"] = dict(scores)
     scorer = _build(CodeScorer, name, code, uses, timeout, base, first_line, **fields)
-    signature = signature_of(code)
-    if signature.problem:
-        raise CodeError(signature.problem)
+    needs = needs_of(code)
+    if needs.problem:
+        raise CodeError(needs.problem)
     warnings = check_names(scorer, outside or {})
-    # `len` stands in for an entry point: the top level runs, so a bad import is found now.
-    runner.run(scorer, {}, entry="builtins:len", reuse=False).raise_for_failure()
-    keys = sorted(signature.reference_keys)
-    if base and signature_of(base.code).reference_keys == signature.reference_keys:
+    if probe:  # `len` stands in for an entry point: the top level runs, and a bad import shows.
+        runner.run(scorer, {}, entry="builtins:len").raise_for_failure()
+    keys = sorted(needs.reference_keys)
+    if base and needs_of(base.code).reference_keys == needs.reference_keys:
         keys = base.reference_keys
     scorer = scorer.changed(reference_keys=keys)
     return Draft(runner.project.scorers.place(scorer) if runner.project else scorer, warnings)
@@ -113,8 +117,8 @@ def draft_scorer(
 
 def check_names(artifact: Artifact, outside: Mapping[str, object]) -> list[str]:
     """Refuse code that leans on a name in `outside`, and warn of names that nothing defines."""
-    first_line, errors, warnings = artifact.origin.first_line, {}, []
-    for name, line in undefined_names(artifact.code, first_line).items():
+    errors, warnings = {}, []
+    for name, line in undefined_names(artifact.code, artifact.origin.first_line).items():
         if name not in outside:
             hint = f" Add `from kiln import {name}`." if name in ("tools", "async_tools") else ""
             warnings.append(f"Line {line} uses `{name}`, which this code never defines.{hint}")
@@ -122,9 +126,9 @@ def check_names(artifact: Artifact, outside: Mapping[str, object]) -> list[str]:
         errors[name] = (
             line,
             (
-                f"{quote(artifact.code, artifact.code_file, line, first_line)}\n"
-                f"NameError: `{name}` is defined only in the notebook, and the sandbox will not have "
-                f"it. {_how_to_bring(name, outside[name])}"
+                f"{quote(artifact, line)}\n"
+                f"NameError: `{name}` is defined only in the notebook, so the sandbox will not "
+                f"have it. {_how_to_bring(name, outside[name])}"
             ),
         )
     if errors:
@@ -176,7 +180,7 @@ def _build(
 
 def _lines(code: str) -> list[str]:
     """What survives a trip through an editor, which has its own line ends."""
-    return re.split(r"\r\n|\r|\n", code.rstrip())
+    return source_lines(code.rstrip())
 
 
 def _described(runner: Runner, tool: CodeTool, base: CodeTool | None) -> Description:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.authoring.signatures import fixed_defaults
 from kiln_core.authoring.source import CodeError
 from kiln_core.masking import masked
-from kiln_sandbox import Program
 
 if TYPE_CHECKING:
-    from kiln_core import CodeTool, Runner
+    from kiln_core import Cancel, CodeTool, Runner
 
-DRIVER = "kiln_core.authoring.driver"
+DRIVER = "kiln_core.authoring.driver:describe"
 Schema = dict[str, Any]
 
 
@@ -32,20 +31,22 @@ class Description:
             raise CodeError("\n".join(lines))
 
 
-def describe(runner: Runner, tool: CodeTool, *, strict: bool = True) -> Description:
+def describe(
+    runner: Runner, tool: CodeTool, *, strict: bool = True, cancel: Cancel | None = None
+) -> Description:
     """Run the tool's top level, confined, and read `run`. The tool's own schema plays no part.
 
     Raises CallFailed if the top level fails and, if `strict`, CodeError for a parameter that JSON
     cannot deliver.
     """
-    program = Program(tool.code, first_line=tool.origin.first_line, imports=(DRIVER,))
-    result = runner.run(tool, {}, entry=f"{DRIVER}:describe", program=program, reuse=False)
+    result = runner.run(tool, {}, entry=DRIVER, cancel=cancel)
     result.raise_for_failure()
-    found = masked(result.value)
+    # A description may be built from a secret. A value that the source spells out is saved anyway.
+    found = masked(result.value) if masked(tool.code) == tool.code else result.value
     properties = {name: found["properties"].get(name, {}) for name in found["names"]}
     for name, default in fixed_defaults(tool.code).items():
         if name in properties:
-            properties[name]["default"] = masked(default)
+            properties[name]["default"] = default
     schema = {"type": "object", "properties": properties, "required": found["required"]}
     if not found["takes_any"]:
         schema["additionalProperties"] = False

@@ -2,12 +2,12 @@
 
 import ast
 import builtins
-import re
 import symtable
 import warnings
 from collections.abc import Iterator
 
-from kiln_core.store import InvalidArtifact
+from kiln_core.store import Artifact, InvalidArtifact
+from kiln_sandbox.loading import source_lines
 from kiln_sandbox.secrets import mask
 
 # A kernel adds these to `builtins`; the sandbox's Python has none of them.
@@ -31,10 +31,10 @@ def parse(code: str) -> ast.Module:
         return ast.parse(code)
 
 
-def quote(code: str, filename: str, line: int, first_line: int) -> str:
-    """One line of the code, as a traceback would show it."""
-    text = re.split(r"\r\n|\r|\n", code)[line - first_line]
-    return f'  File "{filename}", line {line}\n    {text.strip()}'
+def quote(artifact: Artifact, line: int) -> str:
+    """One line of its code, as a traceback would show it."""
+    text = source_lines(artifact.code)[line - artifact.origin.first_line]
+    return f'  File "<{artifact.kind} {artifact.key}>", line {line}\n    {text.strip()}'
 
 
 def undefined_names(code: str, first_line: int = 1) -> dict[str, int]:

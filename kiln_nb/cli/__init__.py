@@ -36,12 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (KilnError, OSError) as error:
-        return _fail(str(error), as_json="--json" in words)
     except ModuleNotFoundError as error:
         return _fail(missing_extra(error), as_json="--json" in words)
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Exception as error:
+        from kiln_sandbox.outcome import SandboxError
+
+        if not isinstance(error, KilnError | SandboxError | OSError):
+            raise
+        return _fail(str(error), as_json="--json" in words)
     return status
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
 from kiln_core.errors import KilnError
 from kiln_core.markup import clip, pretty
-from kiln_core.store import Artifact, CodeTool
+from kiln_core.store import Artifact, CodeTool, StoreError
 from kiln_nb.display.view import Block, Parameter, Tone, View
 
 if TYPE_CHECKING:
+    from kiln_core import Runner
     from kiln_nb.bound import Bound
     from kiln_sandbox import Grants
 
@@ -29,7 +31,7 @@ def card(bound: Bound, warnings: Iterable[str] = (), just_defined: bool = False)
         view.facts["Notes"] = clip(artifact.description or "")
     usual_timeout = type(artifact).model_fields["timeout_seconds"].default
     view.facts |= {
-        "Uses": ", ".join(runner.catalog.names(artifact)),
+        "Uses": _spell_uses(artifact, runner),
         "Granted": spell_grants(runner.grants_for(artifact)),
         "Timeout": f"{artifact.timeout_seconds} s" * (artifact.timeout_seconds != usual_timeout),
         "Reuse": "one process serves many calls" * artifact.reuse,
@@ -49,17 +51,34 @@ def card(bound: Bound, warnings: Iterable[str] = (), just_defined: bool = False)
     return view
 
 
-def page_of(bound: Bound) -> dict[str, Any]:
-    """What a bound name displays: its live page in a kernel, and its card everywhere else."""
+def bundle_of(bound: Bound) -> dict[str, str]:
     try:
-        bundle: dict[str, Any] = card(bound).bundle()
+        return card(bound).bundle()
     except KilnError as error:  # Its files have been broken or removed since it was bound.
         return View(bound.key, [(bound.kind, "muted")], warnings=[str(error)]).bundle()
+
+
+def show_page(bound: Bound) -> None:
+    """What a bound name displays: its card, which a live page covers while the kernel runs."""
+    from IPython.display import display
+
+    bundle = bundle_of(bound)
     if hasattr(bound.session.shell, "kernel"):
         from kiln_nb import widgets
 
-        bundle = widgets.detail_page(bound.session, bound.artifact)._repr_mimebundle_() | bundle
-    return bundle
+        with suppress(StoreError):
+            return widgets.show_detail(bound.session, bound.artifact, bundle)
+    return display(bundle, raw=True)
+
+
+def _spell_uses(artifact: Artifact, runner: Runner) -> str:
+    stale = {
+        old.tool_id: f"{old.key} (an old version)" for old, _ in runner.catalog.stale(artifact)
+    }
+    return ", ".join(
+        name.rpartition("::")[2] if name.startswith("mcp::") else stale.get(name, name)
+        for name in runner.catalog.names(artifact)
+    )
 
 
 def _state(artifact: Artifact) -> tuple[str, Tone]:

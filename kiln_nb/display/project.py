@@ -31,11 +31,11 @@ def project_card(session: Session, saved: list[Artifact], taken: list[str]) -> V
     usual = Limits()
     facts |= {
         "Sandbox": runner.enforced if runner.confined else "",
-        "Granted to all": spell_grants(session.grants),
+        "Granted to all": spell_grants(runner.grants),
         "Limits": ", ".join(
             f"{name} {value:,}"
             for name in LIMITS
-            if (value := getattr(session.limits, name)) != getattr(usual, name)
+            if (value := getattr(runner.limits, name)) != getattr(usual, name)
         ),
         "Trusted": "its files may start servers and call models" * project.trust,
     }

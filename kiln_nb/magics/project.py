@@ -60,8 +60,8 @@ class ProjectMagics(KilnMagics):
         session, grants = self.session, grants_from(args)
         artifact = session.find(args.name)
         if args.revoke:
-            session.revoke(artifact)
-        session.grant(artifact, grants)
+            session.own_grants.revoke(artifact)
+        session.own_grants.add(artifact, grants)
         granted = spell_grants(session.runner.grants_for(artifact)) or "nothing"
         display.show(
             display.View(artifact.key, [(artifact.kind, "muted")], facts={"Granted": granted})

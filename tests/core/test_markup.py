@@ -1,0 +1,33 @@
+import html
+import re
+
+import pytest
+
+from kiln_core import markup
+from kiln_sandbox.secrets import remember
+
+SECRET = 'sk-<m&rk> "up" 99'
+TAG = "<img src=x onerror=alert(1)>"
+
+
+def visible(page):
+    return html.unescape(re.sub(r"<[^>]*>", "", page))
+
+
+@pytest.mark.parametrize("filter", ["string", "code", "diff", "failure", "pretty", "clip"])
+def test_text_stays_text_and_secrets_are_masked(filter):
+    remember("MARKUP_KEY", SECRET)
+    page = markup.render(f"{{{{ value|{filter} }}}}", value=f"{TAG} {SECRET}")
+    assert "<img" not in page
+    assert f"{TAG} ***MARKUP_KEY***" in visible(page)
+
+
+def test_a_cut_never_leaves_half_a_secret():
+    remember("MARKUP_KEY", SECRET)
+    assert "sk-" not in markup.clip(SECRET * 9, 8)
+
+
+def test_code_is_numbered_from_its_first_line():
+    page = markup.code('\ndef f():\r\n    """a\n    b"""\n', first_line=8, marked=[9])
+    assert visible(page).splitlines() == [" 8  ", " 9  def f():", '10      """a', '11      b"""']
+    assert re.search(r'kiln-marked"><span class="kiln-gutter"> 9', page)
