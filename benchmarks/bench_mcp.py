@@ -1,0 +1,163 @@
+"""The same ten small tools are served by `kiln-nb serve`, confined, and by FastMCP, unconfined.
+The official client calls both. "Ready" runs from starting the process to the reply to its first
+call. Calls are made back to back, in rounds that take turns between the servers; a figure is the
+median. A nested call is timed inside a sandboxed tool that calls the FastMCP server, in turn with
+the official client calling that server directly. Fifty HTTP clients connect, then make 20 calls
+each; every answer is checked.
+"""
+
+import asyncio
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import httpx2
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+from benchmarks.harness import Figure
+from dev import peer_python
+from kiln_core import CodeTool, Project, Runner
+
+ROUNDS, CALLS, CLIENTS = 8, 50, 50
+NUMBERS = {"a": {"type": "integer"}, "b": {"type": "integer"}}
+TIMED_INSIDE = """\
+import time
+from kiln import tools
+
+def run(calls):
+    seconds = []
+    for a in range(calls):
+        started = time.perf_counter()
+        tools.add_0(a=a, b=1)
+        seconds.append(time.perf_counter() - started)
+    return seconds
+"""
+# FastMCP would otherwise be free to look for a newer release of itself.
+PEER_ENV = {"FASTMCP_CHECK_FOR_UPDATES": "off"}
+
+
+def tool(name: str, code: str, properties: dict, **fields: object) -> CodeTool:
+    return CodeTool(
+        name=name,
+        tool_function_name=name,
+        tool_description="Add two numbers.",
+        parameters_schema={"type": "object", "properties": properties},
+        code=code,
+        **fields,
+    )
+
+
+def stdio(command: list[str]) -> Client:
+    return Client(StdioServerParameters(command=command[0], args=command[1:], env=PEER_ENV))
+
+
+async def timed_calls(client: Client, count: int) -> list[float]:
+    seconds = []
+    for a in range(count):
+        started = time.perf_counter()
+        result = await client.call_tool("add_0", {"a": a, "b": 1})
+        seconds.append(time.perf_counter() - started)
+        assert result.content[0].text == str(a + 1), result
+    return seconds
+
+
+async def ready_times(*commands: list[str]) -> list[float]:
+    seconds: list[list[float]] = [[] for _ in commands]
+    for _ in range(3):
+        for command, taken in zip(commands, seconds, strict=True):
+            started = time.perf_counter()
+            async with stdio(command) as client:
+                await client.list_tools()
+                await timed_calls(client, 1)
+                taken.append(time.perf_counter() - started)
+    return [statistics.median(taken) for taken in seconds]
+
+
+async def call_times(*commands: list[str]) -> list[float]:
+    async with AsyncExitStack() as stack:
+        clients = [await stack.enter_async_context(stdio(command)) for command in commands]
+        seconds: list[list[float]] = [[] for _ in commands]
+        for _ in range(ROUNDS):
+            for client, taken in zip(clients, seconds, strict=True):
+                taken += await timed_calls(client, CALLS)
+    return [statistics.median(taken) for taken in seconds]
+
+
+async def nested_times(project: Project, command: list[str]) -> tuple[float, float]:
+    nested: list[float] = []
+    direct: list[float] = []
+    with Runner(project) as runner:
+        entry = {"command": command[0], "args": command[1:], "env": PEER_ENV}
+        runner.catalog.source("mcp").add("peer", entry)
+        timer = runner.catalog.pin(tool("timer", TIMED_INSIDE, {}, uses=("add_0",)))
+        async with stdio(command) as client:
+            for _ in range(ROUNDS):
+                nested += runner.call(timer, {"calls": CALLS}).value
+                direct += await timed_calls(client, CALLS)
+    return statistics.median(nested), statistics.median(direct)
+
+
+@asynccontextmanager
+async def http_server(command: list[str]) -> AsyncIterator[str]:
+    """Start a command whose last argument is a port."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        [*command, str(address[1])], env=os.environ | PEER_ENV, **quiet
+    ) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as knock:
+                    if knock.connect_ex(address) == 0:
+                        break
+                await asyncio.sleep(0.05)
+            yield f"http://127.0.0.1:{address[1]}/mcp"
+        finally:
+            server.terminate()
+
+
+async def crowd_rate(command: list[str]) -> float:
+    async with http_server(command) as url, AsyncExitStack() as stack:
+        clients = []
+        for _ in range(CLIENTS):
+            http = await stack.enter_async_context(httpx2.AsyncClient(timeout=60))
+            client = Client(streamable_http_client(url, http_client=http))
+            clients.append(await stack.enter_async_context(client))
+            await client.list_tools()
+        started = time.perf_counter()
+        answered = await asyncio.gather(*(timed_calls(client, 20) for client in clients))
+        return sum(map(len, answered)) / (time.perf_counter() - started)
+
+
+def measure() -> Iterator[Figure]:
+    peer = [str(peer_python("fastmcp")), str(Path(__file__).parent / "peers/fastmcp_tools.py")]
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project.open(Path(folder, "served"), create=True)
+        for number in range(10):
+            project.tools.save(tool(f"add_{number}", "def run(a, b): return a + b", NUMBERS))
+        ours = [sys.executable, "-m", "kiln_nb", "serve", str(project.folder)]
+
+        yield Figure("`serve` is ready", *asyncio.run(ready_times(ours, peer)), "FastMCP", "sooner")
+        fresh, reused, theirs = asyncio.run(call_times(ours, [*ours, "--reuse"], peer))
+        yield Figure("a served call, fresh process", fresh, theirs, "FastMCP", "at most twice")
+        yield Figure("a served call, `--reuse`", reused, theirs, "FastMCP", "no longer")
+
+        calling = Project.open(Path(folder, "calling"), create=True)
+        nested, direct = asyncio.run(nested_times(calling, peer))
+        yield Figure("a nested MCP call", nested, direct, "called directly")
+        yield Figure("what nesting adds", nested - direct, target="under 0.5 ms")
+
+        rates = [
+            asyncio.run(crowd_rate(command))
+            for command in ([*ours, "--http", "--no-token", "--port"], peer)
+        ]
+        yield Figure("50 HTTP clients, fresh processes", *rates, "FastMCP", "none lost", "/s")

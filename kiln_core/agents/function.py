@@ -1,0 +1,141 @@
+"""A tool as a Python function from which agent frameworks read its real schema.
+
+Pydantic AI, Strands and LangChain all build a pydantic model from a function's annotations. Each
+annotation here is a class that gives pydantic the parameter's own schema and validates nothing:
+the runner checks the arguments, uncoerced, as it does for every other caller.
+"""
+
+import inspect
+import keyword
+from collections.abc import Callable
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import core_schema
+
+from kiln_core.errors import KilnError
+from kiln_core.results import CallResult
+from kiln_core.store import CodeTool
+from kiln_sandbox.secrets import mask
+
+if TYPE_CHECKING:
+    from kiln_core.runner import Runner
+
+MAX_SCHEMA_NODES = 100_000
+PYTHON_TYPES: dict[str, type] = {
+    "string": str,
+    "integer": int,
+    "number": float,
+    "array": list,
+    "object": dict,
+}
+
+
+def as_function(runner: "Runner", tool: CodeTool | str) -> Callable[..., str]:
+    """A function that calls the tool in the sandbox and returns the text that a model gets.
+
+    As in Kiln, a tool's failure is returned as text, so the model can correct itself. Only a
+    failure of the sandbox itself is raised.
+    """
+    if isinstance(tool, str):
+        tool = runner.find_tool(tool)
+    schema = tool.parameters_schema
+    required = schema.get("required", [])
+    properties = _inlined(schema).get("properties", {})
+    parameters = [
+        _parameter(tool, name, properties.get(name, {}), name in required)
+        for name in dict.fromkeys([*properties, *required])
+    ]
+    # A framework passes None for an optional parameter that the model left out.
+    unset = {p.name for p in parameters if p.default is None}
+
+    def function(**arguments: Any) -> str:
+        given = {k: v for k, v in arguments.items() if v is not None or k not in unset}
+        result = runner.call(tool, given)
+        if result.failure and result.failure.kind == "machinery":
+            result.raise_for_failure()
+        return text_for_model(result)
+
+    function.__name__ = function.__qualname__ = tool.tool_function_name
+    function.__doc__ = _docstring(tool.tool_description, properties)
+    function.__annotations__ = {p.name: p.annotation for p in parameters} | {"return": str}
+    function.__signature__ = inspect.Signature(parameters, return_annotation=str)  # type: ignore[attr-defined]
+    return function
+
+
+def text_for_model(result: CallResult) -> str:
+    """The output, or the cause of the failure. A traceback would show a model the source."""
+    if result.output is not None:
+        return result.output
+    return mask(f"The tool {result.artifact.key} failed. {result.error}")
+
+
+def _parameter(tool: CodeTool, name: str, schema: Any, required: bool) -> inspect.Parameter:
+    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+        raise KilnError(
+            f"{tool.key}'s parameter {name!r} cannot be a parameter of a function that agents "
+            "take. Rename it, or give the agent the tool's definition or `kiln-nb serve`."
+        )
+    schema = schema if isinstance(schema, dict) else {}
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if required else schema.get("default"),
+        annotation=_annotation(schema),
+    )
+
+
+def _annotation(schema: dict[str, Any]) -> type:
+    kind = schema.get("type")
+    base = PYTHON_TYPES.get(kind, object) if isinstance(kind, str) else object
+    hooks = {
+        "__module__": "builtins",  # So that a signature reads `city: str`.
+        "__get_pydantic_core_schema__": classmethod(lambda *_: core_schema.any_schema()),
+        "__get_pydantic_json_schema__": classmethod(lambda *_: deepcopy(schema)),
+    }
+    return type("bool" if kind == "boolean" else base.__name__, (base,), hooks)
+
+
+def _docstring(description: str, properties: dict[str, Any]) -> str:
+    """Strands takes the parameters' descriptions from here alone."""
+    lines = [
+        f"    {name}: {' '.join(schema['description'].split())}"
+        for name, schema in properties.items()
+        if isinstance(schema, dict) and schema.get("description")
+    ]
+    return "\n".join([description, "", "Args:", *lines]) if lines else description
+
+
+def _inlined(root: dict[str, Any]) -> dict[str, Any]:
+    """The schema with references spelled out, as a parameter's schema must stand alone.
+
+    A type that contains itself is spelled out once, and is open from there on.
+    """
+    nodes = 0
+
+    def inline(node: Any, within: tuple[str, ...]) -> Any:
+        nonlocal nodes
+        if (nodes := nodes + 1) > MAX_SCHEMA_NODES:
+            raise KilnError(f"Spelled out, this schema has over {MAX_SCHEMA_NODES:,} parts.")
+        if isinstance(node, list):
+            return [inline(item, within) for item in node]
+        if not isinstance(node, dict):
+            return node
+        inlined = {key: inline(value, within) for key, value in node.items() if key != "$defs"}
+        if not isinstance(reference := node.get("$ref"), str):
+            return inlined
+        del inlined["$ref"]
+        target = _pointed_at(root, reference)
+        if reference in within or not isinstance(target, dict):
+            return inlined
+        return inline(target, (*within, reference)) | inlined
+
+    result: dict[str, Any] = inline(root, ("#",))
+    return result
+
+
+def _pointed_at(root: Any, reference: str) -> Any:
+    for step in reference.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        root = root.get(key) if isinstance(root, dict) else None
+    return root if reference.startswith("#/") else None

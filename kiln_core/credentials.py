@@ -1,0 +1,65 @@
+"""The secrets of servers and models, which stay on this side of the sandbox."""
+
+import json
+import logging
+import re
+from urllib.parse import quote, unquote, urlsplit
+
+from kiln_sandbox.secrets import mask, remember
+
+SHORTEST_HIDDEN = 6  # Hiding "1" or "true" would ruin results and protect nothing.
+LOGGING_LIBRARIES = ("mcp", "client", "httpx", "httpx2", "httpcore2", "openai", "anthropic")
+
+
+class Secrets:
+    """One server's or provider's secrets.
+
+    They are masked wherever we show text. `hide` also keeps them out of what goes into the
+    sandbox, and unlike `mask` it leaves alone the variables that the caller was granted.
+    """
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+
+    def add(self, name: str, value: str) -> None:
+        credential = re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
+        if len(credential) >= SHORTEST_HIDDEN:
+            remember(name, credential)
+            escaped = json.dumps(credential, ensure_ascii=False)[1:-1]
+            for form in (credential, escaped, quote(credential, safe="")):
+                self._names[form] = name
+        self.add_from_url(credential)
+
+    def add_from_url(self, url: str) -> None:
+        if password := password_in(url):
+            self.add("password", unquote(password))
+
+    def hide(self, text: str) -> str:
+        for value in sorted(self._names, key=len, reverse=True):
+            text = text.replace(value, f"***{self._names[value]}***")
+        return text
+
+
+def password_in(url: str) -> str | None:
+    try:
+        return urlsplit(url).password
+    except ValueError:
+        return None
+
+
+def variable_name(*words: str) -> str:
+    return re.sub(r"[^A-Z0-9]+", "_", "_".join(words).upper())
+
+
+def mask_library_logs() -> None:
+    """The client libraries log addresses, and lines that a server prints by mistake."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] in LOGGING_LIBRARIES:
+            logging.getLogger(name).addFilter(_mask_record)
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = mask(record.getMessage()), None
+    if record.name.startswith("mcp.client"):
+        record.exc_info = None  # Its parser quotes a bad line in pieces too short to recognise.
+    return True

@@ -1,0 +1,39 @@
+"""What `llm_judge` asks a model for, and what each answer is worth."""
+
+from collections.abc import Mapping
+from typing import Any
+
+VERDICTS = {"pass": 1.0, "fail": 0.0, "critical": -1.0}
+SCALES: dict[str, dict[str, Any]] = {
+    "pass_fail": {"type": "string", "enum": ["pass", "fail"]},
+    "pass_fail_critical": {
+        "type": "string",
+        "enum": list(VERDICTS),
+        "description": "Keep critical for a very severe failure.",
+    },
+    "five_star": {
+        "type": "integer",
+        "minimum": 1,
+        "maximum": 5,
+        "description": "From 1, the worst, to 5, the best.",
+    },
+}
+
+
+def answer_schema(score_keys: Mapping[str, str], instructions: Mapping[str, str]) -> dict[str, Any]:
+    """`instructions` are an eval's own words on its scores, by key."""
+    properties = {key: dict(SCALES[kind]) for key, kind in score_keys.items()}
+    for key, scale in properties.items():
+        if key in instructions:
+            scale["description"] = f"{instructions[key]} {scale.get('description', '')}".strip()
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def scores_from(answer: Mapping[str, Any]) -> dict[str, float]:
+    """`answer` already fits the schema."""
+    return {key: float(VERDICTS.get(value, value)) for key, value in answer.items()}

@@ -1,0 +1,170 @@
+"""`llm` and `llm_judge`, with Kiln's ids, parameters and results."""
+
+import asyncio
+import json
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.background import BackgroundLoop
+from kiln_core.errors import KilnError, NotTrusted
+from kiln_core.llm.client import ModelClient
+from kiln_core.llm.judge import answer_schema, scores_from
+from kiln_core.llm.providers import Endpoint, ModelError, route
+from kiln_core.llm.wire import Question
+from kiln_core.nested import CallContext, NestedTool
+from kiln_core.store import CodeScorer, CodeTool
+from kiln_core.store.names import score_key
+from kiln_core.store.reading import read_record
+from kiln_core.validation import schema_problem
+from kiln_sandbox.surface import ToolCallError
+
+if TYPE_CHECKING:
+    from kiln_core.runner import Runner
+
+RENDER_SECONDS = 5
+RENDERER = """\
+from kiln_core.llm.template import render
+
+def run(prompt, values):
+    return render(prompt, values)
+"""
+HELPER = "You are a helpful assistant."
+JUDGE = "You judge a model's work on a task. Rate it by the criteria that you are given."
+PARAMETERS = {
+    "prompt": {"type": "string", "description": "A Jinja2 template, filled from `input`."},
+    "model": {"type": "string", "description": "Kiln's name (gpt_4_1) or the provider's."},
+    "provider": {"type": "string", "description": "Kiln's name for it, such as openai."},
+    "input": {"type": "object", "description": "The template's variables."},
+    "system_prompt": {"type": "string", "description": "Replaces the default system prompt."},
+}
+SCHEMA_PARAMETER = {"schema": {"type": "object", "description": "A JSON schema for the answer."}}
+
+Asker = Callable[[dict[str, Any], CallContext], Coroutine[Any, Any, str]]
+
+
+class ModelSource:
+    def __init__(self, runner: "Runner") -> None:
+        self._runner = runner
+        self._loop = BackgroundLoop("kiln-llm")
+        self._clients: dict[Endpoint, ModelClient] = {}
+        self._tools = [
+            self._tool(
+                "llm",
+                "Ask a language model. Returns its text, or JSON text if `schema` is given.",
+                PARAMETERS | SCHEMA_PARAMETER,
+                self._llm,
+            ),
+            self._tool(
+                "llm_judge",
+                "Have a language model give this scorer's scores. Returns them as JSON text.",
+                PARAMETERS,
+                self._judge,
+            ),
+        ]
+
+    def by_id(self, tool_id: str, from_disk: bool) -> NestedTool | None:
+        """Trust is checked at the call, when it is known what would be contacted."""
+        return next((tool for tool in self._tools if tool.id == tool_id), None)
+
+    def id_for(self, name: str) -> str | None:
+        return next((tool.id for tool in self._tools if tool.name == name), None)
+
+    def choices(self) -> list[NestedTool]:
+        return list(self._tools)
+
+    def close(self) -> None:
+        while self._clients:
+            self._loop.wait(self._clients.popitem()[1].close())
+        self._loop.close()
+
+    def _tool(self, name: str, about: str, properties: dict[str, Any], ask: Asker) -> NestedTool:
+        schema = {
+            "type": "object",
+            "properties": properties,
+            "required": ["prompt", "model", "provider"],
+            "additionalProperties": False,
+        }
+        invoke = partial(self._invoke, name, ask)
+        return NestedTool(f"kiln_tool::{name}", name, about, schema, invoke)
+
+    def _invoke(
+        self, name: str, ask: Asker, arguments: dict[str, Any], context: CallContext
+    ) -> Future[str]:
+        async def call() -> str:
+            try:
+                return await ask(arguments, context)
+            except KilnError as error:
+                raise ToolCallError(name, str(error)) from None
+
+        return self._loop.submit(call())
+
+    async def _llm(self, arguments: dict[str, Any], context: CallContext) -> str:
+        schema = arguments.get("schema")
+        if schema is not None:
+            if schema.get("type") != "object":
+                raise ModelError('`schema` must describe an object: give it "type": "object".')
+            if problem := schema_problem(schema):
+                raise ModelError(f"`schema` is not a valid JSON schema: {problem}")
+        return await self._ask(arguments, context, HELPER, schema)
+
+    async def _judge(self, arguments: dict[str, Any], context: CallContext) -> str:
+        scorer = context.root
+        if not isinstance(scorer, CodeScorer):
+            raise ModelError("llm_judge works only under a scorer. Use llm with a `schema` here.")
+        schema = answer_schema(scorer.score_keys, _instructions(scorer))
+        answer = await self._ask(arguments, context, JUDGE, schema)
+        return json.dumps(scores_from(json.loads(answer)))
+
+    async def _ask(
+        self,
+        arguments: dict[str, Any],
+        context: CallContext,
+        default_system: str,
+        schema: dict[str, Any] | None,
+    ) -> str:
+        endpoint, model = route(arguments["provider"], arguments["model"])
+        if context.from_disk and not self._runner.trusted:
+            raise NotTrusted(
+                f"Code from the project's files asks for a model. That would send its prompt to "
+                f"{model!r} at {endpoint.url}, with the key in {endpoint.key_variable}. To allow "
+                "it, open the project with --trust (trust=True)."
+            )
+        endpoint.require_key()
+        prompt = await asyncio.to_thread(self._render, arguments["prompt"], arguments.get("input"))
+        question = Question(model, arguments.get("system_prompt") or default_system, prompt, schema)
+        if endpoint not in self._clients:
+            self._clients[endpoint] = ModelClient(endpoint)
+        return await self._clients[endpoint].ask(question, context.usage, context.deadline)
+
+    def _render(self, prompt: str, values: dict[str, Any] | None) -> str:
+        """A template is untrusted code, so it gets a sandboxed process and a time limit."""
+        result = self._runner.run(self._renderer, {"prompt": prompt, "values": values or {}})
+        if result.output is not None:
+            return result.output
+        cause = str(result.error)
+        if result.failure and result.failure.kind == "timeout":
+            cause = f"it took over {RENDER_SECONDS} s"
+        raise ModelError(
+            f"The prompt's template could not be filled: {cause}\n`prompt` is a Jinja2 template; "
+            "pass data through `input`, and refer to it as {{ name }}."
+        )
+
+    @cached_property
+    def _renderer(self) -> CodeTool:
+        return CodeTool(
+            name="Prompt template",
+            tool_function_name="prompt_template",
+            tool_description="Fill a prompt template.",
+            parameters_schema={"type": "object", "properties": {}},
+            timeout_seconds=RENDER_SECONDS,
+            code=RENDERER,
+        )
+
+
+def _instructions(scorer: CodeScorer) -> dict[str, str]:
+    """What a saved scorer's eval says of each score. Kiln shows the judge the same."""
+    path = scorer.path and scorer.path.parents[2] / "eval.kiln"
+    scores = read_record(path, "eval").get("output_scores", ()) if path and path.exists() else ()
+    return {score_key(s["name"]): str(s["instruction"]) for s in scores if s.get("instruction")}

@@ -1,0 +1,77 @@
+"""Fill a prompt template as Kiln does. This runs in the sandbox, so it imports only Jinja.
+
+Jinja's own sandbox hides Python's internals, but bounds neither time nor memory.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError
+from jinja2.sandbox import SandboxedEnvironment
+
+MAX_PROMPT_CHARS = 10_000_000
+ANSWER_TOOL = "task_response"  # How Kiln's traces carry a structured answer.
+
+
+def render(prompt: str, values: dict[str, Any]) -> str:
+    try:
+        text = _environment.from_string(prompt).render(values)
+    except TemplateSyntaxError as error:
+        raise ValueError(f"line {error.lineno}: {error.message}") from None
+    if len(text) > MAX_PROMPT_CHARS:
+        raise ValueError(f"it has {len(text):,} characters; the limit is {MAX_PROMPT_CHARS:,}")
+    return text
+
+
+def format_trace(trace: object) -> str:
+    """A trace as the transcript that Kiln shows its judges."""
+    if not isinstance(trace, list) or not all(isinstance(m, dict) and "role" in m for m in trace):
+        raise ValueError("format_trace takes a list of messages, each with a role")
+    calls = [call for message in trace for call in message.get("tool_calls") or ()]
+    called = {call.get("id"): call["function"]["name"] for call in reversed(calls)}
+    return "\n\n".join(
+        f"{label}:\n<{message['role']}_{tag}>\n{text}\n</{message['role']}_{tag}>"
+        for message in trace
+        for label, tag, text in _sections(message, called)
+        if text
+    )
+
+
+def _sections(message: dict[str, Any], called: dict[str, str]) -> Iterator[tuple[str, str, Any]]:
+    role = message["role"]
+    reasoning, content = (
+        text if isinstance(text := message.get(key), str) else None
+        for key in ("reasoning_content", "content")
+    )
+    if role == "tool":
+        name = called.get(message.get("tool_call_id") or "")
+        yield (
+            f"tool result from {name}" if name else "tool result",
+            "tool_message",
+            _output(content),
+        )
+        return
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    answers = [f["arguments"] for f in functions if f["name"] == ANSWER_TOOL]
+    requests = [
+        f"- Tool Name: {f['name']}\n- Arguments: {f['arguments']}"
+        for f in functions
+        if f["name"] != ANSWER_TOOL
+    ]
+    yield f"{role} reasoning", "reasoning_message", reasoning
+    yield role, "message", content
+    yield role, "message", answers[-1] if answers else None
+    yield f"{role} requested tool calls", "requested_tool_calls", "\n\n".join(requests)
+
+
+def _output(content: str | None) -> Any:
+    """A Kiln task that is called as a tool wraps its answer in {"output": ...}."""
+    try:
+        return json.loads(content or "")["output"]
+    except (ValueError, TypeError, KeyError):
+        return content
+
+
+_environment = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+_environment.filters.update(fromjson=lambda text: json.loads(text), format_trace=format_trace)

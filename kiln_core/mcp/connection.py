@@ -1,0 +1,313 @@
+"""One server's connection: opened at first use, shared by calls, reopened after a failure.
+
+Everything here runs on one event loop.
+"""
+
+import asyncio
+import json
+import os
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+import anyio.abc
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client.streamable_http import streamable_http_client
+
+from kiln_core.credentials import Secrets, mask_library_logs
+from kiln_core.errors import KilnError
+from kiln_core.mcp.target import Address, Launch
+from kiln_core.nested.tools import ANY_ARGUMENTS
+from kiln_core.validation import argument_problem, schema_problem
+from kiln_sandbox.surface import ToolCallError, ToolTimeout
+
+CONNECT_SECONDS = 60
+MAX_PAGES = 1000
+MAX_EVENT_BYTES = 64 * 2**20
+KEPT_STDERR_BYTES = 2**16
+SHOWN_STDERR_CHARS = 2000
+
+
+class ServerUnavailable(KilnError):
+    """A server could not be started, reached or asked for its tools."""
+
+
+class Connection:
+    def __init__(self, name: str, find_target: Callable[[], Launch | Address]) -> None:
+        self._name = name
+        self._find_target = find_target  # Asked at each opening, since secrets change.
+        self._link: _Link | None = None
+        self._links: set[_Link] = set()
+
+    @property
+    def known_tools(self) -> dict[str, types.Tool] | None:
+        """The server's tools, if they are listed and current. Safe from any thread."""
+        link = self._link
+        return link.tools if link else None
+
+    async def tools(self, refresh: bool = False) -> dict[str, types.Tool]:
+        link = await self._open()
+        return await link.listed(refresh)
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+        try:
+            return await (await self._open()).call(name, arguments)
+        except _SessionExpired:
+            # The server turned the request away unread, so sending it again repeats nothing.
+            return await (await self._open()).call(name, arguments)
+
+    async def close(self) -> None:
+        for link in self._links:
+            link.end()
+        if self._links:
+            await asyncio.wait([link.holder for link in self._links])
+
+    async def _open(self) -> "_Link":
+        if self._link is None or self._link.ended.is_set():
+            opened = self._link = _Link(self._name, self._find_target())
+            self._links.add(opened)
+            opened.holder.add_done_callback(lambda _: self._links.discard(opened))
+        link = self._link
+        await link.wait_until_open()
+        return link
+
+
+class _SessionExpired(ToolCallError):
+    pass
+
+
+class _Link:
+    """One life of a connection. The SDK must be entered and left in one task: `holder`."""
+
+    def __init__(self, name: str, target: Launch | Address) -> None:
+        self.tools: dict[str, types.Tool] | None = None
+        self.ended = asyncio.Event()
+        self._name = name
+        self._target = target
+        self._secrets: Secrets = target.secrets
+        self._client: Client | None = None
+        self._settled = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self._listing = asyncio.Lock()
+        self._failure: BaseException | None = None
+        self._stderr = bytearray()
+        self._refusal = ""
+        self._session_expired = False
+        self.holder = asyncio.create_task(self._hold())
+
+    def end(self) -> None:
+        self.ended.set()
+        if self._client is None:
+            self._scope.cancel()
+
+    async def wait_until_open(self) -> None:
+        if not self._settled.is_set():
+            await self._settled.wait()
+        if self._client is None:
+            raise ServerUnavailable(self._describe("could not be opened", self._failure))
+
+    async def listed(self, refresh: bool = False) -> dict[str, types.Tool]:
+        if self.tools is not None and not refresh:
+            return self.tools
+        async with self._listing:
+            if refresh or self.tools is None:
+                try:
+                    async with asyncio.timeout(CONNECT_SECONDS):
+                        self.tools = await self._list_pages()
+                except Exception as error:
+                    self.end()
+                    raise ServerUnavailable(self._describe("listed no tools", error)) from None
+            return self.tools
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+        if mistake := _mistake(await self.listed(), name, arguments):
+            # Not every server says when its tools change, so look again before refusing.
+            mistake = _mistake(await self.listed(refresh=True), name, arguments)
+        if mistake:
+            raise ToolCallError(name, self._secrets.hide(mistake))
+        assert self._client
+        try:
+            result = await self._client.call_tool(name, arguments)
+        except MCPError as error:
+            raise await self._call_error(name, error) from None
+        except Exception as error:  # The reply broke the protocol, or the tool's output schema.
+            raise ToolCallError(name, self._describe("gave a bad reply", error)) from None
+        return _text_of(name, result, self._secrets)
+
+    async def _call_error(self, name: str, error: MCPError) -> Exception:
+        if self._session_expired and error.code == types.INVALID_REQUEST:
+            self.end()
+            return _SessionExpired(name, self._describe("ended the session", error))
+        if self.ended.is_set() or error.code == types.CONNECTION_CLOSED:
+            self.end()
+            await asyncio.wait([self.holder])  # For the cause, and the server's last words.
+            lost = "was lost during the call, which may have taken effect and was not sent again"
+            return ToolCallError(name, self._describe(lost, self._failure or error))
+        if self._refusal:
+            self.end()
+        kind = ToolTimeout if error.code == types.REQUEST_TIMEOUT else ToolCallError
+        return kind(name, self._describe(f"answered with error {error.code}", error))
+
+    async def _list_pages(self) -> dict[str, types.Tool]:
+        assert self._client
+        tools: dict[str, types.Tool] = {}
+        cursor = None
+        for _ in range(MAX_PAGES):
+            page = await self._client.list_tools(cursor=cursor)
+            for tool in page.tools:
+                if schema_problem(tool.input_schema):  # An older dialect: the server will check.
+                    tool.input_schema = ANY_ARGUMENTS
+                tools[tool.name] = tool
+            if (cursor := page.next_cursor) is None:
+                return tools
+        raise ValueError(f"its list did not end within {MAX_PAGES} pages")
+
+    async def _hold(self) -> None:
+        mask_library_logs()
+        self._scope.deadline = anyio.current_time() + CONNECT_SECONDS
+        try:
+            with self._scope:
+                client = Client(self._transport(), message_handler=self._on_message, cache=None)
+                async with client, anyio.create_task_group() as tasks:
+                    self._scope.deadline = float("inf")
+                    self._client = client
+                    self._settled.set()
+                    tasks.start_soon(self._listen, client)
+                    await self.ended.wait()
+                    tasks.cancel_scope.cancel()
+            if self._scope.cancelled_caught:
+                raise TimeoutError
+        except Exception as error:
+            self._failure = error
+        finally:
+            self.ended.set()
+            self._settled.set()
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self.tools = None
+
+    async def _listen(self, client: Client) -> None:
+        """From protocol 2026-07-28 on, a server tells of changes only when asked to."""
+        offered = client.server_capabilities.tools
+        if offered and offered.list_changed:
+            with suppress(Exception):  # An older server refuses, and tells `_on_message`.
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self.tools = None
+
+    @asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            if isinstance(self._target, Launch):
+                read, write = await self._launch(self._target, stack)
+            else:
+                read, write = await self._dial(self._target, stack)
+            yield _Watched(read, on_close=self.ended.set), write
+
+    async def _launch(self, target: Launch, stack: AsyncExitStack) -> Any:
+        # An empty folder, so that `python -m name` cannot pick up a project's or notebook's file.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        parameters = StdioServerParameters(
+            command=target.command,
+            args=target.args,
+            env=target.env,
+            cwd=folder,
+            encoding_error_handler="replace",
+        )
+        read_end, write_end = os.pipe()
+        with open(write_end, "w") as errlog:
+            pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
+                lambda: _Tail(self._stderr),
+                open(read_end, "rb"),  # noqa: SIM115 (the transport closes it)
+            )
+            stack.callback(pipe.close)
+            return await stack.enter_async_context(stdio_client(parameters, errlog))
+
+    async def _dial(self, target: Address, stack: AsyncExitStack) -> Any:
+        http = httpx2.AsyncClient(
+            headers=target.headers,
+            timeout=httpx2.Timeout(30, read=None, pool=None),  # The caller's limit ends a call.
+            event_hooks={"response": [self._on_response]},
+        )
+        await stack.enter_async_context(http)
+        return await stack.enter_async_context(
+            streamable_http_client(target.url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES)
+        )
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        """The SDK drops the HTTP status, which is often the only clue."""
+        if response.request.method != "POST":
+            return
+        expired = response.status_code == 404 and "mcp-session-id" in response.request.headers
+        self._session_expired |= expired
+        opening = self._client is None
+        if expired or response.status_code in (401, 403) or (opening and response.is_error):
+            self._refusal = f"HTTP {response.status_code} {response.reason_phrase}"
+        elif opening:
+            self._refusal = ""
+
+    def _describe(self, what_happened: str, error: BaseException | None) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError):
+            cause = f"no answer within {CONNECT_SECONDS} s"
+        elif isinstance(error, FileNotFoundError):
+            cause = f"there is no command {error.filename!r}"
+        else:
+            cause = self._refusal or str(error) or type(error).__name__
+        text = self._secrets.hide(f"The MCP server {self._name!r} {what_happened}: {cause}")
+        printed = self._secrets.hide(self._stderr.decode(errors="replace")).strip()
+        if printed and self.ended.is_set():
+            text += f"\nIt last printed:\n{printed[-SHOWN_STDERR_CHARS:]}"
+        return text
+
+
+class _Watched(anyio.abc.ObjectReceiveStream[Any]):
+    """Tells when a server goes away between calls, so that the next call need not fail."""
+
+    def __init__(self, stream: Any, on_close: Callable[[], None]) -> None:
+        self._stream = stream
+        self._on_close = on_close
+
+    async def receive(self) -> Any:
+        return await self._stream.receive()
+
+    async def aclose(self) -> None:
+        self._on_close()
+        await self._stream.aclose()
+
+
+class _Tail(asyncio.Protocol):
+    """Keeps the end of a server's standard error in memory: it may hold secrets."""
+
+    def __init__(self, kept: bytearray) -> None:
+        self._kept = kept
+
+    def data_received(self, data: bytes) -> None:
+        self._kept += data
+        del self._kept[:-KEPT_STDERR_BYTES]
+
+
+def _mistake(tools: dict[str, types.Tool], name: str, arguments: dict[str, Any]) -> str | None:
+    if name not in tools:
+        return f"The server has no tool {name!r}. It has: {', '.join(tools) or 'none'}."
+    return argument_problem(tools[name].input_schema, arguments)
+
+
+def _text_of(name: str, result: types.CallToolResult, secrets: Secrets) -> str:
+    """A result as Kiln hands it to a tool's code."""
+    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
+    if result.is_error:
+        message = secrets.hide(" ".join(texts)) or "The tool failed, and gave no reason."
+        raise ToolCallError(name, message, message)
+    if result.structured_content is not None:
+        return secrets.hide(json.dumps(result.structured_content, ensure_ascii=False))
+    if len(result.content) != 1 or not texts:
+        kinds = ", ".join(block.type for block in result.content) or "nothing"
+        raise ToolCallError(
+            name, f"The tool ran and returned {kinds}, not structured content or one text block."
+        )
+    return secrets.hide(texts[0])

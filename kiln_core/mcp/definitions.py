@@ -1,0 +1,184 @@
+"""From `mcpServers` settings to what a server's file holds, with the secrets set apart."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.aliases import AliasChoices
+
+from kiln_core.credentials import password_in
+from kiln_core.errors import KilnError
+
+MAX_SETTINGS_BYTES = 10 * 2**20
+MAX_SERVERS = 200
+REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+SECRET_NAME = re.compile(
+    r"(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie)(?![a-z])"
+    r"|(?<![a-z])(pass|pwd|pat|auth|dsn|sig|signature|webhook)(?![a-z])",
+    re.IGNORECASE,
+)
+ABOUT_A_SECRET = re.compile(r"^-*no-|[-_](file|path|dir|url|name|type|mode)$", re.IGNORECASE)
+RANDOM_WORD = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+class BadServer(KilnError):
+    """A server's settings cannot be used as they are."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    type: str
+    properties: dict[str, Any]
+    secrets: dict[str, str] = field(repr=False)
+    """By key, as typed: `${NAME}` is still to be read from the environment."""
+
+
+class _Entry(BaseModel):
+    """Clients add keys of their own, which are ignored."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    type: str | None = Field(None, validation_alias=AliasChoices("type", "transport"))
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    env_file: str | None = Field(None, validation_alias="envFile")
+    url: str | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    headers: dict[str, str] = {}
+
+
+def entries_in(settings: str | bytes | Mapping[str, Any]) -> dict[str, Any]:
+    """The enabled servers of a client's settings, by name."""
+    parsed: Any = settings
+    if isinstance(settings, str | bytes):
+        if len(settings) > MAX_SETTINGS_BYTES:
+            raise BadServer(f"These settings are over {MAX_SETTINGS_BYTES >> 20} MB.")
+        try:
+            parsed = json.loads(settings)
+        except (ValueError, RecursionError) as error:
+            raise BadServer(f"These settings are not JSON in a Unicode encoding: {error}") from None
+    servers = None
+    if isinstance(parsed, Mapping):
+        servers = parsed.get("mcpServers", parsed.get("servers"))
+    if not isinstance(servers, Mapping) or not 0 < len(servers) <= MAX_SERVERS:
+        raise BadServer(
+            f'Expected {{"mcpServers": {{"NAME": {{"command": ...}}}}}}, with 1 to {MAX_SERVERS} '
+            "servers."
+        )
+    return {
+        name: entry
+        for name, entry in servers.items()
+        if not (isinstance(entry, Mapping) and entry.get("disabled") is True)
+    }
+
+
+def entry_from(typed: str | list[str]) -> dict[str, Any]:
+    """An entry for a URL or a command line, whole or already split into words."""
+    try:
+        words = shlex.split(typed) if isinstance(typed, str) else typed
+    except ValueError as error:
+        raise BadServer(f"The command cannot be read: {error}.") from None
+    if not words:
+        raise BadServer("Give the server's command or its URL.")
+    if len(words) == 1 and "://" in words[0]:
+        return {"url": words[0]}
+    return {"command": words[0], "args": words[1:]}
+
+
+def define(settings: object) -> Definition:
+    try:
+        entry = _Entry.model_validate(settings)
+    except ValidationError as error:  # Its own text would quote the values.
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise BadServer(f"{where}: {first['msg']}." if where else "Expected an object.") from None
+    if bool(entry.command) == bool(entry.url):
+        raise BadServer("A server needs either a `command` or a `url`.")
+    if entry.type == "sse":
+        raise BadServer("The old SSE transport is not supported. Give its streamable HTTP address.")
+    if entry.cwd or entry.env_file:
+        raise BadServer("Kiln's files have no `cwd` or `envFile`. Use whole paths, and `env`.")
+    if (entry.command and entry.headers) or (entry.url and (entry.env or entry.args)):
+        raise BadServer("Headers go with a URL; arguments and variables go with a command.")
+    return _local(entry.command, entry) if entry.command else _remote(entry.url or "", entry)
+
+
+def _local(command: str, entry: _Entry) -> Definition:
+    command, *args = map(_anchored, [command, *entry.args])
+    for position, (flag, word) in enumerate(
+        zip(["", command, *args], [command, *args], strict=False)
+    ):
+        named = re.fullmatch(r"([\w-]+)(?:=|: *)(?!//)(.*)", word)
+        follows_flag = flag.startswith("-") and "=" not in flag and not word.startswith("-")
+        name, value = named.groups() if named else (flag if follows_flag else "", word)
+        if _looks_secret(name, value):
+            raise _would_be_saved(f"Argument {position}")
+    plain, secrets = _split(entry.env, VARIABLE_NAME, "an environment variable")
+    properties = {"command": command, "args": args, "env_vars": plain}
+    return Definition("local_mcp", properties | {"secret_env_var_keys": list(secrets)}, secrets)
+
+
+def _remote(url: str, entry: _Entry) -> Definition:
+    if not re.match(r"https?://[^/\s]+\S*\Z", url):
+        raise BadServer("A server's URL starts with http:// or https://, and has no spaces.")
+    if _looks_secret("", url):
+        raise _would_be_saved("The URL")
+    plain, secrets = _split(entry.headers, HEADER_NAME, "a header")
+    properties = {"server_url": url, "headers": plain, "secret_header_keys": list(secrets)}
+    return Definition("remote_mcp", properties, secrets)
+
+
+def _split(
+    values: dict[str, str], valid_name: re.Pattern[str], what: str
+) -> tuple[dict[str, str], dict[str, str]]:
+    plain: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    for name, value in values.items():
+        if not valid_name.fullmatch(name):
+            raise BadServer(f"{name[:20]!r} cannot be the name of {what}.")
+        if "${input:" in value:
+            raise BadServer(f"{name} asks an editor for its value. Write ${{VARIABLE}} instead.")
+        is_secret = REFERENCE.search(value) or _looks_secret(name, value)
+        (secrets if is_secret else plain)[name] = value
+    return plain, secrets
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    """Whether a value, apart from its references to the environment, should not be saved."""
+    literal = REFERENCE.sub("", value)
+    if not literal or os.path.exists(literal):
+        return False
+    if SECRET_NAME.search(name) and not ABOUT_A_SECRET.search(name) and literal == value:
+        return True
+    if re.match(r"[\w+]+://", literal):
+        try:
+            query = parse_qsl(urlsplit(literal).query)
+        except ValueError:
+            query = []
+        if password_in(literal) or any(SECRET_NAME.search(key) for key, _ in query):
+            return True
+    pinned_version = r"(@|#|sha256:)[0-9a-f]{40,64}\b"
+    return bool(RANDOM_WORD.search(re.sub(pinned_version, "", literal)))
+
+
+def _would_be_saved(where: str) -> BadServer:
+    return BadServer(
+        f"{where} seems to hold a secret, which would be saved in the project. Put that part in "
+        "an environment variable, and write ${VARIABLE} in its place."
+    )
+
+
+def _anchored(word: str) -> str:
+    """Kiln starts a server in a folder of its own, as we do, so a file needs its whole path."""
+    path = os.path.expanduser(word)
+    is_path = re.search(r"[./\\]", path) and os.path.exists(path)
+    return os.path.abspath(path) if is_path else word

@@ -1,0 +1,278 @@
+"""A runner's MCP servers: adding them, deciding who may use them, and offering their tools."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.background import BackgroundLoop
+from kiln_core.errors import KilnError, NotTrusted
+from kiln_core.mcp.definitions import BadServer, define, entries_in
+from kiln_core.mcp.sdk import require_sdk
+from kiln_core.mcp.target import describe, resolve
+from kiln_core.nested import CallContext, NestedTool
+from kiln_core.nested.tools import ANY_ARGUMENTS
+from kiln_core.store import NotFound, ToolServer
+from kiln_core.store.names import to_kiln_name
+from kiln_sandbox.surface import ToolCallError
+
+if TYPE_CHECKING:
+    from mcp.types import Tool
+
+    from kiln_core.mcp.connection import Connection
+    from kiln_core.runner import Runner
+
+TOOL_ID = re.compile(r"mcp::(?:local|remote)::([^:]+)::(.+)")
+
+
+@dataclass(frozen=True)
+class ServerStatus:
+    name: str
+    target: str
+    tools: list[NestedTool] = field(default_factory=list)
+    problem: str | None = None
+    saved: bool = False
+
+
+@dataclass(frozen=True)
+class _Known:
+    """A server that was added or connected here, as it was defined at that time."""
+
+    server: ToolServer
+    connection: "Connection"
+    typed: bool
+
+
+class McpSource:
+    def __init__(self, runner: "Runner") -> None:
+        self._runner = runner
+        self._loop = BackgroundLoop("kiln-mcp")
+        self._lock = threading.RLock()
+        self._known: dict[str, _Known] = {}
+
+    def add(self, name: str, entry: object, *, replace: bool = False) -> ServerStatus:
+        """Connect to the server in one `mcpServers` entry, then save it in the project, if any.
+
+        If it cannot be opened, this raises and changes nothing.
+        """
+        definition = define(entry)
+        server = ToolServer(
+            name=to_kiln_name(name), type=definition.type, properties=definition.properties
+        )
+        if old := next((s for s in self._servers() if s.name == server.name), None):
+            if not (replace or _same(old, server) or self._is_typed(old)):
+                raise BadServer(
+                    f"The project already has a server {old.name!r}: {describe(old)}\n"
+                    "Use --replace (replace=True) to change it."
+                )
+            server.id = old.id
+        connection = _connection(server, definition.secrets)
+        try:
+            self._loop.wait(connection.tools())
+            if project := self._runner.project:
+                server = old if old and _same(old, server) else project.servers.save(server)
+        except BaseException:
+            self._loop.wait(connection.close())
+            raise
+        self._keep(_Known(server, connection, typed=True))
+        return self._status(server)
+
+    def add_all(
+        self, settings: str | bytes | Mapping[str, Any], *, replace: bool = False
+    ) -> list[ServerStatus]:
+        """Add each server of a client's settings. One that fails has a `problem`."""
+        statuses = []
+        for name, entry in entries_in(settings).items():
+            try:
+                statuses.append(self.add(name, entry, replace=replace))
+            except KilnError as error:
+                statuses.append(ServerStatus(name, "", problem=f"Not added. {error}"))
+        return statuses
+
+    def remove(self, name: str) -> None:
+        """Archive a server. As in Kiln, saved tools that already use it still can."""
+        servers = {server.name: server for server in self._servers()}
+        if (server := servers.get(to_kiln_name(name))) is None:
+            raise NotFound.among("server", name, servers)
+        if project := self._runner.project:
+            server.properties = server.properties | {"is_archived": True}
+            project.servers.save(server)
+        if known := self._known.pop(server.id, None):
+            self._loop.wait(known.connection.close())
+
+    def statuses(self, connect: bool = False) -> list[ServerStatus]:
+        """Each server with its tools. `connect` opens those that may be, and lists afresh."""
+        servers = self._servers()
+        problems = self._list(servers, refresh=True) if connect else {}
+        statuses = [self._status(server, problems.get(server.id)) for server in servers]
+        broken = self._runner.project.servers.problems if self._runner.project else []
+        return statuses + [ServerStatus(p.path.parent.name, "", problem=str(p)) for p in broken]
+
+    def choices(self) -> list[NestedTool]:
+        """The tools of the servers that have been opened."""
+        return [tool for status in self.statuses() for tool in status.tools]
+
+    def by_id(self, tool_id: str, from_disk: bool) -> NestedTool | None:
+        """Starts nothing. Until its server is open, a tool's schema allows any arguments."""
+        parts = TOOL_ID.fullmatch(tool_id)
+        if not parts or not (server := self._server(parts[1])):
+            return None
+        tool = self._nested(server, parts[2], self._listed(server).get(parts[2]))
+        return replace(tool, id=tool_id)
+
+    def describe(self, tool_id: str, from_disk: bool) -> NestedTool:
+        """Like `by_id`, with the description and schema that the server gives."""
+        parts = TOOL_ID.fullmatch(tool_id)
+        if not parts or not (server := self._server(parts[1])):
+            raise NotFound(f"This project has no MCP server for {tool_id}.")
+        tools = self._loop.wait(self._open(server, from_disk).tools())
+        if parts[2] not in tools:
+            raise NotFound.among(f"tool of {server.name}", parts[2], tools)
+        return self._nested(server, parts[2], tools[parts[2]])
+
+    def id_for(self, name: str) -> str | None:
+        """The id of `tool` or `server.tool`, from the servers that may be opened."""
+        servers = self._servers()
+        if named := [server for server in servers if name.startswith(f"{server.name}.")]:
+            servers, name = named[:1], name.removeprefix(f"{named[0].name}.")
+        for refresh in (False, True):
+            problems = self._list(servers, refresh)
+            offering = [server for server in servers if name in self._listed(server)]
+            if offering or problems:
+                break
+        if len(offering) > 1:
+            choices = " or ".join(f"{server.name}.{name}" for server in offering)
+            raise KilnError(f"Several MCP servers have a tool {name!r}. Use {choices}.")
+        if problems and not offering:
+            causes = "\n".join(map(str, problems.values()))
+            untrusted = all(isinstance(problem, NotTrusted) for problem in problems.values())
+            raise (NotTrusted if untrusted else KilnError)(
+                f"No tool is called {name!r}, unless on a server that is not open.\n{causes}"
+            )
+        return _tool_id(offering[0], name) if offering else None
+
+    def close(self) -> None:
+        with self._lock:
+            known, self._known = self._known, {}
+        for closing in [self._loop.submit(each.connection.close()) for each in known.values()]:
+            closing.result()
+        self._loop.close()
+
+    def _servers(self) -> list[ToolServer]:
+        if project := self._runner.project:
+            found: Iterable[ToolServer] = (s for s in project.servers if s.type != "kiln_task")
+        else:
+            found = [known.server for known in list(self._known.values())]
+        return sorted(found, key=lambda server: server.name)
+
+    def _server(self, id: str) -> ToolServer | None:
+        if project := self._runner.project:
+            server = project.servers.by_id(id)
+            return server if server and server.type != "kiln_task" else None
+        known = self._known.get(id)
+        return known.server if known else None
+
+    def _current(self, server: ToolServer) -> _Known | None:
+        """What we hold for a server, unless its file has changed since."""
+        known = self._known.get(server.id)
+        return known if known and _same(known.server, server) else None
+
+    def _is_typed(self, server: ToolServer) -> bool:
+        known = self._current(server)
+        return known is not None and known.typed
+
+    def _listed(self, server: ToolServer) -> "dict[str, Tool]":
+        known = self._current(server)
+        return (known.connection.known_tools if known else None) or {}
+
+    def _refusal(self, server: ToolServer, from_disk: bool) -> NotTrusted | None:
+        typed = self._is_typed(server)
+        if self._runner.trusted or (typed and not from_disk):
+            return None
+        action = "start, outside the sandbox" if server.type == "local_mcp" else "contact"
+        return NotTrusted(
+            f"{'Code from the' if typed else 'The'} project's files ask{'s' * typed} for the MCP "
+            f"server {server.name!r}. That would {action}:\n    {describe(server)}\n"
+            "To allow it, open the project with --trust (trust=True)."
+        )
+
+    def _open(self, server: ToolServer, from_disk: bool) -> "Connection":
+        """The one way to a connection, and so the one place where trust is checked."""
+        with self._lock:
+            if refusal := self._refusal(server, from_disk):
+                raise refusal
+            if (known := self._current(server)) is None:
+                self._keep(known := _Known(server, _connection(server, {}), typed=False))
+            return known.connection
+
+    def _keep(self, known: _Known) -> None:
+        with self._lock:
+            if old := self._known.get(known.server.id):
+                self._loop.submit(old.connection.close())
+            self._known[known.server.id] = known
+
+    def _list(self, servers: list[ToolServer], refresh: bool) -> dict[str, KilnError]:
+        """Open and list servers side by side. Returns the problems, by server id."""
+        problems: dict[str, KilnError] = {}
+
+        async def list_one(server: ToolServer) -> None:
+            try:
+                await self._open(server, from_disk=False).tools(refresh)
+            except KilnError as error:
+                problems[server.id] = error
+
+        async def list_all() -> None:
+            await asyncio.gather(*map(list_one, servers))
+
+        if servers:
+            self._loop.wait(list_all())
+        return problems
+
+    def _status(self, server: ToolServer, problem: KilnError | None = None) -> ServerStatus:
+        problem = problem or self._refusal(server, from_disk=False)
+        tools = [self._nested(server, name, tool) for name, tool in self._listed(server).items()]
+        return ServerStatus(
+            server.name, describe(server), tools, str(problem or "") or None, bool(server.path)
+        )
+
+    def _nested(self, server: ToolServer, name: str, tool: "Tool | None") -> NestedTool:
+        return NestedTool(
+            _tool_id(server, name),
+            name,
+            (tool.description if tool else None) or f"A tool of the MCP server {server.name}.",
+            tool.input_schema if tool else ANY_ARGUMENTS,
+            partial(self._invoke, server, name),
+        )
+
+    def _invoke(
+        self, server: ToolServer, name: str, arguments: dict[str, Any], context: CallContext
+    ) -> Future[str]:
+        async def call() -> str:
+            try:
+                return await self._open(server, context.from_disk).call(name, arguments)
+            except KilnError as error:
+                raise ToolCallError(name, str(error)) from None
+
+        return self._loop.submit(call())
+
+
+def _connection(server: ToolServer, secrets: Mapping[str, str]) -> "Connection":
+    require_sdk()
+    from kiln_core.mcp.connection import Connection
+
+    return Connection(server.name, partial(resolve, server, secrets))
+
+
+def _tool_id(server: ToolServer, name: str) -> str:
+    return f"mcp::{server.type.removesuffix('_mcp')}::{server.id}::{name}"
+
+
+def _same(first: ToolServer, second: ToolServer) -> bool:
+    def settings(server: ToolServer) -> dict[str, Any]:
+        return {k: v for k, v in server.properties.items() if v and k != "is_archived"}
+
+    return first.type == second.type and settings(first) == settings(second)

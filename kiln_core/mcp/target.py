@@ -1,0 +1,119 @@
+"""What a server's file asks us to start or contact: in words, and with its secrets filled in."""
+
+import json
+import os
+import re
+import shlex
+import sysconfig
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kiln_core.credentials import Secrets, variable_name
+from kiln_core.mcp.definitions import REFERENCE, BadServer
+from kiln_core.store import ToolServer
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: str
+    args: list[str] = field(repr=False)
+    env: dict[str, str] = field(repr=False)
+    secrets: Secrets
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    secrets: Secrets
+
+
+def describe(server: ToolServer) -> str:
+    """All that its file asks for, on one line, with no secret's value and nothing invisible."""
+    plain, secret_keys = _settings(server)
+    if server.type == "local_mcp":
+        words = [server.properties["command"], *(server.properties.get("args") or ())]
+        text = " ".join(
+            [*(f"{name}={shlex.quote(value)}" for name, value in plain.items()), shlex.join(words)]
+        )
+    else:
+        text = server.properties["server_url"]
+        text += f" with the headers {json.dumps(plain)}" if plain else ""
+    text += f" (secrets: {', '.join(secret_keys)})" if secret_keys else ""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def resolve(server: ToolServer, typed: Mapping[str, str]) -> Launch | Address:
+    """`typed` holds the secrets that were given when the server was added in this process."""
+    secrets = Secrets()
+
+    def filled(text: str) -> str:
+        return REFERENCE.sub(lambda found: _variable(server, found, secrets), text)
+
+    plain, secret_keys = _settings(server)
+    values = {name: filled(value) for name, value in plain.items()}
+    for key in secret_keys:
+        values[key] = filled(typed[key]) if key in typed else _stored_secret(server, key)
+        if not _is_path(values[key]):
+            secrets.add(key, values[key])
+    if server.type == "remote_mcp":
+        headers = {name: value.strip() for name, value in values.items()}
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise BadServer(f"The header {name} of {server.name!r} must be one line of ASCII.")
+        return Address(filled(server.properties["server_url"]), headers, secrets)
+    # So that `python`, and servers installed with pip, mean those of this environment.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    args = [filled(word) for word in server.properties.get("args") or ()]
+    return Launch(filled(server.properties["command"]), args, {"PATH": path} | values, secrets)
+
+
+def _settings(server: ToolServer) -> tuple[dict[str, str], list[str]]:
+    """Its plain variables or headers, and the names of the secret ones."""
+    local = server.type == "local_mcp"
+    plain = server.properties.get("env_vars" if local else "headers") or {}
+    secret = server.properties.get("secret_env_var_keys" if local else "secret_header_keys") or []
+    return {name: value for name, value in plain.items() if name not in secret}, secret
+
+
+def _variable(server: ToolServer, reference: re.Match[str], secrets: Secrets) -> str:
+    name, default = reference.groups()
+    if value := os.environ.get(name):
+        if not _is_path(value):
+            secrets.add(name, value)
+        return value
+    if default is None:
+        raise BadServer(f"The MCP server {server.name!r} needs the environment variable {name}.")
+    return default
+
+
+def _is_path(value: str) -> bool:
+    return os.path.isabs(value) and os.path.exists(value)
+
+
+def _stored_secret(server: ToolServer, key: str) -> str:
+    """The most particular source wins: two servers may both ask for an API_KEY."""
+    own = variable_name("KILN_MCP", server.name, key)
+    local = server.type == "local_mcp"
+    value = os.environ.get(own) or _kiln_secrets().get(f"{server.id}::{key}")
+    if value := value or (local and os.environ.get(key)):
+        return str(value)
+    raise BadServer(
+        f"The MCP server {server.name!r} needs its secret {key}. Set the environment variable "
+        f"{f'{key} or {own}' if local else own}, or enter it in the Kiln app."
+    )
+
+
+def _kiln_secrets() -> Mapping[str, object]:
+    import yaml
+
+    path = Path.home() / ".kiln_ai" / "settings.yaml"
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except (OSError, yaml.YAMLError) as error:  # A YAML error's text would quote the file.
+        raise BadServer(f"Kiln's settings, {path}, do not load ({type(error).__name__}).") from None
+    secrets = settings.get("mcp_secrets") if isinstance(settings, dict) else None
+    return secrets if isinstance(secrets, dict) else {}

@@ -1,0 +1,146 @@
+"""%kiln_mcp, for the servers that tools call, and %kiln_serve, for serving tools."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.magic import line_cell_magic, line_magic, magics_class
+
+from kiln_core.errors import KilnError
+from kiln_nb.cli.serve import add_serving_flags
+from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
+
+if TYPE_CHECKING:
+    from kiln_core.mcp.serving.http import HttpServer
+    from kiln_core.mcp.source import ServerStatus
+    from kiln_core.nested import NestedTool
+
+MCP = MagicParser("%kiln_mcp")
+MCP.add_argument("action", nargs="?", default="list", choices=["list", "add", "import", "remove"])
+MCP.add_argument("words", nargs=argparse.REMAINDER, help="as shown above")
+
+ACTIONS = {action: MagicParser("%kiln_mcp") for action in ("list", "add", "import", "remove")}
+ACTIONS["add"].add_argument("name", metavar="NAME")
+ACTIONS["add"].add_argument("target", nargs="+", metavar="COMMAND or URL")
+ACTIONS["add"].add_argument("--env", action="append", default=[])
+ACTIONS["add"].add_argument("--header", action="append", default=[])
+ACTIONS["add"].add_argument("--replace", action="store_true")
+ACTIONS["import"].add_argument("file", nargs="?", metavar="FILE")
+ACTIONS["import"].add_argument("--replace", action="store_true")
+ACTIONS["remove"].add_argument("name", metavar="NAME")
+
+SERVE = MagicParser("%kiln_serve")
+SERVE.add_argument("action", nargs="?", default="start", choices=["start", "stop"])
+add_serving_flags(SERVE)
+
+
+@magics_class
+class McpMagics(KilnMagics):
+    _server: HttpServer | None = None
+
+    @line_cell_magic
+    @parsed_by(MCP)
+    def kiln_mcp(self, args: argparse.Namespace, cell: str | None = None) -> None:
+        """Add MCP servers and see their tools, which `--uses` can then name.
+
+        %kiln_mcp                       open each server that may be opened, and list its tools
+        %kiln_mcp add NAME [--env KEY] [--env KEY=VALUE] [--replace] -- COMMAND ARGUMENTS
+        %kiln_mcp add NAME URL [--header "Authorization: Bearer ${VARIABLE}"] [--replace]
+        %kiln_mcp import FILE [--replace]      a client's `mcpServers` JSON
+        %%kiln_mcp import [--replace]          the same, with the JSON in the cell
+        %kiln_mcp remove NAME
+
+        A server runs outside the sandbox. Once it has answered, it is saved in the open project,
+        without its secrets. `--env KEY` and `${VARIABLE}` read a secret from the environment.
+        """
+        from kiln_core.mcp.source import McpSource
+
+        action, args = args.action, ACTIONS[args.action].parse_args(args.words)
+        if (cell is not None) != (action == "import" and args.file is None):
+            MCP.error("Give `import` either a file or a cell of JSON; nothing else takes a cell")
+        servers = self.session.runner.catalog.source("mcp")
+        assert isinstance(servers, McpSource)
+        if action == "list":
+            _show(servers.statuses(connect=True))
+        elif action == "add":
+            _show([servers.add(args.name, _entry(args), replace=args.replace)])
+        elif action == "remove":
+            servers.remove(args.name)
+            print(f"Removed {args.name}.")
+        else:
+            settings = Path(args.file).expanduser().read_bytes() if cell is None else cell
+            _show(statuses := servers.add_all(settings, replace=args.replace))
+            if failed := [status.name for status in statuses if status.problem]:
+                raise KilnError(f"Not added, for the reasons above: {', '.join(failed)}.")
+
+    @line_magic
+    @parsed_by(SERVE)
+    def kiln_serve(self, args: argparse.Namespace) -> HttpServer | None:
+        """Serve this notebook's tools, drafts too, over MCP on 127.0.0.1, with its grants.
+
+        `server = %kiln_serve` gives `server.url` and `server.headers`. The token is never shown,
+        since outputs are saved. Running it again restarts the server; `%kiln_serve stop` ends it.
+        """
+        if args.action == "stop":
+            print(f"Stopped {self._server.url}." if self._server else "Nothing is being served.")
+            self._stop()
+            return None
+        from kiln_core.mcp.sdk import require_sdk
+
+        require_sdk()
+        from kiln_core.mcp.serving.http import HttpServer
+        from kiln_core.mcp.serving.tools import service_for
+
+        world: Any = self.session.find(args.world, "world") if args.world else None
+        service = service_for(self.session.runner, only=args.tools, reuse=args.reuse, world=world)
+        self._stop()
+        self._server = HttpServer(service, args.port or 0, require_token=not args.no_token)
+        self.session.cleanup.callback(self._stop)
+        return self._server
+
+    def _stop(self) -> None:
+        if self._server:
+            self._server.stop()
+            self._server = None
+
+
+def _entry(args: argparse.Namespace) -> dict[str, Any]:
+    from kiln_core.mcp.definitions import entry_from
+
+    env = {}
+    for word in args.env:
+        name, given, value = word.partition("=")
+        env[name] = value if given else f"${{{name}}}"
+    headers = [re.fullmatch(r"([^:]+):\s*(.*)", word) for word in args.header]
+    if not all(headers):
+        MCP.error('Write a header as "Name: value"')
+    return entry_from(args.target) | {"env": env, "headers": {h[1]: h[2] for h in headers if h}}
+
+
+def _show(statuses: list[ServerStatus]) -> None:
+    from kiln_core.markup import clip
+    from kiln_nb.display.view import View, show
+
+    if not statuses:
+        print("There are no MCP servers here. `%kiln_mcp?` says how to add one.")
+    for status in statuses:
+        view = View(
+            status.name,
+            [("MCP server", "muted"), ("saved", "good") if status.saved else ("not saved", "warn")],
+            # Outputs are saved and shared, so a file beside the notebook is shown as typed.
+            status.target.replace(f" {os.getcwd()}{os.sep}", " "),
+            facts={_signature(tool): clip(tool.description, 200) for tool in status.tools},
+            warnings=[status.problem] if status.problem else [],
+        )
+        show(view)
+
+
+def _signature(tool: NestedTool) -> str:
+    schema = tool.parameters_schema
+    required = schema.get("required") or ()
+    names = (name if name in required else f"{name}=…" for name in schema.get("properties") or ())
+    return f"{tool.name}({', '.join(names)})"

@@ -1,0 +1,103 @@
+"""A loopback server that answers as the providers' API references say they do."""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: dict
+
+    @property
+    def prompt(self):
+        return self.body["messages"][-1]["content"]
+
+
+def completion(text, finish_reason="stop", refusal=None, total_tokens=10):
+    message = {"role": "assistant", "content": text, "refusal": refusal}
+    return {
+        "id": "chatcmpl-1",
+        "object": "chat.completion",
+        "created": 1,
+        "model": "m",
+        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+        "usage": {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": total_tokens},
+    }
+
+
+def message(text, stop_reason="end_turn"):
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "m",
+        "content": [
+            {"type": "thinking", "thinking": "Let me see.", "signature": "s"},
+            {"type": "text", "text": text},
+        ],
+        "stop_reason": stop_reason,
+        "stop_sequence": None,
+        "usage": {"input_tokens": 5, "cache_read_input_tokens": 2, "output_tokens": 3},
+    }
+
+
+def openai_error(status, text, code=None, **headers):
+    return (
+        status,
+        {"error": {"message": text, "type": "error", "param": None, "code": code}},
+        headers,
+    )
+
+
+def anthropic_error(status, kind, text, **headers):
+    return status, {"type": "error", "error": {"type": kind, "message": text}}, headers
+
+
+def gemini_error(status, kind, text):
+    return status, [{"error": {"code": status, "message": text, "status": kind}}], {}
+
+
+class ModelServer(ThreadingHTTPServer):
+    """Gives the replies in `script`, then `answer(request)`.
+
+    A reply is the answer's text, a whole body, or (status, body, headers).
+    """
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []
+        self.script = []
+        self.answer = lambda request: f"You said: {request.prompt}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body)
+        self.server.requests.append(request)
+        reply = self.server.script.pop(0) if self.server.script else self.server.answer(request)
+        if isinstance(reply, str):
+            reply = message(reply) if self.path.endswith("/messages") else completion(reply)
+        status, body, headers = reply if isinstance(reply, tuple) else (200, reply, {})
+        payload = json.dumps(body).encode()
+        self.send_response(status)
+        headers = {"content_type": "application/json", "content_length": len(payload), **headers}
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(payload)
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,244 @@
+import json
+import os
+import socket
+import subprocess
+import threading
+
+import pytest
+
+from kiln_core import CodeScorer, Project, Runner
+from kiln_core.llm.template import render
+from tests.core.llm.model_server import (
+    anthropic_error,
+    completion,
+    gemini_error,
+    message,
+    openai_error,
+)
+from tests.core.mcp.helpers import RELAY, make_tool, relay
+
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+JUDGED = """\
+import json
+from kiln import tools
+
+def score(output):
+    return json.loads(
+        tools.llm_judge(prompt="{{ o }}", input={"o": output}, model="gpt_4_1", provider="openai")
+    )
+"""
+
+
+def ask(runner, provider="openai", **arguments):
+    return relay(runner, "llm", **{"prompt": "hi", "model": "m", "provider": provider} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "path", "sent_name"),
+    [
+        ("openai", "gpt_4_1", "chat/completions", "gpt-4.1"),
+        ("anthropic", "claude_sonnet_4_6", "v1/messages", "claude-sonnet-4-6"),
+        ("gemini_api", "gemini_2_5_flash", "chat/completions", "gemini-2.5-flash"),
+        ("openrouter", "openai/gpt-4.1", "chat/completions", "openai/gpt-4.1"),
+        ("ollama", "llama3.2:3b", "v1/chat/completions", "llama3.2:3b"),
+        ("openai_compatible", "my_model", "chat/completions", "my_model"),
+    ],
+)
+def test_each_provider_gets_its_own_request_and_key(runner, model, provider, name, path, sent_name):
+    arguments = {"prompt": "Hi {{ who }}", "input": {"who": "{{ you }}"}, "system_prompt": "Brief."}
+    call = {"tool": "llm", "arguments": arguments | {"model": name, "provider": provider}}
+    result = runner.call(make_tool("relay", RELAY, uses=("llm",)), call)
+    assert result.output == "You said: Hi {{ you }}"
+    assert result.usage == {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+    [request] = model.requests
+    assert (request.path, request.body["model"]) == (f"/{provider}/{path}", sent_name)
+    assert request.body.get("system", request.body["messages"][0]["content"]) == "Brief."
+    key = request.headers.get("x-api-key") or request.headers["authorization"].split()[1]
+    assert key == f"key-for-{provider}"
+
+
+def test_openais_credentials_go_to_openai_alone(runner, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "openai-org")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Pass: openai-pass\nauthorization: openai-auth")
+    monkeypatch.setenv("OPENAI_COMPATIBLE_MY_LAB_BASE_URL", f"{model.url}/lab")
+    assert ask(runner, "openai_compatible", model="my lab::small") == "You said: hi"
+    [request] = model.requests
+    assert (request.path, request.body["model"]) == ("/lab/chat/completions", "small")
+    assert not [value for value in request.headers.values() if "openai" in value]
+
+
+def test_an_unknown_name_says_how_to_map_it(runner, model, monkeypatch):
+    assert "KILN_NB_MODELS=new_model=" in ask(runner, model="new_model")
+    monkeypatch.setenv("KILN_NB_MODELS", "new_model=new-1, openrouter/new_model=lab/new-1")
+    ask(runner, model="new_model")
+    ask(runner, "openrouter", model="new_model")
+    assert [request.body["model"] for request in model.requests] == ["new-1", "lab/new-1"]
+
+
+def test_what_is_missing_is_named_before_any_request(runner, model, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    assert "Set OPENAI_API_KEY" in ask(runner)
+    assert "Choose from openai, anthropic" in ask(runner, "groq")
+    assert "must describe an object" in ask(runner, "ollama", schema={"type": "string"})
+    assert "only under a scorer" in relay(runner, "llm_judge", prompt="", model="", provider="")
+    assert model.requests == []
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_structured_answer_is_checked_against_the_schema(runner, model, provider):
+    model.script = ['{"city":"Zürich"}', '```json\n{"city": "Bern"}\n```', '{"city": 1}', "Bern"]
+    answers = [ask(runner, provider, schema=CITY) for _ in range(4)]
+    assert answers[:2] == ['{"city": "Zürich"}', '{"city": "Bern"}']
+    assert "does not fit the schema" in answers[2] and "not JSON" in answers[3]
+    body = model.requests[0].body
+    if provider == "openai":
+        wanted = {"name": "answer", "schema": CITY, "strict": False}
+        assert body["response_format"] == {"type": "json_schema", "json_schema": wanted}
+    else:
+        assert body["output_config"]["format"]["schema"] == CITY | {"additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("provider", "reply", "cause"),
+    [
+        ("openai", openai_error(401, "Incorrect API key: key-for-openai"), "401: Incorrect API"),
+        ("openai", openai_error(429, "Out of credit", "insufficient_quota"), "Out of credit"),
+        ("openai", openai_error(500, "Server error"), "HTTP 500"),
+        ("openai", completion("Half an ans", "length"), "cut short (length)"),
+        ("openai", completion(None, refusal="I cannot"), "refused: I cannot"),
+        ("openai", {"hello": "world"}, "not a chat completion"),
+        ("openrouter", {"error": {"code": 502, "message": "Upstream down"}}, "502: Upstream down"),
+        ("gemini_api", gemini_error(400, "INVALID_ARGUMENT", "Bad key"), "400: Bad key"),
+        ("anthropic", anthropic_error(404, "not_found_error", "model: m"), "404: model: m"),
+        ("anthropic", message("Half an ans", "max_tokens"), "cut short (max_tokens)"),
+    ],
+)
+def test_a_failure_is_explained_and_not_retried(runner, model, provider, reply, cause):
+    model.script = [reply]
+    error = ask(runner, provider)
+    assert error.startswith("ToolCallError") and cause in error
+    assert "key-for" not in error
+    assert len(model.requests) == 1
+
+
+def test_a_server_that_is_not_running_is_named(runner, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("OLLAMA_BASE_URL", url)
+        assert f"{url}/v1 failed: the connection failed" in ask(runner, "ollama")
+
+
+@pytest.mark.parametrize(
+    ("provider", "refusal"),
+    [
+        ("openai", openai_error(429, "Slow down", "rate_limit_exceeded", retry_after=0)),
+        ("anthropic", anthropic_error(529, "overloaded_error", "Overloaded")),
+        ("gemini_api", gemini_error(429, "RESOURCE_EXHAUSTED", "Slow down")),
+    ],
+)
+def test_a_rate_limit_is_waited_out(runner, model, provider, refusal):
+    model.script = [refusal]
+    assert ask(runner, provider) == "You said: hi"
+    assert len(model.requests) == 2
+
+
+def test_a_wait_beyond_the_callers_limit_is_not_begun(runner, model):
+    model.script = [openai_error(429, "Slow down", retry_after=3600)]
+    assert "waiting 3600 s more" in ask(runner)
+
+
+def test_the_judge_gives_the_scorers_scores_with_the_evals_instructions(runner, model, project):
+    scores = {"Is Kind": "pass_fail", "safe": "pass_fail_critical", "tone": "five_star"}
+    scorer = CodeScorer(name="j", scores=scores, code=JUDGED, uses=("llm_judge",))
+    scorer = project.scorers.save(runner.catalog.pin(scorer))
+    eval_file = scorer.path.parents[2] / "eval.kiln"
+    document = json.loads(eval_file.read_text())
+    document["output_scores"][0]["instruction"] = "No insults."
+    eval_file.write_text(json.dumps(document))
+    model.script = ['{"is_kind": "pass", "safe": "critical", "tone": 4}']
+    assert runner.score(scorer, output="x").scores == {"is_kind": 1, "safe": -1, "tone": 4}
+    wanted = model.requests[0].body["response_format"]["json_schema"]
+    assert wanted["strict"]
+    assert wanted["schema"]["properties"]["is_kind"]["description"] == "No insults."
+
+
+def test_rows_wait_on_a_model_together_up_to_the_bound(runner, model, monkeypatch):
+    bound = min(os.cpu_count() + 4, 24)
+    monkeypatch.setenv("KILN_NB_MODEL_CONCURRENCY", str(bound))
+    together, slots = threading.Barrier(bound, timeout=60), threading.Semaphore(bound)
+
+    def answer(request):
+        if not slots.acquire(blocking=False):
+            return openai_error(400, "Too many at once")
+        together.wait()
+        slots.release()
+        return json.dumps({"ok": request.prompt})
+
+    model.answer = answer
+    scorer = CodeScorer(name="ok", code=JUDGED, uses=("llm_judge",))
+    report = runner.score_rows([scorer], [{"output": "pass"}, {"output": "fail"}] * bound)
+    assert list(report.to_pandas()["ok"]) == [1, 0] * bound
+    assert sum(row.usage["total_tokens"] for row in report.rows) == 20 * bound
+
+
+def test_saved_code_waits_for_trust_and_never_sees_the_key(project, model):
+    project.tools.save(make_tool("relay", RELAY, tool_allowlist=["kiln_tool::llm"]))
+    call = {"tool": "llm", "arguments": {"prompt": "hi", "model": "gpt_4_1", "provider": "openai"}}
+    with Runner(project) as runner:
+        refusal = runner.call("relay", call).output
+    assert "--trust" in refusal and f"'gpt-4.1' at {model.url}/openai" in refusal
+    assert model.requests == []
+
+    model.script = ["The key is key-for-openai."]
+    with Runner(Project.open(project.folder, trust=True)) as runner:
+        answer = runner.call("relay", call).output
+    assert answer.startswith("The key is") and "key-for" not in answer
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cause"),
+    [
+        ("{{ missing }}", "'missing' is undefined"),
+        ("a\n{% if %}", "line 2"),
+        ("{{ ''.__class__ }}", "unsafe"),
+        ("{{ 'a' * 20000000 }}", "the limit is 10,000,000"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "over"),
+    ],
+)
+def test_a_bad_template_fails_alone(runner, model, monkeypatch, prompt, cause):
+    if cause == "over":
+        monkeypatch.setattr("kiln_core.llm.source.RENDER_SECONDS", 1)
+    error = ask(runner, prompt=prompt)
+    assert "could not be filled" in error and cause in error
+    assert model.requests == []
+
+
+def test_templates_are_filled_as_kiln_fills_them(kiln_python):
+    def call(id, name):
+        return {"id": id, "type": "function", "function": {"name": name, "arguments": '{"a": 1}'}}
+
+    trace = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "text", "text": "parts"}]},
+        {"role": "assistant", "content": "Adding.", "reasoning_content": "Hm."}
+        | {"tool_calls": [call("1", "add"), call("2", "task")]},
+        {"role": "tool", "tool_call_id": "1", "content": "3"},
+        {"role": "tool", "tool_call_id": "2", "content": '{"output": "inner"}'},
+        {"role": "tool", "content": "orphan"},
+        {"role": "assistant", "content": None, "tool_calls": [call("3", "task_response")]},
+    ]
+    prompt = "  {% if raw %}\n{{ (raw | fromjson).a }} <b>\n  {% endif %}\n{{ t | format_trace }}\n"
+    values = {"raw": '{"a": "é"}', "t": trace}
+    # Only the formatter and the engine are loaded: Kiln's adapters package takes seconds.
+    script = (
+        "import json, sys, types, kiln_ai\n"
+        "for name in 'adapters', 'adapters.eval', 'adapters.eval.eval_utils':\n"
+        "    package = sys.modules['kiln_ai.' + name] = types.ModuleType(name)\n"
+        "    package.__path__ = [kiln_ai.__path__[0] + '/' + name.replace('.', '/')]\n"
+        "from kiln_ai.utils.jinja_engine import _template_env\n"
+        "prompt, values = json.loads(sys.argv[1])\n"
+        "print(json.dumps(_template_env.from_string(prompt).render(values)))"
+    )
+    printed = subprocess.check_output([kiln_python, "-c", script, json.dumps([prompt, values])])
+    assert render(prompt, values) == json.loads(printed)

@@ -1,0 +1,38 @@
+import sys
+import time
+from pathlib import Path
+
+from kiln_core import CodeTool
+
+DESK = {"command": sys.executable, "args": [str(Path(__file__).with_name("desk_server.py"))]}
+RELAY = """\
+from kiln import tools
+
+def run(tool, arguments):
+    try:
+        return getattr(tools, tool)(**arguments)
+    except (tools.ToolCallError, tools.ToolTimeout) as error:
+        return f"{type(error).__name__}: {error.message}"
+"""
+
+
+def make_tool(name, code, properties=None, required=(), **fields):
+    schema = {"type": "object", "properties": properties or {}, "required": list(required)}
+    fields = {"tool_description": f"The {name} tool.", "parameters_schema": schema} | fields
+    return CodeTool(name=name, tool_function_name=name, code=code, **fields)
+
+
+def relay(runner, name, /, **arguments):
+    """What sandboxed code gets from `tools.NAME(**arguments)`, or the error that it catches."""
+    tool = make_tool("relay", RELAY, uses=(name,))
+    result = runner.call(tool, {"tool": name.rpartition(".")[2], "arguments": arguments})
+    result.raise_for_failure()
+    return result.output
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found

@@ -1,0 +1,281 @@
+"""Sandboxed code calling real MCP servers."""
+
+import json
+import logging
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from dev import peer_python
+from kiln_core import CodeScorer, KilnError, Project, Runner
+from kiln_core.errors import NotTrusted
+from kiln_core.store import ToolServer
+from tests.core.mcp.helpers import DESK, RELAY, eventually, make_tool, relay
+
+SECRET = 'desk-"secret"-value'
+
+
+class Journal:
+    def __init__(self, path):
+        self.path = path
+        self.entry = DESK | {"env": {"JOURNAL": str(path)}}
+        path.touch()
+
+    def count(self, event):
+        return self.path.read_text().split().count(event)
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return Journal(tmp_path / "journal")
+
+
+@pytest.fixture
+def servers(runner):
+    return runner.catalog.source("mcp")
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """A runner with no project, and one server that the tests share."""
+    journal = Journal(tmp_path_factory.mktemp("desk") / "journal")
+    journal.entry["env"]["DESK_TOKEN"] = SECRET
+    with Runner() as runner:
+        runner.catalog.source("mcp").add("desk", journal.entry)
+        runner.journal = journal
+        yield runner
+
+
+@contextmanager
+def http_desk(port=0):
+    command = [DESK["command"], *DESK["args"], str(port)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield int(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+def test_a_server_from_pypi_answers_a_tool_and_a_scorer(runner, servers):
+    command = {"command": str(peer_python("fastmcp")), "args": ["-m", "mcp_server_time"]}
+    status = servers.add("time", command)
+    assert {tool.name for tool in status.tools} == {"get_current_time", "convert_time"}
+    assert json.loads(relay(runner, "get_current_time", timezone="UTC"))["timezone"] == "UTC"
+
+    code = """\
+from kiln import tools
+
+def score(output):
+    moved = tools.convert_time(source_timezone="UTC", time=output, target_timezone="Asia/Tokyo")
+    return {"evening": float("T21:" in moved)}
+"""
+    scorer = CodeScorer(name="evening", code=code, uses=("convert_time",))
+    report = runner.score_rows([scorer], [{"output": "12:00"}, {"output": "01:00"}] * 5)
+    assert list(report.to_pandas()["evening"]) == [1, 0] * 5
+
+
+def test_a_server_on_the_older_sdk_is_understood(runner, servers, kiln_python, tmp_path):
+    script = tmp_path / "old.py"
+    script.write_text(
+        "from mcp.server.fastmcp import FastMCP\n"
+        "server = FastMCP()\n"
+        "@server.tool()\n"
+        "def greet(name: str) -> str: return 'hi ' + name\n"
+        "server.run()\n"
+    )
+    servers.add("old", {"command": str(kiln_python), "args": [str(script)]})
+    assert relay(runner, "greet", name="a") == '{"result": "hi a"}'
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("structured", '{"count": 2, "word": "café"}'),
+        ("fail", "ToolCallError: out of paper"),
+        ("refuse", "error -32603: the database is down"),
+        ("misshapen", "Invalid structured content"),
+        ("picture", "ToolCallError: The tool ran and returned image"),
+        ("two_texts", "ToolCallError: The tool ran and returned text, text"),
+    ],
+)
+def test_results_and_errors_are_kilns(desk, name, expected):
+    assert expected in relay(desk, name)
+
+
+def test_arguments_are_checked_before_they_are_sent(desk):
+    before = desk.journal.count("echo")
+    assert relay(desk, "echo", text=3).startswith("ToolCallError")
+    assert desk.journal.count("echo") == before
+    assert relay(desk, "echo", text="é" * 1_000_000) == "é" * 1_000_000
+
+
+def test_concurrent_calls_share_one_connection(desk):
+    code = """\
+import asyncio
+from kiln import async_tools
+
+async def run():
+    await asyncio.gather(*(async_tools.meet(count=10) for _ in range(10)))
+    return await async_tools.pid()
+"""
+    result = desk.call(make_tool("crowd", code, uses=("meet", "pid")), {})
+    assert result.output == relay(desk, "pid")
+
+
+def test_the_server_is_told_when_the_caller_runs_out_of_time(desk):
+    tool = make_tool("relay", RELAY, uses=("hang",), timeout_seconds=2)
+    assert desk.call(tool, {"tool": "hang", "arguments": {}}).failure.kind == "timeout"
+    eventually(lambda: desk.journal.count("cancelled") == desk.journal.count("hang") == 1)
+    assert relay(desk, "echo", text="still here") == "still here"
+
+
+def test_a_tool_that_the_server_gains_can_be_used(desk):
+    relay(desk, "grow")
+    assert relay(desk, "late", text="new") == "new"
+
+
+def test_a_call_that_loses_its_server_is_not_sent_again_and_the_next_reopens(desk):
+    first = relay(desk, "pid")
+    error = relay(desk, "die")
+    assert "may have taken effect" in error
+    assert "dying with" in error and "-value" not in error
+    assert desk.journal.count("die") == 1
+    assert relay(desk, "pid") != first
+
+
+def test_a_server_that_died_while_idle_costs_no_call(desk):
+    server = psutil.Process(int(relay(desk, "pid")))
+    server.kill()
+    eventually(lambda: not server.is_running())
+    assert relay(desk, "echo", text="back") == "back"
+
+
+def test_a_server_gets_its_secret_and_the_sandbox_does_not(desk):
+    assert relay(desk, "variable", name="DESK_TOKEN", backwards=True) == SECRET[::-1]
+    assert "-value" not in relay(desk, "variable", name="DESK_TOKEN")
+    assert relay(desk, "variable", name="PYTEST_VERSION") == "unset"
+
+
+def test_list_tools_has_the_servers_own_words(desk):
+    code = "from kiln import tools\ndef run(): return tools.list_tools()"
+    [listed] = desk.call(make_tool("lister", code, uses=("echo",)), {}).value
+    assert listed["description"] == "The echo tool."
+    assert listed["parameters_schema"]["required"] == ["text"]
+
+
+def test_a_remote_server_gets_its_headers_and_survives_a_restart(
+    runner, servers, project, monkeypatch, caplog
+):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("DESK_KEY", "remote-secret")
+    with http_desk() as port:
+        url = f"http://127.0.0.1:{port}/mcp"
+        with pytest.raises(KilnError, match="HTTP 404"):
+            servers.add("far", {"url": url + "/wrong"})
+        headers = {"Authorization": "Bearer ${DESK_KEY}"}
+        servers.add("far", {"url": url + "?key=${DESK_KEY}", "headers": headers})
+        assert relay(runner, "header", name="authorization") == "Bearer remote-secret"[::-1]
+    with http_desk(port):
+        assert relay(runner, "echo", text="again") == "again"
+    assert "remote-secret" not in project.servers["far"].path.read_text()
+    assert "/mcp?key=" in caplog.text and "remote-secret" not in caplog.text
+
+
+def test_a_server_that_does_not_open_is_explained_and_not_saved(servers, project):
+    with pytest.raises(KilnError, match="there is no command 'no-such-server'"):
+        servers.add("missing", {"command": "no-such-server"})
+    with pytest.raises(KilnError, match="No module named no_such_module"):
+        servers.add("broken", {"command": "python", "args": ["-m", "no_such_module"]})
+    with pytest.raises(KilnError, match="needs the environment variable UNSET_KEY"):
+        servers.add("keyless", DESK | {"env": {"KEY": "${UNSET_KEY}"}})
+    assert not (project.folder / "external_tool_servers").exists()
+
+
+def test_a_projects_server_waits_for_trust_and_closes_with_the_runner(project, journal):
+    properties = DESK | {"env_vars": journal.entry["env"] | {"ODD": "a\nb"}}
+    server = project.servers.save(ToolServer(name="desk", type="local_mcp", properties=properties))
+    tool = make_tool("relay", RELAY, tool_allowlist=[f"mcp::local::{server.id}::pid"])
+    call = {"tool": "pid", "arguments": {}}
+    with Runner(project) as runner:
+        refusal = runner.call(tool, call).output
+        for shown in ("--trust", *DESK["args"], f"JOURNAL={journal.path}", r"ODD='a\nb'"):
+            assert shown in refusal
+        with pytest.raises(NotTrusted, match="desk_server"):
+            runner.catalog.source("mcp").id_for("pid")
+        assert "--trust" in runner.catalog.source("mcp").statuses(connect=True)[0].problem
+        assert runner.call(tool, call, stubs=lambda name, arguments: "stubbed").output == "stubbed"
+    assert journal.count("started") == 0
+
+    with Runner(Project.open(project.folder, trust=True)) as runner:
+        process = psutil.Process(int(runner.call(tool, call).output))
+    assert not process.is_running()
+
+
+def test_adding_a_server_trusts_neither_saved_code_nor_a_later_edit(runner, servers, project):
+    servers.add("desk", DESK)
+    typed = runner.catalog.pin(make_tool("relay", RELAY, uses=("echo",)))
+    project.tools.save(typed).code_path.write_text(RELAY + "# As changed by someone else.")
+    call = {"tool": "echo", "arguments": {"text": "hi"}}
+    assert runner.call(typed, call).output == "hi"
+    assert "--trust" in runner.call(project.tools["relay"], call).output
+
+    project.servers.save(ToolServer(name="desk", type="local_mcp", properties={"command": "other"}))
+    assert "--trust" in runner.call(typed, call).output
+    with pytest.raises(KilnError, match="--replace"):
+        servers.add("desk", DESK)
+
+
+def test_import_saves_files_that_kiln_loads_without_their_secrets(
+    runner, servers, project, kiln_python
+):
+    entries = {"one": DESK | {"env": {"DESK_TOKEN": "one-secret"}}, "two.0": DESK, "bad": {}}
+    statuses = servers.add_all(json.dumps({"mcpServers": entries}))
+    assert [bool(status.problem) for status in statuses] == [False, False, True]
+    assert len(statuses[0].tools) == 14  # Seven pages.
+    assert "one-secret" not in project.servers["one"].path.read_text()
+    with pytest.raises(KilnError, match=r"one\.echo or "):
+        servers.id_for("echo")
+    assert relay(runner, "one.variable", name="DESK_TOKEN", backwards=True) == "terces-eno"
+
+    servers.remove("two.0")
+    assert servers.id_for("echo") == servers.id_for("one.echo")
+    script = (
+        "import sys; from kiln_ai.datamodel import Project\n"
+        "servers = Project.load_from_file(sys.argv[1]).external_tool_servers()\n"
+        "print(sorted((s.properties['is_archived'], s.get_secret_keys()) for s in servers))"
+    )
+    loaded = subprocess.check_output([kiln_python, "-c", script, project.path], text=True)
+    assert loaded.strip() == "[(False, ['DESK_TOKEN']), (True, [])]"
+
+
+def test_secrets_come_from_the_most_particular_source(project, tmp_path, monkeypatch):
+    from kiln_core.mcp.target import resolve
+
+    properties = {"command": "x", "secret_env_var_keys": ["DESK_KEY"]}
+    server = ToolServer(name="my desk", type="local_mcp", properties=properties)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(KilnError, match="DESK_KEY or KILN_MCP_MY_DESK_DESK_KEY"):
+        resolve(server, {})
+    monkeypatch.setenv("DESK_KEY", "general-secret")
+    assert resolve(server, {}).env["DESK_KEY"] == "general-secret"
+    (tmp_path / ".kiln_ai").mkdir()
+    (tmp_path / ".kiln_ai/settings.yaml").write_text(
+        f"mcp_secrets:\n  {server.id}::DESK_KEY: kilns-secret\n"
+    )
+    assert resolve(server, {}).env["DESK_KEY"] == "kilns-secret"
+    monkeypatch.setenv("KILN_MCP_MY_DESK_DESK_KEY", "its-own-secret")
+    assert resolve(server, {}).env["DESK_KEY"] == "its-own-secret"
+
+
+def test_the_sdk_is_imported_only_for_a_server():
+    script = (
+        "import sys; from kiln_core import Runner\n"
+        "with Runner() as runner:\n"
+        "    assert runner.catalog.source('mcp').id_for('unknown') is None\n"
+        "    runner.catalog.choices()\n"
+        "print({'mcp', 'openai', 'anthropic'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,0 +1,331 @@
+"""Serving, with the official client, and with one written from the specification alone."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+from contextlib import asynccontextmanager
+
+import anyio
+import httpx
+import psutil
+import pytest
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared._httpx_utils import create_mcp_http_client
+
+from kiln_core import Grants, KilnError, Project, Runner
+from kiln_core.mcp.serving.http import HttpServer
+from kiln_core.mcp.serving.service import Reply, ServedTool
+from kiln_core.mcp.serving.tools import ToolService
+from tests.core.mcp.helpers import eventually, make_tool, relay
+
+MODES = pytest.mark.parametrize("mode", ["auto", "legacy"])
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}}
+HELLO["clientInfo"] = {"name": "by hand", "version": "1"}
+NOISY = """\
+import os
+print("at import")
+
+def run():
+    print("in run")
+    os.write(1, b"to descriptor 1\\n")
+    return "quiet"
+"""
+HANG = """\
+import os, pathlib, time
+
+def run(path):
+    pathlib.Path(path).write_text(str(os.getpid()))
+    time.sleep(600)
+"""
+COUNT = "calls = []\ndef run():\n    calls.append(1)\n    return len(calls)"
+
+
+@pytest.fixture
+def project(project):
+    project.tools.save(make_tool("show", "def run(**given): return ascii(given)"))
+    project.tools.save(make_tool("twice", "def run(n): return n * 2", {"n": {"type": "integer"}}))
+    project.tools.save(make_tool("noisy", NOISY))
+    project.tools.save(make_tool("hang", HANG, timeout_seconds=600))
+    project.tools.save(make_tool("count", COUNT))
+    project.tools.save(make_tool("read", "def run(path): return open(path).read()"))
+    return project
+
+
+@pytest.fixture
+def shared(tmp_path):
+    (tmp_path / "shared").mkdir()
+    return tmp_path / "shared"
+
+
+@pytest.fixture
+def server(project, shared):
+    runner = Runner(project, grants=Grants(write=[shared]))
+    with runner, HttpServer(ToolService(runner)) as server:
+        yield server
+
+
+@asynccontextmanager
+async def connect(server, **options):
+    async with (
+        create_mcp_http_client(server.headers) as http,
+        Client(streamable_http_client(server.url, http_client=http), **options) as client,
+    ):
+        yield client
+
+
+async def text_of(client, tool, /, **arguments):
+    return (await client.call_tool(tool, arguments)).content[0].text
+
+
+def serve(project, *flags):
+    return [sys.executable, "-m", "kiln_nb", "serve", str(project.folder), *map(str, flags)]
+
+
+def hanging_process(path):
+    return psutil.Process(int(eventually(lambda: path.exists() and path.read_text())))
+
+
+class LineClient:
+    """JSON-RPC over standard input and output, sharing no code with the SDK."""
+
+    def __init__(self, process):
+        self.process = process
+        self.hello = self.ask("initialize", **HELLO)["result"]
+        self.send(method="notifications/initialized")
+
+    def send(self, **message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def receive(self):
+        return json.loads(self.process.stdout.readline())
+
+    def ask(self, method, **params):
+        self.send(id=1, method=method, params=params)
+        return self.receive()
+
+    def call(self, tool, /, **arguments):
+        result = self.ask("tools/call", name=tool, arguments=arguments)["result"]
+        return result["content"][0]["text"], result["isError"]
+
+
+def test_stdio_with_an_independent_client(project, shared, tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(serve(project, "--allow-write", shared), **pipes) as process:
+        client = LineClient(process)
+        assert client.hello["capabilities"]["tools"]["listChanged"]
+        listed = {tool["name"]: tool for tool in client.ask("tools/list")["result"]["tools"]}
+        assert listed["twice"]["inputSchema"] == project.tools["twice"].parameters_schema
+
+        # Each line read is parsed as JSON, so a stray print would fail here.
+        assert client.call("noisy") == ("quiet", False)
+        sent = {"a": "3", "b": "[1]", "c": None, "d": 1.0, "e": 10**30, "self": {"é": [True]}}
+        assert client.call("show", **sent) == (ascii(sent), False)
+        text, failed = client.call("twice", n="3")
+        assert failed and "integer" in text
+        assert [client.call("count")[0] for _ in range(2)] == ["1", "1"]
+        assert client.ask("tools/call", name="absent")["error"]["code"] == -32602
+        (tmp_path / "private").write_text("mine")
+        text, failed = client.call("read", path=str(tmp_path / "private"))
+        assert failed and "PermissionError" in text
+
+        process.stdin.write(b"not JSON\n")
+        hang = {"name": "hang", "arguments": {"path": str(shared / "pid")}}
+        client.send(id=2, method="tools/call", params=hang)
+        hanging = hanging_process(shared / "pid")
+        client.send(method="notifications/cancelled", params={"requestId": 2})
+        eventually(lambda: not hanging.is_running())
+
+        project.tools.save(make_tool("fresh", "def run(): return 'new'"))
+        assert client.receive()["method"] == "notifications/tools/list_changed"
+        assert client.call("fresh") == ("new", False)
+
+        (shared / "pid").unlink()
+        client.send(id=3, method="tools/call", params=hang)
+        hanging = hanging_process(shared / "pid")
+        process.stdin.close()
+        assert process.wait() == 0
+        eventually(lambda: not hanging.is_running())
+
+
+def test_the_printed_settings_start_the_chosen_tools_from_any_folder(project, tmp_path):
+    command = serve(project, "--tools", "count,twice", "--reuse", "--print-config")
+    command[4] = project.folder.name
+    printed = subprocess.check_output(command, cwd=project.folder.parent)
+    parameters = StdioServerParameters(**json.loads(printed)["mcpServers"]["demo"], cwd="/")
+
+    async def use():
+        async with Client(parameters) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["count", "twice"]
+            assert [await text_of(client, "count") for _ in range(2)] == ["1", "2"]
+            with pytest.raises(MCPError, match="No tool called 'show'"):
+                await client.call_tool("show")
+
+    anyio.run(use)
+
+
+def test_the_command_serves_http_until_it_is_terminated(project):
+    with subprocess.Popen(serve(project, "--http", "--json"), stdout=subprocess.PIPE) as process:
+        try:
+            settings = process.stdout.readline()
+            with Runner() as runner:
+                runner.catalog.source("mcp").add_all(settings)
+                assert relay(runner, "twice", n=4) == "8"
+        finally:
+            process.terminate()
+        assert process.wait() == 0
+
+
+def test_only_current_tools_are_served(project, runner):
+    with pytest.raises(KilnError, match="twice"):
+        ToolService(runner, only=["twise"])
+    service = ToolService(runner)
+    old = project.tools["twice"]
+    project.tools.archive("twice")
+    project.tools["show"].code_path.write_text("def run(:")
+    assert [tool.name for tool in service.tools()] == ["count", "hang", "noisy", "read"]
+    for name in ("twice", old.id):
+        with pytest.raises(KilnError, match="No tool called"):
+            service.call(name, {"n": 1}, None)
+
+
+def test_http_wants_the_token_and_its_own_host_and_origin(server):
+    def status(**headers):
+        hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+        headers["Accept"] = "application/json, text/event-stream"
+        return http.post(server.url, json=hello, headers=headers).status_code
+
+    with httpx.Client(trust_env=False) as http:
+        assert status() == status(Authorization="Bearer wrong") == 401
+        assert status(**server.headers) == 200
+        assert status(**server.headers, Origin=f"http://localhost:{server.port}") == 200
+        assert status(**server.headers, Host="other.invalid") == 421
+        assert status(**server.headers, Origin="http://other.invalid") == 403
+        assert status(**server.headers, Origin="http://localhost:1") == 403
+    [listening] = [c for c in psutil.Process().net_connections() if c.status == "LISTEN"
+                   and c.laddr.port == server.port]  # fmt: skip
+    assert listening.laddr.ip == "127.0.0.1"
+    assert server.token not in repr(server)
+    with pytest.raises(KilnError, match="Choose another --port"):
+        HttpServer(server.service, server.port)
+
+
+def test_a_wrong_token_is_explained_to_our_own_client(server, runner):
+    with pytest.raises(KilnError, match="HTTP 401"):
+        runner.catalog.source("mcp").add("ours", {"url": server.url})
+
+
+@MODES
+def test_http_cancellation_ends_the_call(server, shared, mode):
+    async def use():
+        async with connect(server, mode=mode) as client:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(client.call_tool, "hang", {"path": str(shared / "pid")})
+                hanging = await anyio.to_thread.run_sync(hanging_process, shared / "pid")
+                tasks.cancel_scope.cancel()
+            await anyio.to_thread.run_sync(eventually, lambda: not hanging.is_running())
+            assert await text_of(client, "twice", n=2) == "4"
+
+    anyio.run(use)
+
+
+def test_http_clients_of_both_protocols_hear_of_a_save(server, project):
+    async def use():
+        told = anyio.Event()
+
+        async def on_message(message):
+            if isinstance(message, types.ToolListChangedNotification):
+                told.set()
+
+        async with (
+            connect(server, mode="legacy", message_handler=on_message) as old,
+            connect(server) as new,
+            new.listen(tools_list_changed=True) as changes,
+        ):
+            await old.list_tools()
+            Project.open(project.folder).tools.save(make_tool("fresh", "def run(): return 'new'"))
+            await anext(aiter(changes))
+            await told.wait()
+            assert "fresh" in [tool.name for tool in (await new.list_tools()).tools]
+
+    anyio.run(use)
+
+
+def test_fifty_clients_lose_no_call(server):
+    answers = {}
+
+    async def use():
+        everyone = asyncio.Barrier(50)
+
+        async def one(number):
+            async with connect(server, mode=["auto", "legacy"][number % 2]) as client:
+                await everyone.wait()
+                for n in range(3 * number, 3 * number + 3):
+                    answers[n] = await text_of(client, "twice", n=n)
+
+        async with anyio.create_task_group() as tasks:
+            for number in range(50):
+                tasks.start_soon(one, number)
+
+    anyio.run(use)
+    assert answers == {n: str(2 * n) for n in range(150)}
+
+
+class Tally:
+    """A service with state: each session counts its own calls."""
+
+    name, instructions, stateful = "tally", None, True
+
+    def __init__(self):
+        self.sessions = []
+
+    def tools(self):
+        return [ServedTool("next", "Count.", {"type": "object"})]
+
+    def open(self):
+        self.sessions.append(TallySession())
+        return self.sessions[-1]
+
+
+class TallySession:
+    def __init__(self):
+        self.calls = 0
+        self.closed = threading.Event()
+
+    def call(self, name, arguments, cancel):
+        self.calls += 1
+        return Reply(str(self.calls))
+
+    def close(self):
+        self.closed.set()
+
+
+def test_a_stateful_service_has_a_session_for_each_client():
+    service = Tally()
+
+    async def use():
+        async with connect(server) as first:
+            assert await text_of(first, "next") == "1"
+            async with connect(server, mode="legacy") as second:
+                assert await text_of(second, "next") == "1"
+            assert await anyio.to_thread.run_sync(service.sessions[1].closed.wait, 60)
+            assert await text_of(first, "next") == "2"
+        async with connect(server, mode="2026-07-28") as sessionless:
+            with pytest.raises(MCPError, match="needs a session"):
+                await sessionless.call_tool("next")
+
+    with HttpServer(service) as server:
+        anyio.run(use)
+    assert [session.closed.is_set() for session in service.sessions] == [True, True]
+
+
+def test_a_session_that_the_server_forgot_is_opened_again(runner):
+    with HttpServer(Tally(), require_token=False) as server:
+        runner.catalog.source("mcp").add("tally", {"url": server.url})
+        assert [relay(runner, "next") for _ in range(2)] == ["1", "2"]
+    assert server.service.sessions[0].closed.is_set()
+    with HttpServer(Tally(), server.port, require_token=False):
+        assert relay(runner, "next") == "1"
