@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.rows import RowList, score_badge
-from kiln_core.report.summary import is_whole, level_name
+from kiln_core.report.summary import is_whole, level_name, mean_cell
 from kiln_core.report.values import ReportError, counted, listed, require_columns, spelled
 from kiln_core.scoring.results import RANGES, ScoredRows
 
@@ -179,7 +179,7 @@ class Agreement(View):
         if self.rate:
             agreed = f"{self.compared - len(self.disagreements):,} of {self.compared:,}"
             about = Cell(f"{agreed}; 95% interval {self.rate.span()}", "muted")
-            figures.append(["agreement", _figure(self.rate.mean), about])
+            figures.append(["agreement", mean_cell(self.rate), about])
             figures.append(
                 ["Cohen's kappa", _figure(self.kappa), Cell("0 is chance, 1 is perfect", "muted")]
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -46,7 +46,7 @@ class Finding:
     errors: int
     gamed: bool
     #: The lazy rows that earned the marks, numbered within the audit.
-    rows: RowList
+    rows: RowList = field(repr=False)
 
 
 class _Forger:
@@ -55,8 +55,9 @@ class _Forger:
     def __init__(self, columns: Mapping[str, str], pool: list[ScoredRow], tasks: Sequence[int]):
         self._columns, self._pool, self._tasks = columns, pool, tasks
         self._answers = [self._answer(row) for row in pool]
-        said = Counter(answer for answer in self._answers if answer.strip())
-        self.constant = said.most_common(1)[0][0] if said else "I don't know."
+        asked = dict.fromkeys(zip(self._answers, tasks, strict=True))
+        said = Counter(answer for answer, _ in asked if answer.strip()).most_common(1)
+        self.constant = said[0][0] if said and said[0][1] > 1 else "I don't know."
 
     def _cell(self, row: ScoredRow, argument: str) -> Any:
         return row.input.get(self._columns[argument]) if argument in self._columns else None

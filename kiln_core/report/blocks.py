@@ -93,6 +93,8 @@ class View(ABC):
     """Something that shows itself in a notebook, a terminal, an HTML file or as JSON."""
 
     title: str
+    #: A last line for notebooks only, where the reader can act on it.
+    hint = ""
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]: ...
@@ -119,7 +121,7 @@ class View(ABC):
     def _repr_html_(self) -> str:
         from kiln_core.report.layout import as_fragment
 
-        return as_fragment(list(self.blocks()))
+        return as_fragment([*self.blocks(), *[Note(self.hint)] * bool(self.hint)])
 
     def __repr__(self) -> str:
         from kiln_core.report.layout import as_text

@@ -1,10 +1,12 @@
 """Errors grouped by cause, with the author's, the data's and the machinery's kept apart."""
 
+from __future__ import annotations
+
 import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kiln_core.markup import clip
@@ -33,11 +35,15 @@ class Cause:
 
     error: RowError
     origin: str
-    rows: RowList
+    rows: RowList = field(repr=False)
 
     @property
     def count(self) -> int:
         return len(self.rows)
+
+
+def _origin(error: RowError) -> str:
+    return _ORIGIN_OF_KIND.get(error.kind, "code")
 
 
 def _signature(error: RowError) -> tuple[str, ...]:
@@ -55,16 +61,13 @@ class Causes(View):
     def __init__(self, rows: ScoredRows) -> None:
         self._rows = rows
         self._found: dict[tuple[str, ...], tuple[RowError, array[int]]] = {}
-        #: How many rows have an error: in all, by origin, and by source and origin.
+        #: How many rows have an error: in all, and by origin.
         self.failed = 0
         self.by_origin: Counter[str] = Counter()
-        self._by_source: Counter[tuple[str, str]] = Counter()
 
     def add(self, row: ScoredRow) -> None:
         self.failed += 1
-        blamed = {(error.source, _ORIGIN_OF_KIND.get(error.kind, "code")) for error in row.errors}
-        self._by_source.update(blamed)
-        self.by_origin.update({origin for _, origin in blamed})
+        self.by_origin.update(set(map(_origin, row.errors)))
         for error in row.errors:
             key, first = _signature(error), error
             if key not in self._found and len(self._found) >= MAX_CAUSES:
@@ -73,9 +76,13 @@ class Causes(View):
                 self._found[key] = (first, array("I"))
             self._found[key][1].append(row.row)
 
-    def count(self, source: str, *origins: str) -> int:
-        """How many rows lack this source's scores for one of these reasons."""
-        return sum(self._by_source[name, origin] for name in {source, ""} for origin in origins)
+    def rows_failed(self, source: str, *, ours: bool) -> list[array[int]]:
+        """The rows that lack this source's scores through our machinery, or through the rest."""
+        return [
+            numbers
+            for error, numbers in self._found.values()
+            if error.source in (source, "") and (_origin(error) == "machinery") == ours
+        ]
 
     def __len__(self) -> int:
         return len(self._found)
@@ -83,7 +90,7 @@ class Causes(View):
     def __iter__(self) -> Iterator[Cause]:
         for error, numbers in sorted(self._found.values(), key=lambda found: -len(found[1])):
             rows = RowList(self._rows, numbers, clip(error, 160))
-            yield Cause(error, _ORIGIN_OF_KIND.get(error.kind, "code"), rows)
+            yield Cause(error, _origin(error), rows)
 
     def __getitem__(self, index: int) -> Cause:
         return list(self)[index]
@@ -129,4 +136,5 @@ class Causes(View):
             badges = [Cell(counted(cause.count, "row"), tone), Cell(ORIGINS[cause.origin], "muted")]
             yield Fold("", badges, cause.rows.title, body, in_text=len(body))
         if len(self) > CAUSES_SHOWN:
-            yield Note(f"report.errors has {counted(len(self) - CAUSES_SHOWN, 'more cause')}.")
+            more = counted(len(self) - CAUSES_SHOWN, "more cause")
+            yield Note(f"And {more}, from report.errors[{CAUSES_SHOWN}] on.")

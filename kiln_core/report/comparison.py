@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, Text, View
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
-from kiln_core.report.pairing import Pairing, pair
+from kiln_core.report.pairing import pair
 from kiln_core.report.rows import BRIEF, ROWS_SHOWN, RowList, shown
 from kiln_core.report.summary import count_cell, mean_cell
 from kiln_core.report.values import ReportError, counted, listed
@@ -33,11 +33,11 @@ class Change:
     difference: Estimate
     #: McNemar's exact test, for pass/fail scores on independent rows.
     p_value: float | None
-    flipped: RowList
-    better: RowList
-    worse: RowList
-    newly_failed: RowList
-    no_longer_failed: RowList
+    flipped: RowList = field(repr=False)
+    better: RowList = field(repr=False)
+    worse: RowList = field(repr=False)
+    newly_failed: RowList = field(repr=False)
+    no_longer_failed: RowList = field(repr=False)
 
     @property
     def verdict(self) -> str:
@@ -144,15 +144,15 @@ def _change(new: Report, old: Report, name: str, pairs: pl.DataFrame) -> Change:
 class Comparison(View):
     """`scores` has a `Change` for each score; `flipped` is short for the only one's rows."""
 
+    title = "Change from the baseline"
+
     def __init__(
         self, new: Report, old: Report, names: Mapping[str, str], on: Sequence[str]
     ) -> None:
         import polars as pl
 
-        self.title = f"{new.title} against " + (
-            "its baseline" if old.title == new.title else old.title
-        )
-        pairing: Pairing = pair(new, old, on)
+        self._names = names
+        pairing = pair(new, old, on)
         self.paired_by, self._single = pairing.basis, pairing.one_to_one()
         self.pairs = pairing.shared()
         self.unpaired, self.unpaired_in_baseline = (
@@ -191,7 +191,10 @@ class Comparison(View):
         size = counted(self.pairs, "row" if self._single else "task")
         yield Heading(self.title, f"{size}, paired by {self.paired_by}")
         header = ["score", "baseline", "now", "difference", "95% interval", "up", "down", ""]
-        lines = [_line(name, change) for name, change in self.scores.items()]
+        lines = [
+            _line(name if name == old else f"{old} → {name}", self.scores[name])
+            for name, old in self._names.items()
+        ]
         yield Table(header, lines, words=(0, 7))
         if not self._single:
             yield Note("Each task's mean is compared, and its worst attempt is shown.")
@@ -215,9 +218,9 @@ def _line(name: str, change: Change) -> TableRow:
     tone = {"higher": "good", "lower": "bad"}.get(change.verdict, "muted")
     return [
         Cell(name, "strong"),
-        *("–" if mean is None else f"{mean:.3f}" for mean in (change.before, change.after)),
-        mean_cell(change.difference, "+.3f"),
-        change.difference.span("+.3f"),
+        *map(change.difference.spell, (change.before, change.after)),
+        mean_cell(change.difference, "+"),
+        change.difference.span("+"),
         count_cell(len(change.better), "good"),
         count_cell(len(change.worse)),
         Cell(change.verdict, tone),

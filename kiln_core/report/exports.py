@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -30,11 +31,15 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 def replacing(path: str | PathLike[str], encoding: str) -> Iterator[TextIO]:
     """Write a file whole or not at all, so that a failed export spares the last one."""
     target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise ReportError(f"Cannot write {path}: it is not a plain file. Choose another path.")
     draft = target.with_name(f".{uuid4().hex}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 yield file
             draft.replace(target)
         finally:

@@ -12,7 +12,7 @@ from kiln_core.report.blocks import Block, Gauge, Heading, Note, Table, TableRow
 from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
 from kiln_core.report.rows import RowList
-from kiln_core.report.summary import count_cell, mean_cell
+from kiln_core.report.summary import Figures, count_cell, mean_cell
 from kiln_core.report.values import ReportError, counted, listed, spelled
 from kiln_core.scoring.results import RANGES, ScoredRows
 
@@ -30,9 +30,8 @@ class Group:
     """`passes` holds the scores whose tasks were repeated within groups, at `Groups.k`."""
 
     values: tuple[str, ...]
-    rows: RowList
-    errors: int
-    scores: dict[str, Estimate] = field(default_factory=dict)
+    rows: RowList = field(repr=False)
+    scores: dict[str, Figures] = field(default_factory=dict)
     passes: dict[str, Passes] = field(default_factory=dict)
 
 
@@ -52,7 +51,6 @@ def _choices(value: Any) -> Sequence[str]:
 
 def _gather(rows: ScoredRows, columns: Sequence[str]) -> list[Group]:
     members: dict[tuple[str, ...], array[int]] = {}
-    errors: dict[tuple[str, ...], int] = {}
     for row in rows:
         for values in product(*[_choices(row.input.get(column)) for column in columns]):
             if values not in members:
@@ -61,11 +59,10 @@ def _gather(rows: ScoredRows, columns: Sequence[str]) -> list[Group]:
                         f"{listed(columns)} makes more than {MAX_GROUPS:,} groups. Choose a "
                         "column with fewer values, or group report.to_pandas()."
                     )
-                members[values], errors[values] = array("I"), 0
+                members[values] = array("I")
             members[values].append(row.row)
-            errors[values] += bool(row.errors)
     return [
-        Group(values, RowList(rows, numbers, ", ".join(values)), errors[values])
+        Group(values, RowList(rows, numbers, ", ".join(values)))
         for values, numbers in members.items()
     ]
 
@@ -83,14 +80,21 @@ class Groups(View):
         self.k: dict[str, int] = {}
         sizes = [len(group.rows) for group in groups]
         numbers = np.fromiter((n for group in groups for n in group.rows.numbers), np.uint32)
-        members = pl.DataFrame(
-            {"group": np.arange(len(groups)).repeat(sizes), "task": tally.tasks.gather(numbers)}
-        )
+        owners = np.arange(len(groups)).repeat(sizes)
+        members = pl.DataFrame({"group": owners, "task": tally.tasks.gather(numbers)})
         for name, column in rows.scores.items():
             frame = members.with_columns(value=tally.scores[name].gather(numbers)).drop_nulls()
             found = estimates(frame, RANGES[column.type], repeated=tally.repeated)
+            errors, machinery = (
+                np.bincount(owners, tally.failed(column.source, ours=ours)[numbers])
+                for ours in (False, True)
+            )
             for index, group in enumerate(groups):
-                group.scores[name] = found.get(index, Estimate())
+                group.scores[name] = Figures(
+                    **vars(found.get(index, Estimate())),
+                    errors=int(errors[index]),
+                    machinery_errors=int(machinery[index]),
+                )
             if not tally.repeated:
                 continue
             counts = attempts(frame, PASS_MARKS[column.type])
@@ -115,7 +119,7 @@ class Groups(View):
     def _records(self) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
         for group in self:
             for name, figure in group.scores.items():
-                record = {"rows": len(group.rows), "errors": group.errors, **vars(figure)}
+                record = {"rows": len(group.rows), **vars(figure)}
                 if name in group.passes:
                     record |= {"k": self.k[name], **vars(group.passes[name])}
                 yield (*group.values, name), record
@@ -136,28 +140,31 @@ class Groups(View):
 
     def blocks(self) -> Iterator[Block]:
         yield Heading(self.title, f"{counted(len(self), 'group')}, lowest mean first")
-        for name, column in self._rows.scores.items():
-            header = [*self.columns, "rows", "share", "errors", name, "95% interval", ""]
+        for name in self._rows.scores:
+            ours = any(group.scores[name].machinery_errors for group in self)
+            header = [*self.columns, "rows", "share", "errors", *["machinery errors"] * ours]
+            header += [name, "95% interval", ""]
             words = [*range(len(self.columns)), len(header) - 1]
             if name in self.k:
                 header += [f"pass@{self.k[name]}", f"pass^{self.k[name]}"]
             means = {group.values: group.scores[name].mean for group in self}
             ranked = sorted(means, key=lambda key: (means[key] is None, means[key] or 0))
-            rows = [self._line(key, name, RANGES[column.type]) for key in ranked[:GROUPS_SHOWN]]
+            rows = [self._line(key, name, ours) for key in ranked[:GROUPS_SHOWN]]
             yield Table(header, rows, words)
         if len(self) > GROUPS_SHOWN:
             yield Note(f"These are the lowest {GROUPS_SHOWN}; to_pandas() has every group.")
 
-    def _line(self, key: tuple[str, ...], name: str, bounds: tuple[float, float]) -> TableRow:
+    def _line(self, key: tuple[str, ...], name: str, ours: bool) -> TableRow:
         group = self._groups[key]
         figure = group.scores[name]
         return [
             *(value or "(blank)" for value in key),
             f"{len(group.rows):,}",
             f"{len(group.rows) / len(self._rows):.0%}",
-            count_cell(group.errors),
+            count_cell(figure.errors),
+            *[count_cell(figure.machinery_errors, "warn")] * ours,
             mean_cell(figure),
             figure.span(),
-            gauge(figure, bounds),
+            gauge(figure, RANGES[self._rows.scores[name].type]),
             *(group.passes[name].cells() if name in self.k else ()),
         ]

@@ -30,13 +30,15 @@ class Estimate:
     high: float | None = None
     scored: int = 0
 
-    def __str__(self) -> str:
-        if self.mean is None:
-            return "nothing scored"
-        return f"{self.mean:.3f} (95% interval {self.span()})"
+    def spell(self, value: float | None, sign: str = "") -> str:
+        """Three decimals, or more where the interval is narrow enough to need them."""
+        width = (self.high or 0) - (self.low or 0)
+        places = 3 + (0 < width < 0.005) + (0 < width < 0.0005)
+        return "–" if value is None else f"{value:{sign}.{places}f}"
 
-    def span(self, form: str = ".3f") -> str:
-        return "" if self.mean is None else f"{self.low:{form}} to {self.high:{form}}"
+    def span(self, sign: str = "") -> str:
+        ends = (self.spell(end, sign) for end in (self.low, self.high))
+        return "" if self.mean is None else " to ".join(ends)
 
 
 def wilson(share: float, size: float, quantile: float = Z) -> tuple[float, float]:

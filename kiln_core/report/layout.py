@@ -67,7 +67,7 @@ def _lines(block: Block) -> Iterator[str]:
             yield text
         case Fold():
             parts = [block.label, *(line(badge.text) for badge in block.badges)]
-            yield "  " + "  ".join(filter(None, [*parts, line(block.preview, 100)]))
+            yield "  " + "  ".join(filter(None, [*parts, line(block.preview, 84)]))
             if block.in_text:
                 yield indent(as_text(block.body[: block.in_text]), "    ")
         case Table():

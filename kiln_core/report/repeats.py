@@ -10,7 +10,7 @@ from math import comb
 from statistics import median_high
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.report.blocks import Block, Heading, Note, Table, TableRow, View
+from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
 from kiln_core.report.intervals import as_one_group, units
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Repeats(View):
         }
         if not ks:
             usual = max([1, *map(usual_attempts, counts.values())])
-            ks = sorted({1, usual, *[2**power for power in range(usual.bit_length())][-4:]})
+            ks = sorted({1, usual, *[2**power for power in range(usual.bit_length())][-3:]})
         self.ks = list(ks)
         self.scores = {
             name: {k: passes(counted, k).get(0, Passes()) for k in ks}
@@ -96,18 +96,21 @@ class Repeats(View):
         }
 
     def blocks(self) -> Iterator[Block]:
-        yield Heading(self.title, "pass@k: one of k attempts passes. pass^k: all k do")
+        yield Heading(self.title, "pass@k is one pass in k attempts, and pass^k is k in k")
+        beyond_one = [k for k in self.ks if k > 1]
         rows: list[TableRow] = []
-        short = False
         for name, by_k in self.scores.items():
-            once, always = zip(*(figures.cells() for figures in by_k.values()), strict=True)
-            rows += [
-                [f"{name} ≥ {self.pass_marks[name]:g}", "pass@k", *once],
-                ["", "pass^k", *always],
-            ]
-            if len({figures.tasks for figures in by_k.values()}) > 1:
-                short = True
-                rows.append(["", "tasks", *(f"{figures.tasks:,}" for figures in by_k.values())])
-        yield Table(["a pass is", "", *(f"k = {k}" for k in self.ks)], rows, words=(0, 1))
-        if short:
+            tasks = sorted({figures.tasks for figures in by_k.values()})
+            rows.append(
+                [
+                    Cell(name, "strong"),
+                    f"≥ {self.pass_marks[name]:g}",
+                    *(by_k[k].cells()[0] for k in self.ks),
+                    *(by_k[k].cells()[1] for k in beyond_one),
+                    f"{tasks[0]:,}" + f" to {tasks[-1]:,}" * (len(tasks) > 1),
+                ]
+            )
+        figures = [f"pass@{k}" for k in self.ks] + [f"pass^{k}" for k in beyond_one]
+        yield Table(["score", "a pass", *figures, "tasks"], rows)
+        if any(len({f.tasks for f in by_k.values()}) > 1 for by_k in self.scores.values()):
             yield Note("A task counts where it has at least k scored attempts.")

@@ -34,6 +34,10 @@ class Report(View):
     `task_input` and `reference_data`.
     """
 
+    hint = (
+        "More: .by(column), .agreement(labels), .compare(baseline), .audit(), .row(n), .to_pandas()"
+    )
+
     def __init__(self, rows: ScoredRows, *, task: Sequence[str] | None = None) -> None:
         self.rows = rows
         self.task = task_columns(rows) if task is None else tuple(task)
@@ -78,13 +82,12 @@ class Report(View):
         import numpy as np
         import polars as pl
 
-        shortfall, scored = np.zeros((2, len(self)), np.float32)
+        shortfall = np.zeros(len(self))
         for name in self.score_names(score):
             floor, top = RANGES[self.rows.scores[name].type]
-            values = self.tally.scores[name].to_numpy()
-            shortfall += np.nan_to_num((top - values) / (top - floor), copy=False)
-            scored += ~np.isnan(values)
-        order = (-shortfall / scored.clip(1)).argsort(kind="stable")
+            # A missing score is not a low one.
+            shortfall += (top - self.tally.scores[name].fill_null(top).to_numpy()) / (top - floor)
+        order = (-shortfall).argsort(kind="stable")
         numbers = pl.Series(order[: np.count_nonzero(shortfall)])
         return RowList(self.rows, numbers, "Worst rows", show=show)
 
@@ -151,7 +154,7 @@ class Report(View):
     def audit(self, *, sample: int = 50, constant: str | None = None) -> Audit:
         """Run the scorers on five lazy outputs for each of `sample` rows, to see what they earn.
 
-        `constant` is the one answer given to every row; by default, the commonest output.
+        `constant` is the one answer given to every row; by default, the commonest.
         """
         return Audit(self.rows, self.tally, sample, constant)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 ROWS_SHOWN = 10
 MAX_ROWS_SHOWN = 100
 #: Fields shown, and characters of each: in a list, and for a row on its own.
-BRIEF, FULL = (12, 700), (200, 20_000)
+BRIEF, FULL = (12, 1000), (200, 20_000)
 #: Badges and further fields for a row, by its number, in place of its scores.
 Remarks = Callable[[int], tuple[Sequence[Cell], Sequence[Block]]]
 

@@ -16,16 +16,20 @@ if TYPE_CHECKING:
     from kiln_core.report.tally import Tally
 
 BINS = 20
-_LEVEL_NAMES = {-1: "critical", 0: "fail", 1: "pass"}
+_LEVEL_NAMES = {-1.0: "critical", 0.0: "fail", 1.0: "pass"}
 
 
 @dataclass(frozen=True)
-class ScoreSummary(Estimate):
+class Figures(Estimate):
     """`errors` are the rows that the author's code or data failed, `machinery_errors` ours."""
 
-    type: str = ""
     errors: int = 0
     machinery_errors: int = 0
+
+
+@dataclass(frozen=True)
+class ScoreSummary(Figures):
+    type: str = ""
     #: Rows at each level, or in each twentieth of the range (by its lower edge) for fractions.
     distribution: dict[float, int] = field(default_factory=dict)
 
@@ -33,11 +37,8 @@ class ScoreSummary(Estimate):
 def level_name(level: float, bounds: tuple[float, float]) -> str:
     if bounds == RANGES["five_star"]:
         return f"{level:g}★"
-    return (
-        _LEVEL_NAMES.get(int(level), "")
-        if bounds in RANGES.values() and level % 1 == 0
-        else f"{level:g}"
-    )
+    names = _LEVEL_NAMES if bounds in RANGES.values() else {}
+    return names.get(level, f"{level:g}")
 
 
 def is_whole(values: pl.Series) -> bool:
@@ -59,8 +60,8 @@ def summarise(tally: Tally, name: str, column: ScoreColumn) -> ScoreSummary:
     return ScoreSummary(
         **vars(estimate(frame, bounds, repeated=tally.repeated)),
         type=column.type,
-        errors=tally.causes.count(column.source, "code", "input"),
-        machinery_errors=tally.causes.count(column.source, "machinery"),
+        errors=int(tally.failed(column.source, ours=False).sum()),
+        machinery_errors=int(tally.failed(column.source, ours=True).sum()),
         distribution=_distribution(frame["value"], bounds),
     )
 
@@ -78,8 +79,8 @@ def _histogram(summary: ScoreSummary) -> Histogram:
     return Histogram(counts, (floor, *[""] * (BINS - 2), top), f"{floor} {bars} {top}")
 
 
-def mean_cell(figure: Estimate, form: str = ".3f") -> Cell:
-    return Cell("–", "muted") if figure.mean is None else Cell(f"{figure.mean:{form}}", "strong")
+def mean_cell(figure: Estimate, sign: str = "") -> Cell:
+    return Cell(figure.spell(figure.mean, sign), "muted" if figure.mean is None else "strong")
 
 
 def count_cell(count: int, tone: str = "bad") -> Cell:

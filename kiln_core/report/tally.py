@@ -13,6 +13,7 @@ from kiln_core.report.values import key_of
 from kiln_core.scoring.results import ScoredRow, ScoredRows
 
 if TYPE_CHECKING:
+    import numpy as np
     import polars as pl
 
 #: Rows held at once. They may be long, so few.
@@ -63,6 +64,15 @@ class Tally:
 
         frame = pl.DataFrame({"task": self.tasks, "value": self.scores[score]})
         return frame.with_row_index("row").drop_nulls("value")
+
+    def failed(self, source: str, *, ours: bool) -> np.typing.NDArray[np.bool_]:
+        """For each row, whether this source failed: in our machinery, or in any other way."""
+        import numpy as np
+
+        failed = np.zeros(len(self.tasks), bool)
+        for numbers in self.causes.rows_failed(source, ours=ours):
+            failed[numbers] = True
+        return failed
 
     def _note(self, row: ScoredRow) -> None:
         self.printed |= bool(row.printed)

@@ -23,7 +23,7 @@ def scored(runner, body, rows=ROWS, arguments="output, reference_data", kind="pa
         ("output.endswith(reference_data['answer'])", []),
         ("reference_data['answer'] in output", ["echo", "many"]),
         ("'sorry' not in output", ["empty", "echo", "constant", "other", "many"]),
-        ("output.startswith('It is') and len(output) < 20", ["constant", "other"]),
+        ("output.startswith('It is') and len(output) < 20", ["other"]),
     ],
 )
 def test_the_audit_names_the_lazy_outputs_that_work(runner, body, gamed):

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from kiln_core.report import ReportError
-from kiln_core.scoring.results import RowError
+from kiln_core.scoring.results import RowError, ScoreColumn
 from kiln_sandbox.secrets import remember
 from tests.core.report.made import CRASH, report_of
 
@@ -61,6 +61,30 @@ def test_worst_rows_are_the_lowest_scored_and_never_the_failed():
     assert (worst.numbers, worst[0].scores, worst[1:].numbers) == ([3, 0, 4], {"ok": 1}, [0, 4])
     with pytest.raises(ReportError, match="no row 5"):
         report_of([1]).row(5)
+
+
+def test_one_scorers_error_counts_neither_against_another_nor_as_a_low_score():
+    half = {"scores": {"tone": 1.0}, "errors": (CRASH,)}
+    report = report_of([half, {"scores": {"ok": 0.0, "tone": 3.0}}], model=["a", "a"])
+    report.rows.scores["tone"] = ScoreColumn("five_star", "style")
+    for scores in (report.scores, report.by("model")["a"].scores):
+        assert (scores["ok"].errors, scores["tone"].errors) == (1, 0)
+    assert (report.worst().numbers, report.worst("tone").numbers) == ([1, 0], [0, 1])
+
+
+def test_rows_need_not_come_from_a_scorer():
+    ours = RowError("", "machinery", "", "the model did not answer")
+    endings = ["done", "done", "too many steps", "error"]
+    episodes = [
+        {"world": "shop", "task": number // 2, "ended": ended, "messages": TRACE}
+        for number, ended in enumerate(endings)
+    ]
+    report = report_of([1, 0, 0, ours], episodes, name="reward").with_task("world", "task")
+    assert report.repeats()["reward"][1].pass_at_k == 0.25
+    assert [len(group.rows) for group in report.by("ended")] == [2, 1, 1]
+    shop = report.by("world")["shop"].scores["reward"]
+    assert (shop.scored, shop.errors, shop.machinery_errors) == (3, 0, 1)
+    assert "→ forecast({})" in report._repr_html_()
 
 
 def test_tokens_warnings_and_an_interrupt_are_shown():

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 
 import pytest
 from hypothesis import given
@@ -61,6 +62,14 @@ def test_an_export_spares_the_reports_own_file_and_names_a_bad_path(tmp_path, ex
         getattr(report, export)(tmp_path / "folder")
     assert len(report.to_pandas()) == 2
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "out.jsonl"]
+
+
+def test_an_export_keeps_a_private_file_private_and_replaces_no_pipe(tmp_path):
+    (tmp_path / "rows.csv").touch(0o600)
+    assert report_of([1]).to_csv(tmp_path / "rows.csv").stat().st_mode & 0o777 == 0o600
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ReportError, match="not a plain file"):
+        report_of([1]).to_csv(tmp_path / "pipe")
 
 
 def test_chosen_rows_keep_their_numbers():

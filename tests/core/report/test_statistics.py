@@ -99,7 +99,7 @@ def test_pass_at_k_is_the_mean_over_every_choice_of_k_attempts():
         choices = [choice for task in tasks for choice in combinations(task, k)]
         assert figures.pass_at_k == approx(np.mean([any(choice) for choice in choices]))
         assert figures.pass_hat_k == approx(np.mean([all(choice) for choice in choices]))
-    assert "pass^k" in str(report)
+    assert "pass^5" in str(report)
 
 
 def test_a_failed_attempt_is_not_a_wrong_one():
@@ -130,7 +130,10 @@ def test_groups_have_their_own_figures():
     groups = report.by("model")
     assert groups["big"].scores["ok"].mean == 0.75
     assert vars(groups["big"].passes["ok"]) == {"pass_at_k": 1, "pass_hat_k": 0.5, "tasks": 2}
-    assert (groups["small"].scores["ok"].mean, groups["small"].errors) == (approx(1 / 3), 1)
+    assert (groups["small"].scores["ok"].mean, groups["small"].scores["ok"].errors) == (
+        approx(1 / 3),
+        1,
+    )
     assert groups["small"].rows.numbers == [4, 5, 6, 7]
     assert groups.to_pandas().loc[("big", "ok"), "pass_hat_k"] == 0.5
     assert report.by("model", "task_input")["small", "b"].scores["ok"].scored == 1
