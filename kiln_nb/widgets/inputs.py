@@ -1,0 +1,129 @@
+"""A field for each parameter of a JSON Schema, and the arguments that those fields hold."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kiln_core.validation import argument_problem
+from kiln_nb.widgets.page import FieldError, Page
+
+Control = Literal["text", "number", "switch", "choice", "json"]
+CONTROLS: dict[str, Control] = {
+    "string": "text",
+    "integer": "number",
+    "number": "number",
+    "boolean": "switch",
+}
+
+
+def parse_json(field: str, text: str, expected: str = "JSON") -> Any:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"JSON has no {constant}")
+
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        detail = f" ({error})" if expected == "JSON" and text.strip() else ""
+        raise FieldError(field, f"Enter {expected}{detail}.") from None
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    field: str
+    control: Control
+    type: str
+    description: str
+    required: bool
+    nullable: bool
+    choices: list[Any]
+    default: str
+
+    @property
+    def tick(self) -> str:
+        """The field that says whether it is given; "" if it must be."""
+        return f"give {self.field}" if self.nullable or not self.required else ""
+
+    @property
+    def options(self) -> list[tuple[str, str]]:
+        plain = all(isinstance(choice, str) for choice in self.choices)
+        return [(as_json(choice), choice if plain else as_json(choice)) for choice in self.choices]
+
+    def read(self, typed: Any) -> Any:
+        match self.control:
+            case "text":
+                return typed
+            case "switch":
+                return bool(typed)
+            case "number":
+                return parse_json(self.field, typed, "a number, such as 3 or 0.5")
+            case "choice" if typed not in dict(self.options):
+                return self.choices[0]
+        return parse_json(self.field, typed)
+
+
+def _input(prefix: str, name: str, whole: dict[str, Any]) -> Input:
+    given = whole["properties"][name]
+    schema = dict(given) if isinstance(given, dict) else {}
+    if str(schema.get("$ref")).startswith("#/$defs/"):
+        target = whole.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"))
+        schema = (target if isinstance(target, dict) else {}) | schema
+    options = schema.get("anyOf") or schema.get("oneOf") or [schema]
+    if isinstance(schema.get("type"), list):
+        options = [{"type": type} for type in schema["type"]]
+    others = [option for option in options if option != {"type": "null"}]
+    if len(others) == 1 and isinstance(others[0], dict):
+        schema |= others[0]
+    type = schema["type"] if isinstance(schema.get("type"), str) else "JSON"
+    choices = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+    control: Control = "choice" if choices else CONTROLS.get(type, "json")
+    default = as_json(schema["default"]) if "default" in schema else ""
+    return Input(
+        name,
+        f"{prefix} {control} {name}",
+        control,
+        type,
+        str(schema.get("description", "")),
+        name in whole.get("required", []),
+        len(others) < len(options),
+        choices,
+        default,
+    )
+
+
+class Inputs:
+    def __init__(self, page: Page, schema: dict[str, Any], prefix: str = "argument") -> None:
+        self.page, self.schema = page, schema
+        self.fields = [_input(prefix, name, schema) for name in schema.get("properties", {})]
+        for each in self.fields:
+            shows_default = each.control in ("choice", "switch") and each.default
+            start = each.default == "true" if each.control == "switch" else each.default
+            page.values.setdefault(each.field, start if shows_default else "")
+
+    def edited(self, field: str) -> None:
+        """Typing into an optional field means that it is given."""
+        for each in self.fields:
+            if each.field == field and each.tick:
+                self.page.values[each.tick] = self.page.values[field] != ""
+
+    def arguments(self) -> dict[str, Any] | None:
+        """None if a field is wrong, and then each such field has its error."""
+        values, arguments = self.page.values, {}
+        singly = {key: self.schema[key] for key in ("properties", "$defs") if key in self.schema}
+        for each in self.fields:
+            if each.tick and not values[each.tick]:
+                arguments |= {each.name: None} if each.required else {}
+                continue
+            with self.page.reporting(each.field):
+                arguments[each.name] = value = each.read(values[each.field])
+                if "$ref" not in as_json(singly) and (
+                    problem := argument_problem(singly, {each.name: value})
+                ):
+                    raise FieldError(each.field, problem)
+        return None if any(each.field in self.page.errors for each in self.fields) else arguments

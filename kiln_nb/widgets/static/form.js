@@ -1,0 +1,144 @@
+// A form's front end. It shows the HTML that the kernel renders, and reports edits and clicks.
+
+const isControl = (node) => node.matches?.("input[name], textarea[name], select[name]");
+const valueOf = (control) => (control.type === "checkbox" ? control.checked : control.value);
+const keyOf = (node) =>
+  [node.nodeName, node.id || node.dataset?.key || node.dataset?.action || node.className, node.dataset?.arg].join();
+
+// Change `old` into `fresh` in place, so that focus, carets, scrolling and undo history stay.
+function patch(old, fresh, unconfirmed) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  if (old.matches(".kf-editor")) return patch(old.firstElementChild, fresh.firstElementChild, unconfirmed);
+  const value = isControl(old) && valueOf(fresh);
+  const ours = old.matches("details") && !fresh.hasAttribute("data-reveal") ? ["open"] : [];
+  if (old.matches("[data-language]")) ours.push("hidden", "style");
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const wanted = fresh.getAttribute(name);
+    if (ours.includes(name) || old.getAttribute(name) === wanted) continue;
+    if (wanted === null) old.removeAttribute(name);
+    else old.setAttribute(name, wanted);
+  }
+  const typed = isControl(old) && valueOf(old);
+  if (!old.matches("textarea")) patchChildren(old, fresh, unconfirmed);
+  if (isControl(old)) {
+    const keep = unconfirmed.has(old.name) || fresh.hasAttribute("data-withheld");
+    const wanted = keep ? typed : value;
+    if (valueOf(old) !== wanted) old[old.type === "checkbox" ? "checked" : "value"] = wanted;
+  }
+}
+
+function patchChildren(old, fresh, unconfirmed) {
+  const spare = new Map();
+  for (const node of old.childNodes) {
+    const key = keyOf(node);
+    spare.get(key)?.push(node) ?? spare.set(key, [node]);
+  }
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(keyOf(node))?.shift(), node]);
+  for (const nodes of spare.values()) nodes.forEach((node) => node.remove());
+  // Moving an element takes its focus away, so text is what gives way.
+  let next = old.firstChild;
+  for (const [kept, node] of pairs) {
+    while (kept?.nodeType === Node.ELEMENT_NODE && next?.nodeType === Node.TEXT_NODE) {
+      next = next.nextSibling;
+      next.previousSibling.remove();
+    }
+    if (kept === next) next = next.nextSibling;
+    else old.insertBefore(kept ?? node, next);
+    if (kept) patch(kept, node, unconfirmed);
+  }
+}
+
+function notebookOf(element) {
+  return globalThis.kilnHost?.notebooks?.find((panel) => panel.node.contains(element))?.content;
+}
+
+function insertCell(element, source) {
+  const notebook = notebookOf(element);
+  const index = notebook.widgets.findIndex((cell) => cell.node.contains(element)) + 1;
+  notebook.model.sharedModel.insertCell(index, { cell_type: "code", source, metadata: { trusted: true } });
+  notebook.activeCellIndex = index;
+  notebook.scrollToItem(index);
+}
+
+async function render({ model, el }) {
+  const kit = await borrowEditor();
+  const root = el.appendChild(document.createElement("div"));
+  root.className = "kiln kf tex2jax_ignore mathjax_ignore";
+  root.tabIndex = -1;
+  root.dataset.lmSuppressShortcuts = "true"; // Or Shift+Enter would run the notebook's cell.
+
+  const view = Math.random().toString(36).slice(2);
+  const editors = new Map();
+  const unconfirmed = new Map(); // Each edited control, and the message that carries its edit.
+  let edits = {};
+  let sent = 0;
+  let timer;
+
+  function send(action = "", arg = "") {
+    clearTimeout(timer);
+    timer = undefined;
+    const page = root.firstElementChild.dataset.key;
+    model.send({ view, number: ++sent, page, edits, action, arg, in_notebook: !!notebookOf(root) });
+    edits = {};
+  }
+
+  function show() {
+    const { html, heard } = model.get("shown");
+    for (const [name, number] of unconfirmed) if (number <= heard[view]) unconfirmed.delete(name);
+    const hadFocus = root.contains(document.activeElement);
+    const place = () => root.firstElementChild?.dataset.place;
+    const invalid = () => root.querySelector("[aria-invalid=true]:not([data-language])");
+    const [wasAt, wasInvalid] = [place(), invalid()];
+    const template = document.createElement("template");
+    template.innerHTML = html;
+    patchChildren(root, template.content, unconfirmed);
+
+    for (const [area, editor] of editors) {
+      if (!root.contains(area)) editors.delete(area), editor.dispose();
+    }
+    for (const area of root.querySelectorAll("[data-language]")) {
+      if (!editors.has(area)) editors.set(area, kit ? hostEditor(area, kit) : plainEditor(area));
+      editors.get(area).sync();
+    }
+    if (!hadFocus) return;
+    let target = invalid() !== wasInvalid && !document.activeElement.name && invalid();
+    if (place() !== wasAt) target ||= root.querySelector("[data-first]") ?? root;
+    if (!root.contains(document.activeElement)) target ||= root;
+    if (target) (editors.get(target) ?? target).focus({ preventScroll: target === root });
+  }
+
+  root.addEventListener("input", ({ target }) => {
+    if (!isControl(target)) return;
+    edits[target.name] = valueOf(target);
+    unconfirmed.set(target.name, sent + 1);
+    timer ??= setTimeout(send, 40);
+  });
+  root.addEventListener("click", ({ target }) => {
+    const button = target.closest("[data-action]");
+    if (button && button.ariaDisabled !== "true") send(button.dataset.action, button.dataset.arg);
+  });
+  const onKey = (event) => {
+    const { key, target } = event;
+    const action = target.closest("[data-submit]")?.dataset.submit;
+    if (key === "Enter" && !event.isComposing && action && (event.shiftKey || target.matches("input"))) send(action);
+    else if (key === "s" && (event.ctrlKey || event.metaKey) && kit) kilnHost.commands.execute("docmanager:save");
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  root.addEventListener("keydown", onKey, true);
+  const onMessage = (message) => message.view === view && insertCell(root, message.cell);
+  model.on("msg:custom", onMessage);
+  model.on("change:shown", show);
+  show();
+  return () => {
+    model.off("msg:custom", onMessage);
+    model.off("change:shown", show);
+    editors.forEach((editor) => editor.dispose());
+  };
+}
+
+export default { render };

@@ -1,0 +1,170 @@
+"""A real JupyterLab on loopback, and Chromium pointed at it. The benchmark uses this too."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from itertools import count
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_MS = 45_000
+QUIET_BROWSER = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "apputils-extension/themes": {"adaptive-theme": True},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+SERVER_OPTIONS = [
+    "--no-browser",
+    "--allow-root",
+    "--ServerApp.ip=127.0.0.1",
+    "--ServerApp.port=0",
+    "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    "--ServerApp.terminals_enabled=False",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+    "--LabApp.expose_app_in_browser=True",
+]
+PANEL = "jupyterapp.shell.currentWidget"
+
+
+def chromium():
+    """The system's own, or else None for the one that `playwright install chromium` fetches."""
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+
+
+class Notebook:
+    """One notebook, open in its own tab."""
+
+    def __init__(self, page, url):
+        self.page, self.url = page, url
+        self.errors = []
+        page.on("pageerror", lambda error: self.errors.append(error.stack))
+        page.goto(url)
+        self._wait_for_kernel()
+
+    def _wait_for_kernel(self):
+        self.page.wait_for_function(
+            f"window.jupyterapp && {PANEL}?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+        self.page.evaluate("jupyterapp.restored")
+        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+
+    def command(self, name):
+        self.page.evaluate("async name => { await jupyterapp.commands.execute(name) }", name)
+
+    def run(self, source):
+        """Add a cell at the end, run it, and return its output area."""
+        index = self.page.evaluate(
+            f"""source => {{
+                const notebook = {PANEL}.content, cells = notebook.model.sharedModel;
+                cells.addCell({{cell_type: "code", source, metadata: {{trusted: true}}}});
+                return cells.cells.length - 1;
+            }}""",
+            source,
+        )
+        return self.run_again(index)
+
+    def run_again(self, index):
+        self.page.evaluate(f"{PANEL}.content.activeCellIndex = {index}")
+        self.command("notebook:run-cell")
+        output = self.page.locator(".jp-CodeCell").nth(index).locator(".jp-OutputArea")
+        failed = output.locator("[data-mime-type$='stderr'], [data-mime-type$='error']")
+        assert not failed.count(), failed.first.inner_text()
+        return output
+
+    def form(self, source):
+        form = self.run(source).locator(".kf")
+        expect(form).to_be_visible()
+        return form
+
+    def sources(self):
+        return self.page.evaluate(f"{PANEL}.content.model.sharedModel.cells.map(c => c.source)")
+
+    def clear(self):
+        self.page.evaluate(f"{PANEL}.content.model.sharedModel.deleteCellRange(1, 1000)")
+
+    def reload(self):
+        self.command("docmanager:save")
+        self.page.reload()
+        self._wait_for_kernel()
+
+    def close(self):
+        self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+        self.page.close()
+
+
+class Lab:
+    def __init__(self, root, address, token, context):
+        self.root, self.address, self.token, self.context = root, address, token, context
+        self._numbers = count()
+
+    def notebook(self):
+        name = f"notebook{next(self._numbers)}"
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        cells = [nbformat.v4.new_code_cell("%load_ext kiln_nb")]
+        document = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+        nbformat.write(document, self.root / f"{name}.ipynb")
+        url = f"{self.address}lab/workspaces/{name}/tree/{name}.ipynb?token={self.token}"
+        notebook = Notebook(self.context.new_page(), url)
+        notebook.run_again(0)
+        return notebook
+
+
+@contextmanager
+def running_lab(folder, **browser_options):
+    root, token = folder / "root", secrets.token_hex(16)
+    root.mkdir(parents=True)
+    private = {
+        name: str(folder / name.lower())
+        for name in (
+            *("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"),
+            *("JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"),
+        )
+    }
+    for plugin, settings in SETTINGS.items():
+        file = folder / f"jupyterlab_settings_dir/@jupyterlab/{plugin}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(settings))
+    with open(folder / "server.log", "w") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *SERVER_OPTIONS],
+            cwd=root,
+            env=os.environ | private | {"JUPYTER_TOKEN": token},
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET_BROWSER)
+            options = {"viewport": {"width": 1280, "height": 1000}} | browser_options
+            context = browser.new_context(**options)
+            context.set_default_timeout(PATIENCE_MS)
+            expect.set_options(timeout=PATIENCE_MS)
+            yield Lab(root, _address_of(server, folder), token, context)
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def _address_of(server, folder):
+    while server.poll() is None:
+        with suppress(OSError, ValueError):
+            info = (folder / f"jupyter_runtime_dir/jpserver-{server.pid}.json").read_text()
+            return json.loads(info)["url"]
+        time.sleep(0.05)
+    raise RuntimeError(f"JupyterLab did not start:\n{(folder / 'server.log').read_text()}")
