@@ -8,7 +8,7 @@ import keyword
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from kiln_core import Grants, Limits, Project, Runner
 from kiln_core.errors import KilnError
@@ -107,20 +107,17 @@ class Session:
         """Bind the project's names. Returns its artifacts, and the names that were not free."""
         project, names = self.require_project(), self.shell.user_ns
         saved = [artifact for collection in project.collections for artifact in collection]
-        taken, kinds = [], {}
+        taken = []
         for artifact in saved:
             key, present = artifact.key, names.get(artifact.key)
-            ours = isinstance(present, Bound) and present.key == key
-            if ours and present.session is self:
-                kinds.setdefault(key, present.kind)
-            elif (key in names and not ours) or hasattr(builtins, key) or keyword.iskeyword(key):
-                kinds[key] = ""
+            is_ours = isinstance(present, Bound) and present.key == key
+            if isinstance(present, Bound) and is_ours and present.session is self:
+                taken += [key] * (present.kind != artifact.kind)
+            elif (key in names and not is_ours) or hasattr(builtins, key) or keyword.iskeyword(key):
+                taken.append(key)
             else:
                 names[key] = self.bound(artifact)
                 names[key].follows = project
-                kinds[key] = artifact.kind
-            if kinds[key] != artifact.kind:
-                taken.append(key)
         return saved, taken
 
     # Names
@@ -129,7 +126,7 @@ class Session:
         """What a cell has defined under this name, or else what is saved under that name or id."""
         for (its_kind, key), bound in reversed(self.defined.items()):
             if key == name and kind in (None, its_kind):
-                return bound.artifact
+                return cast(Artifact, bound.artifact)
         if saved := self.find_saved(name, kind):
             return saved
         collections = self.project.collections if self.project else ()

@@ -160,7 +160,7 @@ def _build(
     fields |= {
         "name": to_kiln_name(name) if model is CodeTool else name,
         "code": base.code if base and _lines(base.code) == _lines(code) else code,
-        "origin": Origin(first_line=first_line, based_on=base and base.id),
+        "origin": Origin(first_line=first_line, based_on=base.id if base else None),
         "uses": tuple(entry for entry in wanted if "::" not in entry),
         "tool_allowlist": [entry for entry in wanted if "::" in entry],
     }

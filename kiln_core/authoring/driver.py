@@ -19,7 +19,7 @@ DEFINITIONS = "#/$defs/"
 def describe(namespace: dict[str, Any]) -> dict[str, Any]:
     """Each parameter's schema or problem, with the docstring's description and parameter names."""
     run = namespace["run"]
-    docstring = docstring_parser.parse(inspect.getdoc(run) or "")
+    docstring = docstring_parser.parse(run.__doc__ or "")
     documented = {
         name.strip(): " ".join((entry.description or "").split())
         for entry in docstring.params

@@ -48,7 +48,8 @@ def update_callers(runner: Runner, name: str | None = None) -> list[SaveResult[A
     while fresh := [caller for caller in callers if caller.id in reached - successors.keys()]:
         successors |= {caller.id: caller.clone() for caller in fresh}
         reached = {caller.id for caller in callers if successors.keys() & _callees(caller, moved)}
-    waiting, results = set(successors), []
+    waiting = set(successors)
+    results: list[SaveResult[Any]] = []
 
     def save_after_its_callees(id: str, caller: Artifact) -> None:
         waiting.remove(id)

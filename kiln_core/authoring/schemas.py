@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.authoring.signatures import fixed_defaults
 from kiln_core.authoring.source import CodeError
 from kiln_core.masking import masked
+from kiln_sandbox import Program
 
 if TYPE_CHECKING:
     from kiln_core import Cancel, CodeTool, Runner
 
-DRIVER = "kiln_core.authoring.driver:describe"
+DRIVER = "kiln_core.authoring.driver"
+# Naming the libraries gets them a template of their own, so that they slow no tool's calls.
+WARM = (DRIVER, "pydantic", "docstring_parser")
 Schema = dict[str, Any]
 
 
@@ -39,7 +42,8 @@ def describe(
     Raises CallFailed if the top level fails and, if `strict`, CodeError for a parameter that JSON
     cannot deliver.
     """
-    result = runner.run(tool, {}, entry=DRIVER, cancel=cancel)
+    program = Program(tool.code, f"<tool {tool.key}>", "tool", tool.origin.first_line, WARM)
+    result = runner.run(tool, {}, entry=f"{DRIVER}:describe", program=program, cancel=cancel)
     result.raise_for_failure()
     # A description may be built from a secret. A value that the source spells out is saved anyway.
     found = masked(result.value) if masked(tool.code) == tool.code else result.value
@@ -105,5 +109,6 @@ def _merged(kept: Schema | bool, old: Schema, new: Schema) -> Schema | bool:
 
 
 def _parts(schema: Schema) -> list[Schema]:
-    rest = dict(schema)
-    return [rest, *({k: rest.pop(k)} if k in rest else {} for k in ("description", "default"))]
+    alone = ("description", "default")
+    rest = {key: value for key, value in schema.items() if key not in alone}
+    return [rest, *({key: schema[key]} if key in schema else {} for key in alone)]

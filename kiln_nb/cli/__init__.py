@@ -84,30 +84,41 @@ class _ShowVersion(argparse.Action):
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    name = words[0] if words else ""
+    if name not in COMMANDS:
+        overview = _overview()
+        overview.parse_args(words)  # Prints the help or the version, or says what is wrong.
+        overview.error("the command comes first")
+    module = import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(
-        prog="kiln-nb",
+        f"kiln-nb {name}",
+        description=module.__doc__,
+        allow_abbrev=False,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        conflict_handler="resolve",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run_command=module.run)
+    module.add_arguments(parser)
+    try:  # Plain parsing loses an optional word that follows a flag.
+        args, unknown = parser.parse_known_intermixed_args(words[1:])
+    except TypeError:  # How argparse says that the command has commands of its own.
+        args, unknown = parser.parse_known_args(words[1:])
+    if unknown and "rest" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if unknown:
+        args.rest = unknown
+    return args
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "kiln-nb",
         description="Write, run, test and serve an agent's tools, scorers and practice worlds.",
         epilog="`kiln-nb COMMAND --help` describes a command.",
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(
-            name,
-            help=summary,
-            allow_abbrev=False,
-            conflict_handler="resolve",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        if words[:1] == [name]:
-            module = import_module(f"{__name__}.{name}")
-            command.description = module.__doc__
-            command.add_argument("--json", action="store_true", help="print the result as JSON")
-            command.set_defaults(run_command=module.run)
-            module.add_arguments(command)
-    args, unknown = parser.parse_known_args(words)
-    if unknown and "rest" not in args:
-        commands.choices.get(words[0], parser).error(f"unrecognized arguments: {' '.join(unknown)}")
-    if unknown:
-        args.rest = unknown
-    return args
+        commands.add_parser(name, help=summary)
+    return parser

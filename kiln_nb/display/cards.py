@@ -67,8 +67,9 @@ def show_page(bound: Bound) -> None:
         from kiln_nb import widgets
 
         with suppress(StoreError):
-            return widgets.show_detail(bound.session, bound.artifact, bundle)
-    return display(bundle, raw=True)
+            widgets.show_detail(bound.session, bound.artifact, bundle)
+            return
+    display(bundle, raw=True)
 
 
 def _spell_uses(artifact: Artifact, runner: Runner) -> str:

@@ -3,7 +3,9 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
+from contextlib import suppress
 
 import pytest
 
@@ -128,6 +130,10 @@ def test_lab_opens_the_first_tutorial(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, env=env, stderr=subprocess.PIPE, text=True) as lab:
         try:
             assert any("is running at" in line for line in lab.stderr)
+            while lab.poll() is None:  # It says so a moment before it listens.
+                with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             opener.addheaders = [("Authorization", "token test")]
             with opener.open(f"http://127.0.0.1:{port}/") as page:

@@ -50,7 +50,7 @@ def test_a_saved_name_follows_the_disk(kernel, project):
     assert kernel.run("greet()").result == "'by hand'"
     project.tools.archive("greet")
     assert "archived" in kernel.fails("greet()").error
-    assert "archived" in kernel.run("greet").result
+    assert "archived" in kernel.run("greet").text
 
 
 def test_another_project_keeps_drafts_but_not_names_or_grants(kernel, project):

@@ -100,7 +100,7 @@ def test_a_value_that_kiln_would_refuse_warns_once_a_cell(kernel):
     cell = kernel.run("[pair() for _ in range(3)]")
     assert cell.result == str(["[1, 2]"] * 3)
     assert cell.stderr.count("Warning:") == 1 and "Kiln" in cell.stderr
-    assert "Kiln" in kernel.run("pair").result
+    assert "Kiln" in kernel.run("pair.last").result
 
 
 def test_the_line_is_not_expanded_and_the_body_is_stored_as_typed(kernel):
