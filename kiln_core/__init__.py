@@ -2,6 +2,8 @@
 
 Imports run one way: kiln_nb -> kiln_core -> kiln_sandbox. Names load on first use, because
 the pytest plugin, the command line and sandboxed helpers each need only a small part.
+
+PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

@@ -27,9 +27,14 @@ class Permissions:
             (artifact.kind, artifact.code, tuple(artifact.tool_allowlist)) not in self._typed
         )
 
+    def grant_typed(self, kind: str, key: str, grants: Grants) -> None:
+        """Grant to whatever is typed here under this name."""
+        _, seen = self._grants.get((kind, key), (None, set()))
+        self._grants[kind, key] = grants, seen
+
     def grant(self, artifact: "Artifact", grants: Grants) -> None:
-        _, seen = self._grants.get((artifact.kind, artifact.key), (None, set()))
-        self._grants[artifact.kind, artifact.key] = grants, seen | {artifact.code}
+        self.grant_typed(artifact.kind, artifact.key, grants)
+        self._grants[artifact.kind, artifact.key][1].add(artifact.code)
         self.note(artifact)
 
     def granted(self, artifact: "Artifact") -> Grants | None:

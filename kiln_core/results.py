@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
-from kiln_sandbox.outcome import Failure, Outcome
+from kiln_sandbox.outcome import Outcome
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:

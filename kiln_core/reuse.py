@@ -1,23 +1,69 @@
-"""Idle processes that have run an artifact's top level, for `reuse=True`."""
+"""`reuse=True`: processes that run an artifact's top level once and serve many calls."""
 
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from kiln_core.store import Artifact
+from kiln_sandbox import Cancel, Grants, Limits, Outcome, Process, Program, Sandbox
 from kiln_sandbox.launch import Setup
-from kiln_sandbox.process import Process
-from kiln_sandbox.program import Program
+from kiln_sandbox.messages import Arguments, Nested
+from kiln_sandbox.outcome import CANCELLED, StartFailed, machinery_failure
+from kiln_sandbox.sandbox import TRIES
+from kiln_sandbox.source import Gone
 
 MOST_IDLE = 64
 
 
-class IdleProcesses:
-    def __init__(self) -> None:
+class Reuse:
+    """Calls that overlap get a process each."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
         self._lock = threading.Lock()
         self._idle: list[tuple[Hashable, Process]] = []
         self._pid = os.getpid()
 
-    def take(self, owner: Hashable, program: Program, setup: Setup) -> Process | None:
+    def run(
+        self,
+        artifact: Artifact,
+        program: Program,
+        entry: str,
+        batch: Sequence[Arguments],
+        grants: Grants,
+        limits: Limits,
+        timeout: float,
+        nested_for: Callable[[], Nested],
+        cancel: Cancel | None,
+    ) -> Iterator[Outcome]:
+        """One outcome for each of `batch`, from as many processes as it takes."""
+        owner = artifact.kind, artifact.key, artifact.path, entry
+        done = stillborn = 0
+        while done < len(batch):
+            idle = None
+            try:
+                if cancel and cancel.is_set():
+                    raise StartFailed(CANCELLED)
+                idle = self._take(owner, program, self._sandbox.setup(grants, limits))
+                process = idle or self._sandbox.start(program, grants, limits, cancel=cancel)
+                for outcome in process.call_each(entry, batch[done:], timeout, nested_for, cancel):
+                    done += 1
+                    if done == len(batch):
+                        self._keep(owner, process)
+                    yield outcome
+                continue
+            except StartFailed as error:
+                failure = error.failure
+            except Gone as error:
+                stillborn += idle is None
+                if stillborn < TRIES:
+                    continue
+                failure = machinery_failure(str(error))
+            nested_for()
+            done += 1
+            yield Outcome(failure=failure)
+
+    def _take(self, owner: Hashable, program: Program, setup: Setup) -> Process | None:
         """The owner's most recent process. Any with older code, grants or packages are closed."""
         if self._pid != os.getpid():
             self._pid, self._idle = os.getpid(), []
@@ -33,7 +79,7 @@ class IdleProcesses:
                 return process
             process.close()
 
-    def keep(self, owner: Hashable, process: Process) -> None:
+    def _keep(self, owner: Hashable, process: Process) -> None:
         if process.alive:
             with self._lock:
                 self._idle.append((owner, process))

@@ -1,9 +1,8 @@
 """Call artifacts in the sandbox, with their grants and the tools that they may use."""
 
-import json
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -12,16 +11,14 @@ from kiln_core.errors import KilnError, NotTrusted
 from kiln_core.nested.caller import Caller, Stubs
 from kiln_core.nested.catalog import Catalog
 from kiln_core.permissions import Permissions
-from kiln_core.results import CallResult, refused_by_kiln
-from kiln_core.reuse import IdleProcesses
+from kiln_core.results import CallResult
+from kiln_core.reuse import Reuse
 from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound, Project
-from kiln_core.validation import argument_problem
-from kiln_sandbox import Cancel, Failure, Grants, Limits, Outcome, Process, Program, Sandbox
-from kiln_sandbox.inside.values import BadResult, to_text
-from kiln_sandbox.outcome import CANCELLED, StartFailed, machinery_failure
-from kiln_sandbox.sandbox import TRIES
+from kiln_core.validation import argument_problem, as_json
+from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
+from kiln_sandbox.inside.values import BadResult
+from kiln_sandbox.outcome import CANCELLED
 from kiln_sandbox.secrets import mask
-from kiln_sandbox.source import Gone
 
 if TYPE_CHECKING:
     from kiln_core.report import Report
@@ -29,7 +26,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
-_SCALARS = {str, int, float, bool, type(None)}
 
 
 @lru_cache(maxsize=1024)
@@ -70,7 +66,7 @@ class Runner:
         self._trust = trust
         self._max_calls = max_calls
         self._turns = threading.Semaphore(max_calls)
-        self._idle = IdleProcesses()
+        self._reuse = Reuse(self.sandbox)
         if project:
             weakref.finalize(self, project.subscribe(self.permissions.note))
 
@@ -135,7 +131,7 @@ class Runner:
         if not isinstance(tool, CodeTool):
             raise KilnError(f"call takes a CodeTool or its name, not {type(tool).__name__}.")
         try:
-            plain = _as_json({} if arguments is None else arguments)
+            plain = as_json({} if arguments is None else arguments)
             problem = argument_problem(tool.parameters_schema, plain)
         except BadResult as error:
             plain, problem = {}, str(error).replace("The result", "the argument list", 1)
@@ -212,17 +208,24 @@ class Runner:
         grants = self.grants_for(artifact)
         try:
             if reuse:
-                batch = self._reusing(
-                    artifact, program, entry, [arguments], timeout, lambda: caller, cancel
+                (outcome,) = self._reuse.run(
+                    artifact,
+                    program,
+                    entry,
+                    [arguments],
+                    grants,
+                    self.limits,
+                    timeout,
+                    lambda: caller,
+                    cancel,
                 )
-                (outcome,) = batch
             else:
                 outcome = self.sandbox.run(
                     program, entry, arguments, timeout, grants, self.limits, caller, cancel
                 )
         finally:
             caller.close()
-        return _result(outcome, arguments, caller, self._stale(artifact))
+        return caller.result(outcome, arguments, self._stale(artifact))
 
     def run_each(
         self,
@@ -247,50 +250,16 @@ class Runner:
             caller = Caller(self, artifact, timeout, from_disk)
             return caller
 
-        program = program_of(artifact, entry)
-        outcomes = self._reusing(artifact, program, entry, batch, timeout, next_caller, cancel)
+        program, grants = program_of(artifact, entry), self.grants_for(artifact)
+        outcomes = self._reuse.run(
+            artifact, program, entry, batch, grants, self.limits, timeout, next_caller, cancel
+        )
         try:
             for index, outcome in enumerate(outcomes):
                 caller.close()
-                yield _result(outcome, batch[index], caller, stale)
+                yield caller.result(outcome, batch[index], stale)
         finally:
             caller.close()
-
-    def _reusing(
-        self,
-        artifact: Artifact,
-        program: Program,
-        entry: str,
-        batch: Sequence[Arguments],
-        timeout: float,
-        next_caller: Callable[[], Caller],
-        cancel: Cancel | None,
-    ) -> Iterator[Outcome]:
-        """One outcome for each of `batch`, from as many processes as it takes."""
-        owner = artifact.kind, artifact.key, artifact.path, entry
-        grants, done, deaths = self.grants_for(artifact), 0, 0
-        while done < len(batch):
-            try:
-                if cancel and cancel.is_set():
-                    raise StartFailed(CANCELLED)
-                process = self._idle.take(owner, program, self.sandbox.setup(grants, self.limits))
-                is_new = process is None
-                process = process or self.sandbox.start(program, grants, self.limits, cancel=cancel)
-                for outcome in process.call_each(entry, batch[done:], timeout, next_caller, cancel):
-                    done += 1
-                    if done == len(batch):
-                        self._idle.keep(owner, process)
-                    yield outcome
-                continue
-            except StartFailed as error:
-                failure = error.failure
-            except Gone as error:
-                if (deaths := deaths + is_new) < TRIES:
-                    continue
-                failure = machinery_failure(str(error))
-            next_caller()
-            done += 1
-            yield Outcome(failure=failure)
 
     def start(
         self,
@@ -316,7 +285,7 @@ class Runner:
         from_disk = self.permissions.is_from_disk(artifact)
         if from_disk and not self.confined and not self.trusted:
             raise NotTrusted(
-                f"The {artifact.kind} {artifact.key} comes from files, and cannot be confined here: "
+                f"The {artifact.kind} {artifact.key} is from a file and cannot be confined here: "
                 f"{self.sandbox.unconfined_because}. It would run with all of your files and "
                 "network. Read it, then open the project with --trust (trust=True)."
             )
@@ -328,36 +297,3 @@ class Runner:
             f"Update its callers with %kiln_update {old.key}"
             for old, _ in (self.catalog.stale(artifact) if artifact.tool_allowlist else ())
         ]
-
-
-def _as_json(arguments: Mapping[str, Any]) -> Arguments:
-    """The arguments as a model would have sent them."""
-    if not isinstance(arguments, Mapping):
-        raise BadResult(f"arguments are a dict of names and values, not {type(arguments).__name__}")
-    if all(type(name) is str and type(value) in _SCALARS for name, value in arguments.items()):
-        return dict(arguments)
-    plain: Arguments = json.loads(to_text(dict(arguments))[0])
-    return plain
-
-
-def _result(outcome: Outcome, arguments: Arguments, caller: Caller, stale: list[str]) -> CallResult:
-    warnings = [*stale, *dict.fromkeys(caller.warnings)]
-    if outcome.converted and caller.artifact.kind == "tool":
-        warnings.append(refused_by_kiln(outcome.converted))
-    if outcome.failure is None:
-        warnings += outcome.refusals
-    return CallResult(
-        outcome.output,
-        outcome.failure,
-        outcome.is_json,
-        outcome.stdout,
-        outcome.stderr,
-        outcome.seconds,
-        outcome.converted,
-        outcome.refusals,
-        caller.calls,
-        warnings,
-        caller.usage,
-        artifact=caller.artifact,
-        arguments=arguments,
-    )

@@ -5,14 +5,17 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import fields
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiln_core.errors import KilnError
 from kiln_core.nested.allowed import Allowed
-from kiln_core.results import ToolCall
+from kiln_core.results import CallResult, ToolCall, refused_by_kiln
 from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.outcome import Outcome
 from kiln_sandbox.surface import EXCEPTIONS, ToolCallError, ToolTimeout
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ MOST_PENDING = 1024
 MOST_RECORDED = 10_000
 MOST_RECORDED_CHARS = 64_000_000
 
+_outcome_fields = attrgetter(*(field.name for field in fields(Outcome)))
 T = TypeVar("T")
 Stubs = Callable[[str, dict[str, Any]], str]
 
@@ -160,6 +164,21 @@ class Caller:
         if failure.kind == "timeout":
             raise ToolTimeout(tool.key, f"{tool.key}: {failure.message}")
         raise ToolCallError(tool.key, f"{tool.key} failed: {failure}", failure.traceback)
+
+    def result(self, outcome: Outcome, arguments: dict[str, Any], stale: list[str]) -> CallResult:
+        warnings = [*stale, *dict.fromkeys(self.warnings)]
+        if outcome.converted and self.artifact.kind == "tool":
+            warnings.append(refused_by_kiln(outcome.converted))
+        if outcome.failure is None:
+            warnings += outcome.refusals
+        return CallResult(
+            *_outcome_fields(outcome),
+            artifact=self.artifact,
+            arguments=arguments,
+            tool_calls=self.calls,
+            warnings=warnings,
+            usage=self.usage,
+        )
 
     def close(self) -> None:
         """Stop whatever the call was still waiting for."""

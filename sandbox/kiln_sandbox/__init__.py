@@ -6,6 +6,8 @@
     warden                   the process that enforces shared limits and cleans up after a crash
 
 Names load on first use: every module in a template makes each fork from it slower.
+
+PYTEST_DONT_REWRITE
 """
 
 TYPE_CHECKING = False

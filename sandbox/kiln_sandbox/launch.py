@@ -70,7 +70,7 @@ def configure(process: "subprocess.Popen[bytes]", setup: Setup, **settings: obje
     }
     assert process.stdin is not None
     with process.stdin as stream:
-        stream.write(marshal.dumps(settings))  # type: ignore[arg-type]
+        stream.write(marshal.dumps(settings))
 
 
 def _start_only(setup: Setup) -> list[str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from kiln_sandbox import eval_helpers
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType, ModuleType
@@ -35,6 +37,9 @@ def run_module(
     compiled: CodeType | None, source: str, filename: str, name: str, names: dict[str, Any]
 ) -> ModuleType:
     SOURCES[filename] = source
+    if f"from {eval_helpers.MODULE} import" in source:
+        # Even where kiln-ai is installed: its own take seconds to reach.
+        sys.modules.setdefault(eval_helpers.MODULE, eval_helpers)
     if "linecache" in sys.modules:
         offer_sources()
     # Registered, because dataclasses and pydantic look up postponed annotations there.

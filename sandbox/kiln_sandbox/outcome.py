@@ -18,7 +18,7 @@ class SandboxError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why a call gave no result. Only the kind "machinery" is no fault of the code or its caller."""
+    """Why a call gave no result. The kind "machinery" means that the fault is ours."""
 
     kind: FailureKind
     type: str

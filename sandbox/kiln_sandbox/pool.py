@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -105,8 +105,12 @@ class Pool:
                 raise
             if cold is None:
                 return source
-            self._cold += (f"{cold}.",)
-            self._needs = WeakKeyDictionary()
+            self.keep_cold([cold])
+
+    def keep_cold(self, modules: Iterable[str]) -> None:
+        """Leave these for each call to import, until the installed packages change."""
+        self._cold += tuple(f"{name}." for name in modules)
+        self._needs = WeakKeyDictionary()
 
     def _work_out(self, program: Program) -> _Needs:
         learned = program.learned

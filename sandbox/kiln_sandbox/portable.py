@@ -137,8 +137,10 @@ class Interpreter(Child):
                 os.killpg(self.pid, signal.SIGKILL)
         self.stop()
         self._process.wait()
-        for each in (self._events, self.channel, *self._files, *self._readers):
-            each.close()
+        self._events.close()
+        self.channel.close()
+        for file in (*self._files, *self._readers):
+            file.close()
         remove_tree(self._folder)
 
     def release(self, has_spawned: bool) -> None:

@@ -1,22 +1,22 @@
 """A conversation with one sandboxed process: requests, nested calls, and how each call ends."""
 
 import contextlib
-import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
-from kiln_sandbox import failures, refusals, surface, warden, wire
+from kiln_sandbox import failures, messages, warden, wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.cleanup import has_exited
 from kiln_sandbox.link import Broken, Link, encode
+from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
 from kiln_sandbox.policy import MB
 from kiln_sandbox.program import Program
-from kiln_sandbox.secrets import mask
 from kiln_sandbox.source import TICK, Child, Gone
 
 START_SECONDS = 120.0
@@ -24,16 +24,6 @@ LONGEST_TIMEOUT = 1e6
 _LONG_TICK = 0.1
 _LAST_WORDS = 0.3
 _ENDINGS = {wire.TEXT, wire.JSON, wire.FAILED}
-Arguments = dict[str, Any]
-
-
-class Nested(Protocol):
-    """Answers what sandboxed code asks through `kiln.tools`, or raises a surface exception."""
-
-    def call(self, name: str, arguments: Arguments, positional: bool) -> str | Future[str]:
-        """Must not block: the thread that calls it also holds the timeout."""
-
-    def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]: ...
 
 
 class Process:
@@ -170,7 +160,12 @@ class Process:
                 kind, text = self._await_ending(started, nested, notes)
                 if not more or kind & wire.PAUSED:
                     self.child.drain()
-                outcome = self._outcome(kind & ~wire.PAUSED, text, notes)
+                outcome = messages.read_ending(kind & ~wire.PAUSED, text, notes, self.child)
+                self.program.learn(notes.get("imports", ()))
+                if outcome.failure is None:
+                    self.is_loaded = True
+                elif outcome.failure.kind in ("limit", "crash"):
+                    self.alive = False
                 if more and kind & wire.PAUSED:
                     self._reply(wire.MAIN, None)
             except Broken as broken:
@@ -221,34 +216,26 @@ class Process:
             self.child.source.warden.send(warden.WATCH, self.pid)
 
     def _handle(self, kind: int, text: str, nested: Nested | None, notes: dict[str, Any]) -> None:
-        try:
-            message = json.loads(text)
-            if kind == wire.NOTES:
-                notes.update(_checked_notes(message))
-                return
-            number, topic, name, arguments = message
-            is_call = topic in ("call", "positional")
-            if kind != wire.ASK or not isinstance(number, int) or not isinstance(name, str):
-                raise ValueError
-            if is_call and not isinstance(arguments, dict):
-                raise ValueError
-        except (ValueError, TypeError, AttributeError, RecursionError):
-            raise Broken("junk") from None
-        if is_call:
-            self._answer(number, name, lambda: _call(nested, name, arguments, topic != "call"))
-        elif topic == "spawn":
+        if kind == wire.NOTES:
+            notes.update(messages.read_notes(text))
+            return
+        number, topic, name, arguments = messages.read_question(text)
+        if topic == "spawn":
             self._has_spawned = True
             self._watch()
             is_full = len(self.child.members()) >= self._limits.processes
             self._reply(number, (None, is_full and failures.over_limit("processes", self._limits)))
+        elif topic == "list":
+            self._answer(number, "list_tools", (nested or NO_TOOLS).list_tools)
         else:
-            self._answer(number, "list_tools", nested.list_tools if nested else list)
+            call = (nested or NO_TOOLS).call
+            self._answer(number, name, partial(call, name, arguments, topic == "positional"))
 
     def _answer(self, number: int, name: str, work: Callable[[], Any]) -> None:
         try:
             value = work()
         except Exception as error:
-            self._reply(number, _refusal(name, error))
+            self._reply(number, messages.refusal(name, error))
             return
         if isinstance(value, Future):
             value.add_done_callback(lambda _: self._answer(number, name, value.result))
@@ -258,35 +245,6 @@ class Process:
     def _reply(self, number: int, value: object) -> None:
         with contextlib.suppress(Broken):  # Whoever waits for the call's end will find out.
             self._link.send(encode(number, value), self._deadline)
-
-    def _outcome(self, kind: int, text: str, notes: dict[str, Any]) -> Outcome:
-        if kind != wire.FAILED:
-            self.is_loaded = True
-            outcome = Outcome(text, is_json=kind == wire.JSON)
-            if not notes:
-                return outcome
-            outcome.converted = tuple(map(mask, notes.get("converted", ())))
-        self.program.learn(notes.get("imports", ()))
-        source, attempts = self.child.source, notes.get("attempts", [])
-        if kind != wire.FAILED:
-            if attempts:
-                hints = refusals.explain(source, self.child.scratch, attempts, "", "")
-                outcome.refusals = tuple(map(mask, hints))
-            return outcome
-        try:
-            report = json.loads(text)
-            error = (
-                f"{report.get('causes', '')}\n{self.child.stderr.tail[-2000:].decode('latin-1')}"
-            )
-            traceback = str(report.get("traceback", ""))
-            hints = refusals.explain(
-                source, self.child.scratch, attempts, error[:20_000], traceback
-            )
-            failure = failures.raised(report, hints, self._limits)
-        except (ValueError, KeyError, AttributeError, RecursionError):
-            raise Broken("junk") from None
-        self.alive = failure.kind not in ("limit", "crash")
-        return Outcome(failure=failure, refusals=tuple(map(mask, hints)))
 
     def _death(self, how: str, timeout: float, notes: dict[str, Any]) -> Failure:
         child = self.child
@@ -350,33 +308,3 @@ class Process:
             self.child.release(self._has_spawned)
             if self.on_close:
                 self.on_close(self)
-
-
-def _call(nested: Nested | None, name: str, arguments: Arguments, positional: bool) -> Any:
-    if nested is None:
-        raise surface.ToolNotAllowed(name, f"{name} cannot be called: this code may call no tools.")
-    return nested.call(name, arguments, positional)
-
-
-def _refusal(name: str, error: Exception) -> tuple[str, tuple[Any, ...]]:
-    if isinstance(error, surface.ToolNotAllowed | surface.ToolTimeout):
-        kind = "ToolTimeout" if isinstance(error, surface.ToolTimeout) else "ToolNotAllowed"
-        return kind, (str(error.tool), mask(str(error.message)))
-    if isinstance(error, surface.ToolCallError):
-        raw = None if error.raw is None else mask(str(error.raw))
-        return "ToolCallError", (str(error.tool), mask(str(error.message)), raw)
-    return "ToolCallError", (name, mask(f"{type(error).__name__}: {error}"))
-
-
-def _checked_notes(notes: dict[str, Any]) -> dict[str, Any]:
-    shapes: dict[str, Callable[[Any], Any]] = {
-        "converted": str,
-        "imports": str,
-        "attempts": lambda pair: (str(pair[0]), str(pair[1])[:4096]),
-        "awaiting": lambda frame: (str(frame[0]), int(frame[1]), str(frame[2])),
-    }
-    try:
-        most = {key: 5000 if key == "imports" else 64 for key in notes}
-        return {key: list(map(shapes[key], items[: most[key]])) for key, items in notes.items()}
-    except (LookupError, OverflowError) as error:
-        raise ValueError from error

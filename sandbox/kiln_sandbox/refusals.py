@@ -6,10 +6,13 @@ import shlex
 import socket
 from collections.abc import Iterator
 
+from kiln_sandbox.secrets import mask
 from kiln_sandbox.source import Source
 
 MOST = 3
-_DENIED = re.compile(r"Permission ?(denied|Error)|not permitted|(unable|failed) to open", re.I)
+_DENIED = re.compile(
+    r"Permission ?(denied|Error)|not permitted|(unable|failed) to open|readonly", re.I
+)
 _OFFLINE = re.compile(r"name resolution|resolve host|lookup address|Network is unreachable", re.I)
 _PATH = re.compile(r"""'(/[^'\n]+)'|"(/[^"\n]+)"|(?<![\w/:'"])(/[^\s:'",)]+)""")
 _MISSING_FILE = re.compile(r"No such file or directory[^'\n]*'([^'/][^'\n]*)'")
@@ -28,7 +31,7 @@ def explain(
             found.append("multiprocessing does not work in the sandbox. Use threads or subprocess.")
         else:
             found += _files(source, source.readable, scratch, attempts, error)
-    return tuple(dict.fromkeys(found))[:MOST]
+    return tuple(dict.fromkeys(map(mask, found)))[:MOST]
 
 
 def _network(source: Source, attempts: list[tuple[str, str]], error: str) -> Iterator[str]:
@@ -50,7 +53,7 @@ def _files(
     attempts: list[tuple[str, str]],
     error: str,
 ) -> Iterator[str]:
-    tried = [attempt for attempt in reversed(attempts) if attempt[0] in ("read", "write")]
+    tried = [attempt for attempt in reversed(attempts) if attempt[0] in ("read", "write", "either")]
     for line in filter(_DENIED.search, error.splitlines()):
         named = ["".join(match) for match in _PATH.findall(line)[:5]]
         seen = {path for _, path in tried}
@@ -63,8 +66,9 @@ def _files(
         exists, can_read = os.path.exists(path), _is_below(path, readable)
         if _is_below(path, writable) or (path.startswith(_OPTIONAL) and given not in error):
             continue
-        is_write = access == "write" or (access == "either" and (can_read or not exists))
-        is_write |= access == "read" and given in error and can_read
+        is_write = access == "write" or (access == "either" and not exists)
+        if can_read and _DENIED.search(error):  # What is readable can only have been refused this.
+            is_write |= access == "either" or given in error
         if given.startswith("/proc/"):
             yield f"The sandbox refused {given}: it shows no process's details."
         elif is_write:

@@ -11,10 +11,11 @@ from typing import Self, TypeVar
 from kiln_sandbox import wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
+from kiln_sandbox.messages import Arguments, Nested
 from kiln_sandbox.outcome import Outcome, SandboxError, StartFailed, machinery_failure
 from kiln_sandbox.policy import Grants, Limits
 from kiln_sandbox.pool import Pool, Shelf
-from kiln_sandbox.process import Arguments, Nested, Process
+from kiln_sandbox.process import Process
 from kiln_sandbox.program import Program
 from kiln_sandbox.source import Gone, Source
 
@@ -170,7 +171,10 @@ class Sandbox:
             process = Process(source.take(), program, cancel)
         except Gone:
             source.retire()
+            if not source.has_served and not self.confined:  # An import may be what ends them.
+                self._state.pool.keep_cold(program.imports + program.learned)
             raise
+        source.has_served = True
         self._state.processes.add(process)
         process.on_close = self._state.processes.discard
         return process

@@ -74,6 +74,7 @@ class Source(ABC):
         self.setup = setup
         self.warmed: set[str] = set()
         self.retired = False
+        self.has_served = False
         self.lock = threading.RLock()
         self._users = 0
 

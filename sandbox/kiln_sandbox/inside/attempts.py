@@ -30,7 +30,7 @@ _FILES = {
     "os.symlink": ("write", 1),
     "os.truncate": ("write", 0),
     "os.utime": ("write", 0),
-    "sqlite3.connect": ("read", 0),
+    "sqlite3.connect": ("either", 0),
 }
 _WATCHED = {*_SPAWNS, *_LOOKUPS, *_FILES, "socket.__new__"}
 

@@ -41,7 +41,7 @@ class CFunction(_ctypes.CFuncPtr):
 
 
 def libc_function(name: str) -> Callable[..., int]:
-    function = CFunction(_ctypes.dlsym(_ctypes.dlopen(None), name))
+    function = CFunction(_ctypes.dlsym(_ctypes.dlopen(None), name))  # type: ignore[arg-type]
 
     def checked(*arguments: object) -> int:
         if (result := function(*arguments)) < 0:
@@ -118,7 +118,7 @@ def _become_worker(
 
 
 def _reap(group: int) -> int:
-    """Wait for every process of a killed group (-1: every child), and return its leader's status."""
+    """Wait for all of a killed group (-1: every child), and return its leader's status."""
     leader_status = 0
     try:
         while True:

@@ -31,7 +31,6 @@ class Worker:
         surface.install()
         surface.use_bridge(self.channel)
         eval_helpers.install()
-        sys.modules[eval_helpers.MODULE] = eval_helpers  # Even beside kiln-ai, which takes seconds.
         sys.addaudithook(
             attempts.watch(self.channel, readable if confined else ("",), self.attempts)
         )

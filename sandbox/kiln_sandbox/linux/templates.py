@@ -3,6 +3,7 @@
 import contextlib
 import marshal
 import os
+import resource
 import select
 import socket
 import struct
@@ -34,6 +35,13 @@ IMPORT_SECONDS = 120.0
 
 def landlock_abi() -> int:
     return landlockpy.abi_version()
+
+
+def _make_room_for_descriptors() -> None:
+    """Each live process takes four of ours, and the usual allowance is a thousand."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := min(hard, 16_384)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class Template(Source):
@@ -169,6 +177,7 @@ class FirstTemplate(Template):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, SPARES)
+        _make_room_for_descriptors()
         self._warming = threading.Lock()
         self.root = os.path.realpath(tempfile.mkdtemp(prefix="kiln-nb-"))
         home = f"{self.root}/home"
@@ -181,8 +190,11 @@ class FirstTemplate(Template):
         self.warden = warden.WardenLink(orders)
         ruleset = rules.make_ruleset(readable, setup.grants.write, self.root)
         with their_control, their_orders, ruleset:
-            fds = {"control": their_control, "orders": their_orders, "ruleset": ruleset}
-            numbers = {name: each.fileno() for name, each in fds.items()}
+            numbers = {
+                "control": their_control.fileno(),
+                "orders": their_orders.fileno(),
+                "ruleset": ruleset.fileno(),
+            }
             self._process = launch.start(
                 "kiln_sandbox.inside.confined_main",
                 setup,

@@ -1,0 +1,91 @@
+"""What a sandboxed process says. It may say anything, so each shape is checked or coerced."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NoReturn, Protocol
+
+from kiln_sandbox import failures, refusals, wire
+from kiln_sandbox.link import Broken
+from kiln_sandbox.outcome import Outcome
+from kiln_sandbox.secrets import mask
+from kiln_sandbox.source import Child
+from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, ToolTimeout
+
+Arguments = dict[str, Any]
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+# How many items each kind of note may have, and the shape of one.
+_NOTES: dict[str, tuple[int, Callable[[Any], Any]]] = {
+    "converted": (64, str),
+    "imports": (5000, str),
+    "attempts": (64, lambda pair: (str(pair[0]), str(pair[1])[:4096])),
+    "awaiting": (64, lambda frame: (str(frame[0]), int(frame[1]), str(frame[2]))),
+}
+
+
+class Nested(Protocol):
+    """Answers what sandboxed code asks through `kiln.tools`, or raises a surface exception."""
+
+    def call(self, name: str, arguments: Arguments, positional: bool) -> str | Future[str]:
+        """Must not block: the thread that calls it also holds the timeout."""
+
+    def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]: ...
+
+
+class _NoTools:
+    def call(self, name: str, arguments: Arguments, positional: bool) -> NoReturn:
+        raise ToolNotAllowed(name, f"{name} cannot be called: this code may call no tools.")
+
+    def list_tools(self) -> list[dict[str, Any]]:
+        return []
+
+
+NO_TOOLS: Nested = _NoTools()
+
+
+def read_notes(text: str) -> dict[str, list[Any]]:
+    try:
+        notes = json.loads(text).items()
+        return {key: list(map(_NOTES[key][1], items[: _NOTES[key][0]])) for key, items in notes}
+    except _MALFORMED:
+        raise Broken("junk") from None
+
+
+def read_question(text: str) -> tuple[int, str, str, Arguments]:
+    """The number for its answer, its topic, and a tool's name and arguments."""
+    try:
+        number, topic, name, arguments = json.loads(text)
+        return int(number), str(topic), str(name), dict(arguments or {})
+    except _MALFORMED:
+        raise Broken("junk") from None
+
+
+def read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> Outcome:
+    attempts = notes.get("attempts", [])
+    if kind != wire.FAILED:
+        outcome = Outcome(text, is_json=kind == wire.JSON)
+        if notes:
+            outcome.converted = tuple(map(mask, notes.get("converted", ())))
+            outcome.refusals = refusals.explain(child.source, child.scratch, attempts, "", "")
+        return outcome
+    try:
+        report = json.loads(text)
+        # A child process's complaint is only in what it printed.
+        error = f"{report.get('causes', '')}\n{child.stderr.tail[-2000:].decode('latin-1')}"
+        traceback = str(report.get("traceback", ""))
+        hints = refusals.explain(child.source, child.scratch, attempts, error[:20_000], traceback)
+        failure = failures.raised(report, hints, child.source.setup.limits)
+    except _MALFORMED:
+        raise Broken("junk") from None
+    return Outcome(failure=failure, refusals=hints)
+
+
+def refusal(name: str, error: Exception) -> tuple[str, tuple[str | None, ...]]:
+    """The exception to raise in the process, as its name and arguments."""
+    if isinstance(error, ToolNotAllowed | ToolTimeout):
+        kind = "ToolTimeout" if isinstance(error, ToolTimeout) else "ToolNotAllowed"
+        return kind, (str(error.tool), mask(str(error.message)))
+    if isinstance(error, ToolCallError):
+        raw = None if error.raw is None else mask(str(error.raw))
+        return "ToolCallError", (str(error.tool), mask(str(error.message)), raw)
+    return "ToolCallError", (name, mask(f"{type(error).__name__}: {error}"))
