@@ -1,0 +1,77 @@
+"""The files that travel into the sandbox with an artifact's tests."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kiln_core.errors import KilnError
+from kiln_core.store import Artifact, Project
+from kiln_core.testing.folders import NOT_THE_AUTHORS
+
+MOST_BYTES = 256 * 2**20
+MOST_FILES = 10_000
+_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+
+
+@dataclass
+class Bundle:
+    """`files` go by their paths in the project, and `tests` by theirs in `home`."""
+
+    home: str = "artifact"
+    files: dict[str, bytes] = field(default_factory=dict)
+    tests: list[str] = field(default_factory=list)
+
+
+def is_test_file(name: str) -> bool:
+    return name.endswith("_test.py") or (name.startswith("test_") and name.endswith(".py"))
+
+
+def own_files(artifact: Artifact) -> Iterator[Path]:
+    """What the author keeps beside a saved artifact: tests, helpers and data."""
+    ours = {artifact.code_file, f"{artifact.stem}.kiln", "kiln_nb.json"}
+    for folder, below, names in os.walk(artifact.folder) if artifact.folder else ():
+        below[:] = sorted(name for name in below if name not in NOT_THE_AUTHORS and name[0] != ".")
+        is_top = folder == str(artifact.folder)
+        kept = (name for name in names if name[0] != "." and not (is_top and name in ours))
+        yield from (Path(folder, name) for name in sorted(kept))
+
+
+def has_tests(artifact: Artifact) -> bool:
+    return any(is_test_file(path.name) for path in own_files(artifact))
+
+
+def gather(project: Project | None, artifact: Artifact) -> Bundle:
+    """Its own files, the conftests above it, and the project's helpers and pytest settings."""
+    if artifact.folder is None:
+        return Bundle()
+    is_inside = project is not None and artifact.folder.is_relative_to(project.folder)
+    root = project.folder if project and is_inside else artifact.folder.parent
+    paths = list(own_files(artifact))
+    bundle = Bundle(artifact.folder.relative_to(root).as_posix())
+    tests = [path for path in paths if is_test_file(path.name)]
+    bundle.tests = [path.relative_to(artifact.folder).as_posix() for path in tests]
+    if is_inside:
+        above = [folder for folder in artifact.folder.parents if folder.is_relative_to(root)]
+        # A world's conftest is for the world's own tests, and may import it.
+        paths += [f / "conftest.py" for f in above if not (f / "world.kiln").exists()]
+        paths += [root / name for name in _SETTINGS]
+        if (root / "conftest.py").exists():
+            paths += root.glob("*.py")
+    paths = [path for path in dict.fromkeys(paths) if path.is_file()]
+    if len(paths) > MOST_FILES or sum(path.stat().st_size for path in paths) > MOST_BYTES:
+        raise KilnError(
+            f"The tests of {artifact.key} come with over {MOST_FILES:,} files or "
+            f"{MOST_BYTES >> 20} MB. Keep large data elsewhere, and grant it with --allow-read."
+        )
+    real_root = root.resolve()
+    for path in paths:
+        if not path.resolve().is_relative_to(real_root):
+            raise KilnError(
+                f"{path} links to a file outside the project, which its tests may not read. "
+                "Copy the file in, or remove the link and grant the file with --allow-read."
+            )
+        bundle.files[path.relative_to(root).as_posix()] = path.read_bytes()
+    return bundle

@@ -1,0 +1,165 @@
+"""The fixtures that call an artifact: `kiln_run`, `kiln_call` and `kiln_episode`."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from dataclasses import dataclass, field
+from importlib.util import module_from_spec
+from typing import Any
+
+from kiln_core.errors import KilnError
+from kiln_core.testing.folders import Folder
+from kiln_core.testing.imports import modules_replaced
+from kiln_core.testing.stubs import Arguments, FakeToolBridge, RecordedToolCall
+from kiln_sandbox import surface
+from kiln_sandbox.inside.values import to_text
+from kiln_sandbox.outcome import Failure
+
+
+@dataclass
+class SandboxedCall:
+    """How a call in the sandbox ended. A failure is a value, as it is for `Runner.call`."""
+
+    output: str | None
+    error: str | None
+    value: Any = field(repr=False)
+    scores: dict[str, float] = field(repr=False)
+    failure: Failure | None = field(repr=False)
+    stdout: str = field(repr=False)
+    stderr: str = field(repr=False)
+    warnings: list[str] = field(repr=False)
+    tool_calls: list[RecordedToolCall] = field(repr=False)
+
+
+class RunInSandbox:
+    def __init__(self, folder: Folder, stubs: FakeToolBridge) -> None:
+        self._folder, self._stubs = folder, stubs
+
+    def __repr__(self) -> str:
+        return "kiln_run"
+
+    def __call__(self, /, **arguments: Any) -> SandboxedCall:
+        __tracebackhide__ = True
+        mistakes: list[BaseException] = []
+
+        def answer(name: str, given: Arguments) -> str:
+            try:
+                return self._stubs.answer(name, given)
+            except tuple(surface.EXCEPTIONS.values()):
+                raise
+            except BaseException as error:  # Such as a failed assert, which the tool must not hide.
+                mistakes.append(error)
+                raise surface.ToolCallError(name, str(error)) from None
+
+        ended = self._folder.ask("run", {"arguments": _plain(arguments)}, answer)
+        ended["failure"] = ended["failure"] and Failure(**ended["failure"])
+        ended["tool_calls"] = [RecordedToolCall(*call) for call in ended["tool_calls"]]
+        self._stubs.calls += ended["tool_calls"]
+        if mistakes:
+            raise mistakes[0]
+        return SandboxedCall(**ended)
+
+
+class CallHere:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def __repr__(self) -> str:
+        return "kiln_call"
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        __tracebackhide__ = True
+        folder = self._folder
+        arguments = folder.ask("prepare", {"arguments": _plain(arguments)})
+        spec = folder.find_spec(folder.kind)
+        assert spec is not None
+        module = module_from_spec(spec)
+        with modules_replaced({folder.kind: module}):
+            folder.exec_module(module)
+            if folder.kind == "scorer":
+                from kiln_core.scoring.driver import call_wrapped
+
+                value = call_wrapped(vars(module), **arguments)
+            else:
+                value = module.run(**arguments)
+            if inspect.isawaitable(value):
+                from kiln_core.testing.awaiting import wait_for
+
+                value = wait_for(value)
+        value = _plain(value)
+        return folder.ask("scores", {"value": value}) if folder.kind == "scorer" else value
+
+
+class EpisodeInSandbox:
+    """An episode of the world under test, or of the verifier's world, from its seed."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._ask = folder.ask
+        self._number = self._ask("episode_start", {})
+
+    def __repr__(self) -> str:
+        return "kiln_episode"
+
+    def _do(self, action: str, **details: Any) -> Any:
+        __tracebackhide__ = True
+        return self._ask(f"episode_{action}", {"number": self._number, **_plain(details)})
+
+    def call(self, tool: str, /, **arguments: Any) -> Any:
+        """The tool's reply, parsed if it is JSON. An error reply raises ToolCallError."""
+        __tracebackhide__ = True
+        text, is_error = self._do("call", tool=tool, arguments=arguments)
+        if is_error:
+            raise surface.ToolCallError(tool, text, text)
+        return parsed_reply(text)
+
+    def changes(self) -> Any:
+        """The rows that differ from the seed, by table."""
+        __tracebackhide__ = True
+        return self._do("changes")
+
+    def counts(self) -> Any:
+        """How many rows were added, removed and changed, by table."""
+        __tracebackhide__ = True
+        return self._do("counts")
+
+    def query(self, sql: str, *parameters: Any) -> Any:
+        """Rows of the episode's database, as dicts."""
+        __tracebackhide__ = True
+        return self._do("query", sql=sql, parameters=parameters)
+
+    def verify(self, verifier: str | None = None, final_answer: str = "") -> float:
+        """The reward from the named verifier, or from the one under test. Its crash is raised."""
+        __tracebackhide__ = True
+        return float(self._do("verify", verifier=verifier, answer=final_answer))
+
+    def close(self) -> None:
+        self._do("close")
+
+
+def parsed_reply(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def require_kind(folder: Folder | None, fixture: str, *kinds: str) -> Folder:
+    __tracebackhide__ = True
+    if folder is None:
+        raise KilnError(
+            f"{fixture} needs a test that belongs to an artifact: one in a %%kiln_test cell, or "
+            "in the artifact's folder."
+        )
+    if folder.kind not in kinds:
+        other = "kiln_run or kiln_call" if fixture == "kiln_episode" else "kiln_episode"
+        raise KilnError(
+            f"{fixture} is for a {' or '.join(kinds)}. For a {folder.kind}, use {other}."
+        )
+    return folder
+
+
+def _plain(value: Any) -> Any:
+    __tracebackhide__ = True
+    text, is_json, _ = to_text(value)
+    return json.loads(text) if is_json else text

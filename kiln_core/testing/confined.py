@@ -1,0 +1,116 @@
+"""Run tests in the sandbox, each artifact's in a process of its own, with its grants."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from functools import lru_cache
+
+import msgspec
+
+from kiln_core.errors import NotTrusted
+from kiln_core.runner import Runner
+from kiln_core.store import Artifact
+from kiln_core.testing.bundle import Bundle, gather
+from kiln_core.testing.host import Host
+from kiln_core.testing.installed import installed_plugins
+from kiln_core.testing.questions import Questions
+from kiln_core.testing.results import TestRun
+from kiln_sandbox import Cancel, Program
+from kiln_sandbox.loading import padded
+from kiln_sandbox.outcome import StartFailed
+
+TIME_LIMIT = 300
+_DRIVER = "kiln_core.testing.inside"
+
+
+def run_saved(
+    runner: Runner,
+    artifact: Artifact,
+    args: Sequence[str] = (),
+    *,
+    time_limit: float = TIME_LIMIT,
+    cancel: Cancel | None = None,
+) -> TestRun:
+    """Run the tests in a saved artifact's folder. `args` go to pytest."""
+    _require_trust(runner, artifact)
+    bundle = gather(runner.project, artifact)
+    if not bundle.tests:
+        return TestRun(artifact, runner.confined)
+    return _run(Host(runner, artifact), bundle, None, args, time_limit, cancel)
+
+
+def run_source(
+    runner: Runner,
+    artifact: Artifact,
+    code: str,
+    args: Sequence[str] = (),
+    *,
+    first_line: int = 1,
+    drafts: Sequence[Artifact] = (),
+    time_limit: float = TIME_LIMIT,
+    cancel: Cancel | None = None,
+) -> TestRun:
+    """Run unsaved test code, beside whatever helpers and data the artifact's folder holds."""
+    may_use_files = runner.confined or runner.trusted
+    bundle = gather(runner.project, artifact) if may_use_files else Bundle()
+    host = Host(runner, artifact, drafts)
+    return _run(host, bundle, padded(code, first_line), args, time_limit, cancel)
+
+
+def _require_trust(runner: Runner, artifact: Artifact) -> None:
+    if not runner.confined and not runner.trusted:
+        raise NotTrusted(
+            f"The tests of {artifact.key} come from files, and cannot be confined here: "
+            f"{runner.sandbox.unconfined_because}. Read them, then use --trust (trust=True)."
+        )
+
+
+@lru_cache(maxsize=256)
+def _program(code: str, plugins: tuple[str, ...]) -> Program:
+    """Runs nothing itself: it names what the sandbox should have imported already."""
+    return Program("", "<tests>", "kiln_tests", imports=[_DRIVER, *plugins, *Program(code).imports])
+
+
+def _run(
+    host: Host,
+    bundle: Bundle,
+    cell: str | None,
+    args: Sequence[str],
+    time_limit: float,
+    cancel: Cancel | None,
+) -> TestRun:
+    runner, artifact = host.runner, host.artifact
+    run, started = TestRun(artifact, runner.confined), time.monotonic()
+    plugins = installed_plugins()
+    code = padded(artifact.code, artifact.origin.first_line).encode()
+    job = {
+        "kind": artifact.kind,
+        "home": bundle.home,
+        "files": bundle.files | {f"{bundle.home}/{artifact.code_file}": code},
+        "tests": bundle.tests,
+        "cell": cell,
+        "args": list(args),
+        "plugins": plugins,
+    }
+    program = _program(artifact.code, tuple(place.partition(":")[0] for place in plugins.values()))
+    try:
+        with (
+            closing(Questions(host, run)) as questions,
+            runner.start(artifact, program, cancel=cancel) as process,
+        ):
+            outcome = process.call(f"{_DRIVER}:main", job, time_limit, questions, cancel)
+        if outcome.failure is None:
+            run.end(outcome.value)
+            run.warnings += outcome.refusals
+        elif case := run.running:
+            case.outcome, case.detail = "error", outcome.failure.traceback
+            run.cases.append(case)
+            run.problem = f"The run ended in {case.name}, so any tests after it did not run."
+        else:
+            run.problem = outcome.failure.traceback
+    except (StartFailed, msgspec.ValidationError) as error:
+        run.problem = str(error)
+    run.seconds = time.monotonic() - started
+    return run

@@ -1,0 +1,164 @@
+"""Which artifact a test belongs to, and the imports that it sees for that reason."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kiln_core.testing.stubs import Ask
+
+KINDS = {
+    "code_tool.kiln": "tool",
+    "eval_config.kiln": "scorer",
+    "world.kiln": "world",
+    "verifier.kiln": "verifier",
+}
+NOT_THE_AUTHORS = {"runs", "verifiers", "__pycache__"}
+
+
+class Folder:
+    """An artifact's folder. Every one has a `tool` and a `test_tool`, so they take turns.
+
+    `ask` reaches the artifact's runner. `code` stands in for the code file, as in Kiln.
+    """
+
+    def __init__(self, path: str, kind: str, ask: Ask, code: str | None = None) -> None:
+        self.path, self.kind, self.ask = path, kind, ask
+        self.code_path = os.path.join(path, f"{kind}.py")
+        self.is_archived = False
+        self._code = code
+        self._modules: dict[str, ModuleType] = {}
+        self._search_path = [path]
+        self._is_entered = False
+
+    def holds(self, path: str) -> bool:
+        return f"{path}{os.sep}".startswith(f"{self.path}{os.sep}")
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != self.kind:
+            return None
+        spec = ModuleSpec(name, self, origin=self.code_path)  # type: ignore[arg-type]
+        spec.has_location = True
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Always from source: a .pyc can miss an edit made within the same second."""
+        __tracebackhide__ = True
+        code = self._code
+        if code is None:
+            with open(self.code_path, encoding="utf-8") as file:
+                code = file.read()
+        exec(compile(code, self.code_path, "exec", dont_inherit=True), vars(module))
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Its own modules, `kiln` and checked tool calls are in place inside, and gone after."""
+        if self._is_entered:
+            yield
+            return
+        from kiln_core.testing.imports import modules_replaced
+        from kiln_core.testing.stubs import FakeToolBridge
+        from kiln_sandbox import eval_helpers, surface
+
+        hidden = self._take_modules()
+        sys.modules.update(self._modules)
+        sys.path[:0] = self._search_path
+        sys.meta_path.insert(0, self)
+        outer_bridge = surface.use_bridge(FakeToolBridge(self.ask))
+        self._is_entered = True
+        try:
+            with modules_replaced({**surface.MODULES, eval_helpers.MODULE: eval_helpers}):
+                yield
+        finally:
+            self._is_entered = False
+            surface.use_bridge(outer_bridge)
+            sys.meta_path.remove(self)
+            self._search_path = list(dict.fromkeys(filter(self.holds, sys.path)))
+            sys.path[:] = [entry for entry in sys.path if not self.holds(entry)]
+            self._modules = self._take_modules()
+            sys.modules.update(hidden)
+
+    def _take_modules(self) -> dict[str, ModuleType]:
+        modules, packages = self._own_names
+        names = [name for name in modules | packages if name in sys.modules]
+        if packages:
+            names += [n for n in list(sys.modules) if "." in n and n.partition(".")[0] in packages]
+        return {name: sys.modules.pop(name) for name in names}
+
+    @cached_property
+    def _own_names(self) -> tuple[set[str], set[str]]:
+        modules, packages = {self.kind}, set()
+        for folder, below, files in os.walk(self.path):
+            below[:] = [name for name in below if name not in NOT_THE_AUTHORS and name[0] != "."]
+            found = {name[:-3] for name in files if name.endswith(".py")}
+            if found and folder != self.path:
+                packages.add(os.path.basename(folder))
+            if "__init__" not in found or folder == self.path:
+                modules |= found
+        return modules - sys.stdlib_module_names, packages - sys.stdlib_module_names
+
+
+class Folders:
+    """The artifact folders that one pytest run has met. Nothing heavy is imported to find them."""
+
+    def __init__(self) -> None:
+        self._owners: dict[str, Folder | None] = {}
+        self._hosts: Any = None
+
+    def add(self, folder: Folder) -> None:
+        self._owners[folder.path] = folder
+
+    def owner(self, path: str) -> Folder | None:
+        """The innermost artifact folder that is, or holds, this directory."""
+        if path not in self._owners:
+            parent = os.path.dirname(path)
+            self._owners[path] = self._read(path) or (
+                self.owner(parent) if parent != path else None
+            )
+        return self._owners[path]
+
+    def close(self) -> None:
+        if self._hosts:
+            self._hosts.close()
+
+    def _read(self, path: str) -> Folder | None:
+        name = next((name for name in KINDS if os.path.isfile(os.path.join(path, name))), None)
+        if name is None:
+            return None
+        kind, record = KINDS[name], _read_object(os.path.join(path, name))
+        notes = _read_object(os.path.join(path, "kiln_nb.json")) if kind == "scorer" else record
+        holder = record.get("properties") if kind == "scorer" else None
+        code = record.get("code") or (holder.get("code") if isinstance(holder, dict) else None)
+
+        def ask(topic: str, details: dict[str, Any], stubs: Any = None) -> Any:
+            __tracebackhide__ = True
+            if self._hosts is None:
+                from kiln_core.testing.host import SavedHosts
+
+                self._hosts = SavedHosts()
+            return self._hosts.at(path, kind)(topic, details, stubs)
+
+        folder = Folder(path, kind, ask, code if isinstance(code, str) else None)
+        folder.is_archived = bool(notes.get("is_archived"))
+        return folder
+
+
+def _read_object(path: str) -> dict[str, Any]:
+    """Empty for a broken file, which the store describes once a test needs the artifact."""
+    try:
+        with open(path, "rb") as file:
+            value = json.load(file)
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

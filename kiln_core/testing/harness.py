@@ -1,0 +1,224 @@
+"""One pytest session of ours, over a copy of an artifact. The same in a kernel and the sandbox."""
+
+from __future__ import annotations
+
+import ast
+import io
+import linecache
+import os
+import re
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import coverage
+import pytest
+from _pytest.assertion.rewrite import rewrite_asserts
+
+from kiln_core.testing.folders import Folder
+from kiln_core.testing.plugin import folders_of
+
+CELL = "cell"
+MOST_CHARS = 20_000
+# Faults and unraisable errors belong to the whole process, and looking for them is slow.
+_OFF = ("cacheprovider", "faulthandler", "unraisableexception", "junitxml", "pastebin")
+_OPTIONS = [
+    *("-q", "--tb=short", "--color=no", "--capture=sys", "--import-mode=importlib"),
+    *("-o", "addopts=", "-o", "required_plugins=", *(f"-pno:{name}" for name in _OFF)),
+]
+Tell = Callable[[str, dict[str, Any]], object]
+
+
+class Harness:
+    """A pytest plugin. `tell` hears of each "start" and "case" at once, in case the process dies.
+
+    `cell` is test code without a file, and `names` the globals that it starts with.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        plugins: Mapping[str, str],
+        tell: Tell,
+        cell: str | None = None,
+        names: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.folder, self.cell = folder, cell
+        self.module = ModuleType("kiln_test_cell")
+        vars(self.module).update(names or {})
+        self.cell_path = os.path.join(folder.path, f"test_{CELL}.py")
+        if cell is not None:
+            Path(self.cell_path).write_bytes(cell.encode())
+        self._plugins, self._tell = dict(plugins), tell
+        self._case: dict[str, Any] = {}
+        self._warnings: dict[str, None] = {}
+        self._was_interrupted = self._was_stopped = False
+        self._coverage = coverage.Coverage(
+            data_file=None, config_file=False, include=[f"*/{folder.kind}.py"]
+        )
+        self._coverage.set_option("run:disable_warnings", ["no-data-collected", "trace-changed"])
+
+    def run(self, main: Callable[[list[str]], int], args: Sequence[str]) -> dict[str, Any]:
+        """Run `main`, which starts pytest with these arguments and with us among its plugins."""
+        log = io.StringIO()
+        with ExitStack() as stack:
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+            patch.setenv("COLUMNS", "100")
+            for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+                patch.delenv(variable, raising=False)
+            if not {"--pdb", "--trace"} & set(args):
+                stack.enter_context(redirect_stdout(log))
+                stack.enter_context(redirect_stderr(log))
+            stack.enter_context(self.folder.entered())
+            status = int(main([*_OPTIONS, *args]))
+        if self._was_interrupted:
+            raise KeyboardInterrupt
+        statements, missed = self._lines()
+        for path in (self.cell_path, self.folder.code_path):
+            linecache.cache.pop(path, None)
+        text = self._tidy(log.getvalue())
+        return {
+            "problem": text if status > 2 and status != 5 else self._was_stopped * text,
+            "log": text,
+            "warnings": list(self._warnings)[:20],
+            "statements": statements,
+            "missed": missed,
+        }
+
+    def _lines(self) -> tuple[int, list[int]]:
+        try:
+            _, statements, _, missed, _ = self._coverage.analysis2(self.folder.code_path)
+        except coverage.CoverageException:
+            return 0, []
+        return len(statements), missed
+
+    def _tidy(self, text: str) -> str:
+        """Files go by their own names, and not by where their copies were."""
+        inside = re.escape(os.path.basename(self.folder.path) + os.sep)
+        text = text.replace(self.folder.path + os.sep, "")
+        text = re.sub(rf"(?<![^\s'\"])[^\s'\"]*{inside}", "", text).strip("\n")
+        if self.cell is not None:
+            text = text.replace(f"test_{CELL}.py", CELL)
+        if len(text) > MOST_CHARS:
+            text = f"{text[: MOST_CHARS // 2]}\n[...]\n{text[-MOST_CHARS // 2 :]}"
+        return text.encode("utf-8", "replace").decode()
+
+    def pytest_addoption(self, pluginmanager: pytest.PytestPluginManager) -> None:
+        while self._plugins:
+            name, place = self._plugins.popitem()
+            module, _, attribute = place.partition(":")
+            try:
+                plugin = import_module(module)
+            except Exception as error:
+                self._warnings[f"The pytest plugin {name} does not load: {error}"] = None
+            else:
+                pluginmanager.register(getattr(plugin, attribute) if attribute else plugin, name)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if getattr(config.option, "numprocesses", None):
+            raise pytest.UsageError("-n works with plain pytest only.")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        folders_of(early_config).add(self.folder)
+        if early_config.known_args_namespace.noconftest:
+            return (yield)
+        return (yield from self._measured())
+
+    def _measured(self) -> Generator[None, Any, Any]:
+        self._coverage.start()
+        try:
+            return (yield)
+        finally:
+            self._coverage.stop()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, Any, Any]:
+        return (yield from self._measured())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, Any, Any]:
+        return (yield from self._measured())
+
+    def pytest_pycollect_makemodule(
+        self, module_path: Path, parent: pytest.Collector
+    ) -> pytest.Module | None:
+        if self.cell is None or str(module_path) != self.cell_path:
+            return None
+        collector = _Cell.from_parent(parent, path=module_path)
+        collector.obj = self.module
+        return collector
+
+    def _new_case(self, nodeid: str) -> dict[str, Any]:
+        file, _, name = nodeid.partition("::")
+        file = self._tidy(file.rpartition(os.path.basename(self.folder.path) + "/")[2])
+        return {"file": file, "name": name or file, "outcome": "passed", "seconds": 0.0}
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            outcome = "error" if report.failed else "skipped"
+            ending = {"outcome": outcome, "detail": self._detail(report)}
+            self._tell("case", self._new_case(report.nodeid) | ending)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._case = self._new_case(nodeid)
+        self._tell("start", self._case)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        case = self._case
+        case["seconds"] += report.duration
+        case["printed"] = self._tidy(report.capstdout + report.capstderr + report.caplog)
+        if not report.passed:
+            case["detail"] = f"{case.get('detail', '')}\n\n{self._detail(report)}".strip("\n")
+            if report.failed and case["outcome"] != "failed":
+                case["outcome"] = "failed" if report.when == "call" else "error"
+            elif case["outcome"] == "passed":
+                case["outcome"] = "xfailed" if hasattr(report, "wasxfail") else "skipped"
+
+    def pytest_runtest_logfinish(self) -> None:
+        self._tell("case", self._case)
+
+    def _detail(self, report: pytest.TestReport | pytest.CollectReport) -> str:
+        if isinstance(report.longrepr, tuple):
+            return report.longrepr[2].removeprefix("Skipped: ")
+        return self._tidy(getattr(report, "wasxfail", report.longreprtext))
+
+    def pytest_warning_recorded(self, warning_message: Any) -> None:
+        place = f"{warning_message.filename}:{warning_message.lineno}"
+        if self.folder.holds(warning_message.filename):
+            text = f"{place}: {warning_message.category.__name__}: {warning_message.message}"
+            self._warnings[self._tidy(text)] = None
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._was_interrupted = excinfo.type is KeyboardInterrupt
+        self._was_stopped = excinfo.errisinstance(pytest.exit.Exception)
+
+
+class _Cell(pytest.Module):
+    """Runs the cell as it is collected, so that its errors are reported as a file's would be."""
+
+    def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
+        __tracebackhide__ = True
+        source, self.obj.__file__ = self.path.read_bytes(), str(self.path)
+        try:
+            tree = ast.parse(source.decode(), self.path)
+            rewrite_asserts(tree, source, str(self.path), self.config)
+            exec(compile(tree, self.path, "exec", dont_inherit=True), vars(self.obj))
+        except (Exception, SystemExit) as error:
+            raise self.CollectError(self._described(error)) from None
+        return super().collect()
+
+    def _described(self, error: BaseException) -> str:
+        info = pytest.ExceptionInfo.from_exception(error)
+        own = info.traceback.filter(lambda entry: str(entry.path).startswith(str(self.path.parent)))
+        if not own:
+            return info.exconly()
+        info.traceback = own
+        return str(info.getrepr(style="short", tbfilter=False))

@@ -1,0 +1,125 @@
+"""The runner's side of the fixtures. Questions and answers are JSON, so that they can travel."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from kiln_core.errors import KilnError
+from kiln_core.results import CallResult
+from kiln_core.runner import Runner
+from kiln_core.store import Artifact, CodeScorer, CodeTool, Project, Verifier, World
+from kiln_core.testing.stubs import Arguments, to_plain
+from kiln_core.validation import argument_problem
+from kiln_sandbox import Cancel, surface
+
+Stubs = Callable[[str, Arguments], Any]
+MODELS: dict[str, type[Artifact]] = {m.kind: m for m in (CodeTool, CodeScorer, World, Verifier)}
+
+
+class Host:
+    """Serves the tests of one artifact. They may be anyone's, so no real tool ever answers them."""
+
+    def __init__(self, runner: Runner, artifact: Artifact, drafts: Sequence[Artifact] = ()) -> None:
+        self.runner, self.artifact, self._drafts = runner, artifact, drafts
+        self._cancel = Cancel()
+        self._episodes: Any = None
+
+    def __call__(self, topic: str, details: Arguments, stubs: Stubs | None = None) -> Any:
+        __tracebackhide__ = True
+        if topic == "run":
+            assert stubs is not None
+            return self._run(stubs, **details)
+        if topic.startswith("episode_"):
+            from kiln_core.testing.episodes import Episodes
+
+            if self._episodes is None:
+                self._episodes = Episodes(self.runner, self.artifact, self._drafts, self._cancel)
+            return self._episodes(topic.removeprefix("episode_"), details)
+        answers: dict[str, Callable[..., Any]]
+        answers = {"check": self._check, "prepare": self._prepare, "scores": self._scores}
+        return answers[topic](**details)
+
+    def close(self) -> None:
+        self._cancel.set()
+        if self._episodes:
+            self._episodes.close()
+
+    def _check(self, name: str, arguments: Arguments, positional: bool) -> list[Any] | None:
+        try:
+            self.runner.catalog.check(self.artifact, name, (None,) * positional, arguments)
+        except tuple(surface.EXCEPTIONS.values()) as refusal:
+            return to_plain(refusal)
+        return None
+
+    def _prepare(self, arguments: Arguments) -> Arguments:
+        __tracebackhide__ = True
+        artifact = self.artifact
+        if isinstance(artifact, CodeTool):
+            if problem := argument_problem(artifact.parameters_schema, arguments):
+                raise KilnError(f"Bad arguments for {artifact.key}: {problem}")
+            return arguments
+        from kiln_core.scoring.arguments import checked
+        from kiln_core.scoring.needs import ARGUMENTS
+
+        if unknown := arguments.keys() - set(ARGUMENTS):
+            raise KilnError(f"A scorer takes {', '.join(ARGUMENTS)}, and not {min(unknown)}.")
+        given = {name: checked(name, v) for name, v in arguments.items() if v is not None}
+        return dict.fromkeys(ARGUMENTS) | given
+
+    def _scores(self, value: Any) -> dict[str, float]:
+        from kiln_core.scoring.values import to_scores
+
+        assert isinstance(self.artifact, CodeScorer)
+        return to_scores(value, self.artifact.score_keys)[0]
+
+    def _run(self, stubs: Stubs, arguments: Arguments) -> Arguments:
+        artifact, options = self.artifact, dict[str, Any](stubs=stubs, cancel=self._cancel)
+        result: CallResult
+        if isinstance(artifact, CodeScorer):
+            result = self.runner.score(artifact, **self._prepare(arguments), reuse=False, **options)
+        else:
+            assert isinstance(artifact, CodeTool)
+            result = self.runner.call(artifact, arguments, reuse=False, **options)
+        copied = ("output", "error", "value", "stdout", "stderr", "warnings")
+        return {name: getattr(result, name) for name in copied} | {
+            "scores": getattr(result, "scores", {}),
+            "failure": result.failure and asdict(result.failure),
+            "tool_calls": [(call.name, call.arguments) for call in result.tool_calls],
+        }
+
+
+class SavedHosts:
+    """The hosts of a plain pytest run, each made when a test first needs it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._runners: dict[Path | None, Runner] = {}
+        self._hosts: dict[str, Host] = {}
+
+    def at(self, folder: str, kind: str) -> Host:
+        __tracebackhide__ = True
+        with self._lock:
+            if folder not in self._hosts:
+                above = Path(folder).parents
+                root = next((path for path in above if (path / "project.kiln").exists()), None)
+                if root not in self._runners:
+                    self._runners[root] = _runner(root)
+                artifact = MODELS[kind].load_from_file(folder)
+                self._hosts[folder] = Host(self._runners[root], artifact)
+            return self._hosts[folder]
+
+    def close(self) -> None:
+        for host in self._hosts.values():
+            host.close()
+        for runner in self._runners.values():
+            runner.close()
+
+
+def _runner(root: Path | None) -> Runner:
+    runner = Runner(Project.open(root) if root else None)
+    # Whoever ran plain pytest is already running this code unconfined.
+    return runner if runner.confined else Runner(runner.project, trust=True)

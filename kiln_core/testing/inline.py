@@ -1,0 +1,106 @@
+"""Run tests that were typed in this process against code that was, through ipytest."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, chdir, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ipytest
+from _pytest.fixtures import getfixturemarker
+
+from kiln_core.errors import NotTrusted
+from kiln_core.runner import Runner
+from kiln_core.store import Artifact
+from kiln_core.testing.awaiting import outside_running_loop
+from kiln_core.testing.folders import Folder
+from kiln_core.testing.harness import Harness
+from kiln_core.testing.host import Host
+from kiln_core.testing.imports import modules_replaced
+from kiln_core.testing.installed import installed_plugins
+from kiln_core.testing.results import TestRun
+from kiln_sandbox.loading import padded
+
+
+def run_inline(
+    runner: Runner,
+    artifact: Artifact,
+    code: str,
+    args: Sequence[str] = (),
+    *,
+    names: Mapping[str, Any] | None = None,
+    first_line: int = 1,
+    drafts: Sequence[Artifact] = (),
+) -> TestRun:
+    """Run test code here, unconfined. It can read `names`, and use the fixtures among them."""
+    if runner.permissions.is_from_disk(artifact):
+        raise NotTrusted(f"{artifact.key} comes from files, so test it with run_source, confined.")
+    run, started = TestRun(artifact, confined=False), time.monotonic()
+    with ExitStack() as stack:
+        path = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="kiln-test-")))
+        host = stack.enter_context(closing(Host(runner, artifact, drafts)))
+        folder = Folder(path, artifact.kind, host)
+        Path(folder.code_path).write_bytes(
+            padded(artifact.code, artifact.origin.first_line).encode()
+        )
+        # With settings of its own and no conftest, pytest runs nothing that it finds on disk.
+        Path(path, "pytest.ini").touch()
+        plugins = installed_plugins()
+        harness = Harness(
+            folder, plugins, run.hear, padded(code, first_line), _globals(names or {})
+        )
+        stack.enter_context(_local_imports_forgotten())
+        stack.enter_context(outside_running_loop())
+        stack.enter_context(modules_replaced({harness.module.__name__: harness.module}))
+        if not os.access(".", os.W_OK):  # ipytest keeps an empty file here while it runs.
+            stack.enter_context(chdir(path))
+
+        def main(words: list[str]) -> int:
+            words += ["--noconftest", "-c", os.path.join(path, "pytest.ini"), harness.cell_path]
+            status: int = ipytest.run(
+                *(word.replace("{", "{{").replace("}", "}}") for word in words),
+                module=harness.module,
+                plugins=[harness],
+                addopts=(),
+                defopts=False,
+                coverage=False,
+                raise_on_error=False,
+                run_in_thread=False,
+            )
+            return status
+
+        run.end(harness.run(main, args))
+    run.seconds = time.monotonic() - started
+    return run
+
+
+def _globals(names: Mapping[str, Any]) -> dict[str, Any]:
+    """The names sit behind the cell's own, where pytest cannot collect an old test from them."""
+    functions = {k: v for k, v in names.items() if type(v).__module__.startswith("_pytest.")}
+    fixtures = {k: v for k, v in functions.items() if getfixturemarker(v) and k[0] != "_"}
+    return fixtures | {"__builtins__": vars(builtins) | dict(names)}
+
+
+@contextmanager
+def _local_imports_forgotten() -> Iterator[None]:
+    """Modules beside the notebook are read again next time. Libraries cannot safely be."""
+    before, here = set(sys.modules), os.getcwd()
+    try:
+        yield
+    finally:
+        new = sys.modules.keys() - before
+        local = {name for name in new if "." not in name and _is_in(here, name)}
+        for name in new:
+            if name.partition(".")[0] in local:
+                del sys.modules[name]
+
+
+def _is_in(folder: str, name: str) -> bool:
+    places = (os.path.join(folder, f"{name}.py"), os.path.join(folder, name, "__init__.py"))
+    return getattr(sys.modules[name], "__file__", None) in places

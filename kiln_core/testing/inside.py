@@ -1,0 +1,72 @@
+"""Runs in the sandbox: pytest over copies of the tests, with the fixtures' host outside."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from kiln_core.errors import KilnError
+from kiln_core.testing.folders import Folder
+from kiln_core.testing.harness import Harness
+from kiln_core.testing.stubs import Arguments, to_plain
+from kiln_sandbox import surface
+
+
+class _Outside:
+    """The channel that carries a tool's nested calls carries our questions here."""
+
+    def __init__(self) -> None:
+        channel = surface.use_bridge(None)
+        assert channel is not None
+        self._channel = channel
+
+    def send(self, topic: str, details: Arguments) -> Any:
+        return json.loads(self._channel.call(topic, (), details))
+
+    def __call__(
+        self, topic: str, details: Arguments, stubs: Callable[[str, Arguments], Any] | None = None
+    ) -> Any:
+        __tracebackhide__ = True
+        news = self.send("ask", {"topic": topic, "details": details})
+        while "stub" in news:  # The artifact is running out there, and has called a tool.
+            assert stubs is not None
+            try:
+                reply = {"text": stubs(*news["stub"])}
+            except tuple(surface.EXCEPTIONS.values()) as error:
+                reply = {"error": to_plain(error)}
+            news = self.send("reply", {"number": news["number"], **reply})
+        if "error" in news:
+            raise KilnError(news["error"])
+        return news["value"]
+
+
+def main(
+    namespace: dict[str, Any],
+    kind: str,
+    home: str,
+    files: dict[str, bytes],
+    tests: list[str],
+    cell: str | None,
+    args: list[str],
+    plugins: dict[str, str],
+) -> dict[str, Any]:
+    """`files` are laid out as in the project, where `home` is the artifact's folder."""
+    root = Path.cwd() / "project"
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    os.chdir(root / home)
+    sys.dont_write_bytecode = True
+    sys.path.append(str(root))  # As a plain run does for a conftest there.
+    outside = _Outside()
+    harness = Harness(Folder(str(root / home), kind, outside), plugins, outside.send, cell)
+    sys.modules[harness.module.__name__] = harness.module
+    targets = tests if cell is None else [harness.cell_path]
+    places = [f"--rootdir={root}", f"--confcutdir={root}", f"--basetemp={root.with_name('tmp')}"]
+    return harness.run(lambda words: pytest.main([*words, *places, *targets], [harness]), args)

@@ -1,0 +1,190 @@
+"""Write a finished call, a scored row or an episode as a pytest function."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.errors import KilnError
+from kiln_core.masking import masked
+from kiln_core.testing.literals import Code, call, literal
+from kiln_sandbox.surface import EXCEPTIONS
+
+if TYPE_CHECKING:
+    from kiln_core.report.rows import Row
+    from kiln_core.results import CallResult
+    from kiln_core.runner import Runner
+    from kiln_core.store import CodeScorer
+    from kiln_core.worlds import Episode
+
+MOST_CHARS = 1_000_000
+
+
+def from_call(result: CallResult, name: str | None = None) -> str:
+    """A test that repeats a tool's or a scorer's call, with its nested calls stubbed."""
+    failure = result.failure
+    if failure and failure.kind in ("cancelled", "machinery"):
+        raise KilnError(f"That call did not finish ({failure}), so there is nothing to keep.")
+    arguments = _given(result)
+    if failure is None:
+        value = getattr(result, "scores", result.value)
+        if "NaN" in json.dumps(value):  # It equals nothing, so compare the text.
+            checks = [_equal(call("kiln_run", **arguments) + ".output", result.output)]
+        else:
+            checks = [f"result = {call('kiln_call', **arguments)}", _equal("result", value)]
+    elif failure.kind == "exception" and (raised := _nameable(failure.type)):
+        checks = [
+            f"with pytest.raises({raised}) as caught:",
+            f"    {call('kiln_call', 8, **arguments)}",
+            _equal("str(caught.value)", failure.message),
+        ]
+    else:
+        checks = [
+            f"result = {call('kiln_run', **arguments)}",
+            _equal("result.failure.type", failure.type),
+        ]
+    hint = _words(arguments) + ("_fails" if failure else "")
+    return _function(name or f"{result.artifact.key}_{hint}", _stubs(result), checks)
+
+
+def from_row(
+    runner: Runner,
+    scorer: CodeScorer,
+    row: Row,
+    expected: Mapping[str, float] | float | None = None,
+    name: str | None = None,
+) -> str:
+    """A test that a report's row gets the `expected` scores, or else the ones that it got.
+
+    The row is scored once more, to record its nested calls.
+    """
+    from kiln_core.store import SCORE_RANGES, score_key
+
+    result, types = runner.score(scorer, **row.arguments), scorer.score_keys
+    if expected is None:
+        result.raise_for_failure()
+        expected = result.scores
+    elif not isinstance(expected, Mapping):
+        if len(types) > 1:
+            raise KilnError(f"Name the score, as in {next(iter(types))}={expected}.")
+        expected = dict.fromkeys(types, expected)
+    checks = [f"scores = {call('kiln_call', **_given(result))}"]
+    for given, score in expected.items():
+        if (key := score_key(given)) not in types:
+            raise KilnError(f"{scorer.key} has no score {given!r}. It has {', '.join(types)}.")
+        low, high = SCORE_RANGES[types[key]]
+        if not low <= score <= high:
+            raise KilnError(f"{key} runs from {low:g} to {high:g}, so it cannot be {score}.")
+        wanted = float(score) if score == math.floor(score) else Code(f"pytest.approx({score})")
+        checks.append(_equal(f"scores[{literal(key)}]", wanted))
+    # Putting the scorer right may well change what it calls, so the calls are not verified.
+    return _function(name or f"{scorer.key}_row_{row.number}", _stubs(result), checks, verify=False)
+
+
+def from_episode(episode: Episode, name: str | None = None) -> str:
+    """A test, for the episode's world, that repeats its calls and expects its verdicts."""
+    from kiln_core.testing.calls import parsed_reply
+
+    def verdicts_after(steps: int) -> Iterator[str]:
+        for verdict in episode.verdicts:
+            if verdict.after_steps == steps and verdict.failure is None:
+                key = getattr(verdict.verifier, "key", verdict.verifier)
+                answer = {"final_answer": verdict.final_answer} if verdict.final_answer else {}
+                yield _equal(call("kiln_episode.verify", 4, key, **answer), verdict.reward)
+
+    checks = list(verdicts_after(0))
+    for number, step in enumerate(episode.steps, 1):
+        text = call("kiln_episode.call", 8, step.name, **step.arguments)
+        reply = _without_clock(parsed_reply(step.output))
+        if step.is_error:
+            checks += ["with pytest.raises(tools.ToolCallError):", f"    {text}"]
+        else:
+            checks += [f"reply = {call('kiln_episode.call', 4, step.name, **step.arguments)}"]
+            checks += [_equal("reply", reply)]
+        checks += verdicts_after(number)
+    if not checks:
+        raise KilnError(
+            "This episode has no calls and no verdicts yet, so there is nothing to keep."
+        )
+    checks.append(_equal("kiln_episode.counts()", episode.changes().counts))
+    last = next((step.name for step in reversed(episode.steps)), "untouched")
+    return _function(name or f"{episode.world.key}_{last}", [], checks)
+
+
+def _without_clock(value: Any) -> Any:
+    """Worlds stamp rows with the time and with random ids, which no second episode repeats."""
+    if isinstance(value, dict):
+        return {key: _without_clock(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_clock(item) for item in value]
+    fleeting = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}"
+    return Code("ANY") if isinstance(value, str) and re.match(fleeting, value) else value
+
+
+def _given(result: CallResult) -> dict[str, Any]:
+    if result.artifact.kind == "tool":
+        return result.arguments
+    return {name: value for name, value in result.arguments.items() if value is not None}
+
+
+def _nameable(exception: str) -> str | None:
+    name = exception.removeprefix("kiln.tools.")
+    if name in EXCEPTIONS:
+        return f"tools.{name}"
+    found = getattr(builtins, name, None)
+    # The sandbox is the likely cause of an OSError, which then would not happen outside it.
+    is_plain = isinstance(found, type) and issubclass(found, Exception)
+    return name if is_plain and not issubclass(found, OSError) else None  # type: ignore[arg-type]
+
+
+def _stubs(result: CallResult) -> list[str]:
+    lines = []
+    for nested in result.tool_calls:
+        reply: Any = nested.output
+        if reply is None:
+            kind = nested.error_type or "ToolTimeout"
+            details = [nested.error or "It never answered.", *filter(None, [nested.raw])]
+            reply = call(f"tools.{kind}", 8, nested.name, *details)
+        lines.append(call("kiln_tools.expect", 4, nested.name, nested.arguments, reply))
+    return lines
+
+
+def _equal(expression: str, value: Any) -> str:
+    operator = "is" if value is None or isinstance(value, bool) else "=="
+    start = f"assert {expression} {operator} "
+    return start + literal(value, 4, len(start.rpartition("\n")[2]))
+
+
+def _words(arguments: dict[str, Any]) -> str:
+    values = (str(value) for value in masked(arguments).values() if isinstance(value, str | int))
+    return "_".join(re.findall(r"[a-z0-9]+", " ".join(values)[:60].lower())[:4])
+
+
+def _function(name: str, stubs: list[str], checks: list[str], verify: bool = True) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "_", name.removeprefix("test_")).strip("_")
+    lines = [
+        *stubs,
+        *[""] * bool(stubs),
+        *checks,
+        *["kiln_tools.verify()"] * bool(stubs and verify),
+    ]
+    body = "".join(f"    {line}\n" if line else "\n" for line in lines)
+    if len(body) > MOST_CHARS:
+        raise KilnError(
+            f"That test would have over {MOST_CHARS:,} characters. Keep a smaller call."
+        )
+    from kiln_core.testing.saving import undefined_names
+
+    used = undefined_names(f"def test():\n{body}")
+    fixtures = [f for f in ("kiln_tools", "kiln_call", "kiln_run", "kiln_episode") if f in used]
+    imports = {
+        "ANY": "from unittest.mock import ANY\n",
+        "pytest": "import pytest\n",
+        "tools": "from kiln import tools\n",
+    }
+    head = "".join(line for needed, line in imports.items() if needed in used)
+    return f"{head}\n\ndef test_{name}({', '.join(fixtures)}):\n{body}".lstrip("\n")

@@ -1,0 +1,64 @@
+"""Run a project's saved tests, confined. Arguments that are not listed here go to pytest.
+
+Each artifact's tests run in a sandbox of their own, and archived versions are skipped. It fails
+if a test fails, an artifact does not load, or no test runs.
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from kiln_nb.cli import print_json
+from kiln_nb.options import add_project_arguments, names, positive, runner_from
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_project_arguments(parser)
+    add = parser.add_argument
+    add("--only", type=names, action="extend", metavar="A,B", help="test just these artifacts")
+    add("--junit", "--junitxml", "--junit-xml", metavar="FILE", help="write JUnit XML")
+    add(
+        "--time-limit",
+        type=positive,
+        default=300,
+        metavar="SECONDS",
+        help="for all the tests of one artifact (default: 300)",
+    )
+    parser.set_defaults(rest=[])
+
+
+def run(args: Namespace) -> int:
+    from kiln_core.store import NotFound
+    from kiln_core.testing import TestRun, run_project
+
+    def progress(run: TestRun) -> None:
+        if not args.json and (run.cases or run.problem):
+            print(_printable(f"{run}\n{run.log}" if is_verbose else str(run)), flush=True)
+
+    is_verbose = any(word.startswith(("-v", "-s", "-r", "--durations")) for word in args.rest)
+    with runner_from(args) as runner:
+        project, artifacts = runner.project, []
+        assert project is not None
+        for name in args.only or ():
+            if (artifact := project.find(name)) is None:
+                known = [each.key for collection in project.collections for each in collection]
+                raise NotFound.among("artifact", name, known)
+            artifacts.append(artifact)
+        whole = run_project(
+            runner, artifacts or None, args.rest, time_limit=args.time_limit, progress=progress
+        )
+        if not runner.confined:
+            print(runner.enforced, file=sys.stderr)
+    if args.junit:
+        whole.to_junit(args.junit)
+    if args.json:
+        print_json(whole.to_dict())
+    else:
+        broken = [f"BROKEN {problem}" for problem in whole.broken]
+        ending = f"{whole.summary} in {whole.seconds:.2f} s"
+        print(_printable("\n".join([*broken, *whole.notes, ending])))
+    return 0 if whole.ok else 1
+
+
+def _printable(text: str) -> str:
+    """What the tests wrote must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,68 @@
+"""What %kiln_to_test does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kiln_core import CallResult, testing
+from kiln_core.errors import KilnError
+from kiln_core.store import Artifact, CodeScorer
+from kiln_nb.bound import Bound
+from kiln_nb.display.view import Block, View, show
+from kiln_nb.options import cell_line
+from kiln_nb.session import Session
+
+
+def keep(
+    session: Session,
+    variable: str,
+    *,
+    row: int | None = None,
+    expected: dict[str, float] | float | None = None,
+    scorer: str | None = None,
+    name: str | None = None,
+    save: bool = False,
+    file: str | None = None,
+) -> None:
+    """Make a test of what a variable holds, in a new cell or in a saved file."""
+    if variable not in session.shell.user_ns:
+        raise KilnError(f"The notebook has no variable {variable!r}.")
+    held = session.shell.user_ns[variable]
+    artifact: Artifact
+    if row is not None or hasattr(held, "rows"):
+        if row is None or not hasattr(held, "rows"):
+            raise KilnError("A report and --row go together, as in `%kiln_to_test report --row 7`.")
+        artifact = _scorer_of(session, held, scorer, expected)
+        code = testing.from_row(session.runner, artifact, held.row(row), expected, name)
+    elif expected is not None:
+        raise KilnError("--expect is for a row of a report. Edit the new cell instead.")
+    else:
+        if isinstance(held, Bound) and (held := held.last) is None:
+            raise KilnError(f"{variable} has not been called since it was defined. Call it first.")
+        if isinstance(held, CallResult):
+            artifact, code = held.artifact, testing.from_call(held, name)
+        elif hasattr(held, "verdicts"):
+            artifact, code = held.world, testing.from_episode(held, name)
+        else:
+            raise KilnError(
+                f"{variable} is a {type(held).__name__}. Name a tool or scorer (for its last "
+                "call), a call's result, a report or an episode."
+            )
+    if not save:
+        session.new_cell(f"{cell_line('%%kiln_test', artifact.key, {})}\n{code.rstrip()}")
+        return
+    path = testing.append_test(session.runner, artifact, code, file)
+    note = f"It is in {path.relative_to(session.require_project().folder.parent)}."
+    blocks = [Block("", code, "code")]
+    show(View(artifact.key, [("test saved", "good")], notes=[note], blocks=blocks))
+
+
+def _scorer_of(session: Session, report: Any, name: str | None, expected: object) -> CodeScorer:
+    columns = report.rows.scores
+    named = [key for key in expected if key in columns] if isinstance(expected, dict) else []
+    sources = {name} if name else {columns[key].source for key in named or columns}
+    if len(sources) != 1:
+        raise KilnError(f"Choose one of {', '.join(sorted(sources))} with --scorer.")
+    found = session.find(sources.pop(), "scorer")
+    assert isinstance(found, CodeScorer)
+    return found

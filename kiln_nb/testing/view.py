@@ -1,0 +1,64 @@
+"""A run of tests, as a card."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from markupsafe import Markup
+
+from kiln_core import markup
+from kiln_core.testing.results import TestRun
+from kiln_nb.display.view import Block, View
+from kiln_sandbox.loading import source_lines
+
+MOST_FAILURES = 10
+MOST_LINES = 12
+MOST_LISTED = 200
+
+
+def html(run: TestRun) -> Markup:
+    return view(run).html
+
+
+def view(run: TestRun, notes: Sequence[str] = (), with_log: bool = False) -> View:
+    """`with_log` opens pytest's own output, which is where most of its flags take effect."""
+    blocks = [Block("", run.problem, "failure")]
+    for case in run.failures[:MOST_FAILURES]:
+        blocks.append(Block(f"{case.outcome.upper()} {case.name}", case.detail, "failure"))
+        blocks.append(Block(f"Printed by {case.name}", case.printed))
+    if more := run.failures[MOST_FAILURES:]:
+        names = _listed([case.name for case in more])
+        blocks.append(Block(f"{len(more):,} more did not pass", names, folded=True))
+    if run.coverage and run.missed:
+        blocks.append(Block(run.coverage.removesuffix("."), _unreached(run)))
+    if with_log:
+        blocks.append(Block("pytest's output", run.log))
+    else:
+        rows = [
+            f"{case.outcome:8}{case.name}  {'' if case.is_bad else case.detail}".rstrip()
+            for case in run.cases
+        ]
+        blocks.append(Block("Each test", _listed(rows), folded=True))
+    where = "confined" if run.confined else ""
+    facts = [markup.duration(run.seconds), where]
+    return View(
+        run.artifact.key,
+        badges=[
+            (run.summary, "good" if run.ok else "bad"),
+            *((fact, "muted") for fact in facts if fact),
+            *([("every line reached", "good")] if run.coverage and not run.missed else []),
+        ],
+        notes=notes,
+        warnings=run.warnings,
+        blocks=blocks,
+    )
+
+
+def _listed(rows: list[str]) -> str:
+    return "\n".join(rows[:MOST_LISTED] + ["..."] * (len(rows) > MOST_LISTED))
+
+
+def _unreached(run: TestRun) -> str:
+    lines = dict(enumerate(source_lines(run.artifact.code), run.artifact.origin.first_line))
+    rows = [f"{n:>4}  {markup.clip(lines.get(n, ''), 200)}" for n in run.missed[:MOST_LINES]]
+    return "\n".join(rows + ["     ..."] * (len(run.missed) > MOST_LINES))
