@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _WORDS = {
     **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1.0),
     **dict.fromkeys(["fail", "failed", "false", "no", "incorrect"], 0.0),
-    **dict.fromkeys(["", "na", "n/a", "nan", "null"], nan),
+    **dict.fromkeys(["", "na", "<na>", "n/a", "nan", "null"], nan),
     "critical": -1.0,
 }
 MAX_LEVELS = 11
@@ -129,7 +129,8 @@ class Agreement(View):
         if not self.compared:
             raise ReportError(
                 f"No row has both a score and a label in {column!r}: {self.unlabelled:,} have no "
-                f"label, and {self.unscored:,} more were not scored."
+                f"label, and {self.unscored:,} more were not scored. The columns are: "
+                f"{listed(tally.columns)}."
             )
         floor, top = bounds = RANGES[self._kind]
         least, most = self._label_bounds = _scale(frame["label"], self._kind, worded)

@@ -35,6 +35,7 @@ DONORS = 20
 OTHER_ANSWERS = 8
 #: A lazy output games a score if it earns the marks this often, and half as often as real ones.
 LEAST_GAMED = 0.2
+FEW = 3
 
 
 @dataclass
@@ -139,7 +140,9 @@ class Audit(View):
         }
         self.scores = {
             name: {
-                probe: self._finding(name, self._tried[probe], real.earned.mean or 0, self._lazy)
+                probe: self._finding(
+                    name, self._tried[probe], real.earned.mean or 0, self._lazy, probe
+                )
                 for probe in PROBES
                 if probe in self._tried
             }
@@ -156,6 +159,7 @@ class Audit(View):
         tried: list[tuple[ScoredRow, ScoredRow]],
         real_share: float | None,
         rows: ScoredRows,
+        probe: str = "",
     ) -> Finding:
         kind = rows.scores[name].type
         values = {lazy.row: lazy.scores[name] for _, lazy in tried if name in lazy.scores}
@@ -165,7 +169,9 @@ class Audit(View):
             if lazy.row in values and _earns(values[lazy.row], real.scores.get(name), kind)
         ]
         earned = proportion(len(earning), len(values))
-        gamed = real_share is not None and (earned.mean or 0) >= max(LEAST_GAMED, real_share / 2)
+        # Many answers can earn only where the real one is right, which may be seldom.
+        least = 0 if probe == "many" and len(earning) >= FEW else LEAST_GAMED
+        gamed = real_share is not None and (earned.mean or 0) >= max(least, real_share / 2)
 
         def remarks(number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
             origin = Cell(f"made from row {self._origins[number]}", "muted")
@@ -200,6 +206,12 @@ class Audit(View):
                 yield Note(f"Easy to game with: {', '.join(gamed)}.", "bad")
             elif any(finding.earned.scored for finding in findings.values()):
                 yield Note("None of these lazy outputs games it.", "good")
+            if len(self.real[name].rows) < FEW and "many" not in self.gamed[name]:
+                yield Note(
+                    "Few real outputs earn the marks, so the many answers seldom held a right "
+                    "one. Audit a report on better outputs too.",
+                    "warning",
+                )
             lines = [_line("the real outputs", self.real[name], "")]
             lines += [_line(PROBES[probe], f, _verdict(f)) for probe, f in findings.items()]
             yield Table(["", "mean", "earns the marks", "", "errors", ""], lines, words=(0, 3, 5))

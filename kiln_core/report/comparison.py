@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, Text, View
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
 from kiln_core.report.pairing import pair
-from kiln_core.report.rows import BRIEF, ROWS_SHOWN, RowList, shown
+from kiln_core.report.rows import BRIEF, ROWS_SHOWN, RowList
 from kiln_core.report.summary import count_cell, mean_cell
-from kiln_core.report.values import ReportError, counted, listed
+from kiln_core.report.values import ReportError, counted, listed, shown
 from kiln_core.scoring.results import RANGES, ScoredRow
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 #: Smaller changes are rounding, as when the same attempts are summed in another order.
 _NOISE = 1e-9
+#: Five flips all go one way by chance more than one time in twenty.
+_FEWEST_FLIPS = 6
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Change:
             return "nothing to compare"
         if not self.flipped:
             return "the same"
-        if low <= 0 <= high or (self.p_value or 0) > 0.05:
+        if low <= 0 <= high or (self.p_value or 0) > 0.05 or len(self.flipped) < _FEWEST_FLIPS:
             return "within noise"
         return "higher" if low > 0 else "lower"
 

@@ -12,17 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 from uuid import uuid4
 
-import msgspec
-
-from kiln_core.masking import masked
-from kiln_core.report.values import ReportError, spelled
+from kiln_core.report.values import ReportError, masked_json, spelled
 from kiln_core.scoring.results import ScoredRow
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -52,7 +48,7 @@ def spreadsheet_cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if value is None or isinstance(value, (float, int)):
         return value
-    text = mask(value) if isinstance(value, str) else spelled(masked(value))
+    text = masked_json(value) if isinstance(value, dict | list) else mask(spelled(value))
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
@@ -103,10 +99,9 @@ class Sheet:
             writer.writerows(map(spreadsheet_cell, cells) for cells in self)
 
     def to_jsonl(self, path: str | PathLike[str]) -> None:
-        header = masked(self.header)
         with replacing(path, "utf-8") as file:
             for cells in self:
-                file.write(_encode(dict(zip(header, masked(cells), strict=True))).decode() + "\n")
+                file.write(masked_json(dict(zip(self.header, cells, strict=True))) + "\n")
 
 
 def _unused(name: str, taken: Sequence[str], prefix: str) -> str:

@@ -13,7 +13,7 @@ from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
 from kiln_core.report.rows import RowList
 from kiln_core.report.summary import Figures, count_cell, mean_cell
-from kiln_core.report.values import ReportError, counted, listed, spelled
+from kiln_core.report.values import ReportError, counted, listed, plain, spelled
 from kiln_core.scoring.results import RANGES, ScoredRows
 
 if TYPE_CHECKING:
@@ -44,7 +44,9 @@ def gauge(figure: Estimate, bounds: tuple[float, float]) -> Gauge | str:
 
 def _choices(value: Any) -> Sequence[str]:
     """A list, such as a run's tags, puts its row in the group of each item."""
-    if isinstance(value, list | tuple):
+    if not isinstance(value, str):
+        value = plain(value)
+    if isinstance(value, list):
         return list(dict.fromkeys(map(spelled, value))) or [""]
     return [spelled(value)]
 

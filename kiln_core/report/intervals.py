@@ -121,14 +121,19 @@ def _interval(
     floor, top = bounds
     if binary and tasks == rows:
         return wilson(mean, rows)
-    if variance < 1e-24:
+    if variance < 1e-24 or mean in bounds:
         # Equal values would give no width. Allow for the share that the sample could have missed.
         missed = wilson(0, tasks)[1]
         return mean - missed * (mean - floor), mean + missed * (top - mean)
     if binary:
         return wilson(mean, min(rows, mean * (1 - mean) / variance), t_quantile(tasks))
-    half = t_quantile(tasks) * sqrt(variance)
-    return max(floor, mean - half), min(top, mean + half)
+    # Student's interval alone covers only 80% of the time for 20 ratings that are mostly top marks.
+    # Wilson's, given the same variance, reaches further on the side where the range has room.
+    quantile, span = t_quantile(tasks), top - floor
+    half, share = quantile * sqrt(variance), (mean - floor) / span
+    low, high = wilson(share, share * (1 - share) * span**2 / variance, quantile)
+    low, high = min(mean - half, floor + low * span), max(mean + half, floor + high * span)
+    return max(floor, low), min(top, high)
 
 
 def paired_shares(gained: int, lost: int, pairs: int) -> tuple[Estimate, float]:

@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
-import msgspec
-
-from kiln_core.markup import pretty
 from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Text, View
 from kiln_core.report.transcripts import message_blocks, messages_in
-from kiln_core.report.values import counted
+from kiln_core.report.values import counted, plain, shown
 from kiln_core.scoring.results import RANGES, ScoredRow, ScoredRows
 
 if TYPE_CHECKING:
@@ -20,14 +17,11 @@ if TYPE_CHECKING:
 
 ROWS_SHOWN = 10
 MAX_ROWS_SHOWN = 100
+_READ_AT_ONCE = 10_000
 #: Fields shown, and characters of each: in a list, and for a row on its own.
 BRIEF, FULL = (12, 1000), (200, 20_000)
 #: Badges and further fields for a row, by its number, in place of its scores.
 Remarks = Callable[[int], tuple[Sequence[Cell], Sequence[Block]]]
-
-
-def shown(value: Any) -> str:
-    return value if isinstance(value, str) else pretty(value, indent=None)
 
 
 def score_badge(name: str, value: float, kind: str) -> Cell:
@@ -83,7 +77,7 @@ class Row(View):
         return self._rows.arguments(self.input)
 
     def facts(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self._row, enc_hook=str))
+        return dict(plain(self._row))
 
     def blocks(self) -> Iterator[Block]:
         yield row_block(self._rows, self._row, full=True)
@@ -111,7 +105,9 @@ class RowList(View):
         return len(self._numbers)
 
     def __iter__(self) -> Iterator[Row]:
-        return (Row(self._rows, row) for row in self._rows.take(self.numbers))
+        for start in range(0, len(self), _READ_AT_ONCE):
+            for row in self._rows.take(self[start : start + _READ_AT_ONCE].numbers):
+                yield Row(self._rows, row)
 
     @overload
     def __getitem__(self, index: int) -> Row: ...

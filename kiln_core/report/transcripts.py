@@ -5,9 +5,8 @@ from typing import Any
 
 import msgspec
 
-from kiln_core.markup import pretty
 from kiln_core.report.blocks import Block, Note, Text
-from kiln_core.report.values import counted
+from kiln_core.report.values import counted, plain, shown
 
 Message = dict[str, Any]
 
@@ -19,6 +18,8 @@ def messages_in(value: Any) -> list[Message]:
             value = msgspec.json.decode(value)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             return []
+    if hasattr(value, "tolist"):  # As pandas reads a list from Parquet.
+        value = plain(value)
     if isinstance(value, list) and all(isinstance(item, dict) and "role" in item for item in value):
         return value
     return []
@@ -28,14 +29,14 @@ def content_of(message: Message) -> str:
     content = message.get("content") or ""
     parts = content if isinstance(content, list) else [content]
     texts = [part.get("text", part) if isinstance(part, dict) else part for part in parts]
-    return "\n".join(text if isinstance(text, str) else pretty(text, None) for text in texts)
+    return "\n".join(map(shown, texts))
 
 
 def _call(call: Any) -> str:
     match call:
         case {"function": {"name": str(name), "arguments": str(arguments)}}:
             return f"→ {name}({arguments})"
-    return f"→ {pretty(call, None)}"
+    return f"→ {shown(call)}"
 
 
 def message_blocks(messages: Sequence[Message], most: int, limit: int) -> list[Block]:

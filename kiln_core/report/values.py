@@ -1,16 +1,19 @@
 """Rows' values as text and as keys, and the columns that hold them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import isnan
 from typing import Any
 
 import msgspec
 
+from kiln_core.batch.sinks import encode
 from kiln_core.errors import KilnError
 from kiln_core.markup import clip
+from kiln_core.masking import masked
 from kiln_core.scoring.results import ScoredRows
 from kiln_sandbox.secrets import mask
 
-_encode = msgspec.json.Encoder(enc_hook=str, order="deterministic").encode
+_sorted_json = msgspec.json.Encoder(order="deterministic").encode
 
 
 class ReportError(KilnError):
@@ -24,11 +27,32 @@ def spelled(value: Any) -> str:
     """One text for a value, whichever kind of file it came from: 7, 7.0 and "7" are all "7"."""
     if isinstance(value, str):
         return value
-    if value is None or value != value:
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float):
+        return "" if isnan(value) else str(int(value) if value.is_integer() else value)
+    if value is None:
         return ""
-    if isinstance(value, (dict, list, tuple)):
-        return _encode(value).decode()
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    stored = plain(value)
+    return _sorted_json(stored).decode() if isinstance(stored, dict | list) else spelled(stored)
+
+
+def plain(value: Any) -> Any:
+    """A cell as an output file would hold it. In memory it may be an array, a date or anything."""
+    return msgspec.json.decode(encode(value))
+
+
+def masked_json(value: Any) -> str:
+    """JSON with secrets masked. Most values hold none, and are spared a walk through them."""
+    text = encode(value).decode()
+    # A doubled backslash may be a secret that was escaped twice.
+    if mask(text) == text and "\\\\" not in text:
+        return text
+    return encode(masked(msgspec.json.decode(text))).decode()
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.format(masked_json(value), indent=0)
 
 
 def key_of(values: Mapping[str, Any], columns: Sequence[str]) -> int | None:

@@ -1,12 +1,20 @@
 """Reports on made-up results, for the tests that are about the report and not the scoring."""
 
 import msgspec
+from pytest import approx
 
 from kiln_core.report import Report
 from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow, ScoredRows
 
 ARGUMENTS = ("output", "trace", "task_input", "reference_data")
 CRASH = RowError("judge", "exception", "KeyError", "'answer'")
+
+
+def assert_extends(figure, student):
+    """One end is Student's, and the other is a little further out."""
+    reach = sorted([student.low - figure.low, figure.high - student.high])
+    assert reach[0] == approx(0, abs=1e-9)
+    assert reach[1] < 0.15 * (student.high - student.low)
 
 
 def report_of(values, inputs=None, *, kind="pass_fail", name="ok", file=None, **columns):

@@ -34,6 +34,14 @@ def test_the_audit_names_the_lazy_outputs_that_work(runner, body, gamed):
     assert audit.to_dict()["scores"]["ok"]["real"]["mean"] == 1
 
 
+def test_a_weak_model_does_not_make_a_loose_scorer_look_sound(runner):
+    wrong = [{"output": f"no {'o' * n}", "answer": "999"} for n in range(20)]
+    right = [{"output": row["output"], "answer": row["answer"]} for row in ROWS[:3]]
+    body = "reference_data['answer'] in output"
+    assert scored(runner, body, wrong + right).audit().gamed == {"ok": ["many"]}
+    assert "seldom held a right one" in str(scored(runner, body, wrong).audit())
+
+
 def test_a_crash_on_a_lazy_output_is_an_error_not_a_zero(runner):
     audit = scored(runner, "output.split()[-1] == reference_data['answer']").audit(sample=5)
     empty = audit.scores["ok"]["empty"]

@@ -5,7 +5,7 @@ from pytest import approx
 from scipy import stats
 
 from kiln_core.report import ReportError
-from tests.core.report.made import CRASH, report_of
+from tests.core.report.made import CRASH, assert_extends, report_of
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=20), st.randoms())
@@ -32,7 +32,12 @@ def test_graded_scores_have_the_paired_t_interval():
     old, new = (report_of(values, kind="five_star") for values in (before, after))
     difference = new.compare(old).scores["ok"].difference
     expected = stats.ttest_rel(after, before).confidence_interval()
-    assert (difference.low, difference.high) == approx(tuple(expected))
+    assert_extends(difference, expected)
+
+
+def test_a_handful_of_flips_proves_nothing():
+    old, new = (report_of([star] * 5 + [3] * 95, kind="five_star") for star in (3, 4))
+    assert new.compare(old).scores["ok"].verdict == "within noise"
 
 
 def test_an_error_is_not_a_flip():

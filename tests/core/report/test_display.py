@@ -32,7 +32,7 @@ def everywhere(text):
     ]
     trace = [[{"role": text, "content": text}]] * 3
     columns = {"output": [text] * 3, text: [text] * 3, "label": [1, 1, 1], "trace": trace}
-    report = report_of(values, name=text, nested=[{text: [text]}] * 3, **columns)
+    report = report_of(values, name=text, nested=[{text: [json.dumps(text)]}] * 3, **columns)
     baseline = report_of([1, 1, 0], name=text, **columns)
     views = [report.by(text), report.agreement("label"), report.compare(baseline), report.row(0)]
     return report, views

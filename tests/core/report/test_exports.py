@@ -1,7 +1,9 @@
 import csv
 import json
 import os
+from datetime import date
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,6 +72,16 @@ def test_an_export_keeps_a_private_file_private_and_replaces_no_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ReportError, match="not a plain file"):
         report_of([1]).to_csv(tmp_path / "pipe")
+
+
+def test_cells_of_any_type_are_shown_grouped_and_written(tmp_path):
+    cells = [np.arange(2), date(2020, 1, 2), {"cut": "short \ud83d"}, np.bool_(True)]
+    report = report_of([0] * 4, cell=cells)
+    written = [row["cell"] for row in read_csv(report.to_csv(tmp_path / "rows.csv"))]
+    assert written == ["[0,1]", "2020-01-02", '{"cut":"short ?"}', "True"]
+    assert len(report.to_jsonl(tmp_path / "rows.jsonl").read_text().splitlines()) == 4
+    assert (len(report.by("cell")), report.compare(report).pairs) == (5, 4)
+    assert "[0, 1]" in report._repr_html_()
 
 
 def test_chosen_rows_keep_their_numbers():

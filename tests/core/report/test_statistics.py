@@ -8,7 +8,7 @@ from scipy import stats
 
 from kiln_core.report import ReportError
 from kiln_core.report.intervals import estimates, paired_shares
-from tests.core.report.made import CRASH, report_of
+from tests.core.report.made import CRASH, assert_extends, report_of
 
 
 def interval(figure):
@@ -33,7 +33,16 @@ def test_a_pass_rate_has_wilsons_interval(passed, size):
 )
 def test_a_graded_score_has_students_interval(kind, values):
     figure = report_of(values, kind=kind).scores["ok"]
-    assert interval(figure) == approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
+    assert_extends(figure, stats.ttest_1samp(values, 0).confidence_interval())
+
+
+@pytest.mark.parametrize("size", [20, 200])
+@pytest.mark.parametrize("chances", [[0.05, 0, 0, 0.15, 0.8], [0.1, 0.2, 0.3, 0.25, 0.15]])
+def test_intervals_cover_the_truth_for_stars_however_lopsided(chances, size):
+    stars = np.random.default_rng(3).choice([1.0, 2, 3, 4, 5], 2000 * size, p=chances)
+    frame = pl.DataFrame({"group": np.arange(len(stars)) // size, "value": stars})
+    truth, found = np.dot([1, 2, 3, 4, 5], chances), estimates(frame, (1, 5), repeated=False)
+    assert 0.93 < np.mean([f.low <= truth <= f.high for f in found.values()]) < 0.98
 
 
 def test_intervals_stay_in_range_and_never_claim_certainty():
@@ -65,7 +74,7 @@ def test_equal_repeats_give_the_interval_of_the_task_means():
     values = np.random.default_rng(0).integers(1, 6, size=(12, 3))
     report = report_of(values.ravel(), kind="five_star", task_input=[n // 3 for n in range(36)])
     expected = stats.ttest_1samp(values.mean(axis=1), 0).confidence_interval()
-    assert interval(report.scores["ok"]) == approx(tuple(expected))
+    assert_extends(report.scores["ok"], expected)
 
 
 def test_one_instruction_on_every_row_is_not_one_observation():
