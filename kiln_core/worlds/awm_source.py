@@ -1,0 +1,55 @@
+"""A world's source in the shape that AgentWorldModel's own runners need.
+
+They point a world at its database by rewriting each line that holds `create_engine(`, and serve
+it by rewriting the line that holds `uvicorn.run(app`. Most worlds already have that shape.
+"""
+
+import ast
+import re
+
+from kiln_core.authoring.source import parse
+from kiln_sandbox.loading import source_lines
+
+_MARK = "# Send every connection to the database that the runner chose."
+_REDIRECT = f"""{_MARK}
+import os as _os, sqlite3 as _sqlite3, sqlalchemy as _sqlalchemy
+_engine = _sqlalchemy.create_engine(_os.environ.get("DATABASE_PATH", "sqlite:///world.db"))
+_os.environ["DATABASE_PATH"] = f"sqlite:///{{_engine.url.database}}"
+_sqlite3.connect = _sqlite3.dbapi2.connect = lambda _, _real=_sqlite3.connect, **options: (
+    _real(_engine.url.database, **options | {{"check_same_thread": False}})
+)"""
+_MAIN = """
+if __name__ == "__main__":
+    import os, uvicorn
+    host, port = os.environ.get("HOST", "127.0.0.1"), int(os.environ.get("PORT", 8000))
+    uvicorn.run(app, host=host, port=port)
+"""
+_ENGINE_LINE = re.compile(r"\s*\w+ = (\w+\.)?create_engine\(.*\)\s*")
+_SERVING_LINE = re.compile(r"    uvicorn\.run\(app\b.*\)\s*")
+
+
+def for_awm_runners(code: str) -> str:
+    lines, body = source_lines(code), parse(code).body
+    can_serve = _all_match(lines, "uvicorn.run(app", _SERVING_LINE)
+    can_redirect = _MARK in lines or (
+        _all_match(lines, "create_engine(", _ENGINE_LINE) and "sqlite3" not in code
+    )
+    if can_serve and can_redirect:
+        return code
+    if not can_serve:
+        for node in reversed(body):
+            if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
+                del lines[node.lineno - 1 : node.end_lineno]
+        lines = [line.replace("uvicorn.run(app", "uvicorn.run (app") for line in lines] + [_MAIN]
+    if not can_redirect:
+        lines = [line.replace("create_engine(", "create_engine (") for line in lines]
+        futures = [n for n in body if isinstance(n, ast.ImportFrom) and n.module == "__future__"]
+        lines.insert(futures[-1].end_lineno or 0 if futures else 0, _REDIRECT)
+    return "\n".join(lines)
+
+
+def _all_match(lines: list[str], text: str, shape: re.Pattern[str]) -> bool:
+    found = [line for line in lines if text in line]
+    return bool(found) and all(
+        shape.fullmatch(line) and line.count("(") == line.count(")") for line in found
+    )

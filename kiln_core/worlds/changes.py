@@ -1,0 +1,86 @@
+"""The rows that an episode changed."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.store import World
+from kiln_core.worlds.programs import read_tables
+from kiln_core.worlds.shown import Shown, brief
+from kiln_sandbox import Cancel
+from kiln_sandbox.secrets import mask
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
+
+KINDS = ("added", "changed", "removed")
+
+
+@dataclass
+class TableChanges:
+    """Up to 1,000 rows of each kind, and `counts` of all. A changed row is {"before", "after"}."""
+
+    added: list[dict[str, Any]] = field(default_factory=list)
+    changed: list[dict[str, dict[str, Any]]] = field(default_factory=list)
+    removed: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    key: list[str] = field(default_factory=list)
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items())
+
+    def rows(self, most: int) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
+        """Each row's kind, its values, and the earlier values that differ."""
+        rows: list[tuple[str, dict[str, Any], dict[str, Any]]]
+        rows = [("added", row, {}) for row in self.added[:most]]
+        for pair in self.changed[:most]:
+            before, after = pair["before"], pair["after"]
+            was = {name: old for name, old in before.items() if after.get(name) != old}
+            rows.append(("changed", after, was))
+        return rows + [("removed", row, {}) for row in self.removed[:most]]
+
+
+@dataclass(repr=False)
+class Changes(Shown):
+    """By table. It is false when nothing changed, and an untouched table has no rows in it."""
+
+    view = "changes"
+    tables: dict[str, TableChanges] = field(default_factory=dict)
+
+    def __getitem__(self, table: str) -> TableChanges:
+        return self.tables.get(table) or TableChanges()
+
+    def __iter__(self) -> Any:
+        return iter(self.tables)
+
+    def __len__(self) -> int:
+        return len(self.tables)
+
+    @property
+    def counts(self) -> dict[str, dict[str, int]]:
+        return {name: table.counts for name, table in self.tables.items()}
+
+    def to_dict(self) -> dict[str, dict[str, list[Any]]]:
+        return {
+            name: {kind: getattr(table, kind) for kind in KINDS}
+            for name, table in self.tables.items()
+        }
+
+    def __repr__(self) -> str:
+        lines = []
+        for name, table in self.tables.items():
+            lines.append(f"{name}: {table.summary}")
+            for kind, row, was in table.rows(5):
+                if was:
+                    row = {column: row.get(column) for column in (*table.key, *was)}
+                lines.append(f"  {kind} {brief(row)}" + (f", was {brief(was)}" if was else ""))
+        return mask("\n".join(lines)) or "No rows changed."
+
+
+def changes_between(
+    runner: "Runner", world: World, before: bytes, after: bytes, cancel: Cancel | None = None
+) -> Changes:
+    if before == after:
+        return Changes()
+    found = read_tables(runner, world, "changes", cancel, before=before, after=after)
+    return Changes({name: TableChanges(**table) for name, table in found.items()})

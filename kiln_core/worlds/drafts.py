@@ -1,0 +1,105 @@
+"""From typed code to a world or a verifier: what cells, forms and scripts share."""
+
+import ast
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kiln_core.authoring import Draft, check_names, signature_of
+from kiln_core.authoring.drafts import _build
+from kiln_core.authoring.source import CodeError, parse
+from kiln_core.store import Verifier, World
+from kiln_core.store.kinds import MAX_SEED_BYTES
+from kiln_core.store.reading import read_code
+from kiln_core.worlds.check import unreachable_endpoints
+from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.seeds import read_database, seed_from_sql, settled
+from kiln_sandbox import Cancel
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
+
+Seed = str | bytes | os.PathLike[str]
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+VERIFIER_ARGUMENTS = ("initial_db_path", "final_db_path", "final_answer")
+
+
+def draft_world(
+    runner: "Runner",
+    name: str,
+    code: str,
+    *,
+    seed: Seed | None = None,
+    timeout: int | None = None,
+    base: World | None = None,
+    first_line: int = 1,
+    outside: Mapping[str, object] | None = None,
+    probe: bool = True,
+    cancel: Cancel | None = None,
+) -> Draft[World]:
+    """`seed` is SQL, a database's bytes, or the Path of either. Without one, `base`'s is kept.
+
+    With `probe` the world is started once, so that its errors show now.
+    """
+    data = (base and base.seed) if seed is None else _seed_bytes(runner, name, seed)
+    world = _build(World, name, code, (), timeout, base, first_line, seed=data or None)
+    warnings = check_names(world, outside or {})
+    if probe:
+        with Episode(runner, world, cancel=cancel) as episode:
+            warnings += map(str, unreachable_endpoints(episode))
+        if not episode.tools:
+            warnings.append("It has no endpoints yet, so an agent would have no tools.")
+    return Draft(world, warnings)
+
+
+def _seed_bytes(runner: "Runner", name: str, seed: Seed) -> bytes:
+    if isinstance(seed, os.PathLike):
+        path = Path(seed).expanduser().resolve()
+        if path.suffix.lower() != ".sql":
+            return read_database(path)
+        seed = read_code(path, MAX_SEED_BYTES).replace("\r\n", "\n")
+    if isinstance(seed, bytes):
+        return seed
+    if not isinstance(seed, str):
+        raise WorldError(f"A seed is SQL, a database's bytes or a Path, not {type(seed).__name__}.")
+    saved = runner.project.worlds.versions(name) if runner.project else []
+    return settled(seed_from_sql(seed), reversed(saved))
+
+
+def draft_verifier(
+    runner: "Runner",
+    name: str,
+    code: str,
+    *,
+    world: str,
+    task: str | None = None,
+    timeout: int | None = None,
+    base: Verifier | None = None,
+    first_line: int = 1,
+    outside: Mapping[str, object] | None = None,
+) -> Draft[Verifier]:
+    """Without `task`, it is that of `base`, or else the function's docstring. No code is run."""
+    verifier = _build(Verifier, name, code, (), timeout, base, first_line, world=world)
+    if task is None:
+        is_kept = base and base.task != task_in(base.code)
+        task = base.task if base and is_kept else task_in(code)
+    verifier.task = task
+    try:
+        signature_of(code, Verifier.entry_point).bind(**dict.fromkeys(VERIFIER_ARGUMENTS))
+    except TypeError as error:
+        wanted = f"{Verifier.entry_point}({', '.join(VERIFIER_ARGUMENTS)})"
+        raise CodeError(f"A verifier is called as {wanted}: {error}.") from None
+    given = verifier.model_copy(update={"code": f"{verifier.code}\nimport json, sqlite3"})
+    warnings = check_names(given, outside or {})
+    if not task:
+        warnings.append("It has no task to set an agent. Add --task TEXT, or a docstring.")
+    return Draft(verifier, warnings)
+
+
+def task_in(code: str) -> str:
+    for node in reversed(parse(code).body):
+        if isinstance(node, _FUNCTIONS) and node.name == Verifier.entry_point:
+            return ast.get_docstring(node) or ""
+    return ""

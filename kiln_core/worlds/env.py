@@ -1,0 +1,298 @@
+"""The AgentWorldModel environment: reset, the agent's loop, the reward, and clean-up."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from strands import Agent
+from strands.agent.conversation_manager import ConversationManager, NullConversationManager
+from strands.handlers.callback_handler import PrintingCallbackHandler
+from strands.models import Model
+from strands.tools.executors import SequentialToolExecutor
+
+from kiln_core.errors import KilnError
+from kiln_core.runner import Runner
+from kiln_core.store import Verifier, World
+from kiln_core.worlds.agent import AgentWorldModelTool, LoopLimits, ending, metrics_of
+from kiln_core.worlds.datafile import DataFile, data_file
+from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.folder import verifier_of, world_in
+from kiln_core.worlds.results import RewardResult, RolloutResult
+from kiln_core.worlds.tasks import AgentWorldModelTask, WorldTask
+from kiln_core.worlds.threads import in_thread
+from kiln_sandbox import Cancel
+from kiln_sandbox.secrets import mask
+
+AnyTask = AgentWorldModelTask | WorldTask
+SYSTEM_PROMPT = "You are an assistant with tools. Use them, step by step, to do what is asked."
+LIMITS = ("max_tool_iters", "max_tool_calls", "max_parallel_tool_calls", "max_messages")
+logger = logging.getLogger(__name__)
+
+
+class AgentWorldModelConfig(TypedDict, total=False):
+    envs_path: str | os.PathLike[str]
+    """gen_envs.jsonl, in which an AgentWorldModelTask's scenario is found."""
+    tool_call_timeout: float
+    mcp_timeout: float
+    """strands-env's name for `tool_call_timeout`."""
+    verify_timeout: int
+    system_prompt: str | None
+    max_tool_iters: int | None
+    max_tool_calls: int | None
+    max_parallel_tool_calls: int | None
+    max_messages: int | None
+    verbose: bool
+
+
+@dataclass(eq=False)
+class _Slot:
+    """The episode of one `reset`."""
+
+    env: "AgentWorldModelEnv"
+    owner: asyncio.Task[Any] | None
+    episode: Episode | None = None
+    tools: list[AgentWorldModelTool] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    in_rollout: bool = False
+
+
+_current: ContextVar[_Slot | None] = ContextVar("episode", default=None)
+
+
+@cache
+def shared_runner(trust: bool) -> Runner:
+    """Worlds stay warm from one environment to the next, since many programs make one a task."""
+    return Runner(trust=trust)
+
+
+class AgentWorldModelEnv:
+    """Runs a Strands agent in a world. Each asyncio task that uses it has an episode of its own.
+
+    `runner` gives the grants and limits. `trust` lets a file's code run without confinement.
+    """
+
+    def __init__(
+        self,
+        *,
+        model_factory: Callable[[], Model],
+        runner: Runner | None = None,
+        trust: bool = False,
+        http_client: object = None,  # Programs for strands-env may pass one. There is no HTTP.
+        **config: Unpack[AgentWorldModelConfig],
+    ) -> None:
+        if "reward_fn" in config:
+            raise WorldError("There is no reward_fn: the reward is that of the task's verifier.")
+        self.config: dict[str, Any] = dict(config)
+        if type(self) is AgentWorldModelEnv:  # A subclass may have settings of its own.
+            _refuse_unknown(self.config)
+        self.model_factory = model_factory
+        self.runner = runner or shared_runner(trust)
+        self.envs_path = Path(config["envs_path"]) if config.get("envs_path") else None
+        self.tool_call_timeout = config.get("tool_call_timeout") or config.get("mcp_timeout")
+        self.system_prompt = config.get("system_prompt") or SYSTEM_PROMPT
+        self.max_tool_iters = config.get("max_tool_iters")
+        self.max_tool_calls = config.get("max_tool_calls")
+        self.max_parallel_tool_calls = config.get("max_parallel_tool_calls")
+        self.max_messages = config.get("max_messages")
+        self.verbose = config.get("verbose", False)
+        self.reward_fn = AgentWorldModelReward(self)
+        self._by_hand: list[_Slot] = []
+
+    def _own_slot(self) -> _Slot | None:
+        slot = _current.get()
+        return slot if slot and slot.env is self and (slot.episode or slot.in_rollout) else None
+
+    def _slot(self) -> _Slot | None:
+        # A `reset` may have been awaited in another task, as wait_for and notebooks do.
+        return self._own_slot() or (self._by_hand[-1] if self._by_hand else None)
+
+    @property
+    def episode(self) -> Episode | None:
+        """None outside an episode."""
+        slot = self._slot()
+        return slot.episode if slot else None
+
+    @property
+    def work_db_path(self) -> Path | None:
+        return self.episode.connection.path if self.episode else None
+
+    @property
+    def temp_dir(self) -> Path | None:
+        return self.work_db_path and self.work_db_path.parent
+
+    def get_tools(self) -> list[Any]:
+        slot = self._slot()
+        return list(slot.tools) if slot else []
+
+    def get_hooks(self) -> list[Any]:
+        """More hooks for the agent, for a subclass to give."""
+        return []
+
+    def get_conversation_manager(self) -> ConversationManager:
+        return NullConversationManager()
+
+    def compute_metrics(self, agent: Agent, loop_limiter: LoopLimits) -> dict[str, Any]:
+        return metrics_of(agent, loop_limiter)
+
+    def world_of(self, task: AnyTask) -> World:
+        if isinstance(task, WorldTask):
+            return task.world
+        if self.envs_path is None:
+            raise WorldError(f"To find the scenario {task.scenario!r}, give envs_path.")
+        envs = data_file(self.envs_path, "full_code")
+        _tell_of_bad_lines(envs)
+        return world_in(envs, task.scenario, seed_path=Path(task.initial_db_path))
+
+    def verifier_of(self, task: AnyTask, world: World) -> Verifier:
+        if isinstance(task, WorldTask):
+            verifier = task.verifier
+        else:
+            verifier = verifier_of(world, task.task_idx, task.verify_code, "")
+        seconds = self.config.get("verify_timeout")
+        return verifier.model_copy(update={"timeout_seconds": seconds}) if seconds else verifier
+
+    async def reset(self, task: AnyTask) -> None:
+        """Start the task's world on a fresh clone of its database, and discover its tools."""
+        slot, owner = self._own_slot(), asyncio.current_task()
+        if slot and (slot.in_rollout or slot.owner is owner):
+            await self._close([slot])
+        if not (slot and slot.in_rollout):
+            self._by_hand.append(slot := _Slot(self, owner))
+            _current.set(slot)
+
+        def start(cancel: Cancel) -> Episode:
+            world, timeout = self.world_of(task), self.tool_call_timeout
+            slot.episode = Episode(self.runner, world, timeout=timeout, cancel=cancel)
+            return slot.episode
+
+        try:
+            episode = await in_thread(start)
+        except BaseException:
+            await self._close([slot])
+            raise
+        slot.tools = [AgentWorldModelTool(episode, tool, slot.failures) for tool in episode.tools]
+
+    async def cleanup(self) -> None:
+        """End this task's episode; failing that, those left by tasks that have ended."""
+        if own := self._own_slot():
+            await self._close([own])
+            return
+        here = asyncio.current_task()
+        had_one = (last := _current.get()) is not None and last.env is self
+        await self._close(
+            [
+                slot
+                for slot in self._by_hand
+                if not had_one or slot.owner in (None, here) or (slot.owner and slot.owner.done())
+            ]
+        )
+
+    async def _close(self, slots: list[_Slot]) -> None:
+        episodes = [slot.episode for slot in slots if slot.episode]
+        for slot in slots:
+            slot.episode, slot.tools = None, []
+            if slot in self._by_hand:
+                self._by_hand.remove(slot)
+
+        def close(cancel: Cancel) -> None:
+            for episode in episodes:
+                episode.close()
+
+        if episodes:
+            await in_thread(close)
+
+    async def rollout(self, task: AnyTask) -> RolloutResult:
+        """One whole episode. Raises only if the world cannot be found or started."""
+        slot = _Slot(self, asyncio.current_task(), in_rollout=True)
+        token = _current.set(slot)
+        try:
+            await self.reset(task)
+            result = await self._rollout(task)
+            started = time.perf_counter()
+            result.reward_result = await self.reward_fn.compute(task, result)
+            result.metrics["reward_latency_s"] = round(time.perf_counter() - started, 4)
+            if episode := slot.episode:
+                result.scenario, result.tool_failures = task.scenario, slot.failures
+                result.world_failure = episode.failure.traceback if episode.failure else None
+                result.changes = await in_thread(lambda _: episode.changes_if_readable())
+            return result
+        finally:
+            try:
+                await self.cleanup()
+            finally:
+                if slot.episode:  # A subclass's clean-up failed, or left it out.
+                    slot.episode.close()
+                if _current.get() is slot:
+                    _current.reset(token)
+
+    async def _rollout(self, task: AnyTask) -> RolloutResult:
+        limits = LoopLimits(*(getattr(self, name) for name in LIMITS))
+        history: list[Any] = task.conversation_history
+        agent = Agent(
+            model=self.model_factory(),
+            messages=list(history),
+            tools=self.get_tools(),
+            system_prompt=self.system_prompt,
+            hooks=[limits, *self.get_hooks()],
+            conversation_manager=self.get_conversation_manager(),
+            callback_handler=PrintingCallbackHandler() if self.verbose else None,
+            trace_attributes=task.trace_attributes,
+            # In the order asked for, so that the same turn always leaves the same database.
+            tool_executor=SequentialToolExecutor(),
+        )
+        error = None
+        try:
+            message = task.message
+            await agent.invoke_async(message if isinstance(message, str) else message["content"])
+        except Exception as raised:
+            error = raised
+        reason, cause = ending(error)
+        if cause:
+            logger.warning("A rollout in %s ended by %s. %s", task.scenario, reason, mask(cause))
+        return RolloutResult(
+            messages=[dict(message) for message in agent.messages[len(history) :]],
+            rollout=getattr(agent.model, "rollout", None),
+            metrics=self.compute_metrics(agent, limits),
+            termination_reason=reason,
+            error=cause and mask(cause),
+            system_prompt=self.system_prompt,
+            conversation_history=history,
+        )
+
+
+class AgentWorldModelReward:
+    """1.0 if the task's verifier says "complete", and otherwise 0.0."""
+
+    def __init__(self, env: AgentWorldModelEnv) -> None:
+        self._env = env
+
+    async def compute(self, task: AnyTask, result: RolloutResult) -> RewardResult:
+        if (episode := self._env.episode) is None:
+            raise WorldError("There is no episode to verify. Await env.reset(task) first.")
+        verifier, answer = self._env.verifier_of(task, episode.world), result.final_response
+        try:
+            verdict = await in_thread(lambda cancel: episode.verify(verifier, answer, cancel))
+        except KilnError as error:
+            info = {"status": "error", "error": str(error), "error_type": type(error).__name__}
+            return RewardResult(reward=0.0, info=info)
+        return RewardResult(reward=verdict.reward, info=verdict.info())
+
+
+def _refuse_unknown(config: dict[str, Any]) -> None:
+    known = AgentWorldModelConfig.__annotations__
+    if unknown := [name for name in config if name not in known]:
+        raise WorldError(f"There is no setting {unknown[0]}. There are: {', '.join(known)}.")
+
+
+def _tell_of_bad_lines(envs: DataFile) -> None:
+    if envs.problems and not envs.has_warned:
+        envs.has_warned = True
+        logger.warning("Lines that were passed over: %s", " ".join(envs.problems[:10]))

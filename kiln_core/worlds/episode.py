@@ -1,0 +1,229 @@
+"""One run of a world, on its own clone of the seed. It needs no model."""
+
+import json
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from kiln_core.nested import CallContext, NestedTool
+from kiln_core.store import Verifier, World
+from kiln_core.worlds.changes import Changes, changes_between
+from kiln_core.worlds.connection import GARBLED, Connection
+from kiln_core.worlds.errors import WorldError, WorldFailed
+from kiln_core.worlds.programs import read_tables
+from kiln_core.worlds.seeds import seed_of
+from kiln_core.worlds.shown import Shown, brief, counted, spelled_call
+from kiln_core.worlds.verdict import Verdict, verify
+from kiln_sandbox import Cancel, Failure, failures
+from kiln_sandbox.inside.values import BadResult, to_text
+from kiln_sandbox.secrets import mask
+from kiln_sandbox.surface import ToolCallError, ToolTimeout
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
+
+
+@dataclass(repr=False)
+class Step(Shown):
+    """One call. `output` is the exact text that an agent gets, for an error too.
+
+    `failure` is there when the world's code raised, hung or crashed.
+    """
+
+    view = "step"
+    name: str
+    arguments: dict[str, Any]
+    output: str
+    is_error: bool = False
+    status: int | None = None
+    failure: Failure | None = None
+    stdout: str = ""
+    seconds: float = 0.0
+
+    @property
+    def value(self) -> Any:
+        """The output, parsed if it is JSON."""
+        try:
+            return json.loads(self.output)
+        except ValueError:
+            return self.output
+
+    @property
+    def spelled(self) -> str:
+        return spelled_call(self.name, self.arguments)
+
+    def __repr__(self) -> str:
+        return f"{self.spelled} -> {brief(self.output)}"
+
+
+class Episode(Shown):
+    """Starts the world in a confined process. Close it, or use it in a `with` statement.
+
+    After it has ended, for any reason, its changes can still be seen and verified.
+    """
+
+    view = "episode"
+
+    def __init__(
+        self,
+        runner: "Runner",
+        world: World,
+        *,
+        timeout: float | None = None,
+        cancel: Cancel | None = None,
+    ) -> None:
+        if not isinstance(world, World):
+            raise WorldError(f"An episode needs a World, not {type(world).__name__}.")
+        self.runner = runner
+        self.world = world
+        self.timeout = timeout or world.timeout_seconds
+        self.steps: list[Step] = []
+        self.verdicts: list[Verdict] = []
+        self._provided: list[NestedTool] = []
+        seed = seed_of(world)
+        self.connection = Connection(runner, world, seed, cancel)
+        self.tools = self.connection.tools
+        try:
+            started = self.database()
+        except BaseException:
+            self.close()
+            raise
+        self._started = seed if started == seed else started  # Shared, where it can be.
+        #: What a verifier gets as `initial_db_path`.
+        self.initial = seed or started
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.runner.catalog.withdraw(self._provided)
+        self.connection.close()
+
+    @property
+    def alive(self) -> bool:
+        return self.connection.alive
+
+    @property
+    def failure(self) -> Failure | None:
+        """The crash, hang or cancellation that stopped the world."""
+        return self.connection.failure
+
+    def call(self, name: str, /, **arguments: Any) -> Any:
+        """As a function: print what it printed, and return its parsed result or raise."""
+        names = [tool.name for tool in self.tools]
+        if name not in names:
+            near = get_close_matches(name, names, cutoff=0.5) or names
+            raise WorldError(f"{self.world.key} has no tool {name!r}. Try {', '.join(near)}.")
+        step = self.try_call(name, arguments)
+        print(step.stdout, end="")
+        if step.is_error:
+            summary = f"{name} failed." if step.failure and not step.status else step.output
+            raise WorldFailed(mask(summary), step.failure)
+        return step.value
+
+    def try_call(
+        self, name: str, arguments: Mapping[str, Any] | None = None, cancel: Cancel | None = None
+    ) -> Step:
+        """Call a tool as an agent does. An error is a value."""
+        try:
+            plain = json.loads(to_text([{} if arguments is None else arguments])[0])[0]
+        except BadResult as error:
+            problem = str(error).replace("The result", "the argument list", 1)
+            return Step(name, {}, f"Input validation error: {problem}", is_error=True)
+        parameters = {"name": name, "arguments": plain}
+        result, outcome = self.connection.request("tools/call", parameters, self.timeout, cancel)
+        step = Step(name, plain, "", True, None, outcome.failure, outcome.stdout + outcome.stderr)
+        if not step.failure:
+            try:
+                self._read_result(step, result, outcome.refusals)
+            except (LookupError, TypeError, AttributeError, ValueError):
+                step.is_error, step.failure = True, GARBLED
+        if step.failure and step.status is None:
+            step.output = f"Tool call failed: {step.failure.traceback}"
+        step.seconds = outcome.seconds
+        self.steps.append(step)
+        return step
+
+    def _read_result(self, step: Step, result: Any, hints: tuple[str, ...]) -> None:
+        step.output, step.is_error = str(result["content"][0]["text"]), bool(result["isError"])
+        meta = result.get("_meta", {})
+        step.status = int(meta["status"]) if "status" in meta else None
+        if "failure" in meta:
+            step.failure = failures.raised(meta["failure"], hints, self.runner.limits)
+
+    def database(self) -> bytes:
+        """The episode's SQLite file, with every committed row."""
+        return self.connection.database()
+
+    def changes(self, cancel: Cancel | None = None) -> Changes:
+        """The rows that differ from when it started."""
+        return changes_between(self.runner, self.world, self._started, self.database(), cancel)
+
+    def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+        """Read the database. Each `?` takes one of the parameters."""
+        given = {"database": self.database(), "sql": sql, "parameters": list(parameters)}
+        rows: list[dict[str, Any]] = read_tables(self.runner, self.world, "query", None, **given)
+        return rows
+
+    def verify(
+        self, verifier: Verifier, final_answer: str | None = "", cancel: Cancel | None = None
+    ) -> Verdict:
+        """Ask whether the verifier's task is done. The episode goes on."""
+        verifier = getattr(verifier, "artifact", verifier)  # A name in a notebook.
+        if not isinstance(verifier, Verifier):
+            raise WorldError(f"verify takes a Verifier, not {type(verifier).__name__}.")
+        verdict = verify(self.runner, verifier, self.initial, self.database(), final_answer, cancel)
+        verdict.after_steps = len(self.steps)
+        self.verdicts.append(verdict)
+        return verdict
+
+    def provide(self) -> Self:
+        """Until it is closed, its tools answer code that calls their names through `kiln.tools`."""
+        self._provided = [
+            NestedTool(
+                f"world::{self.world.key}::{tool.name}",
+                tool.name,
+                tool.description,
+                tool.parameters_schema,
+                partial(self._invoke, tool.name),
+            )
+            for tool in self.tools
+        ]
+        self.runner.catalog.provide(self._provided)
+        return self
+
+    def _invoke(self, name: str, arguments: dict[str, Any], context: CallContext) -> Future[str]:
+        return context.in_thread(partial(self.answer, name, arguments))
+
+    def answer(self, name: str, arguments: dict[str, Any]) -> str:
+        """Answer as `kiln.tools` does. It can be a runner's `stubs`."""
+        step = self.try_call(name, arguments)
+        if step.failure and step.failure.kind == "timeout":
+            raise ToolTimeout(name, step.output)
+        if step.is_error:
+            raise ToolCallError(name, step.output)
+        return step.output
+
+    def changes_if_readable(self) -> Changes | None:
+        with suppress(WorldError):
+            return self.changes()
+        return None
+
+    @property
+    def state(self) -> str:
+        return "running" if self.alive else "stopped" if self.failure else "closed"
+
+    def __repr__(self) -> str:
+        return f"<episode of {self.world.key}, {self.state}, {counted(len(self.steps), 'call')}>"
+
+    def __str__(self) -> str:
+        changes = self.changes_if_readable()
+        parts = [*self.steps[-50:], *([] if changes is None else [changes]), *self.verdicts[-1:]]
+        return "\n".join(map(repr, [self, *parts]))

@@ -1,0 +1,166 @@
+"""Worlds and verifiers, read from an AgentWorldModel folder where it lies."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from kiln_core.store import Origin, Verifier, World
+from kiln_core.store.names import identifier
+from kiln_core.store.reading import refuse_escape
+from kiln_core.worlds.datafile import DataFile, data_file
+from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.seeds import seed_from_statements
+from kiln_core.worlds.tasks import WorldTask
+
+ENVS_FILE = "gen_envs.jsonl"
+VERIFIER_FILES = ("gen_verifier.pure_code.jsonl", "gen_verifier.jsonl")
+DATABASES = "databases"
+FROM_DISK = Origin(from_disk=True)
+
+
+def world_name(scenario_key: str) -> str:
+    return identifier(scenario_key[:100].rstrip("_"), "world")
+
+
+def world_in(envs: DataFile, scenario: str, **fields: Any) -> World:
+    """Not compiled here, which would take as long as loading it. The sandbox finds any error."""
+    key = envs.require(scenario)
+    code = _code(envs, key)
+    return World.model_construct(name=world_name(key), code=code, origin=FROM_DISK, **fields)
+
+
+@lru_cache(maxsize=32)
+def _code(envs: DataFile, key: str) -> str:
+    line, row = envs.rows(key)[0]
+    code = row["full_code"]
+    if not isinstance(code, str) or len(code) > World.max_code_bytes:
+        raise WorldError(
+            f'{envs.path.name}, line {line}: "full_code" must be text of at most '
+            f"{World.max_code_bytes:,} characters."
+        )
+    return code
+
+
+def verifier_of(world: World, index: int, code: str, task: str) -> Verifier:
+    """As `world_in`, not compiled here: a verifier that does not compile fails when it is run."""
+    name = f"{world.key}_{index}"
+    return Verifier.model_construct(
+        name=name, code=code, task=task, world=world.key, origin=FROM_DISK
+    )
+
+
+class AwmFolder:
+    """Holds gen_envs.jsonl, a file of verifiers, and databases/ or the files to build them from."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        given = Path(path).expanduser().absolute()
+        places = [given, given / "outputs", *([given.parent] if given.name == ENVS_FILE else [])]
+        found = next((place for place in places if (place / ENVS_FILE).is_file()), None)
+        if found is None:
+            raise WorldError(f"{given} is not an AgentWorldModel folder: it has no {ENVS_FILE}.")
+        self.path = found
+        self.envs_path = found / ENVS_FILE
+        self._skipped: dict[str, None] = {}
+
+    @property
+    def _envs(self) -> DataFile:
+        return data_file(self.envs_path, "full_code")
+
+    @property
+    def _verifiers(self) -> DataFile | None:
+        return self._optional(VERIFIER_FILES, "verification")
+
+    def _optional(self, names: Iterable[str], *fields: str) -> DataFile | None:
+        paths = (self.path / name for name in names)
+        return next((data_file(path, *fields) for path in paths if path.is_file()), None)
+
+    @property
+    def scenarios(self) -> list[str]:
+        return list(self._envs.names)
+
+    @property
+    def problems(self) -> list[str]:
+        """Lines that cannot be read, and the rows that `verifiers` has had to pass over so far."""
+        files = filter(None, (self._envs, self._verifiers))
+        return [*(problem for file in files for problem in file.problems), *self._skipped]
+
+    def require(self, scenario: str) -> str:
+        """The key of a scenario, however its name is written. Raises UnknownScenario."""
+        return self._envs.require(scenario)
+
+    def world(self, scenario: str) -> World:
+        key = self.require(scenario)
+        database = self.path / DATABASES / f"{key}.db"
+        if database.exists():
+            refuse_escape(database)
+            return world_in(self._envs, key, seed_path=database)
+        return world_in(self._envs, key, given_seed=self._built_seed(key))
+
+    def description(self, scenario: str) -> str | None:
+        file = self._optional(["gen_scenario.jsonl"], "description", "name")
+        return (
+            next((str(row["description"]) for _, row in file.rows(scenario)), None)
+            if file
+            else None
+        )
+
+    def _built_seed(self, key: str) -> bytes:
+        schemas = self._optional(["gen_db.jsonl"], "db_schema")
+        samples = self._optional(["gen_sample.jsonl"], "sample_data")
+        if not (schemas and samples and key in schemas.names and key in samples.names):
+            raise WorldError(
+                f"{key} has no database: {DATABASES}/{key}.db is missing, and gen_db.jsonl and "
+                "gen_sample.jsonl do not both describe it."
+            )
+        return _build(schemas, samples, key)
+
+    def verifiers(self, scenario: str) -> list[Verifier]:
+        """One for each task, in order. Of a task's rows the first counts."""
+        return [task.verifier for task in self._tasks_of(world_in(self._envs, scenario), scenario)]
+
+    def tasks(self, only: Iterable[str] = ()) -> Iterator[WorldTask]:
+        """Every task of these scenarios or of all, a world at a time."""
+        for scenario in list(only) or self.scenarios:
+            yield from self._tasks_of(self.world(scenario), scenario)
+
+    def _tasks_of(self, world: World, scenario: str) -> list[WorldTask]:
+        if (file := self._verifiers) is None:
+            return []
+        first: dict[int, tuple[int, dict[str, Any]]] = {}
+        for line, row in file.rows(scenario):
+            if isinstance(row.get("task_idx"), int) and row["task_idx"] >= 0:
+                first.setdefault(row["task_idx"], (line, row))
+            else:
+                self._skip(file, line, 'it has no whole number for "task_idx"')
+        tasks = []
+        for index, (line, row) in sorted(first.items()):
+            verification, text = row["verification"], row.get("task")
+            code = verification.get("code") if isinstance(verification, dict) else None
+            if not (isinstance(code, str) and isinstance(text, str) and text):
+                self._skip(file, line, 'it needs a "task", and "code" in its "verification"')
+            elif "verify_task_completion" not in code and "def verify_task" in code:
+                self._skip(file, line, "it defines verify_task, which needs a model to judge")
+            else:
+                verifier = verifier_of(world, index, code, text)
+                tasks.append(WorldTask(world=world, verifier=verifier, task_idx=index))
+        return tasks
+
+    def _skip(self, file: DataFile, line: int, cause: str) -> None:
+        self._skipped[f"{file.path.name}, line {line}: {cause}."] = None
+
+
+@lru_cache(maxsize=16)
+def _build(schemas: DataFile, samples: DataFile, key: str) -> bytes:
+    try:
+        tables = schemas.rows(key)[0][1]["db_schema"]["tables"]
+        filled = samples.rows(key)[0][1]["sample_data"]["tables"]
+        statements = [sql for table in tables for sql in (table["ddl"], *table.get("indexes", ()))]
+        statements += [sql for table in filled for sql in table.get("insert_statements", ())]
+        return seed_from_statements(statements)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise WorldError(
+            f"The rows for {key} in gen_db.jsonl and gen_sample.jsonl do not describe a database "
+            f"({type(error).__name__}: {error})."
+        ) from None

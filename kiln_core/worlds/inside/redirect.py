@@ -1,0 +1,62 @@
+"""Send every database connection that a world makes to one file, whatever its source names."""
+
+import gc
+import os
+import sqlite3
+import weakref
+from contextlib import ExitStack
+from typing import Any, Self
+
+import sqlalchemy
+import sqlalchemy.engine.create
+
+
+class Redirect:
+    """A context manager. While inside, `sqlite3.connect` and `create_engine` land on `path`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.abspath(path)
+        self._engines: weakref.WeakSet[sqlalchemy.Engine] = weakref.WeakSet()
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._connect, self._create_engine = sqlite3.connect, sqlalchemy.create_engine
+        for name, ours, modules in (
+            ("connect", self.connect, (sqlite3, sqlite3.dbapi2)),
+            (
+                "create_engine",
+                self.create_engine,
+                (sqlalchemy, sqlalchemy.engine, sqlalchemy.engine.create),
+            ),
+        ):
+            for module in modules:
+                self._undo.callback(setattr, module, name, getattr(module, name))
+                setattr(module, name, ours)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+        self.disconnect()
+
+    def connect(self, database: object, *values: Any, **options: Any) -> sqlite3.Connection:
+        if len(values) < 4:  # FastAPI runs each plain `def` endpoint on a thread of its choosing.
+            options["check_same_thread"] = False
+        connection: sqlite3.Connection = self._connect(self.path, *values, **options)
+        if not connection.in_transaction:  # The file is thrown away, so durability buys nothing.
+            connection.execute("PRAGMA synchronous = OFF")
+        return connection
+
+    def create_engine(self, url: str | sqlalchemy.URL, **options: Any) -> sqlalchemy.Engine:
+        driver = str(url).partition(":")[0]
+        if not driver.startswith("sqlite"):
+            driver, options = "sqlite", {}
+        engine = self._create_engine(sqlalchemy.URL.create(driver, database=self.path), **options)
+        self._engines.add(engine)
+        return engine
+
+    def disconnect(self, collect: bool = False) -> None:
+        """Close pooled connections. With `collect`, those of forgotten sessions too."""
+        if collect:
+            gc.collect()
+        for engine in list(self._engines):
+            engine.dispose()

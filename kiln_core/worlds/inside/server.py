@@ -1,0 +1,151 @@
+"""A world as an MCP server. Its messages travel over the sandbox's own private channel."""
+
+import contextlib
+import gc
+import json
+import os
+import stat
+import warnings
+from collections.abc import Awaitable
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy.orm
+from fastapi import FastAPI
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+
+from kiln_core.worlds.inside import DATABASE, routes, schemas
+from kiln_core.worlds.inside.redirect import Redirect
+from kiln_core.worlds.inside.requests import request
+from kiln_sandbox import loading
+from kiln_sandbox.inside.errors import describe
+
+Message = dict[str, Any]
+
+
+class Unshareable(Exception):
+    """The top level holds on to a file, which episodes forked from it would all share."""
+
+
+class Server:
+    """Runs the top level on the seed. `will_fork` if episodes are copies of this process."""
+
+    def __init__(
+        self, code: str, filename: str, first_line: int, seed: bytes, will_fork: bool
+    ) -> None:
+        warnings.simplefilter("ignore", DeprecationWarning)
+        self._pid, files_before = os.getpid(), _open_files()
+        self._redirect = Redirect(DATABASE).__enter__()  # For the life of the process.
+        Path(DATABASE).write_bytes(seed)
+        os.environ["DATABASE_PATH"] = f"sqlite:///{self._redirect.path}"
+        gc.disable()  # Nearly all that a top level makes, it keeps.
+        try:
+            self.app = _app_of(vars(loading.load(code, filename, "world", first_line)))
+            self._prepare()
+        finally:
+            gc.enable()
+        self._state: dict[str, Any] = {}
+        if will_fork:
+            self._redirect.disconnect()
+            if _open_files() - files_before:
+                self._redirect.disconnect(collect=True)
+            if _open_files() - files_before or os.listdir() != [DATABASE]:
+                raise Unshareable
+            self._database = Path(DATABASE).read_bytes()
+
+    def _prepare(self) -> None:
+        """Do once what each episode would otherwise do at its first call."""
+        with warnings.catch_warnings(action="ignore"):  # The world check words these better.
+            self._operations = schemas.operations(FastAPI.openapi(self.app))
+        self.app.middleware_stack = self.app.build_middleware_stack()
+        with contextlib.suppress(Exception):  # The first query raises it again.
+            sqlalchemy.orm.configure_mappers()
+        router = self.app.router
+        is_default = type(router.lifespan_context).__name__ == "_DefaultLifespan"
+        self._has_start_up = bool(getattr(router, "on_startup", ())) or not is_default
+
+    def handle(self, message: Message) -> Message | Awaitable[Message]:
+        """Answer one JSON-RPC request. An event loop is made only when there is need of one."""
+        parameters = message.get("params", {})
+        match message["method"]:
+            case "initialize":
+                self._take_clone()
+                result = {
+                    "protocolVersion": parameters["protocolVersion"],
+                    "capabilities": {"tools": {}},
+                    "serverInfo": {"name": self.app.title, "version": self.app.version},
+                }
+                reply = _reply(message, result)
+                return self._start_up(reply) if self._has_start_up else reply
+            case "tools/list":
+                return _reply(message, {"tools": list(map(_tool, self._operations.values()))})
+            case "tools/call":
+                return self._call(message, parameters["name"], parameters["arguments"])
+            case "kiln/unreachable":
+                return _reply(message, {"endpoints": list(routes.unreachable(self.app))})
+        error = {"code": -32601, "message": "Method not found"}
+        return {"jsonrpc": "2.0", "id": message["id"], "error": error}
+
+    def _take_clone(self) -> None:
+        if os.getpid() != self._pid:
+            self._redirect.path = os.path.abspath(DATABASE)
+            with open(DATABASE, "wb", buffering=0) as clone:
+                clone.write(self._database)
+
+    async def _start_up(self, reply: Message) -> Message:
+        self._lifespan = self.app.router.lifespan_context(self.app)
+        self._state = dict(await self._lifespan.__aenter__() or {})
+        return reply
+
+    async def _call(self, message: Message, name: str, arguments: dict[str, Any]) -> Message:
+        if (operation := self._operations.get(name)) is None:
+            return _text(message, f"Unknown tool: {name}", is_error=True)
+        if problem := best_match(Draft202012Validator(operation.schema).iter_errors(arguments)):
+            return _text(message, f"Input validation error: {problem.message}", is_error=True)
+        response = await request(self.app, operation, arguments, self._state)
+        text, is_error = response.body.decode(errors="replace"), response.status >= 400
+        if is_error:
+            text = f"Error calling {name}. Status code: {response.status}. Response: {text}"
+        else:
+            with contextlib.suppress(ValueError):
+                text = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
+        reply = _text(message, text, is_error)
+        reply["result"]["_meta"] = meta = {"status": response.status}
+        if response.error:
+            meta["failure"], response.error = describe(response.error), None  # type: ignore[assignment]
+        if is_error:
+            gc.collect()  # A session that was left open would keep the database locked.
+        return reply
+
+
+def _app_of(namespace: dict[str, Any]) -> FastAPI:
+    if not isinstance(app := namespace.get("app"), FastAPI):
+        raise NameError("A world needs a top-level `app = FastAPI()`, and this code has none.")
+    return app
+
+
+def _open_files() -> set[int]:
+    found = set()
+    for descriptor in range(3, 128):
+        with contextlib.suppress(OSError):
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                found.add(descriptor)
+    return found
+
+
+def _tool(operation: schemas.Operation) -> Message:
+    return {
+        "name": operation.name,
+        "description": operation.description,
+        "inputSchema": operation.schema,
+        "_meta": {"method": operation.method, "path": operation.path},
+    }
+
+
+def _reply(message: Message, result: Message) -> Message:
+    return {"jsonrpc": "2.0", "id": message["id"], "result": result}
+
+
+def _text(message: Message, text: str, is_error: bool) -> Message:
+    return _reply(message, {"content": [{"type": "text", "text": text}], "isError": is_error})

@@ -1,0 +1,44 @@
+"""Run a verifier on copies of the two databases, so that it can change neither."""
+
+import json
+import math
+import os
+import sqlite3
+from typing import Any
+
+from kiln_sandbox import loading
+
+DEEPEST = 32
+
+
+def verify(
+    code: str, filename: str, first_line: int, initial: bytes, final: bytes, final_answer: str
+) -> dict[str, Any]:
+    for name, data in (("initial.db", initial), ("final.db", final)):
+        with open(name, "wb") as file:
+            file.write(data)
+    paths = {
+        "initial_db_path": os.path.abspath("initial.db"),
+        "final_db_path": os.path.abspath("final.db"),
+    }
+    given = {"sqlite3": sqlite3, "json": json}
+    namespace = vars(loading.load(code, filename, "verifier", first_line, given))
+    if "verify_task_completion" not in namespace:
+        raise NameError("The code defines no function named verify_task_completion.")
+    result = namespace["verify_task_completion"](**paths, final_answer=final_answer)
+    if hasattr(result, "__await__"):
+        import asyncio
+
+        result = asyncio.run(result)
+    return {"result": _plain(result)}
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Whatever a verifier adds to its verdict is only shown, so no value of it is an error."""
+    if depth < DEEPEST and isinstance(value, dict):
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+    if depth < DEEPEST and isinstance(value, list | tuple | set | frozenset | sqlite3.Row):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return repr(value)

@@ -1,0 +1,171 @@
+"""What a rollout gives back."""
+
+import json
+from enum import StrEnum, auto
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, Field
+
+from kiln_core.worlds.changes import Changes
+from kiln_core.worlds.shown import Shown, brief, counted, spelled_call
+from kiln_sandbox.secrets import mask
+
+Message = dict[str, Any]
+
+
+class TerminationReason(StrEnum):
+    """Why the agent's loop ended. TASK_COMPLETE means that it stopped, not that it was right."""
+
+    NOT_TERMINATED = auto()
+    TASK_COMPLETE = auto()
+    MAX_TOKENS_REACHED = auto()
+    CONTEXT_WINDOW_OVERFLOW = auto()
+    MAX_TOOL_ITERATIONS_REACHED = auto()
+    MAX_TOOL_CALLS_REACHED = auto()
+    MAX_MESSAGES_REACHED = auto()
+    RECURSION_DEPTH_EXCEEDED = auto()
+    TIMEOUT = auto()
+    CONNECTION_ERROR = auto()
+    AUTH_ERROR = auto()
+    THROTTLED = auto()
+    UNCLASSIFIED_ERROR = auto()
+
+
+class RewardResult(BaseModel):
+    reward: float
+    info: dict[str, Any] = Field(default_factory=dict)
+
+
+class RolloutResult(BaseModel, Shown):
+    """`messages` are the new ones, as Strands has them; `trace` is all of it, as OpenAI does."""
+
+    view: ClassVar[str] = "rollout"
+
+    messages: list[Message] = Field(default_factory=list)
+    metrics: dict[str, Any] = Field(default_factory=dict)
+    reward_result: RewardResult | None = None
+    termination_reason: TerminationReason = TerminationReason.NOT_TERMINATED
+    rollout: Any = None
+    """The tokens, from a model that records them."""
+    scenario: str = ""
+    system_prompt: str | None = None
+    conversation_history: list[Message] = Field(default_factory=list)
+    changes: Changes | None = None
+    error: str | None = None
+    """What the model or the loop raised, unless it was one of the loop's limits."""
+    world_failure: str | None = None
+    """The traceback of the crash or hang that stopped the world before the agent had finished."""
+    tool_failures: dict[str, str] = Field(default_factory=dict)
+    """The tracebacks of endpoints that raised, by the call's id. The agent saw status 500."""
+
+    @property
+    def final_response(self) -> str | None:
+        return self.get_final_response()
+
+    def get_final_response(self, *, raw: bool = False) -> str | None:
+        """The last text, if it is the agent's. Unless `raw`, without its <think> blocks."""
+        for message in reversed(self.messages):
+            if (text := "".join(_texts(message)[-1:])).strip():
+                if not raw and "</think>" in text:
+                    text = text.rpartition("</think>")[2].lstrip()
+                return text or None if message.get("role") == "assistant" else None
+        return None
+
+    @property
+    def trace(self) -> list[Message]:
+        system = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
+        messages = [*self.conversation_history, *self.messages]
+        return [*system, *(converted for each in messages for converted in _as_openai(each))]
+
+    def as_row(self) -> dict[str, Any]:
+        """A scorer's arguments: `scorer(**result.as_row())`, or a row for `score_rows`."""
+        asked = "\n".join(_texts(self.messages[0])) if self.messages else ""
+        return {"output": self.final_response or "", "trace": self.trace, "task_input": asked}
+
+    @property
+    def label(self) -> str:
+        if self.reward_result is None:
+            return "not verified"
+        if self.reward_result.info.get("status") == "error":
+            return "verifier failed"
+        return "complete" if self.reward_result.reward else "not complete"
+
+    @property
+    def summary(self) -> str:
+        calls = counted(self.metrics.get("tool_calls", 0), "tool call")
+        reward = f"reward {self.reward_result.reward:g}, " if self.reward_result else ""
+        return f"{reward}{calls}, ended by {self.termination_reason}"
+
+    def turns(self) -> list[dict[str, Any]]:
+        """The conversation as it is shown: what was said, and each call with its result."""
+        turns: list[dict[str, Any]] = []
+        calls: dict[str, dict[str, Any]] = {}
+        for message in [*self.conversation_history, *self.messages]:
+            for block in message.get("content", ()):
+                if use := block.get("toolUse"):
+                    calls[use["toolUseId"]] = turn = {
+                        "spelled": spelled_call(use["name"], use["input"]),
+                        "output": "(no result)",
+                        "is_error": False,
+                        "failure": self.tool_failures.get(use["toolUseId"]),
+                    }
+                    turns.append(turn)
+                elif (result := block.get("toolResult")) and result["toolUseId"] in calls:
+                    is_error = result.get("status") == "error"
+                    calls[result["toolUseId"]].update(output=_output(result), is_error=is_error)
+                elif text := block.get("text"):
+                    turns.append({"role": message["role"], "text": text})
+                elif thought := _thought(block):
+                    turns.append({"role": "thinking", "text": thought})
+        return turns
+
+    def __repr__(self) -> str:
+        return f"<rollout in {self.scenario}: {self.label}, {self.summary}>"
+
+    def __str__(self) -> str:
+        lines = [repr(self)]
+        for turn in self.turns():
+            said = turn.get("role") and f"{turn['role']}: {brief(turn['text'], 500)}"
+            lines.append(said or f"  {turn['spelled']} -> {brief(turn['output'])}")
+        info = self.reward_result.info if self.reward_result else {}
+        changes = None if self.changes is None else str(self.changes)
+        lines += filter(None, [self.error, self.world_failure, changes, info.get("traceback")])
+        return mask("\n".join(lines))
+
+
+def _texts(message: Message) -> list[str]:
+    return [block["text"] for block in message.get("content") or () if "text" in block]
+
+
+def _thought(block: Message) -> str:
+    return str(block.get("reasoningContent", {}).get("reasoningText", {}).get("text", ""))
+
+
+def _output(result: Message) -> str:
+    parts = result.get("content", ())
+    return "\n".join(p["text"] if "text" in p else json.dumps(p.get("json")) for p in parts)
+
+
+def _as_openai(message: Message) -> list[Message]:
+    blocks = message.get("content") or ()
+    converted: list[Message] = [
+        {"role": "tool", "tool_call_id": result["toolUseId"], "content": _output(result)}
+        for block in blocks
+        if (result := block.get("toolResult"))
+    ]
+    own: Message = {"role": message["role"], "content": "\n".join(_texts(message)) or None}
+    if thought := "".join(map(_thought, blocks)):
+        own["reasoning_content"] = thought
+    if uses := [block["toolUse"] for block in blocks if "toolUse" in block]:
+        own["tool_calls"] = [
+            {
+                "id": use["toolUseId"],
+                "type": "function",
+                "function": {
+                    "name": use["name"],
+                    "arguments": json.dumps(use["input"], ensure_ascii=False),
+                },
+            }
+            for use in uses
+        ]
+    return [*converted, own] if own["content"] or uses or thought else converted

@@ -1,0 +1,50 @@
+"""A world for `serve`: any MCP client gets an episode of its own."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.mcp.serving.service import Reply, ServedTool, UnknownTool
+from kiln_core.store import World
+from kiln_core.worlds.episode import Episode
+from kiln_sandbox import Cancel
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
+
+
+class WorldService:
+    """Starts the world once to list its tools, so that one that cannot start is never served."""
+
+    stateful = True
+
+    def __init__(self, runner: "Runner", world: World) -> None:
+        self._runner, self._world = runner, world
+        self.name = world.key
+        self.instructions = world.description
+        with Episode(runner, world) as episode:
+            self._tools = [
+                ServedTool(tool.name, tool.description, tool.parameters_schema)
+                for tool in episode.tools
+            ]
+
+    def tools(self) -> Sequence[ServedTool]:
+        return self._tools
+
+    def open(self) -> "WorldSession":
+        return WorldSession(Episode(self._runner, self._world))
+
+
+class WorldSession:
+    def __init__(self, episode: Episode) -> None:
+        self._episode = episode
+
+    def call(self, name: str, arguments: dict[str, Any], cancel: Cancel) -> Reply:
+        """`cancel` goes unused: giving up on one call must not cost a client its whole episode."""
+        if all(tool.name != name for tool in self._episode.tools):
+            raise UnknownTool(f"{self._episode.world.key} has no tool named {name!r}.")
+        step = self._episode.try_call(name, arguments)
+        self._episode.steps.clear()  # A connection may last for days.
+        return Reply(step.output, step.is_error)
+
+    def close(self) -> None:
+        self._episode.close()

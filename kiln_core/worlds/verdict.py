@@ -1,0 +1,92 @@
+"""A verifier's decision on one episode."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.errors import KilnError
+from kiln_core.store import Verifier
+from kiln_core.worlds.programs import verifier_program
+from kiln_core.worlds.shown import Shown, brief
+from kiln_sandbox import Cancel, Failure
+from kiln_sandbox.secrets import mask
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
+
+
+@dataclass(repr=False)
+class Verdict(Shown):
+    """`result` is what the verifier returned. A verifier that failed has a `failure` instead."""
+
+    view = "verdict"
+    verifier: Verifier
+    final_answer: str
+    result: Any = None
+    failure: Failure | None = None
+    stdout: str = ""
+    after_steps: int = 0
+    """How many calls the episode had made."""
+
+    @property
+    def complete(self) -> bool:
+        return isinstance(self.result, dict) and self.result.get("result") == "complete"
+
+    def __bool__(self) -> bool:
+        return self.complete
+
+    @property
+    def reward(self) -> float:
+        return float(self.complete)
+
+    @property
+    def status(self) -> str:
+        """ "success" whenever the verifier returned, whatever it decided; otherwise "error"."""
+        return "error" if self.failure else "success"
+
+    @property
+    def label(self) -> str:
+        return "verifier failed" if self.failure else "not " * (not self.complete) + "complete"
+
+    @property
+    def warning(self) -> str | None:
+        if self.failure or (isinstance(self.result, dict) and "result" in self.result):
+            return None
+        return (
+            f"{self.verifier.key} returned {brief(self.result, 60)}, which never counts as done. "
+            'Return {"result": "complete"} or {"result": "others"}.'
+        )
+
+    def info(self) -> dict[str, Any]:
+        """As a reward's `info`."""
+        if self.failure is None:
+            return {"status": "success", "verification_result": self.result}
+        return {
+            "status": "error",
+            "error": self.failure.message,
+            "error_type": self.failure.type,
+            "error_kind": self.failure.kind,
+            "traceback": self.failure.traceback,
+        }
+
+    def __repr__(self) -> str:
+        detail = self.failure.traceback if self.failure else self.warning or brief(self.result)
+        return mask(f"{self.verifier.key}: {self.label}\n{detail}")
+
+
+def verify(
+    runner: "Runner",
+    verifier: Verifier,
+    initial: bytes,
+    final: bytes,
+    final_answer: str | None = "",
+    cancel: Cancel | None = None,
+) -> Verdict:
+    """Run a verifier in the sandbox, on its own copies of the two databases."""
+    if not isinstance(final_answer, str | None):
+        raise KilnError(f"The final answer is text, not {type(final_answer).__name__}.")
+    answer = str(final_answer or "")
+    arguments = {"initial": initial, "final": final, "final_answer": answer}
+    program = verifier_program(verifier)
+    ran = runner.run(verifier, arguments, entry="verify", program=program, cancel=cancel)
+    result = ran.value.get("result") if isinstance(ran.value, dict) else None
+    return Verdict(verifier, answer, result, ran.failure, ran.stdout + ran.stderr)

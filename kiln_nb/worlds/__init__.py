@@ -1,0 +1,1 @@
+"""Worlds and verifiers in a notebook."""
