@@ -13,7 +13,7 @@ from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
 from kiln_core.report.rows import RowList
 from kiln_core.report.summary import Figures, count_cell, mean_cell
-from kiln_core.report.values import ReportError, counted, listed, plain, spelled
+from kiln_core.report.values import ReportError, counted, listed, percent, plain, spelled
 from kiln_core.scoring.results import RANGES, ScoredRows
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ class Groups(View):
         return [
             *(value or "(blank)" for value in key),
             f"{len(group.rows):,}",
-            f"{len(group.rows) / len(self._rows):.0%}",
+            percent(len(group.rows) / len(self._rows)),
             count_cell(figure.errors),
             *[count_cell(figure.machinery_errors, "warn")] * ours,
             mean_cell(figure),

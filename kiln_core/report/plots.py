@@ -5,14 +5,11 @@ from functools import lru_cache
 from io import BytesIO
 
 from kiln_core.report.blocks import Histogram
+from kiln_core.report.values import percent
 
 # Mid-tones on no background read well in both light and dark themes.
 INK, BAR = "#808890", "#4c8fe8"
 FONTS = ["Arial", "DejaVu Sans"]
-
-
-def _percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 @lru_cache(maxsize=64)
@@ -33,7 +30,7 @@ def histogram(data: Histogram) -> str:
         bars = axes.bar(range(len(heights)), heights, width=0.86, color=BAR)
         axes.axhline(0, color=INK, linewidth=0.6, clip_on=False)
         if few:
-            shares = [_percent(count / total) for count in data.counts]
+            shares = [percent(count / total) for count in data.counts]
             axes.bar_label(bars, shares, color=INK, fontsize=8, padding=1)
         for place, label in enumerate(data.labels):
             axes.text(place, -0.12, label, color=INK, fontsize=8, ha="center", va="top")
