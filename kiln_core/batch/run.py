@@ -7,9 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from kiln_core.batch.progress import Progress
 from kiln_core.batch.sinks import Numbered, Sink
 from kiln_core.scoring.results import ScoredRow
 from kiln_sandbox import Cancel
@@ -56,23 +58,19 @@ def run_batch(
     """Give `sink` one row for each input that it does not have yet, in input order.
 
     `work` runs on up to `workers` threads. It yields each row of its chunk as it finishes, and
-    stops early once its Cancel is set. Inputs are read on the caller's thread, as they are needed.
+    stops early once its Cancel is set; if it stops early by itself, so does the run. Inputs are
+    read on the caller's thread, as they are needed.
     Work that `waits` on a server gets one row at a time, so none queues behind a slow one.
     A KeyboardInterrupt, like `cancel`, ends the run and leaves what is finished in the sink.
     """
-    from tqdm.auto import tqdm
-
     started = time.perf_counter()
     batch = _Batch(work, sink, workers, total, 1 if waits else CHUNK_ROWS)
     interrupted, resumed = True, 0
     try:
         remaining = sink.resume(enumerate(inputs))
         resumed = sink.count
-        hidden = None if progress else True  # None hides it where no terminal or notebook shows it.
-        with tqdm(
-            total=total, initial=resumed, unit=" rows", delay=0.5, leave=False, disable=hidden
-        ) as bar:
-            interrupted = not batch.run(remaining, bar.update, cancel or Cancel())
+        with closing(Progress(resumed, total, shown=progress)) as bar:
+            interrupted = not batch.run(remaining, bar.advance, cancel or Cancel())
     except KeyboardInterrupt:
         pass
     finally:
@@ -87,7 +85,7 @@ class _Batch:
         self.work, self.sink, self.workers, self.total = work, sink, workers, total
         self.pool = ThreadPoolExecutor(workers, thread_name_prefix="kiln-batch")
         self.stopping = Cancel()
-        self.running: set[Future[None]] = set()
+        self.running: set[Future[bool]] = set()
         self.arrived: deque[ScoredRow] = deque()
         self.early: dict[int, ScoredRow] = {}  # Finished, and waiting for a row before them.
         self.window: deque[tuple[int, int]] = deque()  # Each open chunk's last row and bytes.
@@ -107,8 +105,8 @@ class _Batch:
             done, self.running = wait(self.running, patience, FIRST_COMPLETED)
             advance(self._collect())
             self._release()
-            for future in done:
-                future.result()
+            if not all(future.result() for future in done):
+                return False
             if self.exhausted and not self.running:
                 return True
             if time.monotonic() - parked_at > PARK_SECONDS:
@@ -149,12 +147,15 @@ class _Batch:
             self.window_bytes += size
             self.running.add(self.pool.submit(self._do, chunk))
 
-    def _do(self, chunk: Chunk) -> None:
-        started = time.perf_counter()
+    def _do(self, chunk: Chunk) -> bool:
+        """Whether the work gave every row."""
+        started, count = time.perf_counter(), 0
         for row in self.work(chunk, self.stopping):
             self.arrived.append(row)
+            count += 1
         fitting = int(len(chunk) * CHUNK_SECONDS / (time.perf_counter() - started + 1e-9))
         self.chunk_rows = max(1, min(fitting, 4 * len(chunk), self.most_rows))
+        return count == len(chunk)
 
     def _collect(self) -> int:
         count = len(self.arrived)

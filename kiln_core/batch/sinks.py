@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -129,7 +129,8 @@ class FileSink:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        with self._writing():
+            self._stack.close()
 
     def resume(self, inputs: Iterator[Numbered]) -> Iterator[Numbered]:
         decode = msgspec.json.Decoder(_Stored).decode
@@ -183,13 +184,9 @@ class FileSink:
         return len(encode(row)) + ROW_OVERHEAD_BYTES
 
     def extend(self, rows: list[ScoredRow]) -> None:
-        try:
+        with self._writing():
             self._file.write(self._lines(rows))
             self._file.flush()
-        except OSError as error:
-            raise OutputError(
-                f"Cannot write {self.path}: {error.strerror}. Mend that and run again to resume."
-            ) from None
         self.count += len(rows)
 
     def park(self, rows: Collection[ScoredRow]) -> None:
@@ -199,13 +196,23 @@ class FileSink:
             self._ahead_path.unlink(missing_ok=True)
         elif not waiting <= self._parked:
             draft = self._ahead_path.with_suffix(".ahead-new")
-            draft.write_bytes(self._lines([known[number] for number in waiting]))
-            draft.replace(self._ahead_path)
+            with self._writing():
+                draft.write_bytes(self._lines([known[number] for number in waiting]))
+                draft.replace(self._ahead_path)
         self._parked = waiting
 
     def finish(self, rows: Collection[ScoredRow]) -> None:
         if self._resumed:
             self.park(rows)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OutputError(
+                f"Cannot write {self.path}: {error.strerror}. Mend that and run again to resume."
+            ) from None
 
     def _lines(self, rows: list[ScoredRow]) -> bytes:
         for row in rows:

@@ -7,6 +7,7 @@ import re
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import msgspec
@@ -16,7 +17,8 @@ from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table
 
 AS_TEXT = (
     "Read it as text, so that 007 and 1.10 stay as written: pass the file's path, or use "
-    "pd.read_csv(path, dtype=str, keep_default_na=False) or pl.read_csv(path, infer_schema=False)."
+    "pd.read_csv(path, dtype=str, keep_default_na=False) or pl.read_csv(path, infer_schema=False). "
+    "If the numbers are as you want them, cast the column to text."
 )
 
 
@@ -37,7 +39,9 @@ def checked(name: str, value: Any) -> Any:
 
 
 def _is_empty(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and value != value)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return True
+    return isinstance(value, Real) and value != value
 
 
 def _text(name: str, value: Any) -> str:
@@ -77,7 +81,7 @@ def _unwrap(value: Any) -> Any:
 
 def _plain(name: str, value: Any) -> Any:
     try:
-        return msgspec.to_builtins(value, enc_hook=_unwrap)
+        return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=_unwrap)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadArgument(f"{name} cannot be sent to the sandbox: {error}.") from None
 
@@ -103,7 +107,7 @@ class Feed:
             column = self.columns[name]
             if column in row:
                 arguments[name] = checked(name, row[column])
-            elif column is not None and name == "reference_data" and self.gathers_reference:
+            elif name == "reference_data" and self.gathers_reference:
                 arguments[name] = self._remaining(row) or None
             elif column is not None and name in self.needed:
                 raise BadArgument(f"This row has no {column!r}. It has {_listed(list(row))}.")
@@ -172,19 +176,22 @@ def plan_feed(
         if name in sent and fed.get(name) in table.numeric:
             raise DataError(f"{table.name} holds {fed[name]!r} as numbers. {AS_TEXT}")
 
-    columns = {name: fed.get(name, renames.get(name, name)) for name in ARGUMENTS}
+    # A later row may have a column that the sample lacks.
+    unclaimed = {name: name for name in ARGUMENTS if name not in (*renames, *matched.values())}
+    columns = {name: (unclaimed | fed).get(name) for name in ARGUMENTS}
     renamed = {column: key for key, column in matched.items() if key not in ARGUMENTS}
     for column in found:  # A column whose name was given to another must not overwrite it.
         if column in renamed.values() and column not in renamed:
             renamed[column] = f"{column}_original"
     # Kiln passes None for a run that has no trace, and so does a dataset for such a row.
     per_row = needed - {"trace"} if "output" in needed else needed
+    asks_for_keys = bool(renames.keys() - set(ARGUMENTS))
     feed = Feed(
         columns,
         renamed,
         frozenset() if stored_runs else per_row,
         has_header=table.header is not None,
-        gathers_reference=not stored_runs or bool(renames.keys() - set(ARGUMENTS)),
+        gathers_reference="reference_data" not in renames and (not stored_runs or asks_for_keys),
     )
     return feed, fed
 

@@ -20,6 +20,7 @@ from kiln_core.scoring.results import ScoredRows
 from kiln_core.scoring.single import find_scorer
 from kiln_core.scoring.sources import Row, Table, read_table
 from kiln_core.scoring.sources.frames import as_row
+from kiln_core.scoring.sources.table import within_depth
 from kiln_core.scoring.work import Scoring, seat
 from kiln_core.store import CODE_TOOL_PREFIX, Artifact, CodeScorer, Conflict
 from kiln_sandbox import Cancel
@@ -76,7 +77,7 @@ def score_rows(
     )
     if save_runs:
         _check_can_save(runner, chosen, table, columns)
-    unread = iter(table.rows)
+    unread = map(within_depth, table.rows)
     sample = list(islice(unread, SAMPLE_ROWS))
     feed, fed = plan_feed(table, sample, [needs_of(s.code) for s in chosen], columns or {})
     scoring = Scoring(seat(chosen), feed, reuse)

@@ -35,7 +35,7 @@ class RowError(msgspec.Struct, omit_defaults=True):
         return ": ".join(part for part in (self.source, self.type, self.message) if part)
 
 
-class ScoredRow(msgspec.Struct, omit_defaults=True):
+class ScoredRow(msgspec.Struct, omit_defaults=True, gc=False):
     """One row and what became of it. `row` counts from 0; a failed score is absent, never 0."""
 
     row: int

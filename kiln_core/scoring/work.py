@@ -86,8 +86,8 @@ class Scoring:
             seat.scorer, arguments, entry=needs.entry, reuse=self.reuse, cancel=cancel
         )
         for row, result in zip(readable, results, strict=False):
-            if result.failure and cancel.is_set():
-                return  # Ended by us, or by the same Ctrl-C: not this row's result.
+            if result.failure and (cancel.is_set() or result.failure.kind == "cancelled"):
+                return  # Being stopped is not this row's result, so a resume must try it again.
             self._record(seat, row, result)
             yield row
 

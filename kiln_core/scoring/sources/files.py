@@ -75,11 +75,11 @@ def _delimited(file: DataFile) -> Table:
     separator = "\t" if file.separator in ("\\t", "tab") else file.separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise DataError(f"The separator must be one character such as ';', not {separator!r}.")
-    separator = separator or _sniff(file)
+    separator, spaced = _sniff(file, separator)
 
     def records() -> Records:
         with file.text() as text:
-            reader = csv.reader(text, delimiter=separator, strict=True)
+            reader = csv.reader(text, delimiter=separator, skipinitialspace=spaced, strict=True)
             line = file.skip_rows + 1
             try:
                 for cells in reader:
@@ -94,17 +94,18 @@ def _delimited(file: DataFile) -> Table:
     return _grid(str(file.path), records, f"{SKIP_ADVICE} {SEPARATOR_ADVICE}")
 
 
-def _sniff(file: DataFile) -> str:
-    """Judged by the header alone, because outputs are full of commas and semicolons."""
+def _sniff(file: DataFile, separator: str | None) -> tuple[str, bool]:
+    """The separator and whether a space follows it, by the header: outputs are full of both."""
     usual = "\t" if file.path.suffix.lower() == ".tsv" else ","
     with file.text() as text:
         header = next((line for line in text if line.strip()), "")[:10_000]
     if usual == "\t" and usual in header:
-        return usual
+        separator = separator or usual
     try:
-        return csv.Sniffer().sniff(header, ",;\t|").delimiter
+        dialect = csv.Sniffer().sniff(header, separator or ",;\t|")
     except csv.Error:
-        return usual
+        return separator or usual, False
+    return dialect.delimiter, bool(dialect.skipinitialspace)
 
 
 def _grid(name: str, records: Callable[[], Records], advice: str) -> Table:
@@ -228,9 +229,9 @@ def _workbook(file: DataFile) -> Table:
         )
     sheet = sheets[chosen]
     left = sheet.start[1] if sheet.start else 0
-    grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    grid: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     # A cell that is merged down several rows belongs to each of them.
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else []:
         for cells in grid[top + 1 : bottom + 1]:
             cells[column : column + 1] = grid[top][column : column + 1]
 

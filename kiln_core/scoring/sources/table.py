@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from kiln_core.errors import KilnError
 from kiln_core.store import TaskRun
 
 Row = dict[str, Any]
+
+MAX_DEPTH = 100
+_NESTING = (dict, list, tuple)
 
 
 class DataError(KilnError):
@@ -40,6 +44,20 @@ class Table:
     advice: str = ""
     #: The Kiln runs behind the rows. As in Kiln, any of their arguments may be None.
     runs: Sequence[TaskRun] | None = None
+
+
+def within_depth(row: Row) -> Row:
+    """The row, unless it is nested so deeply that storing or showing it could fail."""
+    cells: Iterable[Any] = row.values()
+    for _ in range(MAX_DEPTH + 1):
+        level = {id(cell): cell for cell in cells if isinstance(cell, _NESTING)}
+        if not level:
+            return row
+        cells = chain.from_iterable(
+            cell.values() if isinstance(cell, dict) else cell for cell in level.values()
+        )
+    flat = {name: cell for name, cell in row.items() if not isinstance(cell, _NESTING)}
+    return BadRow(flat, f"A cell is nested more than {MAX_DEPTH} deep, or contains itself.")
 
 
 def distinct(names: Iterable[object], source: str) -> list[str]:

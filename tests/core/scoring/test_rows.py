@@ -157,6 +157,18 @@ def test_a_resume_notices_a_changed_tool(runner, project, tmp_path):
         runner.score_rows(**call)
 
 
+def test_closing_the_runner_interrupts_and_records_no_error(runner, tmp_path):
+    def close_at_row_three(arguments, context):
+        if arguments["text"] != "3":
+            return "1"
+        threading.Thread(target=runner.close).start()
+        return Future()
+
+    asking, out = provide(runner, close_at_row_three), tmp_path / "scores.jsonl"
+    report = runner.score_rows([asking], answers(4), out=out, workers=1)
+    assert (report.rows.interrupted, scores_of(report)) == (True, [1.0] * 3)
+
+
 def test_the_input_is_never_taken_for_the_output(runner, tmp_path):
     path = write_jsonl(tmp_path / "rows.jsonl", answers(2))
     with pytest.raises(OutputError, match="is the input"):

@@ -87,6 +87,12 @@ def test_headers_match_in_any_case_and_blank_rows_are_not_rows(runner, tmp_path)
     assert scores_of(runner.score_rows([scorer()], path)) == [1.0, 0.0]
 
 
+def test_spaces_after_separators_are_dropped_only_if_the_header_has_them(runner, tmp_path):
+    for header, answer in (("output, answer", "b"), ("output,answer", " b")):
+        path = saved(tmp_path / "a.csv", f"{header}\na, b\n")
+        assert seen_by_scorer(runner, path) == [["a", {"answer": answer}]]
+
+
 def test_a_ragged_or_repeated_header_line_is_an_error_in_its_row(runner, tmp_path):
     path = saved(tmp_path / "a.csv", 'output,answer\n"a\nb",c\n1,000,2\nx\noutput,answer\n1,1\n')
     first, long, short, header, last = seen_by_scorer(runner, path)
@@ -170,6 +176,16 @@ def test_other_cells_of_a_frame_arrive_plain(runner):
         {"id": 2**60 + 1, "weight": 0.5, "day": "2025-01-02T00:00:00", "0": [1, 2]},
         {"id": 2, "weight": "", "day": "", "0": "2025-01-03"},
     ]
+
+
+def test_a_cell_nested_past_the_limit_is_an_error_in_its_row(runner, tmp_path):
+    endless = []
+    endless += [endless, endless]
+    cells = [json.loads("[" * depth + "]" * depth) for depth in (100, 101)] + [endless, pd.NA]
+    rows = [{"output": "a", "answer": cell} for cell in cells]
+    fits, deep, circular, empty = seen_by_scorer(runner, rows, out=tmp_path / "out.jsonl")
+    assert (fits, empty) == (["a", {"answer": cells[0]}], ["a", {"answer": ""}])
+    assert "more than 100 deep" in deep and deep == circular
 
 
 def test_json_columns_are_parsed(runner, tmp_path):
