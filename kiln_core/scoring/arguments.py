@@ -140,9 +140,10 @@ def plan_feed(
     found = list(table.header or dict.fromkeys(name for row in readable for name in row))
 
     def missing(column: str, way_out: str) -> DataError:
-        cause = f"Its columns are {_listed(found)}."
         if not found and sample and isinstance(sample[0], BadRow):
-            cause = sample[0].problem
+            cause = f"{sample[0].problem} {table.advice}".strip()
+            return DataError(f"{table.name} starts with no row that can be read. {cause}")
+        cause = f"Its columns are {_listed(found)}."
         return DataError(f"{table.name} has no column {column!r}. {cause} {way_out}".strip())
 
     matched: dict[str, str] = {}

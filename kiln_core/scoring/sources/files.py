@@ -7,7 +7,7 @@ import csv
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,6 +16,7 @@ from kiln_core.scoring.sources.frames import as_row, from_polars
 from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
 
 MAX_CELL_CHARS = 64_000_000
+PARQUET_SLICE_BYTES = 8_000_000
 SKIP_ADVICE = "If a title stands above the header, pass skip_rows= (--skip-rows)."
 SEPARATOR_ADVICE = "If the columns ran together, pass separator= (--separator)."
 
@@ -202,10 +203,26 @@ def _json_array(file: DataFile) -> Table:
 def _parquet(file: DataFile) -> Table:
     import polars as pl
 
-    try:
-        return from_polars(pl.scan_parquet(file.path, glob=False), str(file.path))
-    except pl.exceptions.PolarsError as error:
-        raise DataError(f"{file.path} is not a Parquet file: {error}") from None
+    @contextmanager
+    def reading() -> Iterator[None]:
+        try:
+            yield
+        except pl.exceptions.PolarsError as error:
+            raise DataError(f"{file.path} is not a Parquet file, or is damaged: {error}") from None
+
+    def rows() -> Iterator[Row]:
+        # Slice by slice, because a streaming scan reads many row groups ahead.
+        start, count = 0, 100
+        with reading():
+            while (part := scan.slice(start, count).collect()).height:
+                yield from part.iter_rows(named=True)
+                start += part.height
+                fitting = PARQUET_SLICE_BYTES * part.height // max(1, part.estimated_size())
+                count = max(1, min(int(fitting), 100_000))
+
+    with reading():
+        scan = pl.scan_parquet(file.path, glob=False)
+        return replace(from_polars(scan), name=str(file.path), rows=rows())
 
 
 def _workbook(file: DataFile) -> Table:

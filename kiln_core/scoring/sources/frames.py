@@ -29,7 +29,7 @@ def from_pandas(frame: Any) -> Table:
     return Table("The frame", rows(), len(frame), header, set(map(str, numbers.columns)))
 
 
-def from_polars(frame: pl.DataFrame | pl.LazyFrame, name: str = "The frame") -> Table:
+def from_polars(frame: pl.DataFrame | pl.LazyFrame) -> Table:
     import polars as pl
 
     schema = frame.collect_schema()
@@ -43,7 +43,7 @@ def from_polars(frame: pl.DataFrame | pl.LazyFrame, name: str = "The frame") -> 
         for part in frame.collect_batches(chunk_size=SLICE_ROWS):
             yield from part.iter_rows(named=True)
 
-    return Table(name, rows(), total, schema.names(), numeric)
+    return Table("The frame", rows(), total, schema.names(), numeric)
 
 
 def from_iterable(items: Iterable[Any]) -> Table:

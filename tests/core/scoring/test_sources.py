@@ -73,6 +73,12 @@ def test_any_text_survives_a_csv(tmp_path_factory, pairs, delimiter):
     assert (list(table.rows), table.total) == (rows, len(rows))
 
 
+def test_a_parquet_file_is_read_across_slices_and_row_groups(tmp_path):
+    frame = pl.DataFrame({"output": [str(n) for n in range(1000)]})
+    frame.write_parquet(path := tmp_path / "a.parquet", row_group_size=70)
+    assert list(read_table(path).rows) == frame.to_dicts()
+
+
 def test_the_author_names_what_a_file_does_not_say(runner, tmp_path):
     path = write_csv(tmp_path / "a.csv", encoding="cp1252", above="Results\n\n", delimiter="~")
     with pytest.raises(DataError, match=r"not utf-8 text.*encoding="):
