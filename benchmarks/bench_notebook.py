@@ -60,7 +60,7 @@ print(*map(statistics.median, zip(*times)))
 @contextmanager
 def notebook(folder: str):
     """A function that runs a cell in a new kernel, and returns what it printed."""
-    manager, client = start_new_kernel(cwd=folder)
+    manager, client = start_new_kernel(cwd=folder, stderr=subprocess.DEVNULL)
 
     def run(cell: str) -> str:
         printed = []
@@ -92,7 +92,11 @@ def first_cells(folder: str) -> Iterator[Figure]:
                 seconds[work].append(time.perf_counter() - started)
     load, *others = (Figure(work, statistics.median(times)) for work, times in seconds.items())
     kiln = [float(printed_by(peer_python("kiln"), "-c", KILN_IMPORT)) for _ in range(5)]
-    load.peer, load.peer_name, load.target = statistics.median(kiln), "importing Kiln's", "5×"
+    load.peer, load.peer_name, load.target = (
+        statistics.median(kiln),
+        "importing kiln-ai's code tools",
+        "5×",
+    )
     yield from (load, *others)
 
 
@@ -108,7 +112,8 @@ def later_cells(folder: str) -> Iterator[Figure]:
         ):
             yield Figure(work, median_time(lambda cell=cell: run(cell()), 20), target=target)
         bound, direct = map(float, run(OVERHEAD).split())
-        yield Figure("a call by its bound name", bound, direct, "`runner.call`")
+        yield Figure("a call by its bound name", bound)
+        yield Figure("what the name adds to `runner.call`", bound - direct)
 
         large = Project.open(Path(folder, "large"), create=True)
         fields = {"tool_description": "Count.", "code": CODE}
@@ -125,7 +130,8 @@ def commands(folder: str) -> Iterator[Figure]:
     ours = sys.executable, "-m", "kiln_nb"
     bare = median_time(lambda: printed_by(sys.executable, "-c", "pass"), 10)
     help = median_time(lambda: printed_by(*ours, "--help"), 10)
-    yield Figure("`kiln-nb --help`", help, bare, "Python doing nothing")
+    yield Figure("starting Python, for scale", bare)
+    yield Figure("`kiln-nb --help`", help)
     call = "call", Path(folder, "demo"), "words", '{"text": "a b a"}'
     yield Figure("`kiln-nb call`", median_time(lambda: printed_by(*ours, *call), 5, warm_up=1))
 

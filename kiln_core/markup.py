@@ -1,12 +1,13 @@
 """The one way that text becomes HTML: escaped, with secrets masked, in the shared style.
 
-Templates may use the filters `code`, `diff`, `failure`, `pretty`, `clip` and `duration`. The
-style sheet's classes apply inside an element of class "kiln"; `fragment` and `page` supply both.
+Templates may use the filters `code`, `diff`, `failure`, `prose`, `pretty`, `clip` and `duration`.
+The style sheet's classes apply inside an element of class "kiln"; `fragment` and `page` add both.
 """
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -37,6 +38,11 @@ def clip(value: object, limit: int = 2000) -> str:
     return f"{whole[:limit]}… ({len(whole) - limit:,} more characters)"
 
 
+def prose(message: str) -> Markup:
+    """A message of ours, with what it puts in backticks set as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", text(message)))
+
+
 def pretty(value: object, indent: int | None = 2) -> str:
     return json.dumps(masked(value), indent=indent, ensure_ascii=False, default=str)
 
@@ -50,7 +56,7 @@ def code(source: str, first_line: int = 1, marked: Iterable[int] = ()) -> Markup
     from pygments.lexers.python import PythonLexer
     from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-    styles = {
+    styles: dict[Any, str] = {
         Keyword: "k",
         Operator.Word: "k",
         String: "s",
@@ -110,7 +116,7 @@ environment = jinja2.Environment(
     ),
 )
 environment.filters.update(
-    code=code, diff=diff, failure=failure, pretty=pretty, clip=clip, duration=duration
+    code=code, diff=diff, failure=failure, prose=prose, pretty=pretty, clip=clip, duration=duration
 )
 
 

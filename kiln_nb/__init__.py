@@ -2,6 +2,8 @@
 
 Start with `%load_ext kiln_nb`. Imports run one way: kiln_nb -> kiln_core -> kiln_sandbox.
 Importing this package imports nothing else, so the command line never pays for Jupyter.
+
+PYTEST_DONT_REWRITE: it ships a pytest plugin, but is imported long before an inline test runs.
 """
 
 TYPE_CHECKING = False

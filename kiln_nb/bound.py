@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
+from kiln_core.masking import masked
 from kiln_nb.options import cell_line, grant_flags
 from kiln_sandbox.secrets import mask
 
@@ -77,7 +78,8 @@ class Bound:
             "--reuse": artifact.reuse,
             **grant_flags(session.own_grants.of_cell(artifact)),
         }
-        return f"{cell_line(f'%%kiln_{self.kind}', self.key, flags)}\n{artifact.code}"
+        line = cell_line(f"%%kiln_{self.kind}", self.key, flags)
+        return "\n".join([line, artifact.code.rstrip("\r\n")])
 
     def _uses(self) -> list[str]:
         """Names, if they would give the same allowlist again; otherwise the ids themselves."""
@@ -90,7 +92,8 @@ class Bound:
     def finish(self, result: CallResult) -> None:
         """Behave as a function would: pass on what was printed, warn, and raise if it failed."""
         self.last = result
-        if result.output and mask(result.output) != result.output:
+        exact = [result.output, *([call.arguments, call.output] for call in result.tool_calls)]
+        if masked(exact) != exact:
             self.session.output_mask.install()
         if result.stdout:
             sys.stdout.write(result.stdout)

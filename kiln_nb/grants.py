@@ -3,11 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import Any
 
 from kiln_core import Grants, Runner
-from kiln_core.store import Artifact, Origin
+from kiln_core.store import Artifact
 
 Key = tuple[str, str]  # An artifact's kind and key.
 
@@ -27,11 +25,7 @@ class OwnGrants:
 
     def set_for_cell(self, kind: str, name: str, grants: Grants) -> None:
         self._by_cell[kind, name] = grants
-        # The cell's artifact does not exist yet, and its top level needs the grants to be made.
-        blank: Any = SimpleNamespace(
-            kind=kind, key=name, code="", tool_allowlist=(), origin=Origin()
-        )
-        self._runner.grant(blank, grants | self._by_line[kind, name])
+        self._runner.permissions.grant_typed(kind, name, grants | self._by_line[kind, name])
 
     @contextmanager
     def on_trial(self, kind: str, name: str, grants: Grants) -> Iterator[None]:

@@ -50,7 +50,7 @@ def draft_tool(
     as a notebook's, that the code must not lean on. Without `probe` nothing runs, so the
     schema and the description are only what is given.
     """
-    tool = _build(
+    tool = build(
         CodeTool,
         name,
         code,
@@ -101,7 +101,7 @@ def draft_scorer(
     fields: dict[str, Any] = {"task": task, "eval": eval, "reuse": reuse}
     if scores:
         fields["scores"] = dict(scores)
-    scorer = _build(CodeScorer, name, code, uses, timeout, base, first_line, **fields)
+    scorer = build(CodeScorer, name, code, uses, timeout, base, first_line, **fields)
     needs = needs_of(code)
     if needs.problem:
         raise CodeError(needs.problem)
@@ -146,7 +146,7 @@ def _how_to_bring(name: str, value: object) -> str:
     return "Define or import it in this cell."
 
 
-def _build(
+def build(
     model: type[A],
     name: str,
     code: str,
@@ -156,6 +156,7 @@ def _build(
     first_line: int,
     **fields: Any,
 ) -> A:
+    """A typed artifact of any kind, with what it keeps of the `base` that it edits."""
     wanted = list(dict.fromkeys(uses))
     fields |= {
         "name": to_kiln_name(name) if model is CodeTool else name,

@@ -1,6 +1,7 @@
 """Reads `run`'s signature and docstring. Runs in the sandbox, after the tool's top level."""
 
 import inspect
+import re
 import typing
 from types import SimpleNamespace
 from typing import Annotated, Any
@@ -41,6 +42,12 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
             problems[parameter.name] = (
                 f"is annotated with `{error.name}`, which this code neither defines nor imports."
             )
+        except (AttributeError, SyntaxError, TypeError) as error:
+            problems[parameter.name] = f"has an annotation that cannot be read: {error}."
+    for each in parameters:
+        # Python 3.11 spells Unpack[X] as *X.
+        if each.kind is each.VAR_KEYWORD and re.search(r"Unpack\[|^\*", str(each.annotation)):
+            problems[each.name] = "unpacks a TypedDict. Write its keys as parameters."
     properties, definitions = _schemas(annotations)
     for name, schema in properties.items():
         schema.pop("default", None)  # Only the signature's own default is ever applied.
@@ -80,7 +87,7 @@ def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
     if any(isinstance(note, FieldInfo) and note.validation_alias for note in notes):
         raise Undeliverable("has an alias, but arguments arrive by their own names. Remove it.")
     if parameter.default is None and annotation is not Any:
-        annotation = annotation | None
+        annotation = typing.Optional[annotation]  # noqa: UP045 (not every annotation has `|`)
     notes = [pydantic.Field(description=note) if isinstance(note, str) else note for note in notes]
     return Annotated[annotation, *notes] if notes else annotation
 
@@ -104,7 +111,8 @@ class _Untitled(GenerateJsonSchema):
 def _schemas(annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Each parameter's schema, written out in full, and the definitions of recursive types."""
     arguments = TypedDict("arguments", annotations)  # type: ignore[misc]
-    whole = pydantic.TypeAdapter(arguments).json_schema(schema_generator=_Untitled)
+    adapter = pydantic.TypeAdapter(pydantic.with_config({"regex_engine": "python-re"})(arguments))
+    whole = adapter.json_schema(schema_generator=_Untitled)
     definitions = whole.get("$defs", {})
     recursive: dict[str, Any] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.authoring.signatures import fixed_defaults
+from kiln_core.authoring.signatures import fixed_defaults, signature_of
 from kiln_core.authoring.source import CodeError
 from kiln_core.masking import masked
 from kiln_sandbox import Program
@@ -51,6 +51,10 @@ def describe(
     for name, default in fixed_defaults(tool.code).items():
         if name in properties:
             properties[name]["default"] = default
+    if found["takes_any"] and not properties:
+        for name, parameter in signature_of(tool.code).parameters.items():
+            if parameter.kind is not parameter.VAR_KEYWORD:
+                found["problems"][name] = "is hidden by a decorator, which needs functools.wraps."
     schema = {"type": "object", "properties": properties, "required": found["required"]}
     if not found["takes_any"]:
         schema["additionalProperties"] = False

@@ -39,9 +39,6 @@ def quote(artifact: Artifact, line: int) -> str:
 
 def undefined_names(code: str, first_line: int = 1) -> dict[str, int]:
     """Names that the code reads but nothing in it defines, each with its first line."""
-    nodes = list(ast.walk(parse(code)))
-    if any(isinstance(node, ast.alias) and node.name == "*" for node in nodes):
-        return {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         module = symtable.symtable(code, "<cell>", "exec")
@@ -55,6 +52,9 @@ def undefined_names(code: str, first_line: int = 1) -> dict[str, int]:
                 elif symbol.is_referenced():
                     read.add(symbol.get_name())
     missing = read - known
+    nodes = list(ast.walk(parse(code))) if missing else []
+    if any(isinstance(node, ast.alias) and node.name == "*" for node in nodes):
+        return {}
     uses = [(node.lineno, node.id) for node in nodes if isinstance(node, ast.Name)]
     lines: dict[str, int] = {}
     for line, name in sorted(uses):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kiln_core.authoring import Draft, check_names, signature_of
-from kiln_core.authoring.drafts import _build
+from kiln_core.authoring.drafts import build
 from kiln_core.authoring.source import CodeError, parse
 from kiln_core.store import Verifier, World
 from kiln_core.store.kinds import MAX_SEED_BYTES
@@ -44,7 +44,7 @@ def draft_world(
     With `probe` the world is started once, so that its errors show now.
     """
     data = (base and base.seed) if seed is None else _seed_bytes(runner, name, seed)
-    world = _build(World, name, code, (), timeout, base, first_line, seed=data or None)
+    world = build(World, name, code, (), timeout, base, first_line, seed=data or None)
     warnings = check_names(world, outside or {})
     if probe:
         with Episode(runner, world, cancel=cancel) as episode:
@@ -81,7 +81,7 @@ def draft_verifier(
     outside: Mapping[str, object] | None = None,
 ) -> Draft[Verifier]:
     """Without `task`, it is that of `base`, or else the function's docstring. No code is run."""
-    verifier = _build(Verifier, name, code, (), timeout, base, first_line, world=world)
+    verifier = build(Verifier, name, code, (), timeout, base, first_line, world=world)
     if task is None:
         is_kept = base and base.task != task_in(base.code)
         task = base.task if base and is_kept else task_in(code)

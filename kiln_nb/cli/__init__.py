@@ -6,6 +6,7 @@ is its help. It gets `--json` for free, and may simply raise KilnError. One that
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -21,7 +22,6 @@ COMMANDS = {
     "score": "score a dataset",
     "serve": "serve tools or a world over MCP",
     "world": "import, export and check worlds",
-    "rollout": "run an agent's episodes in worlds",
 }
 EXTRAS = {"fastapi": "worlds", "sqlalchemy": "worlds", "strands": "worlds", "ray": "ray"}
 INTERRUPTED = 130
@@ -29,6 +29,8 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may not hold a result.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         args = _parse(words)
         status: int = args.run_command(args)

@@ -22,7 +22,11 @@ FIRST = "01_first_tool.ipynb"
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "folder", metavar="FOLDER", nargs="?", default="kiln-tutorials", help="default: kiln-tutorials"
+        "folder",
+        metavar="FOLDER",
+        nargs="?",
+        default="kiln-tutorials",
+        help="default: kiln-tutorials",
     )
     add("--copy-only", action="store_true", help="copy the tutorials, and start nothing")
     add("--port", type=int, help="the port that JupyterLab listens on")

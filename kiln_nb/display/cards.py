@@ -40,6 +40,7 @@ def card(bound: Bound, warnings: Iterable[str] = (), just_defined: bool = False)
     if just_defined:
         _tell_of_save(view, bound)
         return view
+    view.warnings += getattr(bound.last, "warnings", [])
     if artifact.path:
         view.facts["Version"] = f"{artifact.id}, by {artifact.created_by}, {artifact.created_at:%F}"
         view.facts["Tests"] = ", ".join(file.name for file in artifact.test_files())
@@ -93,7 +94,7 @@ def _tell_of_save(view: View, bound: Bound) -> None:
     if saved is None or project is None:
         return
     if saved.status == "superseded":
-        view.warnings = [*view.warnings, f"{saved.message} Here, the name runs this cell's code."]
+        view.warnings.append(f"{saved.message} Here, the name runs this cell's code.")
     else:
         view.notes = [saved.message]
         if isinstance(saved.previous, CodeTool) and (
@@ -101,7 +102,7 @@ def _tell_of_save(view: View, bound: Bound) -> None:
         ):
             names = clip(", ".join(caller.key for caller in callers), 300)
             stale = f"Still calling the old version: {names}. Run `%kiln_update {bound.key}`."
-            view.warnings = [*view.warnings, stale]
+            view.warnings.append(stale)
     is_old = saved.status == "superseded"
     label = "From the current version to this one" if is_old else "Changes"
     view.blocks = [Block(label, clip(saved.diff, SHOWN_CHARS), "diff", folded=is_old)]

@@ -39,7 +39,7 @@ class View:
     parameters: Sequence[Parameter] = ()
     facts: dict[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    warnings: list[str] = field(default_factory=list)
     blocks: Sequence[Block] = ()
     first_line: int = 1
 

@@ -1,7 +1,6 @@
 """The magics. Each module here holds one Magics class, and imports kiln_core only when used."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
@@ -22,8 +21,6 @@ def register(shell: InteractiveShell) -> None:
     formatter: Any = shell.display_formatter
     formatter.mimebundle_formatter.for_type_by_name("kiln_core.results", "CallResult", _show_result)
     for name in MODULES:
-        if not find_spec(f"{__name__}.{name}"):
-            continue
         module = import_module(f"{__name__}.{name}")
         for member in vars(module).values():
             is_magics = isinstance(member, type) and issubclass(member, Magics)

@@ -14,7 +14,7 @@ def visible(page):
     return html.unescape(re.sub(r"<[^>]*>", "", page))
 
 
-@pytest.mark.parametrize("filter", ["string", "code", "diff", "failure", "pretty", "clip"])
+@pytest.mark.parametrize("filter", ["string", "code", "diff", "failure", "prose", "pretty", "clip"])
 def test_text_stays_text_and_secrets_are_masked(filter):
     remember("MARKUP_KEY", SECRET)
     page = markup.render(f"{{{{ value|{filter} }}}}", value=f"{TAG} {SECRET}")

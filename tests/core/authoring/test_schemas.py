@@ -100,6 +100,7 @@ def test_docstring_styles(runner, entry):
         ("a: dict[str, float]", {"type": "object", "additionalProperties": {"type": "number"}}),
         ("a: int = LIMIT", {"type": "integer", "default": 5}),
         ("a: float = time.time()", {"type": "number"}),
+        ("a: Annotated[str, Field(pattern='(?=x)')]", {"type": "string", "pattern": "(?=x)"}),
         ("*, a: Any", {}),
     ],
 )
@@ -120,6 +121,8 @@ def test_annotations(runner, parameter, expected):
         ("a: dict[int, str]", r"dict\[str, ...\]"),
         ("a: int = Field(3)", "Annotated"),
         ("a: 'Missing'", "`Missing`"),
+        ("a: 'in t'", "cannot be read"),
+        ("**a: typing.Unpack[Stay]", "as parameters"),
         ("a: int, /", "positional-only"),
     ],
 )
@@ -149,6 +152,13 @@ def test_a_schema_by_hand_must_fit_the_signature(runner, properties, required, p
     schema = {"type": "object", "properties": {p: {} for p in properties}, "required": required}
     with pytest.raises(InvalidArtifact, match=problem):
         draft(runner, "def run(a, b=1): ...", schema=schema)
+
+
+def test_a_decorator_may_not_hide_the_parameters(runner):
+    code = "import functools\n@{}\ndef run(a: int): ..."
+    assert schema_of(runner, code.format("functools.cache"))["required"] == ["a"]
+    with pytest.raises(authoring.CodeError, match=r"functools\.wraps"):
+        draft(runner, code.format("(lambda f: lambda **given: f(**given))"))
 
 
 def test_a_failing_top_level_is_the_authors_traceback(runner):

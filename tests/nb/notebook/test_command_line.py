@@ -60,7 +60,8 @@ def test_every_command_has_help(command, capsys):
 
 
 def test_only_the_result_goes_to_standard_output(call, project):
-    done = kiln_nb("call", project.folder, "echo", "-", input='{"text": "é"}')
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = kiln_nb("call", project.folder, "echo", "-", input='{"text": "é"}', env=ascii_only)
     assert (done.returncode, done.stderr) == (0, "working\n")
     assert json.loads(done.stdout)["text"] == "é"
 

@@ -101,6 +101,7 @@ def test_a_value_that_kiln_would_refuse_warns_once_a_cell(kernel):
     assert cell.result == str(["[1, 2]"] * 3)
     assert cell.stderr.count("Warning:") == 1 and "Kiln" in cell.stderr
     assert "Kiln" in kernel.run("pair.last").result
+    assert "Kiln" in kernel.run("pair").text
 
 
 def test_the_line_is_not_expanded_and_the_body_is_stored_as_typed(kernel):
