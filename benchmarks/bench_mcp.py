@@ -2,8 +2,8 @@
 The official client calls both. "Ready" runs from starting the process to the reply to its first
 call. Calls are made back to back, in rounds that take turns between the servers; a figure is the
 median. A nested call is timed inside a sandboxed tool that calls the FastMCP server, in turn with
-the official client calling that server directly. Fifty HTTP clients connect, then make 20 calls
-each; every answer is checked.
+the official client calling that server directly. Fifty HTTP clients connect, then make 10 calls
+each; every answer is checked. Model calls go to a loopback server that takes 100 ms to answer.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from unittest import mock
 
 import httpx2
 from mcp import Client, StdioServerParameters
@@ -24,7 +25,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from benchmarks.harness import Figure
 from dev import peer_python
-from kiln_core import CodeTool, Project, Runner
+from kiln_core import CodeScorer, CodeTool, Project, Runner
+from tests.core.llm.model_server import JUDGED, ModelServer
 
 ROUNDS, CALLS, CLIENTS = 8, 50, 50
 NUMBERS = {"a": {"type": "integer"}, "b": {"type": "integer"}}
@@ -134,8 +136,22 @@ async def crowd_rate(command: list[str]) -> float:
             clients.append(await stack.enter_async_context(client))
             await client.list_tools()
         started = time.perf_counter()
-        answered = await asyncio.gather(*(timed_calls(client, 20) for client in clients))
+        answered = await asyncio.gather(*(timed_calls(client, 10) for client in clients))
         return sum(map(len, answered)) / (time.perf_counter() - started)
+
+
+def judged_rate() -> float:
+    rows = [{"output": str(number)} for number in range(400)]
+    scorer = CodeScorer(name="ok", code=JUDGED, uses=("llm_judge",))
+    with ModelServer() as model, Runner() as runner:
+        model.answer = lambda _: time.sleep(0.1) or '{"ok": "pass"}'
+        with mock.patch.dict(os.environ, OPENAI_BASE_URL=model.url, OPENAI_API_KEY="made-up"):
+            runner.score(scorer, output="warm")
+            started = time.perf_counter()
+            report = runner.score_rows([scorer], rows, progress=False)
+            seconds = time.perf_counter() - started
+    assert report.to_pandas()["ok"].sum() == len(rows)
+    return len(rows) / seconds
 
 
 def measure() -> Iterator[Figure]:
@@ -161,3 +177,6 @@ def measure() -> Iterator[Figure]:
             for command in ([*ours, "--http", "--no-token", "--port"], peer)
         ]
         yield Figure("50 HTTP clients, fresh processes", *rates, "FastMCP", "none lost", "/s")
+    yield Figure(
+        "rows judged by a model", judged_rate(), target="160 at most: 16 at once", unit="/s"
+    )

@@ -7,6 +7,7 @@ the runner checks the arguments, uncoerced, as it does for every other caller.
 
 import inspect
 import keyword
+import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from kiln_core.runner import Runner
 
 MAX_SCHEMA_NODES = 100_000
+RESERVED = {
+    "Strands": {"self", "cls", "agent", "model_config"},
+    "LangChain": {"self", "config", "callbacks", "run_manager", "args", "kwargs", "model_config"},
+}
 PYTHON_TYPES: dict[str, type] = {
     "string": str,
     "integer": int,
@@ -46,6 +51,13 @@ def as_function(runner: "Runner", tool: CodeTool | str) -> Callable[..., str]:
         _parameter(tool, name, properties.get(name, {}), name in required)
         for name in dict.fromkeys([*properties, *required])
     ]
+    for framework, reserved in RESERVED.items():
+        for name in sorted(reserved & properties.keys()):
+            warnings.warn(
+                f"{framework} keeps the parameter name {name!r} for itself, and would not pass it "
+                f"to {tool.key}. To use {framework}, rename it.",
+                stacklevel=2,
+            )
     # A framework passes None for an optional parameter that the model left out.
     unset = {p.name for p in parameters if p.default is None}
 

@@ -47,7 +47,7 @@ class ModelClient:
             return self._secrets.hide(_checked(answer.text, question))
         except Exception as error:  # The libraries pass a malformed reply on unchecked.
             cause = str(error) if isinstance(error, ModelError) else repr(error)
-            message = f"{question.model} at {self._endpoint.url} failed: {cause}"
+            message = f"{question.model} at {self._endpoint.address} failed: {cause}"
             raise ModelError(self._secrets.hide(message)[:SHOWN_CHARS]) from None
 
     async def close(self) -> None:

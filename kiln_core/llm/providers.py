@@ -68,6 +68,11 @@ class Endpoint:
     key_variable: str
     key: str = field(repr=False)
 
+    @property
+    def address(self) -> str:
+        """For messages, which sandboxed code can read: without a user, password or query."""
+        return re.sub(r"(?<=//)[^/]*@|\?.*", "", self.url)
+
     def require_key(self) -> None:
         if PROVIDERS[self.provider].needs_key and not self.key:
             raise ModelError(f"Set {self.key_variable} to call the provider {self.provider!r}.")

@@ -128,8 +128,8 @@ class ModelSource:
         if context.from_disk and not self._runner.trusted:
             raise NotTrusted(
                 f"Code from the project's files asks for a model. That would send its prompt to "
-                f"{model!r} at {endpoint.url}, with the key in {endpoint.key_variable}. To allow "
-                "it, open the project with --trust (trust=True)."
+                f"{model!r} at {endpoint.address}, with the key in {endpoint.key_variable}. To "
+                "allow it, open the project with --trust (trust=True)."
             )
         endpoint.require_key()
         prompt = await asyncio.to_thread(self._render, arguments["prompt"], arguments.get("input"))

@@ -76,8 +76,8 @@ class OpenAIWire:
 
         options: dict[str, Any] = {}
         if question.schema is not None:
-            wanted = {"name": "answer", "schema": question.schema}
-            wanted["strict"] = _is_strict(question.schema)
+            strict = _is_strict(question.schema)
+            wanted = {"name": "answer", "schema": question.schema, "strict": strict}
             options["response_format"] = {"type": "json_schema", "json_schema": wanted}
         try:
             reply = await self._completions.create(

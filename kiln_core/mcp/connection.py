@@ -5,28 +5,23 @@ Everything here runs on one event loop.
 
 import asyncio
 import json
-import os
-import tempfile
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-import anyio.abc
-import httpx2
-from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
-from mcp.client.streamable_http import streamable_http_client
+import anyio
+from mcp import Client, MCPError, types
 
 from kiln_core.credentials import Secrets, mask_library_logs
 from kiln_core.errors import KilnError
 from kiln_core.mcp.target import Address, Launch
+from kiln_core.mcp.transport import Transport
 from kiln_core.nested.tools import ANY_ARGUMENTS
 from kiln_core.validation import argument_problem, schema_problem
 from kiln_sandbox.surface import ToolCallError, ToolTimeout
 
 CONNECT_SECONDS = 60
 MAX_PAGES = 1000
-MAX_EVENT_BYTES = 64 * 2**20
-KEPT_STDERR_BYTES = 2**16
 SHOWN_STDERR_CHARS = 2000
 
 
@@ -85,16 +80,13 @@ class _Link:
         self.tools: dict[str, types.Tool] | None = None
         self.ended = asyncio.Event()
         self._name = name
-        self._target = target
+        self._transport = Transport(target, on_close=self.ended.set)
         self._secrets: Secrets = target.secrets
         self._client: Client | None = None
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
         self._listing = asyncio.Lock()
         self._failure: BaseException | None = None
-        self._stderr = bytearray()
-        self._refusal = ""
-        self._session_expired = False
         self.holder = asyncio.create_task(self._hold())
 
     def end(self) -> None:
@@ -137,16 +129,17 @@ class _Link:
         return _text_of(name, result, self._secrets)
 
     async def _call_error(self, name: str, error: MCPError) -> Exception:
-        if self._session_expired and error.code == types.INVALID_REQUEST:
+        if self._transport.session_expired and error.code == types.INVALID_REQUEST:
             self.end()
             return _SessionExpired(name, self._describe("ended the session", error))
-        if self.ended.is_set() or error.code == types.CONNECTION_CLOSED:
-            self.end()
+        if self.ended.is_set():
             await asyncio.wait([self.holder])  # For the cause, and the server's last words.
-            lost = "was lost during the call, which may have taken effect and was not sent again"
+        # Servers use this code for errors of their own too, so it does not end the link.
+        if error.code == types.CONNECTION_CLOSED:
+            lost = "did not finish the call, which may have taken effect and was not sent again"
             return ToolCallError(name, self._describe(lost, self._failure or error))
-        if self._refusal:
-            self.end()
+        if self._transport.session_expired or self._transport.refusal in (401, 403):
+            self.end()  # The next link has a new session, and reads the secrets again.
         kind = ToolTimeout if error.code == types.REQUEST_TIMEOUT else ToolCallError
         return kind(name, self._describe(f"answered with error {error.code}", error))
 
@@ -159,6 +152,7 @@ class _Link:
             for tool in page.tools:
                 if schema_problem(tool.input_schema):  # An older dialect: the server will check.
                     tool.input_schema = ANY_ARGUMENTS
+                tool.description = self._secrets.hide(tool.description or "")
                 tools[tool.name] = tool
             if (cursor := page.next_cursor) is None:
                 return tools
@@ -169,10 +163,12 @@ class _Link:
         self._scope.deadline = anyio.current_time() + CONNECT_SECONDS
         try:
             with self._scope:
-                client = Client(self._transport(), message_handler=self._on_message, cache=None)
+                client = Client(
+                    self._transport.open(), message_handler=self._on_message, cache=None
+                )
                 async with client, anyio.create_task_group() as tasks:
                     self._scope.deadline = float("inf")
-                    self._client = client
+                    self._client, self._transport.refusal = client, None
                     self._settled.set()
                     tasks.start_soon(self._listen, client)
                     await self.ended.wait()
@@ -198,57 +194,6 @@ class _Link:
                     async for _ in changes:
                         self.tools = None
 
-    @asynccontextmanager
-    async def _transport(self) -> AsyncIterator[Any]:
-        async with AsyncExitStack() as stack:
-            if isinstance(self._target, Launch):
-                read, write = await self._launch(self._target, stack)
-            else:
-                read, write = await self._dial(self._target, stack)
-            yield _Watched(read, on_close=self.ended.set), write
-
-    async def _launch(self, target: Launch, stack: AsyncExitStack) -> Any:
-        # An empty folder, so that `python -m name` cannot pick up a project's or notebook's file.
-        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        parameters = StdioServerParameters(
-            command=target.command,
-            args=target.args,
-            env=target.env,
-            cwd=folder,
-            encoding_error_handler="replace",
-        )
-        read_end, write_end = os.pipe()
-        with open(write_end, "w") as errlog:
-            pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
-                lambda: _Tail(self._stderr),
-                open(read_end, "rb"),  # noqa: SIM115 (the transport closes it)
-            )
-            stack.callback(pipe.close)
-            return await stack.enter_async_context(stdio_client(parameters, errlog))
-
-    async def _dial(self, target: Address, stack: AsyncExitStack) -> Any:
-        http = httpx2.AsyncClient(
-            headers=target.headers,
-            timeout=httpx2.Timeout(30, read=None, pool=None),  # The caller's limit ends a call.
-            event_hooks={"response": [self._on_response]},
-        )
-        await stack.enter_async_context(http)
-        return await stack.enter_async_context(
-            streamable_http_client(target.url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES)
-        )
-
-    async def _on_response(self, response: httpx2.Response) -> None:
-        """The SDK drops the HTTP status, which is often the only clue."""
-        if response.request.method != "POST":
-            return
-        expired = response.status_code == 404 and "mcp-session-id" in response.request.headers
-        self._session_expired |= expired
-        opening = self._client is None
-        if expired or response.status_code in (401, 403) or (opening and response.is_error):
-            self._refusal = f"HTTP {response.status_code} {response.reason_phrase}"
-        elif opening:
-            self._refusal = ""
-
     def _describe(self, what_happened: str, error: BaseException | None) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -257,43 +202,23 @@ class _Link:
         elif isinstance(error, FileNotFoundError):
             cause = f"there is no command {error.filename!r}"
         else:
-            cause = self._refusal or str(error) or type(error).__name__
+            cause = str(error) or type(error).__name__
+        if self._transport.refusal and self.ended.is_set():
+            cause += f" (HTTP {self._transport.refusal})"
         text = self._secrets.hide(f"The MCP server {self._name!r} {what_happened}: {cause}")
-        printed = self._secrets.hide(self._stderr.decode(errors="replace")).strip()
+        printed = self._secrets.hide(self._transport.stderr.decode(errors="replace")).strip()
         if printed and self.ended.is_set():
             text += f"\nIt last printed:\n{printed[-SHOWN_STDERR_CHARS:]}"
         return text
 
 
-class _Watched(anyio.abc.ObjectReceiveStream[Any]):
-    """Tells when a server goes away between calls, so that the next call need not fail."""
-
-    def __init__(self, stream: Any, on_close: Callable[[], None]) -> None:
-        self._stream = stream
-        self._on_close = on_close
-
-    async def receive(self) -> Any:
-        return await self._stream.receive()
-
-    async def aclose(self) -> None:
-        self._on_close()
-        await self._stream.aclose()
-
-
-class _Tail(asyncio.Protocol):
-    """Keeps the end of a server's standard error in memory: it may hold secrets."""
-
-    def __init__(self, kept: bytearray) -> None:
-        self._kept = kept
-
-    def data_received(self, data: bytes) -> None:
-        self._kept += data
-        del self._kept[:-KEPT_STDERR_BYTES]
-
-
 def _mistake(tools: dict[str, types.Tool], name: str, arguments: dict[str, Any]) -> str | None:
     if name not in tools:
         return f"The server has no tool {name!r}. It has: {', '.join(tools) or 'none'}."
+    try:
+        json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError as error:  # The SDK would send NaN as null, and die of a lone surrogate.
+        return f"These arguments cannot be sent as JSON: {error}"
     return argument_problem(tools[name].input_schema, arguments)
 
 

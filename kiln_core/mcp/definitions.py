@@ -64,8 +64,12 @@ def entries_in(settings: str | bytes | Mapping[str, Any]) -> dict[str, Any]:
             raise BadServer(f"These settings are over {MAX_SETTINGS_BYTES >> 20} MB.")
         try:
             parsed = json.loads(settings)
+        except UnicodeError:
+            raise BadServer("These settings are in no Unicode encoding. Save as UTF-8.") from None
         except (ValueError, RecursionError) as error:
-            raise BadServer(f"These settings are not JSON in a Unicode encoding: {error}") from None
+            raise BadServer(
+                f"These settings are not JSON, which has no comments or trailing commas. {error}"
+            ) from None
     servers = None
     if isinstance(parsed, Mapping):
         servers = parsed.get("mcpServers", parsed.get("servers"))

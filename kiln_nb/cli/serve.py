@@ -61,6 +61,8 @@ def run(args: Namespace) -> int:
         if args.print_config:
             entry = {"command": sys.executable, "args": _words(args, str(runner.project.folder))}
             print_json({"mcpServers": {service.name: entry}})
+            if args.env:
+                print(f'Add an "env" that sets {", ".join(args.env)}.', file=sys.stderr)
         elif args.http:
             _serve_http(service, args)
         else:

@@ -25,6 +25,7 @@ from kiln_core.mcp.serving.service import Service
 
 PATH = "/mcp"
 MAX_REQUEST_BYTES = 16 * 2**20
+MAX_SESSIONS = 1000
 TOKEN = re.compile(r"[!-~]{16,}")
 
 
@@ -99,6 +100,7 @@ class HttpServer:
         manager = StreamableHTTPSessionManager(
             protocol,
             max_request_body_size=MAX_REQUEST_BYTES,
+            max_sessions=MAX_SESSIONS,
             security_settings=TransportSecuritySettings(
                 allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
             ),
@@ -123,8 +125,10 @@ class HttpServer:
             await self._stopping.wait()
             server.should_exit = True
             # To the SDK a dropped connection is a cancellation, and so each call ends.
-            for connection in list(server.server_state.connections):
-                connection.transport.abort()
+            while not serving.done():
+                for connection in list(server.server_state.connections):
+                    connection.transport.abort()
+                await asyncio.wait([serving], timeout=0.1)
             await serving
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:

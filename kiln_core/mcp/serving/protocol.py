@@ -136,6 +136,8 @@ class ServiceServer(Server[None]):
         if self._service.stateful:
             _require_connection(context)
             client = _client_of(context)
+            if client and client not in self._attended:  # Nothing would close its session.
+                raise MCPError(types.INVALID_REQUEST, "Send notifications/initialized first.")
         session = self._sessions.get(client)
         if session is None or (session.done() and session.exception()):
             session = self._sessions[client] = self._workers.submit(self._service.open)

@@ -8,6 +8,7 @@ from kiln_core.agents.function import text_for_model
 from kiln_core.errors import KilnError
 from kiln_core.mcp.serving.service import Reply, ServedTool, Service, UnknownTool
 from kiln_core.store import CodeTool, NotFound, World
+from kiln_core.store.names import identifier
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class ToolService:
     stateful = False
 
     def __init__(self, runner: "Runner", only: Sequence[str] = (), reuse: bool = False) -> None:
-        self.name = runner.project.name if runner.project else "kiln-nb"
+        self.name = identifier(runner.project.name, "project") if runner.project else "kiln_nb"
         self._runner = runner
         self._only = frozenset(only)
         self._reuse = reuse or None  # None leaves it to each tool.

@@ -112,6 +112,11 @@ def test_a_parameter_that_python_cannot_name_is_refused(runner):
         as_function(runner, make_tool("find", "def run(**given): pass", {"max-results": {}}))
 
 
+def test_a_parameter_that_a_framework_would_swallow_is_warned_of(runner):
+    with pytest.warns(UserWarning, match="LangChain keeps the parameter name 'config'"):
+        as_function(runner, make_tool("find", "def run(config=1): pass", {"config": {}}))
+
+
 def test_definitions_fit_the_providers_own_types(tool):
     from anthropic.types import ToolParam
     from openai.types.chat import ChatCompletionFunctionTool

@@ -5,6 +5,16 @@ import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+JUDGED = """\
+import json
+from kiln import tools
+
+def score(output):
+    return json.loads(
+        tools.llm_judge(prompt="{{ o }}", input={"o": output}, model="gpt_4_1", provider="openai")
+    )
+"""
+
 
 @dataclass
 class Request:

@@ -9,6 +9,7 @@ import pytest
 from kiln_core import CodeScorer, Project, Runner
 from kiln_core.llm.template import render
 from tests.core.llm.model_server import (
+    JUDGED,
     anthropic_error,
     completion,
     gemini_error,
@@ -18,15 +19,6 @@ from tests.core.llm.model_server import (
 from tests.core.mcp.helpers import RELAY, make_tool, relay
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-JUDGED = """\
-import json
-from kiln import tools
-
-def score(output):
-    return json.loads(
-        tools.llm_judge(prompt="{{ o }}", input={"o": output}, model="gpt_4_1", provider="openai")
-    )
-"""
 
 
 def ask(runner, provider="openai", **arguments):

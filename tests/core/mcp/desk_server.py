@@ -61,7 +61,7 @@ async def call_tool(context, params):
         case "fail":
             return text("out of", "paper", is_error=True)
         case "refuse":
-            raise MCPError(-32603, "the database is down")
+            raise MCPError(arguments.get("code", -32603), "the database is down")
         case "picture":
             return types.CallToolResult(
                 content=[types.ImageContent(data="", mime_type="image/png")]

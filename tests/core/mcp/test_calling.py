@@ -105,9 +105,17 @@ def test_results_and_errors_are_kilns(desk, name, expected):
     assert expected in relay(desk, name)
 
 
+def test_a_servers_own_error_leaves_the_connection_open(desk):
+    first = relay(desk, "pid")
+    assert "the database is down" in relay(desk, "refuse", code=-32000)
+    assert relay(desk, "refuse", code=-32001).startswith("ToolTimeout")
+    assert relay(desk, "pid") == first
+
+
 def test_arguments_are_checked_before_they_are_sent(desk):
     before = desk.journal.count("echo")
     assert relay(desk, "echo", text=3).startswith("ToolCallError")
+    assert "cannot be sent as JSON" in relay(desk, "echo", text="", limit=float("inf"))
     assert desk.journal.count("echo") == before
     assert relay(desk, "echo", text="é" * 1_000_000) == "é" * 1_000_000
 
@@ -126,7 +134,7 @@ async def run():
 
 
 def test_the_server_is_told_when_the_caller_runs_out_of_time(desk):
-    tool = make_tool("relay", RELAY, uses=("hang",), timeout_seconds=2)
+    tool = desk.catalog.pin(make_tool("relay", RELAY, uses=("hang",), timeout_seconds=2))
     assert desk.call(tool, {"tool": "hang", "arguments": {}}).failure.kind == "timeout"
     eventually(lambda: desk.journal.count("cancelled") == desk.journal.count("hang") == 1)
     assert relay(desk, "echo", text="still here") == "still here"

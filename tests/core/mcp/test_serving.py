@@ -2,25 +2,29 @@
 
 import asyncio
 import json
+import ssl
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import anyio
-import httpx
+import httpx2
 import psutil
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared._httpx_utils import create_mcp_http_client
 
 from kiln_core import Grants, KilnError, Project, Runner
 from kiln_core.mcp.serving.http import HttpServer
 from kiln_core.mcp.serving.service import Reply, ServedTool
 from kiln_core.mcp.serving.tools import ToolService
 from tests.core.mcp.helpers import eventually, make_tool, relay
+from tests.core.worlds.samples import library
 
+TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused; each client would load certificates.
 MODES = pytest.mark.parametrize("mode", ["auto", "legacy"])
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}}
 HELLO["clientInfo"] = {"name": "by hand", "version": "1"}
@@ -70,7 +74,7 @@ def server(project, shared):
 @asynccontextmanager
 async def connect(server, **options):
     async with (
-        create_mcp_http_client(server.headers) as http,
+        httpx2.AsyncClient(headers=server.headers, timeout=60, trust_env=False, verify=TLS) as http,
         Client(streamable_http_client(server.url, http_client=http), **options) as client,
     ):
         yield client
@@ -179,6 +183,32 @@ def test_the_command_serves_http_until_it_is_terminated(project):
         assert process.wait() == 0
 
 
+def test_the_command_serves_a_world_with_an_episode_for_each_client(project):
+    project.worlds.save(library())
+    command = serve(project, "--world", "library", "--http", "--json")
+
+    async def use(server):
+        async with connect(server) as first, connect(server) as second:
+            await text_of(first, "add_book", title="Dune")
+            assert "Dune" in await text_of(first, "list_books")
+            assert json.loads(await text_of(second, "list_books")) == ["Emma", "Kim"]
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            entry = json.loads(process.stdout.readline())["mcpServers"]["library"]
+            anyio.run(use, SimpleNamespace(**entry))
+        finally:
+            process.terminate()
+
+
+def test_beside_kiln_ais_older_sdk_the_command_says_why_it_cannot_serve(project, kiln_python):
+    script = f"import sys; sys.path += {sys.path!r}; from kiln_nb.cli import main; sys.exit(main())"
+    command = [kiln_python, "-c", script, "serve", project.folder]
+    refused = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert refused.returncode == 1
+    assert "needs mcp 2, and this environment has 1." in refused.stderr
+
+
 def test_only_current_tools_are_served(project, runner):
     with pytest.raises(KilnError, match="twice"):
         ToolService(runner, only=["twise"])
@@ -198,7 +228,7 @@ def test_http_wants_the_token_and_its_own_host_and_origin(server):
         headers["Accept"] = "application/json, text/event-stream"
         return http.post(server.url, json=hello, headers=headers).status_code
 
-    with httpx.Client(trust_env=False) as http:
+    with httpx2.Client(trust_env=False) as http:
         assert status() == status(Authorization="Bearer wrong") == 401
         assert status(**server.headers) == 200
         assert status(**server.headers, Origin=f"http://localhost:{server.port}") == 200
@@ -228,6 +258,34 @@ def test_http_cancellation_ends_the_call(server, shared, mode):
                 tasks.cancel_scope.cancel()
             await anyio.to_thread.run_sync(eventually, lambda: not hanging.is_running())
             assert await text_of(client, "twice", n=2) == "4"
+
+    anyio.run(use)
+
+
+@MODES
+def test_stopping_ends_the_calls_in_progress(server, shared, mode):
+    async def call():
+        async with connect(server, mode=mode) as client:
+            await client.call_tool("hang", {"path": str(shared / "pid")})
+
+    with ThreadPoolExecutor() as threads:
+        calling = threads.submit(anyio.run, call)
+        hanging = hanging_process(shared / "pid")
+        server.stop()
+        assert calling.exception()
+    eventually(lambda: not hanging.is_running())
+
+
+@MODES
+def test_unusual_schemas_reach_the_client(server, project, mode):
+    schema = {"type": "object", "properties": {"any": True, "ref": {"$ref": "#/$defs/N"}}}
+    schema |= {"$defs": {"N": {"type": ["integer", "null"], "default": None}}}
+    project.tools.save(make_tool("odd", "def run(): pass", parameters_schema=schema))
+
+    async def use():
+        async with connect(server, mode=mode) as client:
+            listed = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
+            assert listed["odd"] == schema
 
     anyio.run(use)
 

@@ -1,0 +1,92 @@
+"""The SDK's two client transports, watched for what it does not report."""
+
+import os
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import anyio.abc
+import httpx2
+from mcp import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from kiln_core.mcp.target import Address, Launch
+
+MAX_EVENT_BYTES = 64 * 2**20
+KEPT_STDERR_BYTES = 2**16
+
+
+class Transport:
+    """`on_close` tells of a server that goes away between calls, so the next need not fail."""
+
+    def __init__(self, target: Launch | Address, on_close: Callable[[], None]) -> None:
+        self.stderr = b""
+        """The end of what a local server printed. It may hold secrets, so no file has it."""
+        self.refusal: int | None = None
+        """The latest HTTP error status, which is often the only clue."""
+        self.session_expired = False
+        self._target = target
+        self._on_close = on_close
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            if isinstance(self._target, Launch):
+                read, write = await self._launch(self._target, stack)
+            else:
+                read, write = await self._dial(self._target, stack)
+            yield _Watched(read, self._on_close), write
+
+    async def _launch(self, target: Launch, stack: AsyncExitStack) -> Any:
+        # An empty folder, so that `python -m name` cannot pick up a project's or notebook's file.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        parameters = StdioServerParameters(
+            command=target.command,
+            args=target.args,
+            env=target.env,
+            cwd=folder,
+            encoding_error_handler="replace",
+        )
+        read_end, write_end = os.pipe()
+        reader = threading.Thread(target=self._keep_stderr, args=[read_end], daemon=True)
+        reader.start()
+        stack.callback(reader.join, 0.5)  # At once, unless the server left a child behind.
+        with open(write_end, "w") as errlog:
+            return await stack.enter_async_context(stdio_client(parameters, errlog))
+
+    def _keep_stderr(self, descriptor: int) -> None:
+        with open(descriptor, "rb", buffering=0) as pipe:
+            while printed := pipe.read(KEPT_STDERR_BYTES):
+                self.stderr = (self.stderr + printed)[-KEPT_STDERR_BYTES:]
+
+    async def _dial(self, target: Address, stack: AsyncExitStack) -> Any:
+        http = httpx2.AsyncClient(
+            headers=target.headers,
+            timeout=httpx2.Timeout(30, read=None, pool=None),  # The caller's limit ends a call.
+            event_hooks={"response": [self._note_status]},
+        )
+        await stack.enter_async_context(http)
+        return await stack.enter_async_context(
+            streamable_http_client(target.url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES)
+        )
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" and response.is_error:
+            self.refusal = response.status_code
+            if self.refusal == 404 and "mcp-session-id" in response.request.headers:
+                self.session_expired = True
+
+
+class _Watched(anyio.abc.ObjectReceiveStream[Any]):
+    def __init__(self, stream: Any, on_close: Callable[[], None]) -> None:
+        self._stream = stream
+        self._on_close = on_close
+
+    async def receive(self) -> Any:
+        return await self._stream.receive()
+
+    async def aclose(self) -> None:
+        self._on_close()
+        await self._stream.aclose()
