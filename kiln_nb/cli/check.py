@@ -33,15 +33,15 @@ def run(args: argparse.Namespace) -> int:
         print_json({"ok": ok, "counts": checked.counts, "findings": findings})
         return int(not ok)
     for finding in checked.findings:
-        print(_printable(f"{finding.category}: {os.path.relpath(finding.path, project.folder)}"))
-        print(indent(_printable(finding.message), "  "))
+        print(printable(f"{finding.category}: {os.path.relpath(finding.path, project.folder)}"))
+        print(indent(printable(finding.message), "  "))
     held = [f"{n:,} {kind}{'s' * (n != 1)}" for kind, n in checked.counts.items() if n]
     totals = Counter(finding.category for finding in checked.findings)
     verdict = ", ".join(f"{n:,} {category}" for category, n in totals.items()) or "nothing wrong"
-    print(_printable(f"{project.name} ({', '.join(held) or 'no artifacts'}): {verdict}."))
+    print(printable(f"{project.name} ({', '.join(held) or 'no artifacts'}): {verdict}."))
     return int(not ok)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A project's files are not allowed to send the terminal control codes."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

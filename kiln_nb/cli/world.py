@@ -74,6 +74,6 @@ def _check(args: Namespace) -> int:
 
 
 def _show(text: str) -> None:
-    from kiln_nb.cli.check import _printable
+    from kiln_nb.cli.check import printable
 
-    print(_printable(text), flush=True)
+    print(printable(text), flush=True)
