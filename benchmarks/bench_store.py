@@ -2,8 +2,9 @@
 
 Each tool has its own 25 lines of code and a schema of three parameters. A listing loads and
 validates every tool, on both sides. "First" is the first listing in a new process, imports left
-out, with the files in the system's cache; it is the best of three processes. "Again" is the median
-of later listings in that process, after which Kiln has its own cache too. Saves are synced to disk.
+out, with the files in the system's cache. "Again" is the median of later listings in that process.
+Kiln turns its own cache off on Linux, so it is also timed with that cache forced on. Saves are
+synced to disk.
 """
 
 import json
@@ -98,14 +99,13 @@ def in_new_process(script: str, *arguments: Path) -> str:
 
 
 def listings(project: Project, size: int) -> Iterator[Figure]:
-    ours = [json.loads(in_new_process(LIST, project.path)) for _ in range(3)]
-    theirs = [ask_peer("kiln", "kiln_store.py", project.path) for _ in range(3)]
-    assert {run["count"] for run in ours + theirs} == {size}
+    ours = json.loads(in_new_process(LIST, project.path))
+    theirs = ask_peer("kiln", "kiln_store.py", project.path)
+    assert ours["count"] == theirs["count"] == size
     for when in "first", "again":
-        best = [min(run[when] for run in side) for side in (ours, theirs)]
-        yield Figure(f"list {size:,} tools, {when}", *best, "Kiln", "3×")
-    imports = min(float(in_new_process(IMPORT)) for _ in range(3))
-    yield Figure("import the store", imports, min(run["import"] for run in theirs), "Kiln")
+        yield Figure(f"list {size:,} tools, {when}", ours[when], theirs[when], "Kiln", "3×")
+    yield Figure(f"list {size:,} tools, again", ours["again"], theirs["cached"], "Kiln, cache on")
+    yield Figure("import the store", float(in_new_process(IMPORT)), theirs["import"], "Kiln")
 
 
 def lookups_and_saves(project: Project, size: int) -> Iterator[Figure]:
@@ -121,7 +121,7 @@ def lookups_and_saves(project: Project, size: int) -> Iterator[Figure]:
         f"first lookup by name, among {size:,}", median_time(lambda: tools["tool_7"], 1, 0)
     )
     for name, action in work.items():
-        yield Figure(f"{name}, among {size:,}", median_time(action, 21))
+        yield Figure(f"{name}, among {size:,}", median_time(action, 11))
 
 
 def measure() -> Iterator[Figure]:

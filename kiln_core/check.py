@@ -107,7 +107,7 @@ def _reference(project: Project, id: str) -> tuple[Category, str] | None:
         if tool.is_archived and (current := project.tools.current(tool)):
             return "stale", (
                 f"it uses version {tool.id} of {tool.key}, and {current.id} is current. "
-                "Save it again with the same --uses to update it."
+                f"Update it with %kiln_update {tool.key}."
             )
         if tool.is_archived:
             return "stale", f"it uses {tool.key}, which is archived."

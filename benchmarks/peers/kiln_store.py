@@ -1,19 +1,30 @@
 """Time Kiln's listing of a project's tools."""
 
 import json
+import statistics
 import sys
 import time
+import warnings
 from pathlib import Path
 
 started = time.perf_counter()
 from kiln_ai.datamodel import Project  # noqa: E402
+from kiln_ai.datamodel.model_cache import ModelCache  # noqa: E402
 
-imported = time.perf_counter() - started
+figures = {"import": time.perf_counter() - started}
+warnings.filterwarnings("ignore", "File system does not support")
 project = Project.load_from_file(Path(sys.argv[1]))
-seconds = []
-for _ in range(6):
+
+
+def listing():
     started = time.perf_counter()
-    listed = len(project.code_tools())
-    seconds.append(time.perf_counter() - started)
-again = sorted(seconds[1:])[2]
-print(json.dumps({"count": listed, "first": seconds[0], "again": again, "import": imported}))
+    figures["count"] = len(project.code_tools())
+    return time.perf_counter() - started
+
+
+figures["first"] = listing()
+figures["again"] = statistics.median(listing() for _ in range(3))
+ModelCache.shared()._enabled = True
+listing()
+figures["cached"] = statistics.median(listing() for _ in range(5))
+print(json.dumps(figures))

@@ -115,7 +115,8 @@ class Artifact(Record):
         """A copy that shares no list or dict with this one."""
         for name, value in self.__dict__.items():
             if type(value) in (list, dict) and name != "stored" and name not in unchecked:
-                unchecked[name] = pickle.loads(pickle.dumps(value))  # A quick deepcopy.
+                # Pickling is several times quicker than deepcopy.
+                unchecked[name] = pickle.loads(pickle.dumps(value)) if value else type(value)()
         return self.model_copy(update=unchecked)
 
     def __eq__(self, other: object) -> bool:

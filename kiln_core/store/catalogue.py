@@ -12,6 +12,7 @@ from unicodedata import normalize
 from kiln_core.store.artifact import Artifact
 from kiln_core.store.errors import Ambiguous, LoadError, NotFound
 from kiln_core.store.index import Entry, Shelf, lock, shelf_at
+from kiln_core.store.reading import Document
 
 if TYPE_CHECKING:
     from kiln_core.store.project import Project
@@ -130,6 +131,17 @@ class Catalogue(Generic[A]):
     def all(self) -> list[A]:
         """Every version that loads, archived ones too."""
         return self._load_each(self._everything())
+
+    def using(self, *tool_ids: str) -> list[A]:
+        """The current versions whose allowlist has any of these ids. No other code is read."""
+
+        def lists_one(document: Document) -> bool:
+            holder = document.get("properties") or document
+            listed = holder.get("tool_allowlist") if isinstance(holder, dict) else None
+            return isinstance(listed, list) and any(id in listed for id in tool_ids)
+
+        current = [version for version in self._everything() if not version.archived]
+        return self._load_each([v for v in current if lists_one(v.entry.document)])
 
     def versions(self, of: str | A) -> list[A]:
         """Every version of a name, or of a saved artifact, oldest first."""

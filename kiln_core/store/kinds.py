@@ -30,6 +30,7 @@ SCORE_RANGES: dict[str, tuple[float, float]] = {
 }
 SEED_FILE = "initial.db"
 MAX_SEED_BYTES = 2**30
+_SEED_LOGS = ("-wal", "-journal")
 
 
 class CodeTool(Artifact):
@@ -219,7 +220,7 @@ class World(Artifact):
     entry_is_function = False
     max_code_bytes = 4 * 2**20
     in_record = ("name", "description", "is_archived", "timeout_seconds", "tool_allowlist")
-    own_files = (SEED_FILE, f"{SEED_FILE}-wal", f"{SEED_FILE}-shm", "verifiers")
+    own_files = ("verifiers", *(SEED_FILE + suffix for suffix in ("", "-shm", *_SEED_LOGS)))
 
     given_seed: bytes | None = Field(default=None, exclude=True, repr=False)
     seed_path: Path | None = Field(default=None, exclude=True, repr=False)
@@ -242,9 +243,13 @@ class World(Artifact):
     @property
     def seed(self) -> bytes | None:
         """The database that each episode starts from."""
-        if self.given_seed is None and self.seed_path:
-            return read_bytes(self.seed_path, MAX_SEED_BYTES)
-        return self.given_seed
+        if self.given_seed is not None or self.seed_path is None:
+            return self.given_seed
+        if any(os.path.exists(f"{self.seed_path}{log}") for log in _SEED_LOGS):
+            from kiln_core.worlds.seeds import seed_of
+
+            return seed_of(self)  # Some committed rows are only in the log.
+        return read_bytes(self.seed_path, MAX_SEED_BYTES)
 
     def behaviour(self) -> dict[str, str]:
         seed = self.seed

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from kiln_core.store import CodeScorer, CodeTool, InvalidArtifact, Origin, StoreError, ToolServer
-from tests.core.store.samples import MAKERS, scorer, snapshot, tool, world
+from tests.core.store.samples import MAKERS, SCHEMA, scorer, snapshot, tool, world
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,7 @@ from tests.core.store.samples import MAKERS, scorer, snapshot, tool, world
         ({"parameters_schema": {"type": "array"}}, '"type": "object"'),
         ({"parameters_schema": {"type": "object", "properties": {"a": {"type": "int"}}}}, "int"),
         ({"parameters_schema": {"type": "object", "properties": {"from": {}}}}, "keyword"),
+        ({"parameters_schema": {**SCHEMA, "patternProperties": {r"\p{L}": {}}}}, "regex"),
         ({"tool_allowlist": ["add"]}, "not the id"),
         ({"tool_allowlist": ["kiln_tool::skill::1"]}, "not the id"),
         ({"tool_allowlist": ["kiln_tool::llm"] * 2}, "twice"),

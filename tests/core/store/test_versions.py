@@ -1,17 +1,20 @@
 import shutil
+import sqlite3
 import tempfile
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kiln_core.store import Ambiguous, Conflict, NotFound, Project
+from kiln_core.store import Ambiguous, Conflict, NotFound, Project, World
 from tests.core.store.samples import (
     MAKERS,
     change,
     database,
     prepared,
     read,
+    scorer,
     snapshot,
     tool,
     verifier,
@@ -173,6 +176,23 @@ def test_a_new_seed_is_a_new_version_of_a_world(project):
     assert project.worlds.save(world(seed=None)).seed is None
     first.delete()
     assert clone.seed == database(1)
+
+
+def test_a_seed_is_saved_with_the_rows_in_its_write_ahead_log(project, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "live.db", isolation_level=None)) as live:
+        live.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 7")
+        saved = project.worlds.save(World(name="w", code="", seed_path=tmp_path / "live.db"))
+    with closing(sqlite3.connect(saved.seed_path)) as copy:
+        assert copy.execute("SELECT * FROM t").fetchall() == [(7,)]
+
+
+def test_finding_what_uses_a_tool(project):
+    ids = [project.tools.save(tool()).tool_id]
+    for collection, make in (project.tools, tool), (project.scorers, scorer):
+        collection.save(make("caller", tool_allowlist=ids))
+        caller = collection.save(make("caller", n=1, tool_allowlist=ids))
+        collection.save(make("other"))
+        assert collection.using(*ids) == [caller]
 
 
 def test_verifiers_serve_every_version_of_their_world(project):
