@@ -70,7 +70,7 @@ def _require_trust(runner: Runner, artifact: Artifact) -> None:
 @lru_cache(maxsize=256)
 def _program(code: str, plugins: tuple[str, ...]) -> Program:
     """Runs nothing itself: it names what the sandbox should have imported already."""
-    return Program("", "<tests>", "kiln_tests", imports=[_DRIVER, *plugins, *Program(code).imports])
+    return Program("", "<tests>", "kiln_tests", imports=[*plugins, *Program(code).imports, _DRIVER])
 
 
 def _run(

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -59,7 +59,12 @@ class Folder:
         if code is None:
             with open(self.code_path, encoding="utf-8") as file:
                 code = file.read()
-        exec(compile(code, self.code_path, "exec", dont_inherit=True), vars(module))
+        with ExitStack() as stack:
+            if self.kind == "world" and "sql" in code:
+                from kiln_core.testing.seeded import on_a_copy
+
+                stack.enter_context(on_a_copy(module, self.ask))
+            exec(compile(code, self.code_path, "exec", dont_inherit=True), vars(module))
 
     @contextmanager
     def entered(self) -> Iterator[None]:

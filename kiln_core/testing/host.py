@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -39,6 +40,8 @@ class Host:
             if self._episodes is None:
                 self._episodes = Episodes(self.runner, self.artifact, self._drafts, self._cancel)
             return self._episodes(topic.removeprefix("episode_"), details)
+        if topic == "seed" and isinstance(self.artifact, World):
+            return base64.b64encode(self.artifact.seed or b"").decode()
         answers: dict[str, Callable[..., Any]]
         answers = {"check": self._check, "prepare": self._prepare, "scores": self._scores}
         return answers[topic](**details)

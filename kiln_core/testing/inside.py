@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import sys
@@ -16,6 +17,10 @@ from kiln_core.testing.folders import Folder
 from kiln_core.testing.harness import Harness
 from kiln_core.testing.stubs import Arguments, to_plain
 from kiln_sandbox import surface
+
+# coverage.py reads the stack as it starts, for which `inspect` first resolves the path of every
+# loaded module. Done here, that happens once in the template, and not in each process.
+inspect.stack()
 
 
 class _Outside:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _FOLDERS = pytest.StashKey[Folders]()
 _SHELVES = {"code_tools", "configs", "worlds", "verifiers"}
+_WITH_RUNS = ("task.kiln", "eval_config.kiln")
 
 
 def folders_of(config: pytest.Config) -> Folders:
@@ -64,9 +65,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
     """Leave out stored runs, and archived versions unless the command names them."""
     parent = collection_path.parent
-    if collection_path.name == "runs":
-        if any((parent / name).exists() for name in ("task.kiln", "eval_config.kiln")):
-            return True
+    if collection_path.name == "runs" and any((parent / name).exists() for name in _WITH_RUNS):
+        return True
     folder = folders_of(config).owner(str(collection_path if parent.name in _SHELVES else parent))
     if folder is None or not folder.is_archived:
         return None

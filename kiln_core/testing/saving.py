@@ -84,26 +84,31 @@ def append_test(runner: Runner, artifact: Artifact, code: str, file: str | None 
     The default file is one that no cell writes, so that running a notebook again keeps the test.
     """
     saved, name = saved_version(runner, artifact), _file_name(file or RECORDED_FILE)
-    old = _read(saved, name)
-    present, (*imports, test) = _parse(old, name).body, _parse(code, "the new test").body or [None]
+    return _write(runner, saved, name, appended(_read(saved, name), code, name))
+
+
+def appended(old: str, code: str, name: str = "the test file") -> str:
+    """A file's text with a test added at its end, and that test's imports among its own."""
+    present = _parse(old, name).body
+    *imports, test = _parse(code, "the new test").body or [ast.Pass()]
     if not isinstance(test, ast.FunctionDef | ast.AsyncFunctionDef):
         raise KilnError("A test to append is one function, after any imports.")
     taken = {getattr(node, "name", "") for node in present}
     dumps, wanted = set(map(ast.dump, present)), test.name
     for number in count(2):
         if ast.dump(test) in dumps:
-            return _write(runner, saved, name, old)
+            return old
         if test.name not in taken:
             break
         test.name = f"{wanted}_{number}"
     start = min(node.lineno for node in (test, *test.decorator_list))
     function = code.split("\n", start - 1)[-1].replace(f"def {wanted}(", f"def {test.name}(", 1)
-    needed = "".join(f"{ast.unparse(n)}\n" for n in imports if n and ast.dump(n) not in dumps)
+    needed = "".join(f"{ast.unparse(n)}\n" for n in imports if ast.dump(n) not in dumps)
     lines = re.findall(r".*\n", old.replace("\r\n", "\n").rstrip() + "\n") if old.strip() else []
     last = max((n.end_lineno or 0 for n in _opening(present)), default=0)
     head = "".join([*lines[:last], needed, "\n\n" * bool(needed and not last), *lines[last:]])
     text = f"{head.rstrip()}\n\n\n{function}".lstrip("\n")
-    return _write(runner, saved, name, text.replace("\n", "\r\n") if "\r\n" in old else text)
+    return text.replace("\n", "\r\n") if "\r\n" in old else text
 
 
 def _opening(statements: list[ast.stmt]) -> Iterator[ast.stmt]:

@@ -142,7 +142,7 @@ class FakeToolBridge:
             raise surface.ToolNotAllowed(name, f"The test expects {left}, and this is {sent}.")
         raise surface.ToolNotAllowed(
             name,
-            f"{name} is not registered with kiln_tools. Stub it with kiln_tools.set({name!r}, ...).",
+            f"{name} is not registered with kiln_tools. Use kiln_tools.set({name!r}, ...).",
         )
 
 

@@ -1,0 +1,29 @@
+"""`import world` in a test's own process, on a copy of the seed whatever file the world names."""
+
+from __future__ import annotations
+
+import base64
+import shutil
+import sqlite3
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from kiln_core.testing.stubs import Ask
+from kiln_core.worlds.inside.redirect import Redirect
+
+
+@contextmanager
+def on_a_copy(world: ModuleType, ask: Ask) -> Iterator[None]:
+    """Run the world's top level inside this. The test's own connections go where they say."""
+    path = Path(tempfile.mkdtemp(prefix="kiln-test-"), "world.db")
+    weakref.finalize(world, shutil.rmtree, path.parent, ignore_errors=True)
+    path.write_bytes(base64.b64decode(ask("seed", {})))
+    with Redirect(path):
+        redirected = ModuleType("sqlite3")
+        vars(redirected).update(vars(sqlite3))
+        yield
+    vars(world).update({name: redirected for name, v in vars(world).items() if v is sqlite3})

@@ -1,0 +1,73 @@
+import sqlite3
+from textwrap import dedent
+
+import pytest
+
+from kiln_core import Verifier, World, testing
+from kiln_core.worlds import Episode
+from tests.core.testing.helpers import plain_pytest, saved
+
+WORLD = """\
+import datetime, sqlite3
+from fastapi import FastAPI
+app = FastAPI()
+
+@app.post("/feed", operation_id="feed")
+def feed(goat: str) -> dict:
+    with sqlite3.connect("initial.db") as db:
+        db.execute("insert into fed values (?)", [goat])
+        (count,) = db.execute("select count(*) from fed").fetchone()
+    return {"count": count, "at": datetime.datetime.now().isoformat()}
+"""
+VERIFIER = """\
+import sqlite3
+def verify_task_completion(initial_db_path, final_db_path, final_answer=None):
+    rows = sqlite3.connect(final_db_path).execute("select 1 from fed where goat = 'Bo'").fetchall()
+    return {"result": "complete" if rows else "others"}
+"""
+
+
+@pytest.fixture
+def farm(project):
+    seed = sqlite3.connect(":memory:")
+    seed.executescript("create table fed (goat); insert into fed values ('Al')")
+    world = saved(project, World(name="farm", code=WORLD, seed=seed.serialize()))
+    seed.close()
+    return world, saved(project, Verifier(name="bo_fed", code=VERIFIER, world="farm"))
+
+
+def test_an_episode_becomes_a_test_that_runs_anywhere(project, runner, farm):
+    world, verifier = farm
+    with Episode(runner, world) as episode:
+        episode.verify(verifier)
+        episode.try_call("feed", {})
+        episode.call("feed", goat="Bo")
+        episode.verify(verifier, "Done.")
+        test = testing.from_episode(episode)
+    assert test.count("kiln_episode.verify(") == 2
+    testing.append_test(runner, world, test)
+    run = testing.run_saved(runner, world)
+    assert run.ok, f"{test}\n{run}"
+    changed = world.clone(code=WORLD.replace("[goat]", "[goat.lower()]"))
+    assert testing.run_source(runner, changed, test).summary == "1 failed"
+
+    own = """
+        def test_it(kiln_episode):
+            assert kiln_episode.verify() == 0
+            kiln_episode.call("feed", goat="Bo")
+            assert kiln_episode.query("select goat from fed where goat > ?", "B") == [{"goat": "Bo"}]
+            assert list(kiln_episode.changes()) == ["fed"]
+            assert kiln_episode.verify() == 1
+        """
+    testing.save_tests(runner, verifier, dedent(own))
+    assert "2 passed" in plain_pytest(project.folder)
+
+
+def test_an_imported_world_works_on_a_copy_of_its_seed(runner, farm, monkeypatch):
+    world, _ = farm
+    monkeypatch.chdir(world.folder)
+    seed = world.seed
+    test = "import world\ndef test_it(): assert world.feed('Bo')['count'] == 2"
+    for run_tests in (testing.run_inline, testing.run_source):
+        assert run_tests(runner, world, test).coverage == "Every line was reached."
+    assert world.seed == seed
