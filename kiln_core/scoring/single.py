@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
@@ -75,14 +77,21 @@ def judge(call: CallResult, types: Mapping[str, str]) -> dict[str, float]:
     if call.failure:
         return {}
     try:
-        scores, warnings = to_scores(call.value, types)
+        scores, warnings = _read(call.output, call.is_json, tuple(types.items()))
     except (ValueError, RecursionError) as problem:
         call.output, call.failure = None, Failure("result", "BadScore", mask(str(problem)))
         return {}
-    if call.converted:
-        warnings.append(refused_by_kiln(call.converted))
     call.warnings += warnings
-    return scores
+    if call.converted:
+        call.warnings.append(refused_by_kiln(call.converted))
+    return dict(scores)
+
+
+@lru_cache(maxsize=256)  # Most scorers return the same few values for every row.
+def _read(
+    output: str, is_json: bool, types: tuple[tuple[str, str], ...]
+) -> tuple[dict[str, float], list[str]]:
+    return to_scores(json.loads(output) if is_json else output, dict(types))
 
 
 def find_scorer(runner: Runner, scorer: object) -> CodeScorer:

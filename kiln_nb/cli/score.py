@@ -106,10 +106,14 @@ def run(args: Namespace) -> int:
         report = runner.score_rows(scorers, rows, columns=dict(args.column), **options)
         if args.csv:
             report.to_csv(args.csv)
-        views = {} if report.rows.interrupted else _views(report, args)
+        failures = _failures(report, args.min)
+        try:
+            views = {} if report.rows.interrupted else _views(report, args)
+        except KilnError as error:  # A mistyped column must not cost the scores.
+            views = {}
+            failures.append(mask(str(error)))
     if args.html:
         report.to_html(args.html, *views.values())
-    failures = _failures(report, args.min)
     if args.json:
         summary = report.to_dict() | {name: view.to_dict() for name, view in views.items()}
         summary |= {"resumed": report.rows.resumed, "saved_runs": report.rows.saved_runs}

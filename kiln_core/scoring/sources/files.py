@@ -55,10 +55,11 @@ class DataFile:
         with self.path.open("rb") as raw:
             encoding = self.encoding or json.detect_encoding(raw.read(4))
         try:
+            "".encode(encoding)
             if codecs.lookup(encoding).name == "utf-8":
                 encoding = "utf-8-sig"
         except LookupError:
-            raise DataError(f"No encoding is called {encoding!r}. Try 'cp1252'.") from None
+            raise DataError(f"No text encoding is called {encoding!r}. Try 'cp1252'.") from None
         try:
             with self.path.open(encoding=encoding, newline="") as file:
                 for _ in islice(file, self.skip_rows):

@@ -55,6 +55,11 @@ def test_mistakes_are_explained(score, line, said):
     assert status == 1 and said in errors
 
 
+def test_a_mistyped_view_fails_but_still_shows_the_scores(score):
+    status, printed, errors = score("exact rows.jsonl --by modle")
+    assert status == 1 and "0.600" in printed and "no column 'modle'" in errors
+
+
 def test_reading_options_views_and_exports(score, tmp_path):
     text = "Title\ntext~answer~model~ok\ncafé~café~a~1\n007~7~b~0\n"
     (tmp_path / "rows.csv").write_text(text, encoding="cp1252")
