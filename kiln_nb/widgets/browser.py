@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from kiln_core import Project
 from kiln_core.markup import clip
-from kiln_core.store import Artifact, CodeTool, Problem
+from kiln_core.store import Artifact, CodeScorer, CodeTool, Problem
 from kiln_nb.display.view import View
 from kiln_nb.widgets.desk import Desk
 from kiln_nb.widgets.detail import detail_of
-from kiln_nb.widgets.editing import Editor
 from kiln_nb.widgets.page import FieldError, Page
+from kiln_nb.widgets.running import ArtifactPage
 from kiln_nb.widgets.scorer_form import ScorerForm
 from kiln_nb.widgets.servers import Servers
 from kiln_nb.widgets.tool_form import ToolForm
@@ -37,8 +37,9 @@ def _entry(artifact: Artifact, version: int) -> Entry:
     summary = artifact.description or getattr(artifact, "task", None) or ""
     if isinstance(artifact, CodeTool):
         summary = artifact.tool_description
-    elif artifact.kind == "scorer":
-        summary = artifact.description or f"Scores {', '.join(getattr(artifact, 'scores', ()))}"
+    elif isinstance(artifact, CodeScorer):
+        scores = ", ".join(f"{name} ({type})" for name, type in artifact.scores.items())
+        summary = artifact.description or scores
     key = artifact.key
     words = key, artifact.name, artifact.id, summary, artifact.description or "", *artifact.scope
     return Entry(artifact, key, version, summary, " ".join(words).casefold())
@@ -73,7 +74,7 @@ class Browser(Page):
         self.problems = problems
 
     @property
-    def unsaved(self) -> list[Editor]:
+    def unsaved(self) -> list[ArtifactPage]:
         return list(Desk.of(self.session).unsaved.values())
 
     def kinds(self) -> list[tuple[str, str]]:
@@ -136,8 +137,9 @@ class Browser(Page):
         self.go_to(Servers(self.session))
 
     def on_resume(self, id: str) -> None:
-        if editor := Desk.of(self.session).unsaved.get(id):
-            self.go_to(editor)
+        if page := Desk.of(self.session).unsaved.get(id):
+            page.reload()
+            self.go_to(page)
 
     def on_project(self) -> None:
         session = self.session

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kiln_nb.session import Session
-    from kiln_nb.widgets.editing import Editor
     from kiln_nb.widgets.form import Form
+    from kiln_nb.widgets.running import ArtifactPage
 
 MOST_FORMS = 40
 
@@ -15,7 +15,7 @@ MOST_FORMS = 40
 class Desk:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.unsaved: dict[str, Editor] = {}
+        self.unsaved: dict[str, ArtifactPage] = {}
         #: Each form that we made for a cell, with that cell's id and the id of that run of it.
         self._shown: dict[Form, tuple[str | None, str | None]] = {}
 

@@ -90,6 +90,10 @@ class Detail(ArtifactPage):
         self.run.edited(name)
         self.tests.edited(name)
 
+    def handle(self, edits: dict[str, Any], action: str = "", arg: str = "") -> None:
+        super().handle(edits, action, arg)
+        self.is_unsaved = bool(self.tests.unsaved)
+
     def reload(self) -> None:
         if self.project is not None:
             if self.session.project is None or self.session.project.path != self.project.path:
@@ -149,10 +153,10 @@ class Detail(ArtifactPage):
     # Upkeep
 
     def on_edit(self) -> None:
-        self.go_to(EDITORS[self.kind](self.session, self.shown))
+        self.hand_over(EDITORS[self.kind](self.session, self.shown))
 
     def on_clone(self) -> None:
-        self.go_to(EDITORS[self.kind](self.session, self.shown, copy=True))
+        self.hand_over(EDITORS[self.kind](self.session, self.shown, copy=True))
 
     def on_cell(self) -> None:
         text = self.session.bound(self.shown).cell()

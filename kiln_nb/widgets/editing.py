@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
 from kiln_core.authoring import CodeError
+from kiln_core.results import CallFailed
 from kiln_core.store import Artifact, Conflict, SaveResult
 from kiln_nb.bound import Bound
 from kiln_nb.display.view import View
-from kiln_nb.widgets.desk import Desk
 from kiln_nb.widgets.page import FieldError
 from kiln_nb.widgets.picker import Picker
 from kiln_nb.widgets.running import ArtifactPage
@@ -61,21 +61,23 @@ class Editor(ArtifactPage):
         self.picker.reload()
 
     def edited(self, name: str) -> None:
-        Desk.of(self.session).unsaved[self.id] = self
+        self.is_unsaved = self.is_unsaved or name != "find tool"
         self.run.edited(name)
         self.tests.edited(name)
         if name == "code":
             self.line = 0
 
     def report(self, error: Exception, field: str | None) -> None:
+        if isinstance(error, CallFailed):
+            error = CodeError(error.failure.traceback, error.failure.line)
         if isinstance(error, CodeError):
             field, self.line = "code", error.line or 0
         super().report(error, field)
 
-    def draft(self, code: str, probe: bool) -> Draft[Any]:
+    def draft(self, code: str) -> Draft[Any]:
         raise NotImplementedError
 
-    def settings(self, probe: bool) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         timeout = self.values["timeout_seconds"].strip()
         if not (timeout.isdecimal() and len(timeout) < 10):
             raise FieldError("timeout_seconds", "Enter a whole number of seconds.")
@@ -85,11 +87,11 @@ class Editor(ArtifactPage):
             "reuse": self.values["reuse"],
             "base": self.base if self.base and self.base.path else None,
             "outside": dict(self.session.shell.user_ns),
-            "probe": probe,
+            "probe": False,
         }
 
     def artifact(self) -> Any:
-        self.shown = self._finished(self.draft(self.code, probe=False).artifact)
+        self.shown = self._finished(self.draft(self.code).artifact)
         return self.shown
 
     def _finished(self, artifact: Artifact) -> Any:
@@ -113,53 +115,51 @@ class Editor(ArtifactPage):
     def on_undo(self) -> None:
         self._undo()
 
-    def on_save(self, confirmed: str = "") -> None:
-        artifact, project = self.artifact(), self.session.require_project()
-        is_new = not (self.base and self.base.key == artifact.key)
-        if is_new and not confirmed and artifact.key in project.collection(self.kind):
-            message = f"The project already has a {self.kind} named {artifact.key}."
+    def on_save(self) -> None:
+        key, project = self.artifact().key, self.session.require_project()
+        if not (self.base and self.base.key == key) and key in project.collection(self.kind):
+            message = f"The project already has a {self.kind} named {key}."
             self.tell(message, "warn", "Save as its new version", "save_over")
-            return
-        self.start("save", partial(self._save, confirmed == "replace"))
+        else:
+            self.on_save_over()
 
     def on_save_over(self) -> None:
-        self.on_save("over")
+        self._once_it_loads(partial(self._save, replacing=False))
 
     def on_replace(self) -> None:
-        self.on_save("replace")
+        self._once_it_loads(partial(self._save, replacing=True))
 
-    def _save(self, replacing: bool, cancel: Cancel) -> Callable[[], None] | None:
-        made = self.draft(self.code, probe=True)
-        artifact = self._finished(made.artifact)
-        if cancel.is_set():
-            return None
+    def on_keep_draft(self) -> None:
+        self._once_it_loads(lambda made: partial(self._done, made.artifact, None, made.warnings))
+
+    def _once_it_loads(self, then: Callable[[Draft[Any]], Callable[[], None]]) -> None:
+        """As under a cell, a top level that fails is found before anything is kept."""
+        made, runner = self.draft(self.code), self.session.runner
+        made = replace(made, artifact=self._finished(made.artifact))
+
+        def work(cancel: Cancel) -> Callable[[], None]:
+            runner.run(made.artifact, {}, entry="builtins:len", cancel=cancel).raise_for_failure()
+            return then(made)
+
+        self.start("save", work)
+
+    def _save(self, made: Draft[Any], replacing: bool) -> Callable[[], None]:
         try:
-            saved = authoring.save(self.session.runner, artifact, replacing)
+            saved = authoring.save(self.session.runner, made.artifact, replacing)
         except Conflict as conflict:
-            offer = ("Replace", "replace") if "replace" in str(conflict) else ()
+            offer = ("Replace", "replace") if "--replace" in str(conflict) else ()
             return partial(self.tell, str(conflict), "bad", *offer)
         if saved.status == "superseded":
             return partial(self.tell, saved.message, "warn", "Make it current", "replace")
-        self.base, name = saved.artifact, self.values["name"].strip()
-        if name and name != saved.artifact.name:
-            collection = self.session.require_project().collection(self.kind)
-            saved = replace(saved, artifact=collection.edit(self.base, name=name))
+        self.base = saved.artifact
         self.tests.save_beside(saved.artifact, copy=saved.status == "created")
         return partial(self._done, saved.artifact, saved, made.warnings)
-
-    def on_keep_draft(self) -> None:
-        def work(cancel: Cancel) -> Callable[[], None]:
-            made = self.draft(self.code, probe=True)
-            return partial(self._done, self._finished(made.artifact), None, made.warnings)
-
-        self.start("save", work)
 
     def _done(self, artifact: Artifact, saved: SaveResult[Any] | None, warnings: list[str]) -> None:
         from kiln_nb.widgets.detail import detail_of
 
         session, key = self.session, artifact.key
         page = detail_of(session, artifact)
-        page.values |= {k: v for k, v in self.values.items() if "argument " in k}
         page.tell(saved.message if saved else f"{key} is a draft: it lasts until the kernel stops.")
         present = session.shell.user_ns.get(key, vars(builtins).get(key))
         if present is None or isinstance(present, Bound):
@@ -171,18 +171,19 @@ class Editor(ArtifactPage):
         if saved:
             page.tell_of_callers(saved.previous)
         else:
-            page.tests.take_over(self.tests)
-        Desk.of(session).unsaved.pop(self.id, None)
-        self.go_to(page)
+            page.tests.unsaved = self.tests.unsaved
+            page.is_unsaved = bool(page.tests.unsaved)
+        self.is_unsaved = False
+        self.hand_over(page)
 
     def on_discard(self) -> None:
-        if self.id in Desk.of(self.session).unsaved:
+        if self.is_unsaved:
             self.tell("Discard what you have typed?", "warn", "Yes, discard it", "really_discard")
         else:
             self.on_home()
 
     def on_really_discard(self) -> None:
-        Desk.of(self.session).unsaved.pop(self.id, None)
+        self.is_unsaved = False
         self.on_home()
 
     def on_servers(self) -> None:

@@ -16,6 +16,8 @@ CONTROLS: dict[str, Control] = {
     "number": "number",
     "boolean": "switch",
 }
+# What of a schema can be held against one field. The runner checks the whole.
+SINGLY_CHECKED = ("properties", "$defs", "definitions", "$id")
 
 
 def parse_json(field: str, text: str, expected: str = "JSON") -> Any:
@@ -80,8 +82,10 @@ def _input(prefix: str, name: str, whole: dict[str, Any]) -> Input:
     others = [option for option in options if option != {"type": "null"}]
     if len(others) == 1 and isinstance(others[0], dict):
         schema |= others[0]
-    type = schema["type"] if isinstance(schema.get("type"), str) else "JSON"
     choices = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+    type = (
+        schema["type"] if isinstance(schema.get("type"), str) else "choice" if choices else "JSON"
+    )
     control: Control = "choice" if choices else CONTROLS.get(type, "json")
     default = as_json(schema["default"]) if "default" in schema else ""
     return Input(
@@ -115,15 +119,13 @@ class Inputs:
     def arguments(self) -> dict[str, Any] | None:
         """None if a field is wrong, and then each such field has its error."""
         values, arguments = self.page.values, {}
-        singly = {key: self.schema[key] for key in ("properties", "$defs") if key in self.schema}
+        singly = {key: self.schema[key] for key in SINGLY_CHECKED if key in self.schema}
         for each in self.fields:
             if each.tick and not values[each.tick]:
                 arguments |= {each.name: None} if each.required else {}
                 continue
             with self.page.reporting(each.field):
                 arguments[each.name] = value = each.read(values[each.field])
-                if "$ref" not in as_json(singly) and (
-                    problem := argument_problem(singly, {each.name: value})
-                ):
+                if problem := argument_problem(singly, {each.name: value}):
                     raise FieldError(each.field, problem)
         return None if any(each.field in self.page.errors for each in self.fields) else arguments

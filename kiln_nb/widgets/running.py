@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup
 
 from kiln_core.markup import clip
-from kiln_core.scoring.needs import needs_of
+from kiln_core.scoring.needs import ARGUMENTS, needs_of
 from kiln_nb import display
 from kiln_nb.display.cards import spell_grants
+from kiln_nb.widgets.desk import Desk
 from kiln_nb.widgets.inputs import Inputs, as_json, parse_json
 from kiln_nb.widgets.page import FieldError, Page
 from kiln_sandbox import Cancel, Grants
@@ -38,6 +39,24 @@ class ArtifactPage(Page):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.access = Access(self)
+
+    @property
+    def is_unsaved(self) -> bool:
+        """While it is, the workbench offers this page, whatever becomes of its form."""
+        return self.id in Desk.of(self.session).unsaved
+
+    @is_unsaved.setter
+    def is_unsaved(self, value: bool) -> None:
+        if value:
+            Desk.of(self.session).unsaved[self.id] = self
+        else:
+            Desk.of(self.session).unsaved.pop(self.id, None)
+
+    def hand_over(self, page: ArtifactPage) -> None:
+        """Go to another page of this artifact, with the arguments that were typed here."""
+        kept = ("argument ", "give argument ", *ARGUMENTS, "dataset", "column")
+        page.values |= {key: value for key, value in self.values.items() if key.startswith(kept)}
+        self.go_to(page)
 
     def on_tab(self, tab: str) -> None:
         super().on_tab(tab)

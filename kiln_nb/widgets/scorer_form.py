@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kiln_core import authoring
 from kiln_core.errors import KilnError
 from kiln_core.store import CodeScorer, Eval, score_key
+from kiln_core.store.names import identifier
 from kiln_nb.widgets.editing import Editor
 from kiln_nb.widgets.examples import SCORER_EXAMPLES, scorer_stub
 from kiln_nb.widgets.page import FieldError
@@ -43,7 +44,7 @@ class ScorerForm(Editor):
 
     @property
     def key(self) -> str:
-        return CodeScorer.key_in({"name": self._name, "properties": {"type": "code_eval"}}) or ""
+        return identifier(self._name, "scorer") if self._name else ""
 
     @property
     def _name(self) -> str:
@@ -116,7 +117,7 @@ class ScorerForm(Editor):
         self.replace_code(stub := self._stub())
         self.stub = stub
 
-    def draft(self, code: str, probe: bool) -> Draft[CodeScorer]:
+    def draft(self, code: str) -> Draft[CodeScorer]:
         if not self._name:
             raise FieldError("name", "Give it a name, such as exact_match.")
         return authoring.draft_scorer(
@@ -126,5 +127,5 @@ class ScorerForm(Editor):
             scores=self.scores(),
             task=self.values["task"].strip() or None,
             eval=self.values["eval"].strip() or None,
-            **self.settings(probe),
+            **self.settings(),
         )

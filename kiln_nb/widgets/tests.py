@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
+
+from markupsafe import Markup
 
 from kiln_core import testing
 from kiln_core.store import Artifact
 from kiln_core.store.reading import read_code
+from kiln_core.testing.saving import RECORDED_FILE, appended
 from kiln_nb.widgets.page import FieldError
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core.testing import Case, TestRun
+    from kiln_core.testing import TestRun
     from kiln_nb.widgets.running import ArtifactPage
 
 MOST_BYTES = 2**20
-SHOWN_CASES = 200
 FILE, TEXT = "test file", "test code"
+
+
+def _shown(title: str, run: TestRun) -> Markup:
+    from kiln_nb.testing.view import view
+
+    card = view(run)
+    card.title, card.blocks = title, [block._replace(folded=False) for block in card.blocks]
+    return card.html
 
 
 class Tests:
@@ -27,7 +36,7 @@ class Tests:
     def __init__(self, page: ArtifactPage, home: Artifact | None, saves: bool) -> None:
         self.page, self.home, self.saves = page, home, saves
         self.unsaved: dict[str, str] = {}
-        self.runs: list[TestRun] = []
+        self.results: list[Markup] = []
         #: Each file as it was when it was shown, to notice a change made elsewhere since.
         self._read: dict[str, str] = {}
         self.page.values |= {FILE: "", TEXT: ""}
@@ -62,8 +71,9 @@ class Tests:
         elif field == TEXT:
             self.unsaved[self.page.values[FILE]] = self.page.values[TEXT]
 
-    def take_over(self, other: Tests) -> None:
-        self.unsaved = other.unsaved
+    def on_revert(self) -> None:
+        self.unsaved.pop(self.page.values[FILE], None)
+        self.show()
 
     def on_run(self) -> None:
         artifact, runner, unsaved = self.page.artifact(), self.page.session.runner, self.unsaved
@@ -72,30 +82,17 @@ class Tests:
             artifact = artifact.own_copy(path=self.home.path)
         needs_saved = not unsaved or set(self.files()) > set(unsaved)
 
-        def work(cancel: Cancel) -> partial[None]:
-            runs = [
-                testing.run_source(runner, artifact, t, cancel=cancel) for t in unsaved.values()
-            ]
+        def work(cancel: Cancel) -> None:
+            runs = {
+                name: testing.run_source(runner, artifact, text, cancel=cancel)
+                for name, text in unsaved.items()
+            }
             if needs_saved:
-                saved = testing.run_saved(runner, artifact, cancel=cancel)
-                saved.cases = [c for c in saved.cases if PurePosixPath(c.file).name not in unsaved]
-                runs.append(saved)
-            return partial(setattr, self, "runs", runs)
+                runs["Saved tests"] = run = testing.run_saved(runner, artifact, cancel=cancel)
+                run.cases = [c for c in run.cases if PurePosixPath(c.file).name not in unsaved]
+            self.results = [_shown(title, run) for title, run in runs.items()]
 
         self.page.start("test", work)
-
-    def summary(self) -> str:
-        from kiln_core.testing.results import summary_of
-
-        return summary_of(self.runs)
-
-    def passed(self) -> bool:
-        is_clean = not any(run.failures or run.problem for run in self.runs)
-        return is_clean and any(run.cases for run in self.runs)
-
-    def cases(self) -> list[Case]:
-        cases = [case for run in self.runs for case in run.cases]
-        return sorted(cases, key=lambda case: not case.is_bad)[:SHOWN_CASES]
 
     def on_save(self) -> None:
         assert self.home is not None
@@ -127,16 +124,14 @@ class Tests:
         self.keep(testing.from_call(self.page.run.result))
 
     def keep(self, test: str) -> None:
-        from kiln_core.testing.saving import RECORDED_FILE as name
-        from kiln_core.testing.saving import with_test
-
+        name = RECORDED_FILE
         if self.saves and self.home and name not in self.unsaved:
             testing.append_test(self.page.session.runner, self.home, test)
             self.page.tell(f"Kept this run in {name}.", "good", "See the tests", "tests.see")
         else:
             self.show(name)
-            self.unsaved[name] = with_test(self.unsaved.get(name, self._on_disk(name)), test)
-            self.page.edited(FILE)
+            self.unsaved[name] = appended(self.unsaved.get(name, self._on_disk(name)), test)
+            self.page.is_unsaved = True
             text = f"Kept this run in {name}, which is not saved yet."
             self.page.tell(text, "good", "See the tests", "tests.see")
         self.show(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -64,7 +65,7 @@ class ToolForm(Editor):
             self.tab = "code"
         return super().shows(field)
 
-    def draft(self, code: str, probe: bool) -> Draft[CodeTool]:
+    def draft(self, code: str) -> Draft[CodeTool]:
         if not self.key:
             raise FieldError("tool_function_name", "Give it a name, such as word_count.")
         description, schema = self.values["tool_description"], self.parameters.schema()
@@ -77,14 +78,14 @@ class ToolForm(Editor):
                 code,
                 schema=schema,
                 description=description,
-                **self.settings(probe),
+                **self.settings(),
             )
         except InvalidArtifact as error:
             if error.field == JSON_FIELD and self.mismatch():
                 raise FieldError("code", "Make run and the parameters agree first.") from None
             raise
-        made.artifact.changed(name=self.values["name"].strip() or made.artifact.name)
-        return made
+        name = self.values["name"].strip() or made.artifact.name
+        return replace(made, artifact=made.artifact.changed(name=name))
 
     def mismatch(self) -> str:
         """How `run` differs from the parameters. Nothing, while either is half typed."""
@@ -105,7 +106,7 @@ class ToolForm(Editor):
         if self.tab == "define" != tab:
             self.errors, self.notices = {}, []
             stub = tool_stub(schema := self.parameters.schema())
-            self.draft("def run(**arguments): ...", probe=False)
+            self.draft("def run(**arguments): ...")
             if self.code in ("", self.stub):
                 self.values["code"] = self.stub = stub
             self.run.inputs = Inputs(self, schema)
@@ -132,7 +133,7 @@ class ToolForm(Editor):
     def on_follow(self) -> None:
         """Make the parameters what the code says, keeping what was typed about each."""
         runner, code = self.session.runner, self.code
-        settings = self.settings(probe=False)
+        settings = self.settings()
         tool = authoring.draft_tool(
             runner, self.key, "def run(): ...", schema=NEW_SCHEMA, description="-", **settings
         ).artifact

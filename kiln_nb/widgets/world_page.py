@@ -15,7 +15,7 @@ from kiln_nb.widgets.inputs import Inputs
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core.worlds import Episode, WorldTool
+    from kiln_core.worlds import Episode, Verdict, WorldTool
     from kiln_nb.session import Session
 
 
@@ -48,6 +48,15 @@ class WorldPage(Detail):
     def tool(self) -> WorldTool | None:
         tools = self.episode.tools if self.episode else ()
         return next((each for each in tools if each.name == self.values["world tool"]), None)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The chosen verifier's, unless a call has been made since."""
+        for verdict in self.episode.verdicts[-1:] if self.episode else ():
+            is_fresh = self.episode and verdict.after_steps == len(self.episode.steps)
+            if is_fresh and verdict.verifier.key == self.values["verifier"]:
+                return verdict
+        return None
 
     def options(self, field: str) -> list[tuple[str, str]]:
         tools = self.episode.tools if self.episode else ()
@@ -122,6 +131,6 @@ class WorldPage(Detail):
         verifiers = list(self._verifiers(world).values())
 
         def work(cancel: Cancel) -> None:
-            self.findings = worlds.check_world(runner, world, verifiers).html
+            self.findings = worlds.check_world(runner, world, verifiers, cancel).html
 
         self.start("check", work)

@@ -1,6 +1,6 @@
 // A form's front end. It shows the HTML that the kernel renders, and reports edits and clicks.
 
-const isControl = (node) => node.matches?.("input[name], textarea[name], select[name]");
+const isControl = (node) => node.matches?.(":is(input, textarea, select)[id^=kf-]");
 const valueOf = (control) => (control.type === "checkbox" ? control.checked : control.value);
 const keyOf = (node) =>
   [node.nodeName, node.id || node.dataset?.key || node.dataset?.action || node.className, node.dataset?.arg].join();
@@ -14,7 +14,7 @@ function patch(old, fresh, unconfirmed) {
   if (old.matches(".kf-editor")) return patch(old.firstElementChild, fresh.firstElementChild, unconfirmed);
   const value = isControl(old) && valueOf(fresh);
   const ours = old.matches("details") && !fresh.hasAttribute("data-reveal") ? ["open"] : [];
-  if (old.matches("[data-language]")) ours.push("hidden", "style");
+  if (old.matches("textarea[data-language]")) ours.push("hidden", "style");
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const wanted = fresh.getAttribute(name);
     if (ours.includes(name) || old.getAttribute(name) === wanted) continue;
@@ -76,11 +76,12 @@ async function render({ model, el }) {
   let edits = {};
   let sent = 0;
   let timer;
+  const pageId = () => root.firstElementChild?.dataset.key;
 
   function send(action = "", arg = "") {
     clearTimeout(timer);
     timer = undefined;
-    const page = root.firstElementChild.dataset.key;
+    const page = pageId();
     model.send({ view, number: ++sent, page, edits, action, arg, in_notebook: !!notebookOf(root) });
     edits = {};
   }
@@ -91,20 +92,26 @@ async function render({ model, el }) {
     const hadFocus = root.contains(document.activeElement);
     const place = () => root.firstElementChild?.dataset.place;
     const invalid = () => root.querySelector("[aria-invalid=true]:not([data-language])");
-    const [wasAt, wasInvalid] = [place(), invalid()];
+    const notice = () => root.querySelector(".kf-notices > :last-child");
+    const [wasAt, wasInvalid, wasTold] = [place(), invalid(), notice()];
     const template = document.createElement("template");
     template.innerHTML = html;
+    if (template.content.firstElementChild.dataset.key !== pageId()) (edits = {}), unconfirmed.clear();
     patchChildren(root, template.content, unconfirmed);
 
     for (const [area, editor] of editors) {
       if (!root.contains(area)) editors.delete(area), editor.dispose();
     }
-    for (const area of root.querySelectorAll("[data-language]")) {
+    for (const area of root.querySelectorAll("textarea[data-language]")) {
       if (!editors.has(area)) editors.set(area, kit ? hostEditor(area, kit) : plainEditor(area));
       editors.get(area).sync();
     }
     if (!hadFocus) return;
     let target = invalid() !== wasInvalid && !document.activeElement.name && invalid();
+    if (notice() && notice() !== wasTold) {
+      notice().scrollIntoView({ block: "nearest" });
+      target ||= notice().querySelector(".kf-danger + button");
+    }
     if (place() !== wasAt) target ||= root.querySelector("[data-first]") ?? root;
     if (!root.contains(document.activeElement)) target ||= root;
     if (target) (editors.get(target) ?? target).focus({ preventScroll: target === root });

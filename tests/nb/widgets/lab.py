@@ -13,7 +13,7 @@ from itertools import count
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 45_000
+PATIENCE_MS = 30_000
 QUIET_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -54,6 +54,10 @@ class Notebook:
         self.page, self.url = page, url
         self.errors = []
         page.on("pageerror", lambda error: self.errors.append(error.stack))
+        page.on(
+            "console",
+            lambda line: "Error setting state" in line.text and self.errors.append(line.text),
+        )
         page.goto(url)
         self._wait_for_kernel()
 
@@ -67,9 +71,8 @@ class Notebook:
     def command(self, name):
         self.page.evaluate("async name => { await jupyterapp.commands.execute(name) }", name)
 
-    def run(self, source):
-        """Add a cell at the end, run it, and return its output area."""
-        index = self.page.evaluate(
+    def add(self, source):
+        return self.page.evaluate(
             f"""source => {{
                 const notebook = {PANEL}.content, cells = notebook.model.sharedModel;
                 cells.addCell({{cell_type: "code", source, metadata: {{trusted: true}}}});
@@ -77,7 +80,10 @@ class Notebook:
             }}""",
             source,
         )
-        return self.run_again(index)
+
+    def run(self, source):
+        """Add a cell at the end, run it, and return its output area."""
+        return self.run_again(self.add(source))
 
     def run_again(self, index):
         self.page.evaluate(f"{PANEL}.content.activeCellIndex = {index}")
@@ -96,7 +102,8 @@ class Notebook:
         return self.page.evaluate(f"{PANEL}.content.model.sharedModel.cells.map(c => c.source)")
 
     def clear(self):
-        self.page.evaluate(f"{PANEL}.content.model.sharedModel.deleteCellRange(1, 1000)")
+        count = len(self.sources())
+        self.page.evaluate(f"{PANEL}.content.model.sharedModel.deleteCellRange(1, {count})")
 
     def reload(self):
         self.command("docmanager:save")

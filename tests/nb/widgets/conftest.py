@@ -1,0 +1,12 @@
+from functools import partial
+
+import pytest
+
+from tests.nb.widgets.driver import Driver
+
+
+@pytest.fixture
+def show(kernel, project):
+    """Open `project` in the kernel. Calling this runs a cell, and gives the form that it shows."""
+    kernel.run("%kiln_project demo")
+    return partial(Driver, kernel)

@@ -1,0 +1,110 @@
+"""Works a form in a real kernel with the messages that its front end sends, and no browser."""
+
+from bs4 import BeautifulSoup
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def words(element):
+    return " ".join(element.get_text(" ").split())
+
+
+class Driver:
+    """Finds controls by their labels, as a person does."""
+
+    def __init__(self, kernel, code):
+        self.kernel, self.sent, self.cells = kernel, 0, []
+        self.cell = kernel.run(code)
+        (view,) = [each[WIDGET_VIEW] for each in self.cell.displays if WIDGET_VIEW in each]
+        self.id = view["model_id"]
+        self._send({"method": "request_state"})
+        self._listen(lambda shown: True)
+
+    def _send(self, data):
+        client = self.kernel.client
+        client.shell_channel.send(
+            client.session.msg("comm_msg", {"comm_id": self.id, "data": data})
+        )
+
+    def _listen(self, is_enough):
+        while True:
+            message = self.kernel.client.get_iopub_msg(timeout=90)
+            if message["content"].get("comm_id") != self.id:
+                continue
+            if message["msg_type"] == "comm_close":
+                self.page = None
+                return
+            data = message["content"]["data"]
+            self.cells += [data["content"]["cell"]] if data["method"] == "custom" else []
+            if shown := data.get("state", {}).get("shown"):
+                self.html = shown["html"]
+                self.page = BeautifulSoup(self.html, "html.parser").section
+                assert "kiln-nb itself failed" not in self.html, self.notices
+                if is_enough(shown):
+                    return
+
+    def _tell(self, edits=None, action="", arg="", wait=True):
+        self.sent += 1
+        content = {"view": "test", "number": self.sent, "page": self.page["data-key"]}
+        content |= {"edits": edits or {}, "action": action, "arg": arg, "in_notebook": False}
+        self._send({"method": "custom", "content": content})
+        self._listen(
+            lambda shown: (
+                shown["heard"].get("test") == self.sent
+                and not (wait and self.page.has_attr("data-busy"))
+            )
+        )
+        return self
+
+    def until(self, text):
+        """Wait for the kernel to show this of its own accord."""
+        self._send({"method": "request_state"})
+        self._listen(lambda shown: text in self.text)
+        return self
+
+    def control(self, label):
+        for each in self.page.select("input, textarea, select"):
+            labels = [*self.page.find_all("label", {"for": each["id"]}), each.find_parent("label")]
+            if label in (each.get("aria-label"), *(words(one) for one in labels if one)):
+                return each
+        raise AssertionError(f"No control is labelled {label!r} in: {self.text}")
+
+    def fill(self, values):
+        for label, value in values.items():
+            control = self.control(label)
+            if control.name == "select":
+                (value,) = [o["value"] for o in control("option") if words(o).startswith(value)]
+            self._tell({control["name"]: value})
+        return self
+
+    def click(self, *labels, wait=True):
+        for label in labels:
+            buttons = self.page("button")
+            found = [b for b in buttons if label in (b.get("aria-label"), words(b))]
+            assert found, f"No button is labelled {label!r} in: {self.text}"
+            self._tell(action=found[0]["data-action"], arg=found[0]["data-arg"], wait=wait)
+        return self
+
+    def value(self, label):
+        control = self.control(label)
+        if control.name == "textarea":
+            return control.text.removeprefix("\n")
+        return control.has_attr("checked") if control["type"] == "checkbox" else control["value"]
+
+    def error(self, label):
+        control = self.control(label)
+        assert control.has_attr("aria-invalid"), f"{label} has no error in: {self.text}"
+        return words(self.page.find(id=control["aria-describedby"]))
+
+    def part(self, label):
+        found = self.page.find(attrs={"aria-label": label})
+        assert found, f"No part is labelled {label!r} in: {self.text}"
+        return words(found)
+
+    @property
+    def notices(self):
+        return words(self.page.select_one(".kf-notices"))
+
+    @property
+    def text(self):
+        return words(self.page)

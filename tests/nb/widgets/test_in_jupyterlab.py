@@ -1,0 +1,211 @@
+"""Real JupyterLab in Chromium. The tests share a server and a tab; each has its own project."""
+
+import pytest
+from playwright.sync_api import expect
+
+from kiln_core import Project
+from tests.nb.widgets.lab import running_lab
+from tests.nb.widgets.test_other_pages import COUNT_WIDGETS
+from tests.nb.widgets.test_tool_pages import DOUBLE
+
+pytestmark = pytest.mark.timeout(400)
+MARKUP = '<img src=x onerror="window.ran=1"></textarea><b id=bold>$x$'
+
+
+@pytest.fixture(scope="module")
+def shared_notebook(tmp_path_factory):
+    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab.notebook()
+
+
+@pytest.fixture
+def notebook(shared_notebook, project):
+    shared_notebook.clear()
+    shared_notebook.run(f"%reset -f\n%reload_ext kiln_nb\n%kiln_project {project.folder}")
+    shared_notebook.errors.clear()
+    yield shared_notebook
+    assert shared_notebook.errors == []
+
+
+class Form:
+    def __init__(self, notebook, source):
+        self.root, self.keys = notebook.form(source), notebook.page.keyboard
+        self.code = self.root.get_by_role("textbox", name="Code", exact=True)
+
+    def __getitem__(self, label):
+        return self.root.get_by_label(label, exact=True).locator("visible=true")
+
+    def button(self, name):
+        return self.root.get_by_role("button", name=name, exact=True)
+
+    def click(self, *names):
+        for name in names:
+            self.button(name).click()
+
+    def shows(self, text):
+        expect(self.root).to_contain_text(text)
+
+    def type_code(self, text):
+        self.code.focus()
+        self.keys.press("ControlOrMeta+a")
+        self.keys.type(text)
+
+    def start_tool(self, name):
+        self.click("New tool")
+        self["Name"].fill(name)
+        self["Description"].fill("Made in a test.")
+        self.click("Add a parameter")
+        self["Parameter 1 name"].fill("text")
+        self.click("Next: write the code")
+        expect(self.code).to_be_focused()
+
+
+def test_make_run_break_fix_save_test_clone_and_archive_a_tool(notebook, project):
+    form = Form(notebook, "%kiln")
+    form.start_tool("Shout it")
+    expect(form.root.locator(".cm-lineNumbers")).to_be_visible()
+    form["text"].fill("007")
+    form.click("Run")
+    expect(form["Result"]).to_contain_text('{"text": "007"}')
+
+    form.type_code("def run(text):\nprint('before')\nreturn text.uper()")  # It indents itself.
+    form.keys.press("Shift+Enter")
+    expect(form["Result"]).to_contain_text("AttributeError")
+    expect(form["Result"]).to_contain_text("before")
+    expect(form.root.locator(".kf-failed-line")).to_contain_text("text.uper()")
+    for _ in "er()":
+        form.keys.press("ArrowLeft")
+    form.keys.type("p")
+    expect(form.root.locator(".kf-failed-line")).to_have_count(0)
+    form["text"].fill("hi")
+    form.keys.press("Shift+Enter")
+    expect(form["Result"]).to_contain_text("HI")
+    assert not list(project.tools)
+
+    form.click("Save")
+    form.shows("Saved shout_it")
+    assert project.tools["shout_it"].code.endswith("\n    return text.upper()")
+    form.click("Run", "Keep as test", "See the tests", "Run tests")
+    expect(form["Test results"]).to_contain_text("1 passed")
+
+    form.click("Clone", "Save")
+    form.shows("Saved shout_it_copy")
+    form.click("Manage", "Archive")
+    form.shows("Archived shout_it_copy")
+    form.click("Back to the workbench")
+    expect(form["Artifacts"].get_by_role("listitem")).to_have_count(1)
+    form["Show archived"].check()
+    expect(form["Artifacts"].get_by_role("listitem")).to_have_count(2)
+
+    form.click("shout_it", "Open in a cell")
+    expect(notebook.page.locator(".jp-CodeCell").last).to_contain_text("%%kiln_tool shout_it")
+
+
+def test_make_and_try_a_scorer_from_the_keyboard(notebook, project, tmp_path):
+    (tmp_path / "rows.csv").write_text("output,answer\n007,007\n7,007\n")
+    form = Form(notebook, "%kiln")
+    form.button("New scorer").press("Enter")
+    expect(form["Name"]).to_be_focused()
+    form.keys.type("exact")
+    form.button("Match the reference").press("Space")
+    expect(form["reference_data"]).to_be_visible()
+    form.code.focus()
+    for key in ("Escape", "Tab"):  # The way out of the editor.
+        form.keys.press(key)
+    expect(form.button("A stub of the scores")).to_be_focused()
+    form["output"].press_sequentially("42")
+    form.keys.press("Tab")
+    form.keys.type('{"answer": "42"}')
+    form.keys.press("Shift+Enter")
+    expect(form["Result"]).to_contain_text('{"correct": 1.0}')
+    form.button("Score a dataset").press("Enter")
+    form["Data file"].fill(str(tmp_path / "rows.csv"))
+    form.keys.press("Enter")
+    expect(form["Report"]).to_contain_text("2 rows")
+    form.button("Save").press("Enter")
+    form.shows("Saved exact")
+    assert project.scorers["exact"].reference_keys == ["answer"]
+
+
+def test_stop_undo_and_the_hosts_theme(notebook):
+    form = Form(notebook, "%kiln")
+    form.start_tool("spin")
+    form.type_code("def run(text):\nwhile True: pass")
+    form.click("Run")
+    form["text"].fill("typed while it runs")
+    form.click("Stop")
+    expect(form["Result"]).to_contain_text("stopped")
+    expect(form["text"]).to_have_value("typed while it runs")
+
+    form.click("1. Define", "2. Code and test")
+    expect(form.code).to_be_focused()
+    for _ in range(40):
+        form.keys.press("ControlOrMeta+z")
+    expect(form.code).to_contain_text("def run(text: str) -> dict")
+
+    notebook.page.emulate_media(color_scheme="dark")
+    expect(form.root).to_have_css("background-color", "rgb(33, 33, 33)")
+    notebook.page.emulate_media(color_scheme="light")
+
+
+def test_two_forms_keep_their_printing_apart_and_markup_stays_text(notebook):
+    code = f"def run(text: str):\n    {MARKUP!r}\n    for n in range(50): print(n)\n    return text"
+    notebook.run(f"%%kiln_tool noisy --save\n{code}")
+    first, second = Form(notebook, "noisy"), Form(notebook, "noisy")
+    second["text"].fill(MARKUP)
+    second.click("Run")
+    expect(second["Result"]).to_contain_text(MARKUP)
+    expect(second["Result"]).to_contain_text(" ".join(map(str, range(50))))
+    expect(second["text"]).to_have_value(MARKUP)
+    expect(first["Result"]).to_have_count(0)
+    first.click("Back to the workbench")
+    expect(first["Artifacts"]).to_contain_text(MARKUP)
+    assert notebook.page.evaluate("[window.ran, document.getElementById('bold')]") == [None, None]
+
+
+def test_running_a_cell_again_frees_its_form(notebook):
+    notebook.run(DOUBLE)
+    notebook.form("double")
+    counted = notebook.run(COUNT_WIDGETS).inner_text().split()[-1]
+    for _ in range(3):
+        expect(notebook.run_again(3).locator(".kf")).to_be_visible()
+    assert notebook.run(COUNT_WIDGETS).inner_text().split()[-1] == counted
+
+
+def test_a_reload_keeps_unsaved_text_and_the_plain_editor_does_the_job(notebook, project):
+    form = Form(notebook, "%kiln")
+    form.start_tool("later")
+    form.type_code("def run(text):\nreturn text + '!'")
+    form["text"].fill("kept")
+    form.click("Run")
+    expect(form["Result"]).to_contain_text("kept!")
+
+    # As in VS Code, or with a server in another environment, no extension lends an editor.
+    notebook.page.route("**/extensions/kiln-nb/**", lambda route: route.abort(), times=1)
+    notebook.reload()
+    expect(form.code).to_have_value("def run(text):\n    return text + '!'")
+    expect(form["text"]).to_have_value("kept")
+    expect(form.root.locator(".cm-editor")).to_have_count(0)
+    form.type_code("def run(text):\nreturn 1 / 0")
+    form.keys.press("Shift+Enter")
+    expect(form["Result"]).to_contain_text("ZeroDivisionError")
+    expect(form.code).to_have_css("--line", "2")
+    form.click("Save")
+    form.shows("Saved later")
+    assert Project.open(project.folder).tools["later"].code == "def run(text):\n    return 1 / 0"
+    notebook.reload()
+    notebook.errors.clear()  # JupyterLab's own, about the extension that it could not fetch.
+
+
+def test_with_no_kernel_a_static_view_remains(notebook):
+    notebook.run(DOUBLE)
+    output = notebook.run("double")
+    expect(output.locator(".kf")).to_be_visible()
+    expect(output.locator(".kiln-title:visible")).to_have_count(0)
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    notebook.reload()
+    expect(output.locator(".kiln-title:visible")).to_have_text("double")
+    expect(output.get_by_text("model not found")).to_be_attached()
+    assert "Double it." in output.inner_text()
+    assert "model not found" not in output.inner_text()
+    notebook.run_again(0)

@@ -1,0 +1,146 @@
+import json
+
+from tests.nb.widgets.driver import Driver
+from tests.nb.widgets.test_tool_pages import DOUBLE, new_tool, saved_tool
+
+COUNT_WIDGETS = "len(__import__('ipywidgets').widgets.widget._instances)"
+WORLD = '''\
+%%kiln_world notes --seed seed --save
+import os, sqlite3
+from fastapi import FastAPI
+
+app = FastAPI()
+
+@app.post("/notes", operation_id="add_note")
+def add_note(text: str):
+    """Add a note."""
+    with sqlite3.connect("notes.db") as db:
+        return {"id": db.execute("insert into notes (text) values (?)", (text,)).lastrowid}
+'''
+VERIFIER = """\
+%%kiln_verifier has_milk --world notes --task "Note that we need milk." --save
+import sqlite3
+
+def verify_task_completion(initial_db_path, final_db_path, final_answer):
+    found = sqlite3.connect(final_db_path).execute("select 1 from notes where text = 'milk'")
+    return {"result": "complete" if found.fetchone() else "others"}
+"""
+
+
+def test_the_browser_searches_filters_and_names_broken_files(show, project):
+    for number in range(60):
+        saved_tool(project, f"tool_{number:02}")
+    project.tools.archive("tool_01")
+    project.tools["tool_02"].code_path.write_text("def run(:\n")
+    form = show("%kiln")
+    assert "Showing 50 of 58" in form.text
+    assert "tool.py" in form.part("Broken files")
+    assert "tool_59" in form.click("Show more").part("Artifacts")
+    assert "Nothing fits" in form.fill({"Search": "TOOL_01"}).text
+    assert "archived" in form.fill({"Show archived": True}).part("Artifacts")
+    assert "Nothing fits" in form.fill({"Kind": "Scorers"}).text
+    assert "tool_59" in form.cell.text  # The static view.
+
+
+def test_the_browser_follows_cells(show, kernel):
+    form = show("%kiln")
+    kernel.run(DOUBLE)
+    form.until("double Double it. tool v1")
+    kernel.run(DOUBLE.replace("double --save", "sketch"))
+    form.until("sketch Double it. tool draft")
+    kernel.run("%kiln_project other")
+    assert "double" not in form.until("other").part("Artifacts")
+
+
+def test_without_a_project_there_are_drafts_and_a_way_to_open_one(kernel, tmp_path):
+    form = new_tool(lambda code: Driver(kernel, code)).click("Keep as draft")
+    assert kernel.run("shout(text='a')").ok
+    form.click("Back to the workbench").fill({"Project folder": "fresh"}).click("Open or create")
+    assert "Saved shout" in form.click("shout", "Edit", "Save").notices
+    assert list(tmp_path.glob("fresh/code_tools/*/tool.py"))
+
+
+def test_unsaved_text_outlives_its_form_until_it_is_discarded(show):
+    new_tool(show, "def run(text): return 'mine'").click("Close this form")
+    form = show("%kiln").click("Continue")
+    assert form.value("Code") == "def run(text): return 'mine'"
+    assert "Not saved yet" not in form.click("Discard", "Yes, discard it").text
+
+
+def test_closing_frees_every_widget_and_listener(show, kernel):
+    kernel.run(DOUBLE)
+    listeners = "len(get_ipython().events.callbacks['post_run_cell'])"
+    show("%kiln").click("Close this form")
+    before = kernel.run(f"{COUNT_WIDGETS}, {listeners}").result
+    kernel.run("""
+import gc, weakref
+from kiln_nb import widgets
+forms = [widgets.workbench(), widgets.tool_form(double), widgets.scorer_form(),
+         widgets.detail_page("double"), widgets.servers_page()]
+held = [weakref.ref(form) for form in forms]
+while forms:
+    forms.pop().close()
+gc.collect()
+assert not any(form() for form in held)
+""")
+    assert kernel.run(f"{COUNT_WIDGETS}, {listeners}").result == before
+
+
+def test_displays_do_not_pile_up_where_cells_have_no_ids(show, kernel):
+    kernel.run(DOUBLE)
+    many = f"for _ in range(45): display(double)\n{COUNT_WIDGETS}"
+    assert kernel.run(many).result == kernel.run(many).result
+
+
+def test_python_says_what_a_form_cannot_take(show, kernel):
+    kernel.run(DOUBLE + "\n")
+    failed = kernel.fails("from kiln_nb import widgets\nwidgets.scorer_form(double)")
+    assert "Expected a scorer" in failed.error
+    assert "%kiln_edit" in show("double").click("Open in a cell").notices
+
+
+def test_a_scorer_is_tried_on_a_stored_run_and_scores_a_task(show, kernel, project):
+    kernel.run("%%kiln_scorer first --task Quiz --save\ndef score(output): return 1.0")
+    for number, output in enumerate(["short", "word " * 60]):
+        folder = project.tasks["Quiz"].folder / "runs" / str(number)
+        folder.mkdir(parents=True)
+        run = {"v": 1, "id": str(number), "input": f"Q{number}", "output": {"output": output}}
+        (folder / "task_run.kiln").write_text(json.dumps(run | {"model_type": "task_run"}))
+    form = show("%kiln").click("New scorer", "Add a score", "Run")
+    assert "Give it a name" in form.error("Name")
+    form.fill({"Name": "Is brief", "Score 2 name": "Tone", "Score 2 type": "Five"})
+    form.click("Keep it short", "List its runs").fill({"Stored run": "Q1"}).click("Run")
+    assert '{"correct": 0.0, "tone": 1.0}' in form.part("Result")
+    assert "2 rows" in form.click("Score a dataset", "Score the runs of Quiz").part("Report")
+    form.fill({"Data file": "missing.csv"}).click("Score the file")
+    assert "missing.csv" in form.error("Data file")
+    form.click("Save")
+    assert project.scorers["is_brief"].scores == {"correct": "pass_fail", "Tone": "five_star"}
+
+
+def test_a_scorer_takes_the_scores_of_the_eval_that_it_joins(show, kernel):
+    kernel.run("%%kiln_scorer first --scores tone:five_star --save\ndef score(output): return 3")
+    form = show("%kiln").click("New scorer").fill({"Name": "second", "Eval": "first"})
+    assert form.value("Score 1 name") == "tone"
+    for example in ("Valid JSON", "Called a tool"):
+        assert '{"tone": 1.0}' in form.click(example, "Run").part("Result")
+    form.click("Match the reference").fill({"reference_data": "[]"}).click("Run")
+    assert "JSON object" in form.error("reference_data")
+
+
+def test_an_episode_is_played_verified_and_kept(show, kernel, project):
+    kernel.run("seed = 'create table notes (id integer primary key, text text);'")
+    kernel.run(WORLD)
+    kernel.run(VERIFIER)
+    form = show("%kiln notes").click("Start an episode", "Verify")
+    assert "not complete" in form.part("Verdict")
+    form.fill({"text": "milk"}).click("Call", "Verify")
+    assert "milk" in form.part("Changed rows")
+    assert "not complete" not in form.part("Verdict")
+    form.click("Keep as test", "See the tests", "Run tests")
+    assert "1 passed" in form.part("Test results")
+    assert "None so far" in form.click("Episode", "Start again").part("Changed rows")
+
+    form.click("Back to the workbench", "has_milk", "Start an episode")
+    assert "Note that we need milk." in form.part("Verification")
+    assert form.click("Check", "Check the world").page.select_one("[role=status] .kiln-card")
