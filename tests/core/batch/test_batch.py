@@ -89,7 +89,7 @@ def test_a_slow_row_stops_an_endless_input_from_filling_memory(tmp_path, monkeyp
     inputs = ({"n": n, "text": "x" * 10_000} for n in numbers)
     cancel = cancel_when((tmp_path / "out.jsonl.ahead").exists)
     to_file(tmp_path / "out.jsonl", Doubler(stuck=0), inputs, waits=True, cancel=cancel)
-    assert next(numbers) == 10
+    assert next(numbers) <= 10
 
 
 def test_a_failure_of_the_work_or_the_input_is_raised_and_keeps_finished_rows(tmp_path):

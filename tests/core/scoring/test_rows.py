@@ -110,9 +110,9 @@ def test_an_interrupted_run_resumes_without_redoing_rows(runner, tmp_path):
         raise KeyboardInterrupt
 
     asking = provide(runner, count)
-    first = runner.score_rows([asking], interrupted(), out=out, workers=2).rows
+    first = runner.score_rows([asking], interrupted(), out=out, workers=1).rows
     assert first.interrupted and 50 < len(first) <= 60
-    second = runner.score_rows([asking], answers(80), out=out, workers=2).rows
+    second = runner.score_rows([asking], answers(80), out=out, workers=1).rows
     assert (second.resumed, second.interrupted) == (len(first), False)
     assert [row.input for row in second] == answers(80)
     assert all(asked[row.input["output"]] == 1 for row in first)

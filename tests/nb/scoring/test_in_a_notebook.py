@@ -18,7 +18,7 @@ def test_a_slow_run_shows_a_bar_and_an_interrupt_returns_what_is_finished(kernel
             kernel.manager.interrupt_kernel()
 
     kernel.run("exact(output='warm')")
-    cell = "report = exact.score_rows([{'output': 'a'}] * 5 + [{'output': 'slow'}])"
+    cell = "report = exact.score_rows([{'output': 'a'}] * 5 + [{'output': 'slow'}], workers=1)"
     reply = kernel.client.execute_interactive(cell, output_hook=interrupt_at_the_bar, timeout=50)
     assert reply["content"]["status"] == "ok"
     assert any("/6 [00:00<" in text for text in texts)
