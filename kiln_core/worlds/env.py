@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from strands import Agent
-from strands.agent.conversation_manager import ConversationManager, NullConversationManager
+from strands.agent.conversation_manager import ConversationManager
 from strands.handlers.callback_handler import PrintingCallbackHandler
 from strands.models import Model
 from strands.tools.executors import SequentialToolExecutor
@@ -136,8 +136,9 @@ class AgentWorldModelEnv:
         """More hooks for the agent, for a subclass to give."""
         return []
 
-    def get_conversation_manager(self) -> ConversationManager:
-        return NullConversationManager()
+    def get_conversation_manager(self) -> ConversationManager | None:
+        """For a subclass to give. Without one, no message is ever dropped."""
+        return None
 
     def compute_metrics(self, agent: Agent, loop_limiter: LoopLimits) -> dict[str, Any]:
         return metrics_of(agent, loop_limiter)
@@ -243,6 +244,7 @@ class AgentWorldModelEnv:
             system_prompt=self.system_prompt,
             hooks=[limits, *self.get_hooks()],
             conversation_manager=self.get_conversation_manager(),
+            context_manager=False,
             callback_handler=PrintingCallbackHandler() if self.verbose else None,
             trace_attributes=task.trace_attributes,
             # In the order asked for, so that the same turn always leaves the same database.

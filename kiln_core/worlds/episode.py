@@ -10,7 +10,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from kiln_core.nested import CallContext, NestedTool
+from kiln_core.nested.tools import ANY_ARGUMENTS
 from kiln_core.store import Verifier, World
+from kiln_core.validation import schema_problem
 from kiln_core.worlds.changes import Changes, changes_between
 from kiln_core.worlds.connection import GARBLED, Connection
 from kiln_core.worlds.errors import WorldError, WorldFailed
@@ -191,7 +193,8 @@ class Episode(Shown):
                 f"world::{self.world.key}::{tool.name}",
                 tool.name,
                 tool.description,
-                tool.parameters_schema,
+                # Some worlds publish a schema that is not valid. The world still checks each call.
+                ANY_ARGUMENTS if schema_problem(tool.parameters_schema) else tool.parameters_schema,
                 partial(self._invoke, tool.name),
             )
             for tool in self.tools
