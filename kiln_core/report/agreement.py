@@ -153,7 +153,7 @@ class Agreement(View):
             agreed = frame.select("task", value=(~differs).cast(pl.Float64))
             self.rate = estimate(agreed, (0, 1), repeated=tally.repeated)
             self.kappa = cohens_kappa(self.confusion)
-        missed = frame.filter(differs).sort("gap", descending=True, maintain_order=True)
+        missed = frame.select(pl.col("row", "gap").filter(differs)).sort(-pl.col("gap"), "row")
         self.disagreements = RowList(rows, missed["row"], "Disagreements", self._remarks)
 
     def _remarks(self, number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
@@ -221,10 +221,17 @@ class Agreement(View):
 
 
 def _rank_correlation(frame: pl.DataFrame) -> float | None:
-    import polars as pl
+    """Spearman's. Ranking each distinct value once takes far less memory than ranking each row."""
+    import numpy as np
 
-    correlation = frame.select(pl.corr("value", "label", method="spearman")).item()
-    return float(correlation) if correlation is not None and isfinite(correlation) else None
+    ranks = []
+    for name in ("value", "label"):
+        values = frame[name].to_numpy()
+        distinct, counts = np.unique(values, return_counts=True)
+        if len(distinct) < 2:
+            return None
+        ranks.append((counts.cumsum() - counts / 2)[distinct.searchsorted(values)])
+    return float(np.corrcoef(*ranks)[0, 1])
 
 
 def _figure(value: float | None) -> Cell:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import chain, product
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.report.blocks import Block, Gauge, Heading, Note, Table, TableRow, View
@@ -51,7 +51,7 @@ def _choices(value: Any) -> Sequence[str]:
     return [spelled(value)]
 
 
-def _gather(rows: ScoredRows, columns: Sequence[str]) -> list[Group]:
+def _gather(rows: ScoredRows, columns: Sequence[str]) -> dict[tuple[str, ...], array[int]]:
     members: dict[tuple[str, ...], array[int]] = {}
     for row in rows:
         for values in product(*[_choices(row.input.get(column)) for column in columns]):
@@ -63,10 +63,7 @@ def _gather(rows: ScoredRows, columns: Sequence[str]) -> list[Group]:
                     )
                 members[values] = array("I")
             members[values].append(row.row)
-    return [
-        Group(values, RowList(rows, numbers, ", ".join(values)))
-        for values, numbers in members.items()
-    ]
+    return members
 
 
 class Groups(View):
@@ -77,15 +74,18 @@ class Groups(View):
         import polars as pl
 
         self.title, self.columns, self._rows = f"By {', '.join(columns)}", tuple(columns), rows
-        groups = _gather(rows, columns)
+        members = _gather(rows, columns)
+        groups = [Group(key, RowList(rows, own, ", ".join(key))) for key, own in members.items()]
         self._groups = {group.values: group for group in groups}
         self.k: dict[str, int] = {}
-        sizes = [len(group.rows) for group in groups]
-        numbers = np.fromiter((n for group in groups for n in group.rows.numbers), np.uint32)
-        owners = np.arange(len(groups)).repeat(sizes)
-        members = pl.DataFrame({"group": owners, "task": tally.tasks.gather(numbers)})
+        numbers = np.fromiter(chain.from_iterable(members.values()), np.uint32)
+        owners = np.arange(len(groups), dtype=np.uint32).repeat([len(g.rows) for g in groups])
         for name, column in rows.scores.items():
-            frame = members.with_columns(value=tally.scores[name].gather(numbers)).drop_nulls()
+            # Selecting in NumPy, which gives its memory back, keeps the peak low.
+            values = tally.scores[name].to_numpy()[numbers]
+            scored = ~np.isnan(values)
+            tasks = tally.tasks.to_numpy()[numbers[scored]]
+            frame = pl.DataFrame({"group": owners[scored], "task": tasks, "value": values[scored]})
             found = estimates(frame, RANGES[column.type], repeated=tally.repeated)
             errors, machinery = (
                 np.bincount(owners, tally.failed(column.source, ours=ours)[numbers])

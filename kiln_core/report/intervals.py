@@ -69,8 +69,10 @@ def units(frame: pl.DataFrame) -> tuple[Integers, Integers]:
         present = np.bincount(task) > 0
         return (present.cumsum() - 1)[task], np.zeros(present.sum(), np.intp)
     stride = int(task.max()) + 1
-    distinct, unit = np.unique(group.astype(np.int64) * stride + task, return_inverse=True)
-    return unit, distinct // stride
+    codes = group.astype(np.int64) * stride + task
+    distinct = np.sort(codes)
+    distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
+    return distinct.searchsorted(codes), distinct // stride
 
 
 def estimates(
