@@ -23,8 +23,9 @@ def callers_of(project: Project, tool: CodeTool) -> list[Artifact]:
     """The current artifacts, other than its own successor, that list this version of a tool."""
     return [
         caller
-        for caller in _callers(project)
-        if tool.tool_id in caller.tool_allowlist and not _is_version_of(caller, tool)
+        for collection in project.collections
+        for caller in collection.using(tool.tool_id)
+        if not _is_version_of(caller, tool)
     ]
 
 
