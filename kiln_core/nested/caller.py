@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiln_core.errors import KilnError
 from kiln_core.nested.allowed import Allowed
+from kiln_core.nested.tools import Reply
 from kiln_core.results import CallResult, ToolCall, refused_by_kiln
 from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
@@ -55,6 +56,7 @@ class Caller:
         self.calls: list[ToolCall] = []
         self.warnings: list[str] = []
         self._recorded_chars = 0
+        self._is_closed = False
 
     # Most calls call nothing, so these are made on first use.
     @cached_property
@@ -89,16 +91,24 @@ class Caller:
         # The answer is sent when this second future ends, and so after the record is complete.
         answer: Future[str] = Future()
 
-        def finish(done: Future[str]) -> None:
+        def follow(reply: Reply) -> None:
+            if isinstance(reply, str):
+                answer.set_result(reply)
+                return
+            self._pending.add(reply)
+            reply.add_done_callback(finish)
+            if self._is_closed:
+                reply.cancel()
+
+        def finish(done: Future[Any]) -> None:
             self._pending.discard(done)
             if not done.cancelled():
                 try:
-                    answer.set_result(self._noting(record, started, done.result))
+                    follow(self._noting(record, started, done.result))
                 except Exception as error:
                     answer.set_exception(error)
 
-        self._pending.add(reply)
-        reply.add_done_callback(finish)
+        follow(reply)
         return answer
 
     def _noting(self, record: ToolCall, started: float, work: Callable[[], T]) -> T:
@@ -182,6 +192,7 @@ class Caller:
 
     def close(self) -> None:
         """Stop whatever the call was still waiting for."""
+        self._is_closed = True
         made = vars(self)
         if "_pending" in made:
             for future in list(self._pending):

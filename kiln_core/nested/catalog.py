@@ -3,16 +3,21 @@
 import contextlib
 import json
 import threading
-import time
 from collections.abc import Iterable
-from concurrent.futures import Future
 from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiln_core.errors import KilnError
 from kiln_core.nested.allowed import Allowed
-from kiln_core.nested.tools import ANY_ARGUMENTS, ARITHMETIC, CallContext, NestedTool, needs_the_app
+from kiln_core.nested.tools import (
+    ANY_ARGUMENTS,
+    ARITHMETIC,
+    CallContext,
+    NestedTool,
+    Reply,
+    needs_the_app,
+)
 from kiln_core.store import CODE_TOOL_PREFIX, Artifact, CodeTool, NotFound
 from kiln_core.validation import argument_problem
 from kiln_sandbox import surface
@@ -102,18 +107,12 @@ class Catalog:
         if tool_id and (found := self.by_id(tool_id, from_disk)):
             return found
 
-        def find_and_call(arguments: dict[str, Any], context: CallContext) -> str:
+        def find_and_call(arguments: dict[str, Any], context: CallContext) -> Reply:
             found = self.by_id(self._id_for(name), context.from_disk)
             assert found is not None
             if problem := argument_problem(found.parameters_schema, arguments):
                 raise surface.ToolCallError(found.name, f"Bad arguments for {name}: {problem}")
-            reply = found.invoke(arguments, context)
-            remaining = context.deadline - time.monotonic()
-            try:
-                return reply.result(remaining) if isinstance(reply, Future) else reply
-            finally:
-                if isinstance(reply, Future):
-                    reply.cancel()
+            return found.invoke(arguments, context)
 
         return NestedTool(
             "",

@@ -11,6 +11,8 @@ from kiln_core.store import Artifact
 from kiln_sandbox.surface import ToolCallError
 
 ANY_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
+Reply = str | Future[Any]
+"""A Future's result is a reply in turn."""
 
 
 class CallContext(Protocol):
@@ -25,7 +27,7 @@ class CallContext(Protocol):
 
     def call_code(self, tool: Artifact, arguments: dict[str, Any]) -> Future[str]: ...
 
-    def in_thread(self, work: Callable[[], str]) -> Future[str]: ...
+    def in_thread(self, work: Callable[[], Reply]) -> Future[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class NestedTool:
     name: str
     description: str
     parameters_schema: dict[str, Any]
-    invoke: Callable[[dict[str, Any], CallContext], str | Future[str]]
+    invoke: Callable[[dict[str, Any], CallContext], Reply]
 
 
 def _arithmetic(name: str, description: str, operation: Callable[[Any, Any], Any]) -> NestedTool:

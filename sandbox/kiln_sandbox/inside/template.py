@@ -31,6 +31,7 @@ HOME = f"/proc/self/fd/{HOME_FD}"
 _LANDLOCK_RESTRICT_SELF = 446
 _PR_SET_CHILD_SUBREAPER = 36
 _FD_SPACE = _socket.CMSG_SPACE(4 * 4)
+_ENVIRONMENT: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
 _generators: list[Random] = []  # Kept here, because frozen objects cannot be found again.
 
 
@@ -109,12 +110,19 @@ def _become_worker(
     os.close(stdout)
     os.close(stderr)
     os.set_inheritable(channel, False)
-    os.environ["HOME"] = os.environ["TMPDIR"] = scratch
+    _set_home(scratch.encode(errors="surrogateescape"))
     for reset in resets:
         reset()
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, channel)
     worker.serve(connection)
     serve(connection, worker, scratch)
+
+
+def _set_home(folder: bytes) -> None:
+    # What assigning to os.environ does, without the pages that its Python code would touch.
+    for name in (b"HOME", b"TMPDIR"):
+        os.putenv(name, folder)
+        _ENVIRONMENT[name] = folder
 
 
 def _reap(group: int) -> int:

@@ -62,7 +62,7 @@ class Worker:
     def _call(
         self, program: bytes | None, entry: str, arguments: dict[str, Any], timeout: float
     ) -> tuple[int, str]:
-        modules_before = len(sys.modules)
+        modules_before = len(sys.modules) + (self.namespace is None)  # The program adds itself.
         converted = None
         if not self.confined:  # Windows has no signal with which to ask where the code is.
             faulthandler.dump_traceback_later(timeout, exit=True)
@@ -83,7 +83,9 @@ class Worker:
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
             _flush_replaced_streams()
         if converted or self.attempts or len(sys.modules) > modules_before:
-            imports = [name for name in list(sys.modules)[modules_before:] if name.count(".") < 6]
+            imports = [
+                name for name in list(sys.modules)[modules_before - 1 :] if name.count(".") < 6
+            ]
             imports = [name for name in imports if getattr(sys.modules.get(name), "__spec__", None)]
             if converted or self.attempts or imports:
                 self._note(converted=converted or [], attempts=self.attempts, imports=imports)
