@@ -4,7 +4,7 @@ import marshal
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ class Setup:
     installation: Installation
     grants: Grants
     limits: Limits
-    variables: tuple[tuple[str, str], ...]
+    variables: tuple[tuple[str, str], ...] = field(repr=False)
     granted_files: tuple[tuple[int, int], ...]
     """Landlock follows inodes, so a granted file that an editor replaced needs new rules."""
 
