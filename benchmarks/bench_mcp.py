@@ -28,7 +28,7 @@ from dev import peer_python
 from kiln_core import CodeScorer, CodeTool, Project, Runner
 from tests.core.llm.model_server import JUDGED, ModelServer
 
-ROUNDS, CALLS, CLIENTS = 8, 50, 50
+ROUNDS, CALLS, CLIENTS = 20, 20, 50
 NUMBERS = {"a": {"type": "integer"}, "b": {"type": "integer"}}
 TIMED_INSIDE = """\
 import time

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -53,6 +53,7 @@ class McpSource:
         self._loop = BackgroundLoop("kiln-mcp")
         self._lock = threading.RLock()
         self._known: dict[str, _Known] = {}
+        self._closing: list[Future[None]] = []
 
     def add(self, name: str, entry: object, *, replace: bool = False) -> ServerStatus:
         """Connect to the server in one `mcpServers` entry, then save it in the project, if any.
@@ -63,7 +64,10 @@ class McpSource:
         server = ToolServer(
             name=to_kiln_name(name), type=definition.type, properties=definition.properties
         )
-        if old := next((s for s in self._servers() if s.name == server.name), None):
+        project = self._runner.project
+        if old := next((s for s in self._servers(tasks=True) if s.name == server.name), None):
+            if old.type == "kiln_task":
+                raise BadServer(f"A Kiln task is offered as {old.name!r}. Choose another name.")
             if not (replace or _same(old, server) or self._is_typed(old)):
                 raise BadServer(
                     f"The project already has a server {old.name!r}: {describe(old)}\n"
@@ -73,7 +77,7 @@ class McpSource:
         connection = _connection(server, definition.secrets)
         try:
             self._loop.wait(connection.tools())
-            if project := self._runner.project:
+            if project:
                 server = old if old and _same(old, server) else project.servers.save(server)
         except BaseException:
             self._loop.wait(connection.close())
@@ -157,14 +161,17 @@ class McpSource:
 
     def close(self) -> None:
         with self._lock:
-            known, self._known = self._known, {}
-        for closing in [self._loop.submit(each.connection.close()) for each in known.values()]:
-            closing.result()
+            closing = [self._loop.submit(k.connection.close()) for k in self._known.values()]
+            closing += self._closing
+            self._known, self._closing = {}, []
+        for future in closing:
+            future.result()
         self._loop.close()
 
-    def _servers(self) -> list[ToolServer]:
+    def _servers(self, tasks: bool = False) -> list[ToolServer]:
+        """Kiln keeps the tasks that it offers as tools among the servers."""
         if project := self._runner.project:
-            found: Iterable[ToolServer] = (s for s in project.servers if s.type != "kiln_task")
+            found = [server for server in project.servers if tasks or server.type != "kiln_task"]
         else:
             found = [known.server for known in list(self._known.values())]
         return sorted(found, key=lambda server: server.name)
@@ -212,7 +219,7 @@ class McpSource:
     def _keep(self, known: _Known) -> None:
         with self._lock:
             if old := self._known.get(known.server.id):
-                self._loop.submit(old.connection.close())
+                self._closing.append(self._loop.submit(old.connection.close()))
             self._known[known.server.id] = known
 
     def _list(self, servers: list[ToolServer], refresh: bool) -> dict[str, KilnError]:

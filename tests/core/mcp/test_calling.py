@@ -236,6 +236,13 @@ def test_adding_a_server_trusts_neither_saved_code_nor_a_later_edit(runner, serv
         servers.add("desk", DESK)
 
 
+def test_a_kiln_task_is_never_overwritten_by_a_server(servers, project):
+    project.servers.save(ToolServer(name="desk", type="kiln_task", properties={"task_id": "1"}))
+    with pytest.raises(KilnError, match="Kiln task"):
+        servers.add("desk", DESK, replace=True)
+    assert project.servers["desk"].type == "kiln_task"
+
+
 def test_import_saves_files_that_kiln_loads_without_their_secrets(
     runner, servers, project, kiln_python
 ):
