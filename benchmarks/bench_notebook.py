@@ -113,7 +113,7 @@ def later_cells(folder: str) -> Iterator[Figure]:
             yield Figure(work, median_time(lambda cell=cell: run(cell()), 20), target=target)
         bound, direct = map(float, run(OVERHEAD).split())
         yield Figure("a call by its bound name", bound)
-        yield Figure("what the name adds to `runner.call`", bound - direct)
+        yield Figure("the same through `runner.call`", direct)
 
         large = Project.open(Path(folder, "large"), create=True)
         fields = {"tool_description": "Count.", "code": CODE}
