@@ -65,9 +65,8 @@ def cells(folder: Path) -> Iterator[Figure]:
 
     try:
         run("%load_ext kiln_nb\nimport ipytest, types\nipytest.autoconfig(raise_on_error=True)")
-        run(
-            f"%kiln_project cells\ntool = types.ModuleType('t')\nexec({CODE.format(1)!r}, vars(tool))"
-        )
+        run("%kiln_project cells")
+        run(f"tool = types.ModuleType('t')\nexec({CODE.format(1)!r}, vars(tool))")
         run(f"%%kiln_tool plus --uses add\n{CODE.format(1)}")
         run(f"%%kiln_tool saved --uses add --save\n{CODE.format(1)}# Saved.")
         tests = TESTS.format(1)

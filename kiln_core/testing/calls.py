@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import json
+from contextlib import chdir
 from dataclasses import dataclass, field
 from importlib.util import module_from_spec
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from kiln_core.errors import KilnError
@@ -75,7 +77,11 @@ class CallHere:
         spec = folder.find_spec(folder.kind)
         assert spec is not None
         module = module_from_spec(spec)
-        with modules_replaced({folder.kind: module}):
+        with (
+            TemporaryDirectory() as scratch,
+            chdir(scratch),
+            modules_replaced({folder.kind: module}),
+        ):
             folder.exec_module(module)
             if folder.kind == "scorer":
                 from kiln_core.scoring.driver import call_wrapped

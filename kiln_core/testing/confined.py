@@ -112,5 +112,6 @@ def _run(
             run.problem = outcome.failure.traceback
     except (StartFailed, msgspec.ValidationError) as error:
         run.problem = str(error)
+    run.ran_elsewhere = host.ran_elsewhere
     run.seconds = time.monotonic() - started
     return run

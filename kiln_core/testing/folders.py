@@ -57,7 +57,7 @@ class Folder:
         __tracebackhide__ = True
         code = self._code
         if code is None:
-            with open(self.code_path, encoding="utf-8") as file:
+            with open(self.code_path, encoding="utf-8-sig") as file:
                 code = file.read()
         with ExitStack() as stack:
             if self.kind == "world" and "sql" in code:

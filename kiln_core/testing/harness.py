@@ -68,6 +68,7 @@ class Harness:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
             patch.setenv("COLUMNS", "100")
+            patch.setenv("PY_COLORS", "0")  # ipykernel sets FORCE_COLOR.
             for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
                 patch.delenv(variable, raising=False)
             if not {"--pdb", "--trace"} & set(args):
@@ -126,7 +127,7 @@ class Harness:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config
-    ) -> Generator[None, None, None]:
+    ) -> Generator[None, Any, Any]:
         folders_of(early_config).add(self.folder)
         if early_config.known_args_namespace.noconftest:
             return (yield)

@@ -26,11 +26,13 @@ class Host:
 
     def __init__(self, runner: Runner, artifact: Artifact, drafts: Sequence[Artifact] = ()) -> None:
         self.runner, self.artifact, self._drafts = runner, artifact, drafts
+        self.ran_elsewhere = False
         self._cancel = Cancel()
         self._episodes: Any = None
 
     def __call__(self, topic: str, details: Arguments, stubs: Stubs | None = None) -> Any:
         __tracebackhide__ = True
+        self.ran_elsewhere |= topic in ("run", "episode_start")
         if topic == "run":
             assert stubs is not None
             return self._run(stubs, **details)

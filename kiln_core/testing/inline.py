@@ -76,6 +76,7 @@ def run_inline(
             return status
 
         run.end(harness.run(main, args))
+    run.ran_elsewhere = host.ran_elsewhere
     run.seconds = time.monotonic() - started
     return run
 

@@ -16,6 +16,7 @@ from kiln_core.testing.stubs import Arguments, from_plain
 from kiln_sandbox.secrets import mask
 
 MOST_CASES = 100_000
+MOST_CHARS = 100_000_000
 
 
 class Questions:
@@ -25,6 +26,7 @@ class Questions:
         self._host, self._run = host, run
         self._threads = ThreadPoolExecutor(32, "kiln-test-host")
         self._numbers = count()
+        self._heard = 0
         self._stubs: dict[int, tuple[Future[str], queue.SimpleQueue[Arguments]]] = {}
         self._conversations: set[queue.SimpleQueue[Arguments]] = set()
 
@@ -36,8 +38,12 @@ class Questions:
             return self._ask(**arguments)
         if name == "reply":
             return self._reply(**arguments)
-        if len(self._run.cases) >= MOST_CASES:
-            raise KilnError(f"An artifact may have at most {MOST_CASES:,} tests.")
+        self._heard += len(str(arguments))
+        if len(self._run.cases) >= MOST_CASES or self._heard > MOST_CHARS:
+            raise KilnError(
+                f"One artifact may have {MOST_CASES:,} tests, and they may report "
+                f"{MOST_CHARS:,} characters. Choose fewer with -k, or stop early with -x."
+            )
         self._run.hear(name, arguments)
         return "null"
 

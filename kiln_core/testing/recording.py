@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
 from kiln_core.masking import masked
+from kiln_core.store import SCORE_RANGES, score_key
+from kiln_core.testing.calls import parsed_reply
 from kiln_core.testing.literals import Code, call, literal
+from kiln_core.testing.saving import undefined_names
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:
@@ -32,7 +35,8 @@ def from_call(result: CallResult, name: str | None = None) -> str:
     arguments = _given(result)
     if failure is None:
         value = getattr(result, "scores", result.value)
-        if "NaN" in json.dumps(value):  # It equals nothing, so compare the text.
+        # NaN equals nothing, and what the sandbox refused would be allowed outside it.
+        if "NaN" in json.dumps(value) or result.refusals:
             checks = [_equal(call("kiln_run", **arguments) + ".output", result.output)]
         else:
             checks = [f"result = {call('kiln_call', **arguments)}", _equal("result", value)]
@@ -62,8 +66,6 @@ def from_row(
 
     The row is scored once more, to record its nested calls.
     """
-    from kiln_core.store import SCORE_RANGES, score_key
-
     result, types = runner.score(scorer, **row.arguments), scorer.score_keys
     if expected is None:
         result.raise_for_failure()
@@ -87,7 +89,6 @@ def from_row(
 
 def from_episode(episode: Episode, name: str | None = None) -> str:
     """A test, for the episode's world, that repeats its calls and expects its verdicts."""
-    from kiln_core.testing.calls import parsed_reply
 
     def verdicts_after(steps: int) -> Iterator[str]:
         for verdict in episode.verdicts:
@@ -142,12 +143,14 @@ def _nameable(exception: str) -> str | None:
 
 
 def _stubs(result: CallResult) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for nested in result.tool_calls:
         reply: Any = nested.output
         if reply is None:
             kind = nested.error_type or "ToolTimeout"
-            details = [nested.error or "It never answered.", *filter(None, [nested.raw])]
+            details = [nested.error or "It never answered."]
+            if nested.raw and "raw" in result.artifact.code:  # A whole traceback, seldom read.
+                details.append(nested.raw)
             reply = call(f"tools.{kind}", 8, nested.name, *details)
         lines.append(call("kiln_tools.expect", 4, nested.name, nested.arguments, reply))
     return lines
@@ -177,8 +180,6 @@ def _function(name: str, stubs: list[str], checks: list[str], verify: bool = Tru
         raise KilnError(
             f"That test would have over {MOST_CHARS:,} characters. Keep a smaller call."
         )
-    from kiln_core.testing.saving import undefined_names
-
     used = undefined_names(f"def test():\n{body}")
     fixtures = [f for f in ("kiln_tools", "kiln_call", "kiln_run", "kiln_episode") if f in used]
     imports = {

@@ -65,6 +65,8 @@ class TestRun:
     warnings: list[str] = field(default_factory=list)
     statements: int = 0
     missed: list[int] = field(default_factory=list)
+    ran_elsewhere: bool = False
+    """Whether a test used kiln_run or kiln_episode, whose processes coverage does not see."""
     seconds: float = 0.0
     running: Case | None = None
 
@@ -94,13 +96,14 @@ class TestRun:
     @property
     def coverage(self) -> str:
         """A sentence, or nothing where the tests called only into other processes."""
-        if len(self.missed) == self.statements or not self.cases:
+        if len(self.missed) == self.statements or all(c.outcome == "error" for c in self.cases):
             return ""
         if not self.missed:
             return "Every line was reached."
         lines = f"line{'s' * (len(self.missed) > 1)} {_spans(self.missed)}"
         reached = self.statements - len(self.missed)
-        return f"No test reached {lines} ({reached} of {self.statements} statements ran)."
+        caveat = ", not counting kiln_run and kiln_episode" * self.ran_elsewhere
+        return f"No test reached {lines} ({reached} of {self.statements} statements ran{caveat})."
 
     def to_dict(self) -> dict[str, Any]:
         artifact = self.artifact

@@ -27,6 +27,11 @@ class RecordedToolCall:
     name: str
     arguments: Arguments = field(default_factory=dict)
 
+    def __eq__(self, other: Any) -> bool:
+        # A test written for Kiln may compare with Kiln's class of the same name.
+        is_call = type(other).__name__ == "RecordedToolCall"
+        return is_call and (self.name, self.arguments) == (other.name, other.arguments)
+
     def __str__(self) -> str:
         return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.arguments.items())})"
 
@@ -101,6 +106,16 @@ class FakeToolBridge:
     def call(self, name: str, args: tuple[Any, ...], kwargs: Arguments) -> str:
         __tracebackhide__ = True
         self.calls.append(RecordedToolCall(name, dict(kwargs)))
+        return self._checked(name, args, kwargs)
+
+    async def acall(self, name: str, args: tuple[Any, ...], kwargs: Arguments) -> str:
+        import asyncio
+
+        self.calls.append(RecordedToolCall(name, dict(kwargs)))  # In order, unlike the threads.
+        return await asyncio.to_thread(self._checked, name, args, kwargs)
+
+    def _checked(self, name: str, args: tuple[Any, ...], kwargs: Arguments) -> str:
+        __tracebackhide__ = True
         if self._ask:
             arguments = json.loads(surface.check_json(name, kwargs))
             question = {"name": name, "arguments": arguments, "positional": bool(args)}
@@ -109,11 +124,6 @@ class FakeToolBridge:
         if args and name in self._declarations:
             surface.refuse_positional(name)
         return self.answer(name, kwargs)
-
-    async def acall(self, name: str, args: tuple[Any, ...], kwargs: Arguments) -> str:
-        import asyncio
-
-        return await asyncio.to_thread(self.call, name, args, kwargs)
 
     def answer(self, name: str, arguments: Arguments) -> str:
         """The reply to a call that has been checked."""

@@ -8,6 +8,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from kiln_nb.cli import print_json
+from kiln_nb.cli.check import printable
 from kiln_nb.options import add_project_arguments, names, positive, runner_from
 
 
@@ -32,7 +33,7 @@ def run(args: Namespace) -> int:
 
     def progress(run: TestRun) -> None:
         if not args.json and (run.cases or run.problem):
-            print(_printable(f"{run}\n{run.log}" if is_verbose else str(run)), flush=True)
+            print(printable(f"{run}\n{run.log}" if is_verbose else str(run)), flush=True)
 
     is_verbose = any(word.startswith(("-v", "-s", "-r", "--durations")) for word in args.rest)
     with runner_from(args) as runner:
@@ -55,10 +56,5 @@ def run(args: Namespace) -> int:
     else:
         broken = [f"BROKEN {problem}" for problem in whole.broken]
         ending = f"{whole.summary} in {whole.seconds:.2f} s"
-        print(_printable("\n".join([*broken, *whole.notes, ending])))
+        print(printable("\n".join([*broken, *whole.notes, ending])))
     return 0 if whole.ok else 1
-
-
-def _printable(text: str) -> str:
-    """What the tests wrote must not steer the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from kiln_core import testing
 from kiln_core.errors import KilnError
 from kiln_core.testing import TestRun, TestsFailed
+from kiln_core.testing.bundle import has_tests
 from kiln_core.testing.saving import check_save, saved_version, undefined_names
-from kiln_nb.display.view import View, show
+from kiln_nb.display.view import Tone, View, show
 from kiln_nb.session import Session
 from kiln_nb.testing.view import view
 
 _SELECTING = ("-k", "-m", "-x", "--deselect", "--maxfail", "--tb", "--exitfirst")
+_NOT_THE_DRAFT = "These ran against the saved version, from which this notebook's code differs."
 
 
 def run_cell(
@@ -68,34 +70,31 @@ def run_cell(
 
 def run_saved(session: Session, name: str | None, args: Sequence[str], junit: str | None) -> None:
     """Run one artifact's saved tests, or the whole project's, confined."""
-    from kiln_core.testing.bundle import has_tests
-    from kiln_core.testing.project import run_project
-
     project, artifacts = session.require_project(), None
     if name:
         artifact = session.find(name)
-        artifacts = [
-            session.find_saved(name, artifact.kind) or saved_version(session.runner, artifact)
-        ]
+        is_current = artifact.path and not artifact.is_archived
+        saved = artifact if is_current else session.find_saved(name, artifact.kind)
+        artifacts = [saved or saved_version(session.runner, artifact)]
         if not has_tests(artifacts[0]):
             raise KilnError(f"{name} has no saved tests. `%%kiln_test {name} --save` writes some.")
-    whole = run_project(session.runner, artifacts, args)
+    whole = testing.run_project(session.runner, artifacts, args)
     if junit:
         whole.to_junit(junit)
     if name:
         notes = [] if artifact.code == whole.runs[0].artifact.code else [_NOT_THE_DRAFT]
         show(view(whole.runs[0], notes, with_log=_asks_for_output(args)))
     else:
-        facts = {run.artifact.key: f"{run.summary}. {run.coverage}" for run in whole.runs}
-        badges = [(whole.summary, "good" if whole.ok else "bad")]
-        show(View(project.name, badges, facts=facts, notes=whole.notes, warnings=whole.broken))  # type: ignore[arg-type]
+        facts = {
+            "/".join((*run.artifact.scope, run.artifact.key)): f"{run.summary}. {run.coverage}"
+            for run in whole.runs
+        }
+        badges: list[tuple[str, Tone]] = [(whole.summary, "good" if whole.ok else "bad")]
+        show(View(project.name, badges, facts=facts, notes=whole.notes, warnings=whole.broken))
         for run in whole.failed[:10]:
             show(view(run))
     if not whole.ok:
         raise TestsFailed(whole.failed or whole.runs, whole.summary)
-
-
-_NOT_THE_DRAFT = "These ran against the saved version, from which this notebook's code differs."
 
 
 def _asks_for_output(args: Sequence[str]) -> bool:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from kiln_core import markup
 from kiln_core.testing.results import TestRun
-from kiln_nb.display.view import Block, View
+from kiln_nb.display.view import Block, Tone, View
 from kiln_sandbox.loading import source_lines
 
 MOST_FAILURES = 10
@@ -39,19 +39,13 @@ def view(run: TestRun, notes: Sequence[str] = (), with_log: bool = False) -> Vie
             for case in run.cases
         ]
         blocks.append(Block("Each test", _listed(rows), folded=True))
-    where = "confined" if run.confined else ""
-    facts = [markup.duration(run.seconds), where]
-    return View(
-        run.artifact.key,
-        badges=[
-            (run.summary, "good" if run.ok else "bad"),
-            *((fact, "muted") for fact in facts if fact),
-            *([("every line reached", "good")] if run.coverage and not run.missed else []),
-        ],
-        notes=notes,
-        warnings=run.warnings,
-        blocks=blocks,
-    )
+    badges: list[tuple[str, Tone]] = [(run.summary, "good" if run.ok else "bad")]
+    if run.coverage and not run.missed:
+        badges.append(("every line reached", "good"))
+    if run.confined:
+        badges.append(("confined", "muted"))
+    badges.append((markup.duration(run.seconds), "muted"))
+    return View(run.artifact.key, badges, notes=notes, warnings=run.warnings, blocks=blocks)
 
 
 def _listed(rows: list[str]) -> str:

@@ -151,17 +151,20 @@ def test_beside_kilns_plugin(project, kiln_python, tmp_path, order):
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: kiln-nb\nVersion: 0\n")
     (info / "entry_points.txt").write_text("[pytest11]\nkiln_nb = kiln_core.testing.plugin\n")
-    for name in ("kiln_core", "kiln_sandbox", "jsonschema_rs", "filelock", "landlockpy"):
+    for name in "kiln_core", "kiln_sandbox", "jsonschema_rs", "filelock", "landlockpy", "pyseccomp":
         if spec := find_spec(name):
-            info.with_name(name).symlink_to(Path(spec.origin).parent)
+            source = Path(spec.origin).parent if spec.parent else Path(spec.origin)
+            info.with_name(source.name).symlink_to(source)
     (project.folder / "conftest.py").write_text("from kiln import tools as early")
     (project.folder / "test_apart.py").write_text(
         "from kiln import tools\n"
+        "from kiln_ai.tool_testing import RecordedToolCall\n"
         "def test_one_pair(kiln_tools, pytestconfig):\n"
         "    names = [name for name, _ in pytestconfig.pluginmanager.list_name_plugin()]\n"
         f"    assert tuple(name for name in names if name in {order}) == {order}\n"
         "    kiln_tools.expect('x', {}, 'y')\n"
         "    assert tools.x() == 'y'\n"
+        "    assert kiln_tools.calls == [RecordedToolCall('x', {})]\n"
     )
     shop(project, test_tool=STUBBED)
     args = ["-p", order[0], "-p", order[1]]

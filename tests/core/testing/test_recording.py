@@ -33,6 +33,13 @@ def test_a_call(runner, body, old, new):
     assert testing.run_inline(runner, changed, test).summary == "1 failed"
 
 
+def test_a_tool_that_writes_a_file_gets_a_scratch_folder(runner, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    draft = tool("note", "def run():\n with open('note.txt', 'x') as file: return file.write('a')")
+    assert testing.run_inline(runner, draft, testing.from_call(runner.call(draft))).ok
+    assert not (tmp_path / "note.txt").exists()
+
+
 def test_it_reads_well(runner):
     code = "from kiln import tools\ndef run(n): return {'twice': int(tools.add(a=n, b=n))}"
     assert testing.from_call(runner.call(tool("double", code, uses=("add",)), {"n": 2})) == (

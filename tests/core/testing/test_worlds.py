@@ -55,7 +55,7 @@ def test_an_episode_becomes_a_test_that_runs_anywhere(project, runner, farm):
         def test_it(kiln_episode):
             assert kiln_episode.verify() == 0
             kiln_episode.call("feed", goat="Bo")
-            assert kiln_episode.query("select goat from fed where goat > ?", "B") == [{"goat": "Bo"}]
+            assert kiln_episode.query("select * from fed where goat > ?", "B") == [{"goat": "Bo"}]
             assert list(kiln_episode.changes()) == ["fed"]
             assert kiln_episode.verify() == 1
         """

@@ -1,8 +1,10 @@
+import os
 import threading
 
 import pytest
 
-TOOL = "%%kiln_tool sign{}\ndef run(n: int):\n    'The sign.'\n    if n < 0:\n        return -1\n    return 1\n"
+TOOL = "%%kiln_tool sign{}\ndef run(n: int):\n    'The sign.'\n"
+TOOL += "    if n < 0:\n        return -1\n    return 1\n"
 TEST = "%%kiln_test sign{}\nimport tool\ndef test_plus():\n    assert tool.run(2) == {}\n"
 
 
@@ -38,7 +40,9 @@ def test_each_run_sees_the_newest_code_and_leaves_nothing(kernel):
     kernel.run(TEST.format("", 1))
     kernel.run(TOOL.format("").replace("return 1", "return 5"))
     kernel.run(TEST.format("", 5))
-    assert "1 error" in kernel.fails("%%kiln_test sign\n1 / 0\ndef test_b(): pass").text
+    cell = kernel.fails("%%kiln_test sign\n1 / 0\ndef test_b(): pass")
+    assert "1 error" in cell.text
+    assert "cell:2: in <module>" in cell.text
     left = "import sys; {'tool', 'test_plus', 'kiln'} & {*globals(), *sys.modules}"
     assert kernel.run(left).result == "set()"
 
@@ -60,7 +64,7 @@ def test_async_code_and_the_notebooks_names_and_fixtures(kernel):
 def test_an_interrupt_stops_the_tests(kernel):
     kernel.run(TOOL.format(""))
     pipe = kernel.folder / "started"
-    __import__("os").mkfifo(pipe)
+    os.mkfifo(pipe)
     threading.Thread(target=lambda: (pipe.read_text(), kernel.manager.interrupt_kernel())).start()
     code = "import time\ndef test_slow():\n open('started', 'w').close()\n while 1: time.sleep(.1)"
     assert "KeyboardInterrupt" in kernel.fails(f"%%kiln_test sign\n{code}").error
