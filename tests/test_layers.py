@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-JUPYTER = {"IPython", "ipykernel", "ipywidgets", "anywidget", "ipytest", "jupyterlab", "traitlets"}
+JUPYTER = {"IPython", "ipykernel", "ipywidgets", "anywidget", "jupyterlab", "traitlets"}
 
 
 def imports_in(file):

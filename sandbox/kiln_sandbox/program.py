@@ -35,9 +35,9 @@ class Program:
             tree = ast.parse(self.source, filename)
             compiled = compile(tree, filename, "exec", dont_inherit=True, optimize=0)
         self.payload = marshal.dumps((compiled, self.source, filename, module, dict(names or {})))
-        nodes = list(ast.walk(tree))
-        prepares = any(map(_prepares_imports, nodes))
-        self.imports = tuple(dict.fromkeys([*imports, *(() if prepares else _imported(nodes))]))
+        may_prepare = any(word in code for word in ("environ", *_IMPORT_SETTINGS))
+        prepares = may_prepare and any(map(_prepares_imports, ast.walk(tree)))
+        self.imports = tuple(dict.fromkeys([*imports, *(() if prepares else _imported(tree))]))
         self.learned: tuple[str, ...] = ()
         self.learns = not prepares
 
@@ -48,8 +48,11 @@ class Program:
                 self.learned = learned
 
 
-def _imported(nodes: list[ast.AST]) -> Iterator[str]:
-    for node in nodes:
+def _imported(tree: ast.AST) -> Iterator[str]:
+    nodes = [tree]
+    for node in nodes:  # Statements only: expressions are most of a tree, and hold no imports.
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            nodes += getattr(node, block, ())
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

@@ -83,10 +83,8 @@ class Worker:
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
             _flush_replaced_streams()
         if converted or self.attempts or len(sys.modules) > modules_before:
-            imports = [
-                name for name in list(sys.modules)[modules_before - 1 :] if name.count(".") < 6
-            ]
-            imports = [name for name in imports if getattr(sys.modules.get(name), "__spec__", None)]
+            added = list(sys.modules)[modules_before - 1 :]
+            imports = [name for name in added if getattr(sys.modules.get(name), "__spec__", None)]
             if converted or self.attempts or imports:
                 self._note(converted=converted or [], attempts=self.attempts, imports=imports)
                 self.attempts.clear()
