@@ -3,8 +3,9 @@
 Each tool has its own 25 lines of code and a schema of three parameters. A listing loads and
 validates every tool, on both sides. "First" is the first listing in a new process, imports left
 out, with the files in the system's cache. "Again" is the median of later listings in that process.
-Kiln turns its own cache off on Linux, so it is also timed with that cache forced on. Saves are
-synced to disk.
+Kiln turns its own cache off on Linux, so it is also timed with that cache forced on and
+`readonly=True`. It then hands out shared objects and looks only at the JSON file's time, while we
+look at both files and hand out copies. Saves are synced to disk.
 """
 
 import json
@@ -104,7 +105,9 @@ def listings(project: Project, size: int) -> Iterator[Figure]:
     assert ours["count"] == theirs["count"] == size
     for when in "first", "again":
         yield Figure(f"list {size:,} tools, {when}", ours[when], theirs[when], "Kiln", "3×")
-    yield Figure(f"list {size:,} tools, again", ours["again"], theirs["cached"], "Kiln, cache on")
+    yield Figure(
+        f"list {size:,} tools, again", ours["again"], theirs["cached"], "Kiln, cache forced on"
+    )
     yield Figure("import the store", float(in_new_process(IMPORT)), theirs["import"], "Kiln")
 
 

@@ -16,15 +16,15 @@ warnings.filterwarnings("ignore", "File system does not support")
 project = Project.load_from_file(Path(sys.argv[1]))
 
 
-def listing():
+def listing(readonly=False):
     started = time.perf_counter()
-    figures["count"] = len(project.code_tools())
+    figures["count"] = len(project.code_tools(readonly=readonly))
     return time.perf_counter() - started
 
 
 figures["first"] = listing()
-figures["again"] = statistics.median(listing() for _ in range(3))
+figures["again"] = statistics.median(listing() for _ in range(2))
 ModelCache.shared()._enabled = True
-listing()
-figures["cached"] = statistics.median(listing() for _ in range(5))
+listing(readonly=True)  # Only a read-only listing fills the cache.
+figures["cached"] = statistics.median(listing(readonly=True) for _ in range(5))
 print(json.dumps(figures))
