@@ -1,5 +1,6 @@
 """What joins an episode to a Strands agent: its tools, the loop's limits, and how it ended."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +81,12 @@ class LimitReached(Exception):
     def __init__(self, reason: TerminationReason) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+# Strands logs whatever ends its loop as an error, and reaching a limit is none.
+logging.getLogger("strands.event_loop.event_loop").addFilter(
+    lambda record: "<LimitReached>" not in record.getMessage()
+)
 
 
 @dataclass

@@ -1,17 +1,20 @@
 """The rows that an episode changed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.store import World
+from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.programs import read_tables
 from kiln_core.worlds.shown import Shown, brief
-from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_core import Runner
 
+PAGE = 4096
 KINDS = ("added", "changed", "removed")
 
 
@@ -40,12 +43,40 @@ class TableChanges:
         return rows + [("removed", row, {}) for row in self.removed[:most]]
 
 
-@dataclass(repr=False)
+Tables = dict[str, TableChanges]
+
+
 class Changes(Shown):
-    """By table. It is false when nothing changed, and an untouched table has no rows in it."""
+    """By table. It is false when nothing changed, and an untouched table has no rows in it.
+
+    Given a function, it calls that when first looked at: most rollouts' changes never are.
+    """
 
     view = "changes"
-    tables: dict[str, TableChanges] = field(default_factory=dict)
+
+    def __init__(self, tables: Tables | Callable[[], Tables]) -> None:
+        self._tables = tables
+
+    @property
+    def tables(self) -> Tables:
+        if callable(self._tables):
+            self._tables = self._tables()
+        return self._tables
+
+    @property
+    def problem(self) -> str | None:
+        """Why the database cannot be read, as when a world has damaged it."""
+        try:
+            len(self)
+        except WorldError as error:
+            return str(error)
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Changes, (partial(_refuse, self.problem) if self.problem else self.tables,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Changes) and self.tables == other.tables
 
     def __getitem__(self, table: str) -> TableChanges:
         return self.tables.get(table) or TableChanges()
@@ -67,6 +98,8 @@ class Changes(Shown):
         }
 
     def __repr__(self) -> str:
+        if problem := self.problem:
+            return problem
         lines = []
         for name, table in self.tables.items():
             lines.append(f"{name}: {table.summary}")
@@ -77,10 +110,26 @@ class Changes(Shown):
         return mask("\n".join(lines)) or "No rows changed."
 
 
+def _refuse(problem: str) -> Tables:
+    raise WorldError(problem)
+
+
 def changes_between(
-    runner: "Runner", world: World, before: bytes, after: bytes, cancel: Cancel | None = None
+    runner: "Runner", world: World, before: bytes, after: Callable[[], bytes]
 ) -> Changes:
-    if before == after:
-        return Changes()
-    found = read_tables(runner, world, "changes", cancel, before=before, after=after)
-    return Changes({name: TableChanges(**table) for name, table in found.items()})
+    """`after` is read now. Only the pages that differ are kept, since `before` is shared."""
+    try:
+        data = after()
+    except WorldError as error:
+        return Changes(partial(_refuse, str(error)))
+    if data == before:
+        return Changes({})
+    starts = range(0, len(data), PAGE)
+    pages = {at: page for at in starts if (page := data[at : at + PAGE]) != before[at : at + PAGE]}
+
+    def compare() -> Tables:
+        whole = b"".join(pages.get(at) or before[at : at + PAGE] for at in starts)
+        found = read_tables(runner, world, "changes", before=before, after=whole)
+        return {name: TableChanges(**table) for name, table in found.items()}
+
+    return Changes(compare)

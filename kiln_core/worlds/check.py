@@ -150,8 +150,8 @@ def _check_verifier(episode: Episode, verifier: Verifier, cancel: Cancel | None)
         if verdict.warning:
             return [Finding("verifier_fails", verifier.key, verdict.warning)]
         if verdict.complete:
-            passed.append(f"the answer {answer!r}" if answer else "an empty answer")
-    message = f"It passes on an untouched database, with {' and with '.join(passed)}."
+            passed.append(f'the answer "{answer}"' if answer else "an empty answer")
+    message = f"With {' or '.join(passed)}, it passes on an untouched database."
     return [Finding("passes_untouched", verifier.key, message, verifier.task)] if passed else []
 
 

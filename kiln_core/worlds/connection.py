@@ -5,6 +5,7 @@ import itertools
 import threading
 import weakref
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.store import World
@@ -49,7 +50,7 @@ class Connection:
         try:
             self.process = _start(runner, world, known, cancel)
         except StartFailed as error:
-            raise WorldFailed(f"The world {world.key} did not start.", error.failure) from None
+            raise _not_started(world, error.failure) from None
         self.path = self.process.scratch / DATABASE
         self._if_dropped = weakref.finalize(self, _close_soon, self.process)
         self._if_dropped.atexit = False
@@ -63,7 +64,7 @@ class Connection:
         def ask(method: str, parameters: dict[str, Any]) -> Any:
             result, outcome = self.request(method, parameters, world.timeout_seconds, cancel)
             if outcome.failure:
-                raise WorldFailed(f"The world {world.key} did not start.", outcome.failure)
+                raise _not_started(world, outcome.failure)
             return result
 
         ask("initialize", _HELLO)
@@ -71,7 +72,7 @@ class Connection:
             try:
                 known.tools = tuple(map(_tool, ask("tools/list", {})["tools"]))
             except (LookupError, TypeError, ValueError):
-                raise WorldFailed(f"The world {world.key} did not start.", GARBLED) from None
+                raise _not_started(world, GARBLED) from None
         return known.tools
 
     @property
@@ -131,6 +132,12 @@ class Connection:
             self._if_dropped.detach()
             self.process.close(GRACE_SECONDS)
             self._turn.release()
+
+
+def _not_started(world: World, failure: Failure) -> WorldFailed:
+    if not all(map(find_spec, programs.LIBRARIES)):
+        return WorldFailed("Worlds need their extra: pip install 'kiln-nb[worlds]'")
+    return WorldFailed(f"The world {world.key} did not start.", failure)
 
 
 def _close_soon(process: Process) -> None:

@@ -46,12 +46,22 @@ def draft_world(
     data = (base and base.seed) if seed is None else _seed_bytes(runner, name, seed)
     world = build(World, name, code, (), timeout, base, first_line, seed=data or None)
     warnings = check_names(world, outside or {})
+    _refuse_serving(world)
     if probe:
         with Episode(runner, world, cancel=cancel) as episode:
             warnings += map(str, unreachable_endpoints(episode))
         if not episode.tools:
             warnings.append("It has no endpoints yet, so an agent would have no tools.")
     return Draft(world, warnings)
+
+
+def _refuse_serving(world: World) -> None:
+    """It would wait for ever, since it has no port to listen on."""
+    for node in parse(world.code).body:
+        if isinstance(node, ast.Expr) and ast.unparse(node).startswith("uvicorn.run("):
+            line = node.lineno + world.origin.first_line - 1
+            advice = 'Remove it, or put it under `if __name__ == "__main__":`.'
+            raise CodeError(f"Line {line} starts a server, and a world needs none. {advice}", line)
 
 
 def _seed_bytes(runner: "Runner", name: str, seed: Seed) -> bytes:

@@ -34,6 +34,7 @@ from kiln_sandbox.secrets import mask
 AnyTask = AgentWorldModelTask | WorldTask
 SYSTEM_PROMPT = "You are an assistant with tools. Use them, step by step, to do what is asked."
 LIMITS = ("max_tool_iters", "max_tool_calls", "max_parallel_tool_calls", "max_messages")
+TIMEOUTS = {"tool_call_timeout", "mcp_timeout"}
 logger = logging.getLogger(__name__)
 
 
@@ -96,7 +97,7 @@ class AgentWorldModelEnv:
         self.model_factory = model_factory
         self.runner = runner or shared_runner(trust)
         self.envs_path = Path(config["envs_path"]) if config.get("envs_path") else None
-        self.tool_call_timeout = config.get("tool_call_timeout") or config.get("mcp_timeout")
+        self.tool_call_timeout = config.get("tool_call_timeout") or config.get("mcp_timeout") or 60
         self.system_prompt = config.get("system_prompt") or SYSTEM_PROMPT
         self.max_tool_iters = config.get("max_tool_iters")
         self.max_tool_calls = config.get("max_tool_calls")
@@ -171,6 +172,8 @@ class AgentWorldModelEnv:
 
         def start(cancel: Cancel) -> Episode:
             world, timeout = self.world_of(task), self.tool_call_timeout
+            if isinstance(task, WorldTask) and not TIMEOUTS & self.config.keys():
+                timeout = world.timeout_seconds
             slot.episode = Episode(self.runner, world, timeout=timeout, cancel=cancel)
             return slot.episode
 
@@ -222,8 +225,8 @@ class AgentWorldModelEnv:
             result.metrics["reward_latency_s"] = round(time.perf_counter() - started, 4)
             if episode := slot.episode:
                 result.scenario, result.tool_failures = task.scenario, slot.failures
-                result.world_failure = episode.failure.traceback if episode.failure else None
-                result.changes = await in_thread(lambda _: episode.changes_if_readable())
+                result.world_failure = episode.failure
+                result.changes = await in_thread(lambda _: episode.changes())
             return result
         finally:
             try:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -138,6 +137,7 @@ class Episode(Shown):
             plain = json.loads(to_text([{} if arguments is None else arguments])[0])[0]
         except BadResult as error:
             problem = str(error).replace("The result", "the argument list", 1)
+            problem = problem.replace("$[0]", "$").replace("Return a", "Give a")
             return Step(name, {}, f"Input validation error: {problem}", is_error=True)
         parameters = {"name": name, "arguments": plain}
         result, outcome = self.connection.request("tools/call", parameters, self.timeout, cancel)
@@ -164,9 +164,9 @@ class Episode(Shown):
         """The episode's SQLite file, with every committed row."""
         return self.connection.database()
 
-    def changes(self, cancel: Cancel | None = None) -> Changes:
+    def changes(self) -> Changes:
         """The rows that differ from when it started."""
-        return changes_between(self.runner, self.world, self._started, self.database(), cancel)
+        return changes_between(self.runner, self.world, self._started, self.database)
 
     def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         """Read the database. Each `?` takes one of the parameters."""
@@ -215,9 +215,8 @@ class Episode(Shown):
         return step.output
 
     def changes_if_readable(self) -> Changes | None:
-        with suppress(WorldError):
-            return self.changes()
-        return None
+        changes = self.changes()
+        return None if changes.problem else changes
 
     @property
     def state(self) -> str:
@@ -227,6 +226,5 @@ class Episode(Shown):
         return f"<episode of {self.world.key}, {self.state}, {counted(len(self.steps), 'call')}>"
 
     def __str__(self) -> str:
-        changes = self.changes_if_readable()
-        parts = [*self.steps[-50:], *([] if changes is None else [changes]), *self.verdicts[-1:]]
+        parts = [*self.steps[-50:], self.changes(), *self.verdicts[-1:]]
         return "\n".join(map(repr, [self, *parts]))

@@ -4,10 +4,11 @@ import json
 from enum import StrEnum, auto
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, InstanceOf
 
 from kiln_core.worlds.changes import Changes
 from kiln_core.worlds.shown import Shown, brief, counted, spelled_call
+from kiln_sandbox import Failure
 from kiln_sandbox.secrets import mask
 
 Message = dict[str, Any]
@@ -50,11 +51,11 @@ class RolloutResult(BaseModel, Shown):
     scenario: str = ""
     system_prompt: str | None = None
     conversation_history: list[Message] = Field(default_factory=list)
-    changes: Changes | None = None
+    changes: InstanceOf[Changes] | None = Field(default=None, exclude=True)
     error: str | None = None
     """What the model or the loop raised, unless it was one of the loop's limits."""
-    world_failure: str | None = None
-    """The traceback of the crash or hang that stopped the world before the agent had finished."""
+    world_failure: Failure | None = None
+    """What stopped the world before the agent had finished: a crash, a hang or our machinery."""
     tool_failures: dict[str, str] = Field(default_factory=dict)
     """The tracebacks of endpoints that raised, by the call's id. The agent saw status 500."""
 
@@ -128,8 +129,9 @@ class RolloutResult(BaseModel, Shown):
             said = turn.get("role") and f"{turn['role']}: {brief(turn['text'], 500)}"
             lines.append(said or f"  {turn['spelled']} -> {brief(turn['output'])}")
         info = self.reward_result.info if self.reward_result else {}
+        stopped = self.world_failure and self.world_failure.traceback
         changes = None if self.changes is None else str(self.changes)
-        lines += filter(None, [self.error, self.world_failure, changes, info.get("traceback")])
+        lines += filter(None, [self.error, stopped, changes, info.get("traceback")])
         return mask("\n".join(lines))
 
 

@@ -41,7 +41,10 @@ class Redirect:
     def connect(self, database: object, *values: Any, **options: Any) -> sqlite3.Connection:
         if len(values) < 4:  # FastAPI runs each plain `def` endpoint on a thread of its choosing.
             options["check_same_thread"] = False
-        connection: sqlite3.Connection = self._connect(self.path, *values, **options)
+        # The sandbox takes note of each absolute path, which costs a fork megabytes of copying.
+        folder, name = os.path.split(self.path)
+        path = name if folder == os.getcwd() else self.path
+        connection: sqlite3.Connection = self._connect(path, *values, **options)
         if not connection.in_transaction:  # The file is thrown away, so durability buys nothing.
             connection.execute("PRAGMA synchronous = OFF")
         return connection

@@ -6,7 +6,6 @@ import json
 import os
 import stat
 import warnings
-from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +34,7 @@ class Server:
         self, code: str, filename: str, first_line: int, seed: bytes, will_fork: bool
     ) -> None:
         warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.filterwarnings("ignore", ".* deprecated")  # FastAPI's are of another class.
         self._pid, files_before = os.getpid(), _open_files()
         self._redirect = Redirect(DATABASE).__enter__()  # For the life of the process.
         Path(DATABASE).write_bytes(seed)
@@ -61,42 +61,34 @@ class Server:
         self.app.middleware_stack = self.app.build_middleware_stack()
         with contextlib.suppress(Exception):  # The first query raises it again.
             sqlalchemy.orm.configure_mappers()
-        router = self.app.router
-        is_default = type(router.lifespan_context).__name__ == "_DefaultLifespan"
-        self._has_start_up = bool(getattr(router, "on_startup", ())) or not is_default
 
-    def handle(self, message: Message) -> Message | Awaitable[Message]:
-        """Answer one JSON-RPC request. An event loop is made only when there is need of one."""
+    async def handle(self, message: Message) -> Message:
+        """Answer one JSON-RPC request."""
         parameters = message.get("params", {})
         match message["method"]:
             case "initialize":
-                self._take_clone()
+                await self._begin_episode()
                 result = {
                     "protocolVersion": parameters["protocolVersion"],
                     "capabilities": {"tools": {}},
                     "serverInfo": {"name": self.app.title, "version": self.app.version},
                 }
-                reply = _reply(message, result)
-                return self._start_up(reply) if self._has_start_up else reply
+                return _reply(message, result)
             case "tools/list":
                 return _reply(message, {"tools": list(map(_tool, self._operations.values()))})
             case "tools/call":
-                return self._call(message, parameters["name"], parameters["arguments"])
+                return await self._call(message, parameters["name"], parameters["arguments"])
             case "kiln/unreachable":
                 return _reply(message, {"endpoints": list(routes.unreachable(self.app))})
         error = {"code": -32601, "message": "Method not found"}
         return {"jsonrpc": "2.0", "id": message["id"], "error": error}
 
-    def _take_clone(self) -> None:
+    async def _begin_episode(self) -> None:
         if os.getpid() != self._pid:
             self._redirect.path = os.path.abspath(DATABASE)
-            with open(DATABASE, "wb", buffering=0) as clone:
-                clone.write(self._database)
-
-    async def _start_up(self, reply: Message) -> Message:
+            Path(DATABASE).write_bytes(self._database)
         self._lifespan = self.app.router.lifespan_context(self.app)
         self._state = dict(await self._lifespan.__aenter__() or {})
-        return reply
 
     async def _call(self, message: Message, name: str, arguments: dict[str, Any]) -> Message:
         if (operation := self._operations.get(name)) is None:
@@ -111,9 +103,10 @@ class Server:
             with contextlib.suppress(ValueError):
                 text = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
         reply = _text(message, text, is_error)
-        reply["result"]["_meta"] = meta = {"status": response.status}
+        meta = reply["result"]["_meta"]
+        meta["status"] = response.status
         if response.error:
-            meta["failure"], response.error = describe(response.error), None  # type: ignore[assignment]
+            meta["failure"], response.error = _described(response.error), None
         if is_error:
             gc.collect()  # A session that was left open would keep the database locked.
         return reply
@@ -123,6 +116,13 @@ def _app_of(namespace: dict[str, Any]) -> FastAPI:
     if not isinstance(app := namespace.get("app"), FastAPI):
         raise NameError("A world needs a top-level `app = FastAPI()`, and this code has none.")
     return app
+
+
+def _described(error: Exception) -> Message:
+    report = describe(error)
+    if report["line"] is None:  # As for a result that does not fit its model: no frame is theirs.
+        report["traceback"] = report["causes"].rstrip()
+    return report
 
 
 def _open_files() -> set[int]:
@@ -148,4 +148,5 @@ def _reply(message: Message, result: Message) -> Message:
 
 
 def _text(message: Message, text: str, is_error: bool) -> Message:
-    return _reply(message, {"content": [{"type": "text", "text": text}], "isError": is_error})
+    content = [{"type": "text", "text": text}]
+    return _reply(message, {"content": content, "isError": is_error, "_meta": {}})

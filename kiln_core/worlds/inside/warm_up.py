@@ -14,7 +14,7 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 from sqlalchemy import orm
 
-from kiln_core.worlds.inside import requests, schemas
+from kiln_core.worlds.inside import requests, schemas, shortcuts
 
 
 def _serve_one_request() -> None:
@@ -47,4 +47,5 @@ def _serve_one_request() -> None:
     Base.registry.dispose()
 
 
+shortcuts.skip_unused_work()
 _serve_one_request()

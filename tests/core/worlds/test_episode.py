@@ -193,6 +193,12 @@ def test_a_hang_or_crash_is_told_at_once_and_keeps_the_database(start, how, expe
     assert episode.verify(verifier()).complete
 
 
+def test_an_await_that_never_ends_is_quoted(start):
+    code = f"{BARE}import asyncio\n@app.get('/', operation_id='wait')\nasync def wait():\n"
+    episode = start(World(name="w", code=f"{code}    await asyncio.sleep(600)"), timeout=2)
+    assert "await asyncio.sleep(600)" in episode.try_call("wait").output
+
+
 def test_closing_stops_a_running_call_and_a_world_that_ignores_sigterm(start, monkeypatch):
     monkeypatch.setattr("kiln_core.worlds.connection.GRACE_SECONDS", 0.1)
     busy = start()
@@ -235,6 +241,7 @@ def link():
     episode.call("link")
     with pytest.raises(WorldError, match="cannot be read"):
         episode.database()
+    assert "cannot be read" in episode.html and "cannot be read" in str(episode)
 
 
 @pytest.mark.parametrize(

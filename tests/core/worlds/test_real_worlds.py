@@ -16,7 +16,7 @@ def test_the_check_finds_the_known_faults(outside_data, warm_runner):
     assert [check.tools for check in checks] == [26, 18, 17, 10, 21, 23, 11, 17]
     findings = [finding for check in checks for finding in check.findings]
     assert Counter(f.kind for f in findings) == {"passes_untouched": 4, "hidden_endpoint": 5}
-    assert sum("'Done.'" in finding.message for finding in findings) == 3
+    assert sum("Done." in finding.message for finding in findings) == 3
 
 
 def comparable(value):

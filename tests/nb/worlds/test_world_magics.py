@@ -1,8 +1,19 @@
+import asyncio
 import json
 import subprocess
 import sys
 
-from tests.core.worlds.samples import HAS_DUNE, LIBRARY, SEED, task_row, write_folder, write_lines
+from mcp import Client
+
+from tests.core.worlds.samples import (
+    HAS_DUNE,
+    LIBRARY,
+    SEED,
+    library,
+    task_row,
+    write_folder,
+    write_lines,
+)
 
 
 def test_a_world_from_its_cell_to_a_rollout_a_test_and_back_into_a_cell(kernel, tmp_path):
@@ -43,6 +54,7 @@ def test_a_world_from_its_cell_to_a_rollout_a_test_and_back_into_a_cell(kernel, 
 def test_mistakes_say_what_to_do(kernel):
     assert "no variable or file" in kernel.fails("%%kiln_world w --seed nope\napp = 1").text
     assert "--world" in kernel.fails(f"%%kiln_verifier v\n{HAS_DUNE}").text
+    assert "Line 3" in kernel.fails("%%kiln_world w\nimport uvicorn\nuvicorn.run(1)").text
     kernel.run("limit = 3")
     assert "only in the notebook" in kernel.fails("%%kiln_world w\napp = limit").text
 
@@ -51,6 +63,25 @@ def test_an_import_binds_the_names(kernel, tmp_path):
     write_folder(tmp_path / "awm")
     assert "Imported 1 world" in kernel.run("%kiln_project demo\n%kiln_worlds import awm").html
     assert kernel.run("town_library_0.artifact.task").result == "'Add Dune.'"
+
+
+def test_a_served_world_gives_each_connection_an_episode(project):
+    project.worlds.save(library())
+    words = ["-m", "kiln_nb", "serve", str(project.folder), "--world", "library", "--trust"]
+
+    async def visit(url):
+        async with Client(url) as client:
+            await client.call_tool("add_book", {"title": "Dune"})
+            return json.loads((await client.call_tool("list_books", {})).content[0].text)
+
+    command = [sys.executable, *words, "--http", "--no-token", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            url = json.loads(server.stdout.readline())["mcpServers"]["library"]["url"]
+            for _ in range(2):
+                assert asyncio.run(visit(url)) == ["Emma", "Kim", "Dune"]
+        finally:
+            server.terminate()
 
 
 def test_the_command_line_imports_exports_and_checks(tmp_path):
