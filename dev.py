@@ -43,6 +43,8 @@ def peer_python(name: str) -> Path:
     """
     from filelock import FileLock
 
+    # Kiln imports LiteLLM, which would otherwise download a price list each time.
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     requirements = ROOT / "benchmarks" / "peers" / f"{name}.txt"
     wanted = requirements.read_text()
     environment = ROOT / ".peers" / name
