@@ -152,6 +152,8 @@ class Editor(ArtifactPage):
         if saved.status == "superseded":
             return partial(self.tell, saved.message, "warn", "Make it current", "replace")
         self.base = saved.artifact
+        if tests := ", ".join(self.tests.unsaved):
+            saved = replace(saved, message=f"{saved.message} Saved {tests} beside it.")
         self.tests.save_beside(saved.artifact, copy=saved.status == "created")
         return partial(self._done, saved.artifact, saved, made.warnings)
 

@@ -53,7 +53,7 @@ def tool_stub(schema: dict[str, Any]) -> str:
         else:
             widened = " | None" * (default is None and not annotation.endswith("None"))
             optional.append(f"{name}: {annotation}{widened} = {_literal(default)}")
-    parameters = needed + optional + ["**others"] * (len(names) < len(schema["properties"]))
+    parameters = needed + optional + ["**_others"] * (len(names) < len(schema["properties"]))
     listed = ", ".join(parameters)
     if len(listed) > 60:
         listed = "\n" + "".join(f"    {parameter},\n" for parameter in parameters)

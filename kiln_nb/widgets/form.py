@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # A burst of saves is followed once, and never on the thread of the cell that saves.
 FOLLOW_SECONDS = 0.05
+# Work that ends this soon is drawn once, with its result, and never as busy.
+QUICK_SECONDS = 0.03
 # With no kernel, JupyterLab shows an error for a widget whatever else its bundle holds. So the
 # static view is an output of its own, and these rules show whichever of the two is worth seeing.
 EITHER_OUTPUT = (
@@ -74,6 +76,8 @@ class Form(anywidget.AnyWidget):
             self._asking = message["view"] if message["in_notebook"] else None
             if message["page"] == self.page.id:
                 self.page.handle(message["edits"], message["action"], message["arg"])
+            job = self.page.job if message["action"] else None
+        if not (job and job.drawn.wait(QUICK_SECONDS)):
             self.draw()
 
     def insert_cell(self, text: str) -> bool:
@@ -88,7 +92,9 @@ class Form(anywidget.AnyWidget):
                 self.shown = self._rendered()
 
     def _rendered(self) -> dict[str, Any]:
-        return {"html": self.page.html(), "heard": dict(self._heard)}
+        # Half a surrogate pair, which JSON can deliver, would make the whole message unsendable.
+        html = self.page.html().encode(errors="replace").decode()
+        return {"html": html, "heard": dict(self._heard)}
 
     def _after_cell(self, result: object = None) -> None:
         project, defined = self.session.project, list(self.session.defined.values())
@@ -125,6 +131,7 @@ class Form(anywidget.AnyWidget):
             self.session.shell.events.unregister("post_run_cell", self._after_cell)
             self._unsubscribe()
             self.page.leave()
+            self.page.form = None
             super().close()
             self.layout.close()
 

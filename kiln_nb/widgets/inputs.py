@@ -118,7 +118,7 @@ class Inputs:
 
     def arguments(self) -> dict[str, Any] | None:
         """None if a field is wrong, and then each such field has its error."""
-        values, arguments = self.page.values, {}
+        values, arguments = self.page.values, dict[str, Any]()
         singly = {key: self.schema[key] for key in SINGLY_CHECKED if key in self.schema}
         for each in self.fields:
             if each.tick and not values[each.tick]:

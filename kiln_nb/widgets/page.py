@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from kiln_nb.session import Session
     from kiln_nb.widgets.form import Form
 
+TEMPLATES = "kiln_nb.widgets/templates/"
 #: Held while any page changes or is drawn: messages, jobs and saves arrive on different threads.
 lock = threading.RLock()
 
@@ -48,6 +49,7 @@ class Notice(NamedTuple):
 class Job(NamedTuple):
     name: str
     cancel: Cancel
+    drawn: threading.Event
 
 
 class Page:
@@ -70,7 +72,10 @@ class Page:
         self.line = 0
 
     def html(self) -> str:
-        return str(markup.render_file(f"kiln_nb.widgets/templates/{self.template}", page=self))
+        """If drawing fails, the bare frame still says why, and offers the way back."""
+        with self.reporting():
+            return str(markup.render_file(TEMPLATES + self.template, page=self))
+        return str(markup.render_file(TEMPLATES + "page.html", page=self))
 
     def static(self) -> View:
         """What a notebook shows in its place when there is no kernel."""
@@ -105,7 +110,7 @@ class Page:
 
     def start(self, name: str, work: Callable[[Cancel], Callable[[], object] | None]) -> None:
         """Do slow work on a thread. What it returns is called afterwards, under the lock."""
-        job = self.job = Job(name, Cancel())
+        job = self.job = Job(name, Cancel(), threading.Event())
 
         def run() -> None:
             finish = None
@@ -117,6 +122,7 @@ class Page:
                     if finish:
                         finish()
                 self.draw()
+            job.drawn.set()
 
         threading.Thread(target=run, name="kiln-form", daemon=True).start()
 

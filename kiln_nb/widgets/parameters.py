@@ -29,10 +29,21 @@ def type_of(schema: Any) -> str:
     if not isinstance(schema, dict):
         return CUSTOM
     if "enum" in schema:
-        listable = all(isinstance(c, str) and c == c.strip() != "" for c in schema["enum"])
+        listable = all(
+            isinstance(c, str) and c == " ".join(c.split()) != "" for c in schema["enum"]
+        )
         return "choice" if listable and "," not in "".join(schema["enum"]) else CUSTOM
     type = schema.get("type")
     return type if isinstance(type, str) and type in TYPES else CUSTOM
+
+
+def _parts(schema: Any) -> dict[str, Any]:
+    said, type = schema if isinstance(schema, dict) else {}, type_of(schema)
+    return {
+        "type": type,
+        "description": " ".join(said.get("description", "").split()),
+        "choices": ", ".join(said["enum"]) if type == "choice" else "",
+    }
 
 
 class Parameters:
@@ -53,14 +64,8 @@ class Parameters:
     def _add(self, name: str, schema: Any, required: bool) -> str:
         row = f"parameter {next(self._numbers)}"
         self.rows[row] = schema
-        said, type = schema if isinstance(schema, dict) else {}, type_of(schema)
-        self.page.values |= {
-            f"{row} name": name,
-            f"{row} type": type,
-            f"{row} description": " ".join(said.get("description", "").split()),
-            f"{row} required": required,
-            f"{row} choices": ", ".join(said["enum"]) if type == "choice" else "",
-        }
+        parts = _parts(schema) | {"name": name, "required": required}
+        self.page.values |= {f"{row} {part}": value for part, value in parts.items()}
         return row
 
     def types(self, row: str) -> list[tuple[str, str]]:
@@ -81,7 +86,8 @@ class Parameters:
         values, properties, required = self.page.values, {}, []
         for row, original in self.rows.items():
             field = f"{row} name"
-            name = values[field].strip()
+            name = values[field]
+            name = name if name in self._whole["properties"] else name.strip()
             if not name and not values[f"{row} description"]:
                 continue
             is_new = name not in self._whole["properties"]
@@ -97,25 +103,25 @@ class Parameters:
         return self._whole | {"properties": properties} | changed
 
     def _row_schema(self, row: str, original: Any) -> Any:
-        values = self.page.values
-        type, description = values[f"{row} type"], values[f"{row} description"].strip()
-        said = original if isinstance(original, dict) else {}
-        if type == type_of(original):
-            schema = dict(said)
-        else:
-            schema = {"type": "string" if type == "choice" else type}
-        if type == "choice":
-            choices = [choice.strip() for choice in values[f"{row} choices"].split(",")]
+        """Only what was changed in the row is changed in the schema that it came from."""
+        now = {part: self.page.values[f"{row} {part}"] for part in _parts(original)}
+        changed = {part for part, before in _parts(original).items() if now[part] != before}
+        if not changed:
+            return original
+        schema = dict(original) if isinstance(original, dict) else {}
+        if "type" in changed:
+            schema = {key: value for key, value in schema.items() if key == "description"}
+            schema = {"type": "string" if now["type"] == "choice" else now["type"]} | schema
+        if now["type"] == "choice" and changed & {"type", "choices"}:
+            choices = [choice.strip() for choice in now["choices"].split(",")]
             schema["enum"] = list(dict.fromkeys(filter(None, choices)))
             if not schema["enum"]:
                 raise FieldError(f"{row} choices", "List the choices, with commas between.")
-        if description == " ".join(said.get("description", "").split()):
-            description = said.get("description", "")
-        if description:
-            schema["description"] = description
-        elif said.get("description"):
-            schema.pop("description", None)
-        return schema or (original if original is not None and not said else {})
+        if "description" in changed:
+            schema["description"] = now["description"].strip()
+            if not schema["description"]:
+                del schema["description"]
+        return schema
 
     def on_add(self) -> None:
         self.page.focus = f"{self._add('', {'type': 'string'}, True)} name"

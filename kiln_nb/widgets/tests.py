@@ -50,7 +50,9 @@ class Tests:
 
     def _on_disk(self, name: str) -> str:
         path = self.home.folder / name if self.home and self.home.folder else None
-        return read_code(str(path), MOST_BYTES) if path and path.exists() else ""
+        if not (path and path.exists()):
+            return ""
+        return read_code(str(path), MOST_BYTES).removeprefix("\ufeff")
 
     def show(self, name: str = "") -> None:
         """Put a file in the editor: this one, or else the one that is there."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup
 
 from kiln_core import testing, worlds
-from kiln_core.store import Verifier, World
+from kiln_core.store import Artifact, Verifier, World
 from kiln_nb.widgets.detail import Detail
 from kiln_nb.widgets.inputs import Inputs
 from kiln_sandbox import Cancel
@@ -23,7 +23,7 @@ class WorldPage(Detail):
     template = "world.html"
     shown_steps = 20
 
-    def __init__(self, session: Session, artifact: World | Verifier) -> None:
+    def __init__(self, session: Session, artifact: Artifact) -> None:
         self.episode: Episode | None = None
         self.verifiers: dict[str, Verifier] = {}
         self.inputs: Inputs | None = None
@@ -66,7 +66,8 @@ class WorldPage(Detail):
     def edited(self, name: str) -> None:
         self.tests.edited(name)
         if name == "world tool":
-            self.inputs = self.tool and Inputs(self, self.tool.parameters_schema, self.tool.name)
+            tool = self.tool
+            self.inputs = Inputs(self, tool.parameters_schema, tool.name) if tool else None
         elif self.inputs:
             self.inputs.edited(name)
 
@@ -105,10 +106,7 @@ class WorldPage(Detail):
 
         def work(cancel: Cancel) -> None:
             episode.try_call(name, arguments, cancel)
-            if changes := episode.changes_if_readable():
-                self.changes = changes.html
-            else:
-                self.changes = Markup()
+            self.changes = episode.changes().html
 
         self.start("run", work)
 

@@ -63,11 +63,14 @@ class Driver:
         return self
 
     def control(self, label):
+        """Looking for one also checks that every control on the page has a label."""
+        by_id, found = {each.get("for"): each for each in self.page("label")}, {}
         for each in self.page.select("input, textarea, select"):
-            labels = [*self.page.find_all("label", {"for": each["id"]}), each.find_parent("label")]
-            if label in (each.get("aria-label"), *(words(one) for one in labels if one)):
-                return each
-        raise AssertionError(f"No control is labelled {label!r} in: {self.text}")
+            own = by_id.get(each["id"]) or each.find_parent("label")
+            assert own or each.get("aria-label"), each
+            found.setdefault(each.get("aria-label") or words(own), each)
+        assert label in found, f"No control is labelled {label!r} in: {self.text}"
+        return found[label]
 
     def fill(self, values):
         for label, value in values.items():
