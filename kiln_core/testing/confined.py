@@ -10,7 +10,7 @@ from functools import lru_cache
 import msgspec
 
 from kiln_core.errors import NotTrusted
-from kiln_core.runner import Runner
+from kiln_core.runner import Runner, program_of
 from kiln_core.store import Artifact
 from kiln_core.testing.bundle import Bundle, gather
 from kiln_core.testing.host import Host
@@ -68,9 +68,9 @@ def _require_trust(runner: Runner, artifact: Artifact) -> None:
 
 
 @lru_cache(maxsize=256)
-def _program(code: str, plugins: tuple[str, ...]) -> Program:
-    """Runs nothing itself: it names what the sandbox should have imported already."""
-    return Program("", "<tests>", "kiln_tests", imports=[*plugins, *Program(code).imports, _DRIVER])
+def _program(imports: tuple[str, ...]) -> Program:
+    """Runs nothing itself. Artifacts share one, and with it what pytest turned out to import."""
+    return Program("", "<tests>", "kiln_tests", imports=[*imports, _DRIVER])
 
 
 def _run(
@@ -94,7 +94,8 @@ def _run(
         "args": list(args),
         "plugins": plugins,
     }
-    program = _program(artifact.code, tuple(place.partition(":")[0] for place in plugins.values()))
+    modules = [place.partition(":")[0] for place in plugins.values()]
+    program = _program((*modules, *program_of(artifact).imports))
     try:
         with (
             closing(Questions(host, run)) as questions,
