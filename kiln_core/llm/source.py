@@ -159,6 +159,7 @@ class ModelSource:
             tool_description="Fill a prompt template.",
             parameters_schema={"type": "object", "properties": {}},
             timeout_seconds=RENDER_SECONDS,
+            reuse=True,  # A template cannot keep state, and compiling one is the slow part.
             code=RENDERER,
         )
 

@@ -5,6 +5,7 @@ Jinja's own sandbox hides Python's internals, but bounds neither time nor memory
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError
@@ -16,7 +17,7 @@ ANSWER_TOOL = "task_response"  # How Kiln's traces carry a structured answer.
 
 def render(prompt: str, values: dict[str, Any]) -> str:
     try:
-        text = _environment.from_string(prompt).render(values)
+        text = _compiled(prompt).render(values)
     except TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno}: {error.message}") from None
     if len(text) > MAX_PROMPT_CHARS:
@@ -75,3 +76,4 @@ def _output(content: str | None) -> Any:
 
 _environment = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 _environment.filters.update(fromjson=lambda text: json.loads(text), format_trace=format_trace)
+_compiled = lru_cache(maxsize=8)(_environment.from_string)
