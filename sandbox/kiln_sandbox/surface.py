@@ -9,6 +9,8 @@ import sys
 
 from kiln_sandbox.inside.values import dumps
 
+__tracebackhide__ = True  # Keeps these frames out of pytest's reports.
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -82,12 +82,10 @@ class Worker:
             faulthandler.cancel_dump_traceback_later()
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
             _flush_replaced_streams()
-        if converted or self.attempts or len(sys.modules) > modules_before:
-            added = list(sys.modules)[modules_before - 1 :]
-            imports = [name for name in added if getattr(sys.modules.get(name), "__spec__", None)]
-            if converted or self.attempts or imports:
-                self._note(converted=converted or [], attempts=self.attempts, imports=imports)
-                self.attempts.clear()
+        imports = _imported_since(modules_before) if len(sys.modules) > modules_before else []
+        if converted or self.attempts or imports:
+            self._note(converted=converted or [], attempts=self.attempts, imports=imports)
+            self.attempts.clear()
         return kind, text
 
     def _note(self, **notes: object) -> None:
@@ -128,6 +126,16 @@ class Worker:
             return any(any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4))) for fd in (1, 2))
         except OSError:
             return True
+
+
+def _imported_since(count: int) -> list[str]:
+    # From the end, because touching every module's name would copy hundreds of pages.
+    added = zip(range(len(sys.modules) - count + 1), reversed(sys.modules), strict=False)
+    try:
+        names = [name for _, name in added]
+    except RuntimeError:  # Another thread is importing.
+        return []
+    return [name for name in reversed(names) if getattr(sys.modules.get(name), "__spec__", None)]
 
 
 def _described(error: BaseException) -> str:

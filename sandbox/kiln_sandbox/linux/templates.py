@@ -276,7 +276,7 @@ class LoadedTemplate(Template):
     """A worker that has run an author's top level and now forks. Nothing it says is believed."""
 
     def __init__(self, worker: Forked) -> None:
-        super().__init__(worker.source.setup, spares=1)
+        super().__init__(worker.source.setup, spares=2)
         self._worker = worker
         self.root, self.pid, self.control = worker.scratch, worker.pid, worker.channel
         self.readable, self.warden = worker.source.readable, worker.source.warden
