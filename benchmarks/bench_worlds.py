@@ -26,7 +26,7 @@ def measure() -> Iterator[Figure]:
         print("Set AWM_DATA to run this (docs/development.md).")
         return
     plan = plan_for(Path(os.environ["AWM_DATA"]), working_calls=5)
-    ours = run_plan(OURS, "time", plan | {"repeats": 15})
+    ours = run_plan(OURS, "time", plan | {"repeats": 7})
     theirs = run_plan(THEIRS, "time", plan | {"repeats": 1})
     for name, work, target in (
         ("reset", "`reset`, world used before", "100×; the goal is 200×"),

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from kiln_core.worlds.drafts import draft_world as draft_world
     from kiln_core.worlds.env import AgentWorldModelConfig as AgentWorldModelConfig
     from kiln_core.worlds.env import AgentWorldModelEnv as AgentWorldModelEnv
-    from kiln_core.worlds.env import AgentWorldModelReward as AgentWorldModelReward
     from kiln_core.worlds.episode import Episode as Episode
     from kiln_core.worlds.episode import Step as Step
     from kiln_core.worlds.errors import UnknownScenario as UnknownScenario
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from kiln_core.worlds.results import RewardResult as RewardResult
     from kiln_core.worlds.results import RolloutResult as RolloutResult
     from kiln_core.worlds.results import TerminationReason as TerminationReason
+    from kiln_core.worlds.reward import AgentWorldModelReward as AgentWorldModelReward
     from kiln_core.worlds.scripted import ScriptedModel as ScriptedModel
     from kiln_core.worlds.seeds import read_database as read_database
     from kiln_core.worlds.seeds import seed_from_sql as seed_from_sql
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "AgentWorldModelConfig": "env",
     "AgentWorldModelEnv": "env",
-    "AgentWorldModelReward": "env",
+    "AgentWorldModelReward": "reward",
     "AgentWorldModelTask": "tasks",
     "AgentWorldModelTool": "agent",
     "AwmFolder": "folder",

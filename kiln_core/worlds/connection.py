@@ -4,6 +4,7 @@ import _thread
 import itertools
 import threading
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -128,6 +129,8 @@ class Connection:
             if self._last_state is None:
                 with OpenDatabase(self.path) as database:
                     self._keep(database)
+                with suppress(OSError):  # The sandbox uses an empty folder again, which is quicker.
+                    self.path.unlink()
         finally:
             self._if_dropped.detach()
             self.process.close(GRACE_SECONDS)

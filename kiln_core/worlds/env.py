@@ -17,7 +17,6 @@ from strands.handlers.callback_handler import PrintingCallbackHandler
 from strands.models import Model
 from strands.tools.executors import SequentialToolExecutor
 
-from kiln_core.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Verifier, World
 from kiln_core.worlds.agent import AgentWorldModelTool, LoopLimits, ending, metrics_of
@@ -25,7 +24,8 @@ from kiln_core.worlds.datafile import DataFile, data_file
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import verifier_of, world_in
-from kiln_core.worlds.results import RewardResult, RolloutResult
+from kiln_core.worlds.results import RolloutResult
+from kiln_core.worlds.reward import AgentWorldModelReward
 from kiln_core.worlds.tasks import AgentWorldModelTask, WorldTask
 from kiln_core.worlds.threads import in_thread
 from kiln_sandbox import Cancel
@@ -271,24 +271,6 @@ class AgentWorldModelEnv:
             system_prompt=self.system_prompt,
             conversation_history=history,
         )
-
-
-class AgentWorldModelReward:
-    """1.0 if the task's verifier says "complete", and otherwise 0.0."""
-
-    def __init__(self, env: AgentWorldModelEnv) -> None:
-        self._env = env
-
-    async def compute(self, task: AnyTask, result: RolloutResult) -> RewardResult:
-        if (episode := self._env.episode) is None:
-            raise WorldError("There is no episode to verify. Await env.reset(task) first.")
-        verifier, answer = self._env.verifier_of(task, episode.world), result.final_response
-        try:
-            verdict = await in_thread(lambda cancel: episode.verify(verifier, answer, cancel))
-        except KilnError as error:
-            info = {"status": "error", "error": str(error), "error_type": type(error).__name__}
-            return RewardResult(reward=0.0, info=info)
-        return RewardResult(reward=verdict.reward, info=verdict.info())
 
 
 def _refuse_unknown(config: dict[str, Any]) -> None:

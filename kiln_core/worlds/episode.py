@@ -214,10 +214,6 @@ class Episode(Shown):
             raise ToolCallError(name, step.output)
         return step.output
 
-    def changes_if_readable(self) -> Changes | None:
-        changes = self.changes()
-        return None if changes.problem else changes
-
     @property
     def state(self) -> str:
         return "running" if self.alive else "stopped" if self.failure else "closed"

@@ -129,7 +129,7 @@ class RolloutResult(BaseModel, Shown):
             said = turn.get("role") and f"{turn['role']}: {brief(turn['text'], 500)}"
             lines.append(said or f"  {turn['spelled']} -> {brief(turn['output'])}")
         info = self.reward_result.info if self.reward_result else {}
-        stopped = self.world_failure and self.world_failure.traceback
+        stopped = self.world_failure.traceback if self.world_failure else None
         changes = None if self.changes is None else str(self.changes)
         lines += filter(None, [self.error, stopped, changes, info.get("traceback")])
         return mask("\n".join(lines))

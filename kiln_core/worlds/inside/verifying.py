@@ -1,5 +1,6 @@
 """Run a verifier on copies of the two databases, so that it can change neither."""
 
+import contextlib
 import json
 import math
 import os
@@ -30,6 +31,9 @@ def verify(
         import asyncio
 
         result = asyncio.run(result)
+    for path in paths.values():  # The sandbox uses an empty folder again, which is quicker.
+        with contextlib.suppress(OSError):
+            os.remove(path)
     return {"result": _plain(result)}
 
 

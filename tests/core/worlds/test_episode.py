@@ -11,6 +11,7 @@ from kiln_core import CodeTool, Runner, World
 from kiln_core.errors import NotTrusted
 from kiln_core.store import Origin
 from kiln_core.worlds import Episode, WorldError, WorldFailed, seed_from_sql
+from kiln_core.worlds.inside.schemas import operations
 from kiln_core.worlds.service import WorldService
 from kiln_sandbox import Cancel
 from tests.core.worlds.samples import BARE, LIBRARY, SEED, library, verifier
@@ -146,6 +147,29 @@ def who(request: Request):
     assert one.call("who")[1] == one.connection.process.pid != two.call("who")[1]
     assert (one.call("who")[0] == two.call("who")[0]) == warm_runner.confined
     assert one.query("SELECT * FROM notes") == [] and not one.changes()
+
+
+def test_skipping_fastapis_unused_work_changes_no_tool(start):
+    code = f"""{BARE}
+import enum
+from pydantic import BaseModel, computed_field
+Size = enum.Enum("Size", {{"small": "s", "large": "l"}})
+class Part(BaseModel):
+    "A part."
+    size: Size = Size.small
+    @computed_field
+    def price(self) -> int: ...
+class Order(BaseModel):
+    parts: dict[str, list[Part]]
+    spare: Part | None = None
+
+@app.post("/orders")
+def order(order: Order, size: Size | None = None) -> list[Order]: ...
+"""
+    exec(code, namespace := {})
+    (expected,) = operations(namespace["app"].openapi()).values()
+    (tool,) = start(World(name="w", code=code)).tools
+    assert (tool.description, tool.parameters_schema) == (expected.description, expected.schema)
 
 
 def test_recursive_models_and_unions_give_schemas_that_work(start):

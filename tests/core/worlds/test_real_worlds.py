@@ -4,11 +4,15 @@ import json
 import re
 from collections import Counter
 
+import pytest
+
 from benchmarks.world_plans import OURS, THEIRS, episode_of, plan_for, run_plan
 from kiln_core.worlds import AwmFolder, export_folder, import_folder
 from kiln_core.worlds.check import check_all
 from tests.core.worlds.samples import BARE, library, verifier
 from tests.core.worlds.test_episode import TITLES
+
+pytestmark = pytest.mark.timeout(900)  # The first run installs strands-env.
 
 
 def test_the_check_finds_the_known_faults(outside_data, warm_runner):

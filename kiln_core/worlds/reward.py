@@ -1,0 +1,29 @@
+"""The environment's built-in reward."""
+
+from typing import TYPE_CHECKING
+
+from kiln_core.errors import KilnError
+from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.results import RewardResult, RolloutResult
+from kiln_core.worlds.threads import in_thread
+
+if TYPE_CHECKING:
+    from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask
+
+
+class AgentWorldModelReward:
+    """1.0 if the task's verifier says "complete", and otherwise 0.0."""
+
+    def __init__(self, env: "AgentWorldModelEnv") -> None:
+        self._env = env
+
+    async def compute(self, task: "AnyTask", result: RolloutResult) -> RewardResult:
+        if (episode := self._env.episode) is None:
+            raise WorldError("There is no episode to verify. Await env.reset(task) first.")
+        verifier, answer = self._env.verifier_of(task, episode.world), result.final_response
+        try:
+            verdict = await in_thread(lambda cancel: episode.verify(verifier, answer, cancel))
+        except KilnError as error:
+            info = {"status": "error", "error": str(error), "error_type": type(error).__name__}
+            return RewardResult(reward=0.0, info=info)
+        return RewardResult(reward=verdict.reward, info=verdict.info())
