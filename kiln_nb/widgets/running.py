@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
+from kiln_core import authoring
+from kiln_core.errors import KilnError
 from kiln_core.markup import clip
 from kiln_core.scoring.needs import ARGUMENTS, needs_of
 from kiln_nb import display
@@ -19,7 +22,7 @@ from kiln_sandbox import Cancel, Grants
 
 if TYPE_CHECKING:
     from kiln_core.results import CallResult
-    from kiln_core.store import Task, TaskRun
+    from kiln_core.store import TaskRun
     from kiln_nb.session import Session
     from kiln_nb.widgets.tests import Tests
 
@@ -152,6 +155,7 @@ class ScorerRun(RunPanel):
     def __init__(self, page: ArtifactPage, task: str | None) -> None:
         super().__init__(page)
         self.report = Markup()
+        self._takes: tuple[str, ...] = ARGUMENTS
         self.runs: list[TaskRun] = []
         page.values |= dict.fromkeys(
             ("output", "task_input", "reference_data", "trace", "stored run", "dataset", "column"),
@@ -166,7 +170,11 @@ class ScorerRun(RunPanel):
         self.tasks = list(project.tasks) if project else []
 
     def takes(self) -> tuple[str, ...]:
-        return needs_of(self.page.code).sent
+        """The arguments that `score` declares. They hold still while the code is half typed."""
+        with suppress(KilnError):
+            authoring.signature_of(self.page.code, "score")
+            self._takes = needs_of(self.page.code).sent
+        return self._takes
 
     def task_options(self) -> list[tuple[str, str]]:
         return [(task.id, task.name) for task in self.tasks]
@@ -178,9 +186,6 @@ class ScorerRun(RunPanel):
         listed = [(run.id, f"{line(run.input)} → {line(run.output)}") for run in self.runs]
         return [("", "Choose a run…"), *listed]
 
-    def _task(self) -> Task:
-        return self.page.session.require_project().tasks[self.page.values["source task"]]
-
     def edited(self, field: str) -> None:
         values = self.page.values
         if field == "source task":
@@ -191,7 +196,7 @@ class ScorerRun(RunPanel):
                 values |= {"output": run.output, "task_input": run.input, "trace": trace}
 
     def on_list(self) -> None:
-        task = self._task()
+        task = self.page.session.require_project().tasks[self.page.values["source task"]]
 
         def show(runs: list[TaskRun]) -> None:
             self.runs = runs[:LISTED_RUNS]
@@ -217,10 +222,10 @@ class ScorerRun(RunPanel):
         column = self.page.values["column"].strip()
         self._score(path, "dataset", columns={"output": column} if column else None)
 
-    def on_score_task(self) -> None:
-        self._score(self._task(), "source task")
+    def on_score_task(self, id: str) -> None:
+        self._score(self.page.session.require_project().tasks[id], None)
 
-    def _score(self, rows: object, field: str, **options: Any) -> None:
+    def _score(self, rows: object, field: str | None, **options: Any) -> None:
         scorer, runner = self.page.artifact(), self.page.session.runner
         self.report = Markup()
 

@@ -82,11 +82,12 @@ class Tests:
         unsaved = {name: text for name, text in unsaved.items() if text.strip()}
         if self.home and self.home.path:  # Edited code meets the tests of the version it came from.
             artifact = artifact.own_copy(path=self.home.path)
+        drafts = [bound.artifact for bound in self.page.session.defined.values()]
         needs_saved = not unsaved or set(self.files()) > set(unsaved)
 
         def work(cancel: Cancel) -> None:
             runs = {
-                name: testing.run_source(runner, artifact, text, cancel=cancel)
+                name: testing.run_source(runner, artifact, text, drafts=drafts, cancel=cancel)
                 for name, text in unsaved.items()
             }
             if needs_saved:

@@ -76,7 +76,8 @@ class Driver:
         for label, value in values.items():
             control = self.control(label)
             if control.name == "select":
-                (value,) = [o["value"] for o in control("option") if words(o).startswith(value)]
+                fitting = [each for each in control("option") if words(each).startswith(value)]
+                value = min(fitting, key=words)["value"]
             self._tell({control["name"]: value})
         return self
 

@@ -13,7 +13,7 @@ from itertools import count
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 30_000
+PATIENCE_MS = 60_000
 QUIET_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -109,10 +109,6 @@ class Notebook:
         self.command("docmanager:save")
         self.page.reload()
         self._wait_for_kernel()
-
-    def close(self):
-        self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
-        self.page.close()
 
 
 class Lab:

@@ -137,7 +137,9 @@ def test_stop_undo_and_the_hosts_theme(notebook):
     expect(form["Result"]).to_contain_text("stopped")
     expect(form["text"]).to_have_value("typed while it runs")
 
-    form.click("1. Define", "2. Code and test")
+    form.click("1. Define")
+    expect(form["Name"]).to_be_focused()
+    form.click("2. Code and test")
     expect(form.code).to_be_focused()
     for _ in range(40):
         form.keys.press("ControlOrMeta+z")
