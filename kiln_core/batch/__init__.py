@@ -1,10 +1,11 @@
 """Run one piece of work on each of many rows: concurrently, in order, and resumably.
 
 Nothing here knows what the work is or where it runs. `run_batch` hands chunks of numbered inputs
-to a function on a few threads, and gives the rows that come back to a sink.
+to a function on a few threads, and gives the rows that come back to a sink. `job.run_job`
+is the door that scoring and rollouts both use: it picks the sink, and this machine or Ray.
 """
 
-from kiln_core.batch.run import Chunk, Finished, cores, run_batch
+from kiln_core.batch.run import Chunk, Finished, Pace, cores, run_batch
 from kiln_core.batch.sinks import FileSink, MemorySink, OutputError, Sink
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Finished",
     "MemorySink",
     "OutputError",
+    "Pace",
     "Sink",
     "cores",
     "run_batch",

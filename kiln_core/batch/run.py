@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from kiln_core.batch.progress import Progress
@@ -27,6 +28,20 @@ CHUNK_BYTES = 1_000_000
 WINDOW_BYTES = 12_000_000
 TICK_SECONDS = 0.1
 PARK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How inputs are cut into chunks: as many rows as take about `seconds`, within bounds."""
+
+    least_rows: int = 1
+    #: 1 for work that waits on a server, so that no row queues behind a slow one.
+    most_rows: int = CHUNK_ROWS
+    seconds: float = CHUNK_SECONDS
+    #: A column whose rows share something costly to load. A chunk ends where its value changes.
+    together: str | None = None
+    #: About how much a result adds to its input.
+    result_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,7 +65,7 @@ def run_batch(
     sink: Sink,
     *,
     workers: int,
-    waits: bool = False,
+    pace: Pace | None = None,
     total: int | None = None,
     progress: bool = True,
     cancel: Cancel | None = None,
@@ -60,11 +75,10 @@ def run_batch(
     `work` runs on up to `workers` threads. It yields each row of its chunk as it finishes, and
     stops early once its Cancel is set; if it stops early by itself, so does the run. Inputs are
     read on the caller's thread, as they are needed.
-    Work that `waits` on a server gets one row at a time, so none queues behind a slow one.
     A KeyboardInterrupt, like `cancel`, ends the run and leaves what is finished in the sink.
     """
     started = time.perf_counter()
-    batch = _Batch(work, sink, workers, total, 1 if waits else CHUNK_ROWS)
+    batch = _Batch(work, sink, workers, total, pace or Pace())
     interrupted, resumed = True, 0
     try:
         remaining = sink.resume(enumerate(inputs))
@@ -79,9 +93,7 @@ def run_batch(
 
 
 class _Batch:
-    def __init__(
-        self, work: Work, sink: Sink, workers: int, total: int | None, most_rows: int
-    ) -> None:
+    def __init__(self, work: Work, sink: Sink, workers: int, total: int | None, pace: Pace) -> None:
         self.work, self.sink, self.workers, self.total = work, sink, workers, total
         self.pool = ThreadPoolExecutor(workers, thread_name_prefix="kiln-batch")
         self.stopping = Cancel()
@@ -90,7 +102,8 @@ class _Batch:
         self.early: dict[int, ScoredRow] = {}  # Finished, and waiting for a row before them.
         self.window: deque[tuple[int, int]] = deque()  # Each open chunk's last row and bytes.
         self.window_bytes = 0
-        self.chunk_rows, self.most_rows = 1, most_rows
+        self.pace, self.chunk_rows = pace, pace.least_rows
+        self.held: list[Numbered] = []  # Read already, and the first of the next chunk.
         self.exhausted = False
 
     def run(
@@ -123,28 +136,36 @@ class _Batch:
     def _has_room(self) -> bool:
         if self.exhausted or len(self.running) >= 2 * self.workers:
             return False
-        return self.window_bytes < WINDOW_BYTES or len(self.window) < self.workers
+        return self.window_bytes < WINDOW_BYTES or len(self.window) < 2 * self.workers
 
     def _submit(self, inputs: Iterator[Numbered]) -> None:
         chunk: Chunk = []
-        size = 0
-        rows = self.chunk_rows
+        pace, rows, size, last = self.pace, self.chunk_rows, 0, None
         if self.total is not None and self.window:
             rows = min(rows, 1 + (self.total - self.window[-1][0]) // (2 * self.workers))
         deadline = time.monotonic() + CHUNK_SECONDS
-        for number, row in inputs:
+        held, self.held = self.held, []
+        for number, row in chain(held, inputs):
+            is_enough = len(chunk) >= pace.least_rows
+            if is_enough and pace.together and row[pace.together] != chunk[-1][1][pace.together]:
+                self.held = [(number, row)]
+                break
             if kept := self.sink.recall(number, row):
                 self.arrived.append(kept)
-                continue
-            chunk.append((number, row))
-            size += self.sink.weigh(row)
-            if len(chunk) >= rows or size >= CHUNK_BYTES or time.monotonic() > deadline:
+            else:
+                chunk.append((number, row))
+            if weight := self.sink.weigh(row):
+                size += weight + pace.result_bytes
+            last = number
+            is_due = len(chunk) >= rows or time.monotonic() > deadline
+            if size >= CHUNK_BYTES or (is_due and len(chunk) >= pace.least_rows):
                 break
         else:
             self.exhausted = True
-        if chunk:
-            self.window.append((chunk[-1][0], size))
+        if last is not None:
+            self.window.append((last, size))
             self.window_bytes += size
+        if chunk:
             self.running.add(self.pool.submit(self._do, chunk))
 
     def _do(self, chunk: Chunk) -> bool:
@@ -153,8 +174,10 @@ class _Batch:
         for row in self.work(chunk, self.stopping):
             self.arrived.append(row)
             count += 1
-        fitting = int(len(chunk) * CHUNK_SECONDS / (time.perf_counter() - started + 1e-9))
-        self.chunk_rows = max(1, min(fitting, 4 * len(chunk), self.most_rows))
+        pace = self.pace
+        fitting = int(len(chunk) * pace.seconds / (time.perf_counter() - started + 1e-9))
+        most = min(4 * max(len(chunk), self.chunk_rows // 4), pace.most_rows)
+        self.chunk_rows = max(pace.least_rows, min(fitting, most))
         return count == len(chunk)
 
     def _collect(self) -> int:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import msgspec
 from filelock import FileLock, Timeout
 
+from kiln_core.batch.rest import Rest
 from kiln_core.errors import KilnError
 from kiln_core.scoring.results import RowError, ScoredRow, decode_row
 
@@ -56,7 +58,7 @@ class MemorySink:
 
     def __init__(self) -> None:
         self.rows: list[ScoredRow] = []
-        self._inputs: list[dict[str, Any]] = []
+        self._inputs: dict[int, dict[str, Any]] = {}
         self._last_parked = self._last_stuck = -1
 
     @property
@@ -65,7 +67,7 @@ class MemorySink:
 
     def resume(self, inputs: Iterator[Numbered]) -> Iterator[Numbered]:
         for numbered in inputs:
-            self._inputs.append(numbered[1])
+            self._inputs[numbered[0]] = numbered[1]
             yield numbered
 
     def recall(self, number: int, row: dict[str, Any]) -> ScoredRow | None:
@@ -76,6 +78,8 @@ class MemorySink:
 
     def extend(self, rows: list[ScoredRow]) -> None:
         self.rows.extend(rows)
+        for row in rows:
+            del self._inputs[row.row]
 
     def park(self, rows: Collection[ScoredRow]) -> None:
         self._last_stuck = self._last_parked
@@ -88,7 +92,7 @@ class MemorySink:
         # Rows that only just overtook another are not worth a gap; those that waited long are.
         if self._last_stuck >= self.count:
             for number in range(self.count, max(early, default=-1) + 1):
-                unfinished = ScoredRow(number, self._inputs[number], {}, (UNFINISHED,))
+                unfinished = ScoredRow(number, dict(self._inputs[number]), {}, (UNFINISHED,))
                 self.rows.append(early.get(number, unfinished))
 
 
@@ -96,19 +100,28 @@ class _Stored(msgspec.Struct):
     row: int
     input: msgspec.Raw
     stamp: str
+    errors: tuple[RowError, ...] = ()
+
+
+def _is_final(row: _Stored | ScoredRow) -> bool:
+    """A failure of the machinery says nothing of the row, so a resumed run tries it again."""
+    return not any(error.kind == "machinery" for error in row.errors)
 
 
 class FileSink:
     """One line for each row, in order. A context manager, which holds the file for this run.
 
     Each line carries its input and the run's `stamp`, so the file alone tells whether it may be
-    resumed. Rows that wait for a slower one are kept in NAME.ahead until their turn.
+    resumed. Rows that wait for a slower one are kept in NAME.ahead until their turn, and
+    those after a row that is being done again in NAME.rest.
     """
 
     def __init__(self, path: Path, stamp: str, *, made_by: str, overwrite: bool = False) -> None:
         self.path, self.stamp, self.made_by, self.overwrite = path, stamp, made_by, overwrite
         self.count = 0
         self._ahead_path = path.with_name(f"{path.name}.ahead")
+        self._rest_path = path.with_name(f"{path.name}.rest")
+        self._rest = Rest(self._rest_path)
         self._ahead: dict[int, ScoredRow] = {}
         self._parked: set[int] = set()
         self._resumed = False
@@ -120,6 +133,7 @@ class FileSink:
                 stack.enter_context(FileLock(self.path.with_name(f".{self.path.name}.lock"), 0))
                 if self.overwrite:
                     self._ahead_path.unlink(missing_ok=True)
+                    self._rest_path.unlink(missing_ok=True)
                 self._file = stack.enter_context(self.path.open("w+b" if self.overwrite else "a+b"))
             except Timeout:
                 raise OutputError(f"Another run is writing {self.path}. Wait for it.") from None
@@ -142,12 +156,19 @@ class FileSink:
                 self._file.truncate(end)  # The run was killed in the middle of this line.
                 break
             try:
-                self._check(decode(line), next(inputs, None))
+                stored = decode(line)
             except msgspec.DecodeError:
                 raise OutputError(
                     f"Line {self.count + 1} of {self.path} is not a row that kiln-nb wrote. "
                     + START_AFRESH
                 ) from None
+            numbered = self._checked(stored, next(inputs, None))
+            if not _is_final(stored):
+                with self._writing():
+                    self._rest.put_first(chain([line], self._file), self.count)
+                    self._file.truncate(end)
+                inputs = chain([numbered], inputs)
+                break
             end += len(line)
             self.count += 1
         self._file.seek(end)
@@ -155,7 +176,7 @@ class FileSink:
         self._resumed = True
         return inputs
 
-    def _check(self, stored: _Stored, numbered: Numbered | None) -> None:
+    def _checked(self, stored: _Stored, numbered: Numbered | None) -> Numbered:
         if stored.stamp != self.stamp:
             problem = f"was made with another version of {self.made_by}, or other options"
         elif numbered is None:
@@ -165,7 +186,7 @@ class FileSink:
         elif bytes(stored.input) != encode(numbered[1]):
             problem = f"was made from other input: row {self.count} has changed"
         else:
-            return
+            return numbered
         raise OutputError(f"Cannot resume: {self.path} {problem}. {START_AFRESH}")
 
     def _read_ahead(self) -> None:
@@ -177,8 +198,11 @@ class FileSink:
         self._parked = {row.row for row in rows}
 
     def recall(self, number: int, row: dict[str, Any]) -> ScoredRow | None:
-        kept = self._ahead.get(number)
-        return kept if kept and encode(kept.input) == encode(row) else None
+        for kept in (self._rest.find(number), self._ahead.get(number)):
+            is_usable = kept and kept.stamp == self.stamp and _is_final(kept)
+            if kept and is_usable and encode(kept.input) == encode(row):
+                return kept
+        return None
 
     def weigh(self, row: dict[str, Any]) -> int:
         return len(encode(row)) + ROW_OVERHEAD_BYTES
@@ -204,6 +228,7 @@ class FileSink:
     def finish(self, rows: Collection[ScoredRow]) -> None:
         if self._resumed:
             self.park(rows)
+            self._rest.close(self.count)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

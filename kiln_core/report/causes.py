@@ -18,7 +18,7 @@ from kiln_core.scoring.results import RowError, ScoredRow, ScoredRows
 MAX_CAUSES = 200
 CAUSES_SHOWN = 8
 EXAMPLES = 2
-ORIGINS = {"code": "in your code", "input": "in the data", "machinery": "in kiln-nb's machinery"}
+ORIGINS = {"code": "in your code", "input": "in the data", "machinery": "in the machinery"}
 _ORIGIN_OF_KIND = {
     "input": "input",
     "arguments": "input",

@@ -209,7 +209,7 @@ class Comparison(View):
         for name, change in self.scores.items():
             if left_out := self.pairs - change.difference.scored:
                 pairs = counted(left_out, "pair")
-                yield Note(f"{name}: left out {pairs} with an error on either side.", "warning")
+                yield Note(f"{name}: left out {pairs} with no score on one side.", "warning")
         for change in self.scores.values():
             for rows in (change.worse, change.better, change.newly_failed):
                 if rows:

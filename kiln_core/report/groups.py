@@ -140,7 +140,7 @@ class Groups(View):
         ]
         return {"by": self.columns, "groups": groups}
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, most: int = GROUPS_SHOWN) -> Iterator[Block]:
         yield Heading(self.title, f"{counted(len(self), 'group')}, lowest mean first")
         for name in self._rows.scores:
             ours = any(group.scores[name].machinery_errors for group in self)
@@ -151,10 +151,10 @@ class Groups(View):
                 header += [f"pass@{self.k[name]}", f"pass^{self.k[name]}"]
             means = {group.values: group.scores[name].mean for group in self}
             ranked = sorted(means, key=lambda key: (means[key] is None, means[key] or 0))
-            rows = [self._line(key, name, ours) for key in ranked[:GROUPS_SHOWN]]
+            rows = [self._line(key, name, ours) for key in ranked[:most]]
             yield Table(header, rows, words)
-        if len(self) > GROUPS_SHOWN:
-            yield Note(f"These are the lowest {GROUPS_SHOWN}; to_pandas() has every group.")
+        if len(self) > most:
+            yield Note(f"These are the lowest {most}; to_pandas() has every group.")
 
     def _line(self, key: tuple[str, ...], name: str, ours: bool) -> TableRow:
         group = self._groups[key]

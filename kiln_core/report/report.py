@@ -34,6 +34,8 @@ class Report(View):
     `task_input` and `reference_data`.
     """
 
+    #: What a row is called.
+    unit = "row"
     hint = (
         "More: .by(column), .agreement(labels), .compare(baseline), .audit(), .row(n), .to_pandas()"
     )
@@ -219,31 +221,43 @@ class Report(View):
     def blocks(self) -> Iterator[Block]:
         tally, rows = self.tally, self.rows
         size = (
-            counted(len(self), "row") + f" of {counted(tally.task_count, 'task')}" * tally.repeated
+            counted(len(self), self.unit)
+            + f" of {counted(tally.task_count, 'task')}" * tally.repeated
         )
         yield Heading(self.title, size + f" in {duration(rows.seconds)}" * bool(rows.seconds))
         if rows.interrupted:
             whole = f" of {rows.total:,}" if rows.total else ""
-            yield Note(f"Stopped early: these are the first {len(self):,}{whole} rows.", "warning")
+            yield Note(
+                f"Stopped early: these are the first {len(self):,}{whole} {self.unit}s.", "warning"
+            )
         yield from summary_blocks(self.scores)
-        if tally.repeated and tally.task_count > 1:
-            same = " and ".join(self.task)
-            yield Note(f"Rows with the same {same} are one task, which the intervals allow for.")
+        yield from self._remarks()
         for warning, count in tally.warnings.most_common(5):
-            yield Note(f"{warning} ({counted(count, 'row')})", "warning")
+            yield Note(f"{warning} ({counted(count, self.unit)})", "warning")
         if self._repeats:
             yield from self._repeats.blocks()
+        yield from self._sections()
         if self.failed:
             yield from self.errors.blocks()
         if tally.usage:
-            yield Heading("Model use", f"by {counted(tally.rows_with_usage, 'row')}")
+            yield Heading("Model use", f"by {counted(tally.rows_with_usage, self.unit)}")
             lines = [
                 [name, _amount(total), _amount(total / tally.rows_with_usage)]
                 for name, total in tally.usage.items()
             ]
-            yield Table(["", "in all", "a row"], lines)
+            yield Table(["", "in all", "each"], lines)
         if self._worst:
             yield from self._worst.blocks()
+
+    def _remarks(self) -> Iterator[Block]:
+        """What to know about the means."""
+        if self.tally.repeated and self.tally.task_count > 1:
+            same = " and ".join(self.task)
+            yield Note(f"Rows with the same {same} are one task, which the intervals allow for.")
+
+    def _sections(self) -> Iterator[Block]:
+        """For a report on another kind of row to add."""
+        yield from ()
 
 
 def _amount(value: float) -> str:

@@ -54,8 +54,12 @@ class Tally:
                 for name, column in values.items()
             ]
         )
-        distinct, numbers = np.unique(tasks if task else np.arange(len(rows)), return_inverse=True)
-        self.tasks, self.task_count = pl.Series(numbers, dtype=pl.UInt32), len(distinct)
+        if task:
+            distinct, numbers = np.unique(tasks, return_inverse=True)
+            self.tasks, self.task_count = pl.Series(numbers, dtype=pl.UInt32), len(distinct)
+        else:
+            self.tasks = pl.int_range(len(rows), dtype=pl.UInt32, eager=True)
+            self.task_count = len(rows)
         self.repeated = self.task_count < len(rows)
 
     def frame(self, score: str) -> pl.DataFrame:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.batch import FileSink, MemorySink, OutputError, cores, run_batch
+from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.errors import KilnError
 from kiln_core.scoring.arguments import BadArgument, Feed, plan_feed
 from kiln_core.scoring.needs import needs_of
@@ -22,7 +20,7 @@ from kiln_core.scoring.sources import Row, Table, read_table
 from kiln_core.scoring.sources.frames import as_row
 from kiln_core.scoring.sources.table import within_depth
 from kiln_core.scoring.work import Scoring, seat
-from kiln_core.store import CODE_TOOL_PREFIX, Artifact, CodeScorer, Conflict
+from kiln_core.store import Artifact, CodeScorer, Conflict
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
@@ -30,8 +28,6 @@ if TYPE_CHECKING:
     from kiln_core.runner import Runner
 
 SAMPLE_ROWS = 20
-WAITING_WORKERS = 32
-MAX_WORKERS = 1024
 
 
 def score_rows(
@@ -42,6 +38,7 @@ def score_rows(
     columns: Mapping[str, str | None] | None = None,
     reuse: bool | None = None,
     workers: int | None = None,
+    ray: str | bool | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     save_runs: bool = False,
@@ -60,6 +57,8 @@ def score_rows(
         columns: Renames, as in {"output": "completion"}. None for a column passes None.
         reuse: Whether a process serves many rows. By default, as each scorer says.
         workers: Rows at once. By default one for each core, or 32 for a scorer that may wait.
+        ray: Score on Ray: at this address, or with True on the cluster that this program has
+            joined, or else on one started here for the run.
         out: A .jsonl file that rows go to as they finish, instead of memory. If it exists the
             run resumes, unless `overwrite` is set.
         save_runs: Also save the scores of a task's runs as Kiln eval runs.
@@ -69,9 +68,7 @@ def score_rows(
     from kiln_core.report import Report
 
     chosen = _chosen(runner, scorers)
-    if workers is not None and not 1 <= workers <= MAX_WORKERS:
-        raise KilnError(f"workers must be from 1 to {MAX_WORKERS}, and it is {workers}.")
-    path = None if out is None else _output_path(out, rows)
+    options = Options(workers, ray, output_path(out, rows), overwrite, progress, cancel)
     table = read_table(
         rows, separator=separator, encoding=encoding, skip_rows=skip_rows, sheet=sheet
     )
@@ -80,9 +77,9 @@ def score_rows(
     unread = map(within_depth, table.rows)
     sample = list(islice(unread, SAMPLE_ROWS))
     feed, fed = plan_feed(table, sample, [needs_of(s.code) for s in chosen], columns or {})
-    scoring = Scoring(seat(chosen), feed, reuse)
-    run = partial(_run, runner, scoring, fed, workers, progress)
-    scored = run(chain(sample, unread), table.total, path, overwrite, cancel)
+    waits = any(_may_wait(runner, scorer) for scorer in chosen)
+    scoring = Scoring(seat(chosen), feed, reuse, waits)
+    scored = _run(runner, scoring, fed, chain(sample, unread), table.total, options)
     if save_runs:
         scored.saved_runs = _save_runs(runner, scoring, scored)
     return Report(scored)
@@ -92,48 +89,20 @@ def _run(
     runner: Runner,
     scoring: Scoring,
     fed: dict[str, str],
-    workers: int | None,
-    progress: bool,
     rows: Iterable[Row],
-    total: int | None = None,
-    out: Path | None = None,
-    overwrite: bool = False,
-    cancel: Cancel | None = None,
+    total: int | None,
+    options: Options,
 ) -> ScoredRows:
-    with ExitStack() as stack:
-        sink: MemorySink | FileSink = MemorySink()
-        if out is not None:
-            names = ", ".join(seat.source for seat in scoring.seats)
-            stamp = _stamp(runner, scoring)
-            sink = stack.enter_context(FileSink(out, stamp, made_by=names, overwrite=overwrite))
-        waits = any(_may_wait(runner, seat.scorer) for seat in scoring.seats)
-        finished = run_batch(
-            rows,
-            partial(scoring.run, runner),
-            sink,
-            workers=workers or max(cores(), WAITING_WORKERS if waits else 1),
-            waits=waits,
-            total=total,
-            progress=progress,
-            cancel=cancel,
+    def rescore(others: Iterable[Mapping[str, Any]]) -> ScoredRows:
+        listed = list(map(as_row, others))
+        return _run(
+            runner, scoring, fed, listed, len(listed), replace(options, out=None, cancel=None)
         )
 
-        def rescore(others: Iterable[Mapping[str, Any]]) -> ScoredRows:
-            listed = list(map(as_row, others))
-            return _run(runner, scoring, fed, workers, progress, listed, len(listed))
-
-        return ScoredRows(
-            scoring.scores,
-            sink.rows if isinstance(sink, MemorySink) else sink.path,
-            sink.count,
-            columns=fed,
-            interrupted=finished.interrupted,
-            total=total,
-            seconds=finished.seconds,
-            resumed=finished.resumed,
-            rescore=rescore,
-            arguments=partial(_offered, scoring.feed),
-        )
+    scored = run_job(runner, scoring, rows, total, options)
+    scored.columns, scored.rescore = fed, rescore
+    scored.arguments = partial(_offered, scoring.feed)
+    return scored
 
 
 def _offered(feed: Feed, row: Row) -> dict[str, Any]:
@@ -157,34 +126,6 @@ def _chosen(runner: Runner, scorers: Any) -> list[CodeScorer]:
 
 def _may_wait(runner: Runner, scorer: CodeScorer) -> bool:
     return bool(scorer.uses or scorer.tool_allowlist or runner.grants_for(scorer).net)
-
-
-def _output_path(out: str | os.PathLike[str], source: object) -> Path:
-    path = Path(out).expanduser().absolute()
-    if path.suffix.lower() not in (".jsonl", ".ndjson"):
-        raise OutputError(
-            f"The output file is JSON Lines, so name it {path.stem}.jsonl. For a CSV, use "
-            "report.to_csv(path) (--csv)."
-        )
-    read = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    if read and read.exists() and path.exists() and path.samefile(read):
-        raise OutputError(f"{path} is the input. Name another output file.")
-    return path
-
-
-def _stamp(runner: Runner, scoring: Scoring) -> str:
-    """A digest of all that decides a row's scores, besides the row: nested tools' code too."""
-    parts: list[Any] = [scoring.feed.columns, scoring.feed.keys]
-    pending: list[Artifact] = [seat.scorer for seat in scoring.seats]
-    tools = runner.project.tools if runner.project else None
-    for artifact in pending:
-        parts.append([artifact.key, artifact.uses, artifact.behaviour() | {"reuse": ""}])
-        called = [runner.catalog.drafts.get(name) for name in artifact.uses]
-        if tools is not None:
-            ids = [id.removeprefix(CODE_TOOL_PREFIX) for id in artifact.tool_allowlist]
-            called += [*map(tools.get, artifact.uses), *map(tools.by_id, ids)]
-        pending += [tool for tool in called if tool is not None and tool not in pending]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _check_can_save(

@@ -45,6 +45,8 @@ class ScoredRow(msgspec.Struct, omit_defaults=True, gc=False):
     printed: str = ""
     warnings: tuple[str, ...] = ()
     usage: dict[str, float] | None = None
+    #: Further columns that the work made, such as a transcript. Read back, `input` has them too.
+    outputs: dict[str, Any] | None = None
     #: In an output file, a digest of what produced the row, so that a resume cannot mix runs.
     stamp: str = ""
 
@@ -61,6 +63,12 @@ class ScoreColumn(msgspec.Struct, frozen=True):
 
 
 decode_row = msgspec.json.Decoder(ScoredRow).decode
+
+
+def _widened(row: ScoredRow) -> ScoredRow:
+    if row.outputs is None:
+        return row
+    return msgspec.structs.replace(row, input=row.input | row.outputs, outputs=None)
 
 
 @dataclass
@@ -96,24 +104,24 @@ class ScoredRows:
 
     def __iter__(self) -> Iterator[ScoredRow]:
         if isinstance(self.stored, Path):
-            return map(decode_row, self._lines(self.stored))
-        return iter(self.stored)
+            return map(_widened, map(decode_row, self._lines(self.stored)))
+        return map(_widened, self.stored)
 
     def take(self, numbers: Iterable[int]) -> list[ScoredRow]:
         """The rows with these numbers, in the order asked."""
         wanted = list(numbers)
         if not isinstance(self.stored, Path):
-            return [self.stored[number] for number in wanted]
+            return [_widened(self.stored[number]) for number in wanted]
         chosen = set(wanted)
         lines = enumerate(islice(self._lines(self.stored), max(wanted, default=-1) + 1))
         found = {number: decode_row(line) for number, line in lines if number in chosen}
-        return [found[number] for number in wanted]
+        return [_widened(found[number]) for number in wanted]
 
     def _lines(self, path: Path) -> Iterator[bytes]:
         # A later run may add to the file, which is harmless, or replace it, which is not.
         try:
             if (seen := _stat(path)) != self._seen and self._sum(path) != self._checksum:
-                raise KilnError(f"{path} no longer holds this report's rows. Score them again.")
+                raise KilnError(f"{path} no longer holds this report's rows. Run them again.")
         except FileNotFoundError:
             raise KilnError(f"{path} held this report's rows and is gone.") from None
         self._seen = seen

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from kiln_core.batch import Chunk
+from kiln_core.batch import Chunk, Pace
+from kiln_core.batch.run import Work
 from kiln_core.scoring.arguments import BadArgument, Feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow
@@ -47,11 +50,25 @@ def seat(scorers: Sequence[CodeScorer]) -> list[Seat]:
 
 @dataclass(frozen=True)
 class Scoring:
-    """Everything but the runner that scoring a row takes. It can be pickled."""
+    """The job: everything but the runner that scoring a row takes."""
 
     seats: list[Seat]
     feed: Feed
     reuse: bool | None
+    waits: bool
+    variables: ClassVar = ()
+
+    @property
+    def artifacts(self) -> list[CodeScorer]:
+        return [seat.scorer for seat in self.seats]
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(most_rows=1) if self.waits else Pace()
+
+    @property
+    def settings(self) -> object:
+        return self.feed.columns, self.feed.keys
 
     @property
     def scores(self) -> dict[str, ScoreColumn]:
@@ -61,7 +78,10 @@ class Scoring:
             for key, type in seat.types.items()
         }
 
-    def run(self, runner: Runner, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
+    def open(self, runner: Runner) -> AbstractContextManager[Work]:
+        return nullcontext(partial(self._run, runner))
+
+    def _run(self, runner: Runner, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
         rows = [ScoredRow(number, row, {}) for number, row in chunk]
         for seat in self.seats[:-1]:
             rows = list(self._pass(runner, seat, rows, cancel))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kiln_core.report import Report
 
 PASSED_ON = (
-    *("reuse", "workers", "out", "overwrite", "save_runs"),
+    *("reuse", "workers", "ray", "out", "overwrite", "save_runs"),
     *("separator", "encoding", "skip_rows", "sheet"),
 )
 
@@ -46,6 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--reuse", action=BooleanOptionalAction, help="let one process serve many rows")
     add("--workers", type=positive, metavar="N", help="rows at once")
+    add_ray_flag(parser)
 
     add = parser.add_argument_group("reading").add_argument
     add(
@@ -69,6 +70,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--audit", action="store_true", help="also try lazy outputs on the scorers")
     add("--html", metavar="FILE", help="save the report as one page")
     add("--csv", metavar="FILE", help="save the rows with their scores")
+
+
+def add_ray_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--ray", metavar="ADDRESS", help="run on Ray: HOST:PORT, auto, or local to start one here"
+    )
 
 
 def _pair(text: str) -> tuple[str, str | None]:
@@ -106,7 +113,7 @@ def run(args: Namespace) -> int:
         report = runner.score_rows(scorers, rows, columns=dict(args.column), **options)
         if args.csv:
             report.to_csv(args.csv)
-        failures = _failures(report, args.min)
+        failures = failures_of(report, args.min)
         try:
             views = {} if report.rows.interrupted else _views(report, args)
         except KilnError as error:  # A mistyped column must not cost the scores.
@@ -140,14 +147,15 @@ def _views(report: Report, args: Namespace) -> dict[str, Any]:
     return views
 
 
-def _failures(report: Report, minimums: list[tuple[str, float]]) -> list[str]:
+def failures_of(report: Report, minimums: list[tuple[str, float]]) -> list[str]:
     if report.rows.interrupted:
-        return [f"Interrupted after {len(report.rows):,} rows."]
+        return [f"Interrupted after {len(report.rows):,} {report.unit}s."]
     if not report.rows:
         return ["There are no rows to score."]
     failures = []
     if report.failed:
-        failures.append(f"Rows with errors: {report.failed:,} of {len(report.rows):,}.")
+        what = f"{report.unit.capitalize()}s with errors"
+        failures.append(f"{what}: {report.failed:,} of {len(report.rows):,}.")
     for name, minimum in minimums:
         mean = report.scores[name].mean
         # A mean that is the minimum but for rounding has met it.

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kiln_core.batch import FileSink, MemorySink, OutputError, run, run_batch
-from kiln_core.scoring.results import ScoredRow, decode_row
+from kiln_core.batch import FileSink, MemorySink, OutputError, Pace, run, run_batch
+from kiln_core.scoring.results import RowError, ScoredRow, decode_row
 from kiln_sandbox import Cancel
 
 INPUTS = [{"n": n} for n in range(30)]
@@ -66,7 +66,7 @@ def test_rows_that_passed_a_slow_one_are_not_done_again(tmp_path):
     path, ahead = tmp_path / "out.jsonl", tmp_path / "out.jsonl.ahead"
     # Parked while the run goes on, so that a kill loses them no more than this cancel does.
     cancel = cancel_when(lambda: ahead.exists() and ahead.read_text().count("\n") == 27)
-    assert to_file(path, Doubler(stuck=2), waits=True, cancel=cancel).interrupted
+    assert to_file(path, Doubler(stuck=2), pace=Pace(most_rows=1), cancel=cancel).interrupted
     assert doubles(path) == [0, 2]
     to_file(path, work := Doubler())
     assert (work.done, doubles(path)) == ([2], [n * 2 for n in range(30)])
@@ -78,7 +78,7 @@ def test_an_interrupt_returns_rows_that_passed_a_slow_one():
     park = sink.park
     sink.park = lambda rows: (park(rows), parkings.append(len(rows)))
     cancel = cancel_when(lambda: parkings.count(27) >= 2)
-    run_batch(INPUTS, Doubler(stuck=2), sink, workers=3, waits=True, cancel=cancel)
+    run_batch(INPUTS, Doubler(stuck=2), sink, workers=3, pace=Pace(most_rows=1), cancel=cancel)
     assert [row.input for row in sink.rows] == INPUTS
     assert [(row.row, row.errors[0].kind) for row in sink.rows if row.errors] == [(2, "cancelled")]
 
@@ -88,7 +88,7 @@ def test_a_slow_row_stops_an_endless_input_from_filling_memory(tmp_path, monkeyp
     numbers = count()
     inputs = ({"n": n, "text": "x" * 10_000} for n in numbers)
     cancel = cancel_when((tmp_path / "out.jsonl.ahead").exists)
-    to_file(tmp_path / "out.jsonl", Doubler(stuck=0), inputs, waits=True, cancel=cancel)
+    to_file(tmp_path / "out.jsonl", Doubler(stuck=0), inputs, pace=Pace(most_rows=1), cancel=cancel)
     assert next(numbers) <= 10
 
 
@@ -121,3 +121,37 @@ def test_two_runs_cannot_share_a_file(tmp_path):
     path = tmp_path / "out.jsonl"
     with FileSink(path, "stamp", made_by=""), pytest.raises(OutputError, match="Another run"):
         to_file(path, Doubler())
+
+
+@given(st.lists(st.tuples(st.sets(st.integers(0, 29)), st.integers(0, 30)), max_size=4))
+def test_a_resume_redoes_what_the_machinery_failed_and_nothing_else(tmp_path_factory, runs):
+    path, finished = tmp_path_factory.mktemp("redo") / "out.jsonl", []
+    for failing, stop_at in [*runs, ((), 30)]:
+
+        def work(chunk, cancel, failing=failing, stop_at=stop_at):
+            for number, row in chunk:
+                if number >= stop_at:
+                    return
+                if number in failing:
+                    yield ScoredRow(number, row, {}, (RowError("", "machinery", "Lost", ""),))
+                else:
+                    finished.append(number)
+                    yield ScoredRow(number, row, {"double": row["n"] * 2.0})
+
+        to_file(path, work)
+    assert doubles(path) == [n * 2 for n in range(30)]
+    assert sorted(finished) == list(range(30))
+    assert [file.name for file in path.parent.glob("out*")] == ["out.jsonl"]
+
+
+def test_a_chunk_ends_with_its_group_once_it_has_enough_rows():
+    inputs, chunks = [{"n": n, "group": n // 5} for n in range(30)], []
+
+    def work(chunk, cancel):
+        chunks.append([row["group"] for _, row in chunk])
+        return Doubler()(chunk, cancel)
+
+    pace = Pace(least_rows=2, seconds=60, together="group")
+    run_batch(inputs, work, sink := MemorySink(), workers=1, pace=pace)
+    assert [row.input for row in sink.rows] == inputs
+    assert all(len(set(chunk[1:])) <= 1 for chunk in chunks) and max(map(len, chunks)) >= 5

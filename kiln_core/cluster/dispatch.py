@@ -1,0 +1,112 @@
+"""Work that sends each chunk to Ray and waits for its rows."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pickle import PicklingError
+from typing import Any
+from uuid import uuid4
+
+from kiln_core.batch import Chunk, Pace
+from kiln_core.batch.job import Job, default_workers
+from kiln_core.batch.run import CHUNK_ROWS, Work
+from kiln_core.cluster.connection import ClusterError, connected
+from kiln_core.cluster.luggage import Keys, pack
+from kiln_core.errors import KilnError
+from kiln_core.runner import Runner
+from kiln_core.scoring.results import RowError, ScoredRow
+from kiln_sandbox import Cancel, SandboxError
+from kiln_sandbox.secrets import mask, remember
+
+RETRIES = 5
+"""How often Ray sends a chunk again whose worker or node has died."""
+# A task costs the driver about a millisecond, so chunks grow with the cluster to keep it free.
+CHUNK_SECONDS, SECONDS_PER_CORE = 0.25, 0.004
+WAITING_CHUNK_SECONDS = 2.0
+
+
+@contextmanager
+def on_ray(
+    where: str | bool, runner: Runner, job: Job, workers: int | None
+) -> Iterator[tuple[Work, int, Pace]]:
+    """The work, how many chunks to have out at once, and how to cut them."""
+    luggage, keys = pack(runner, job)
+    for name in runner.grants.env:  # No sandbox starts here, which is what usually learns them.
+        remember(name, keys.variables[name] or "")
+    with connected(where):
+        import ray
+
+        cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
+        at_once = workers or default_workers(job, cpus)
+        if job.waits:
+            tasks = min(cpus, at_once)
+            lanes, seconds = at_once // tasks, WAITING_CHUNK_SECONDS
+        else:
+            # With a task waiting behind each, no core is idle while its next chunk is on the way.
+            tasks, lanes, seconds = workers or 2 * cpus, 1, CHUNK_SECONDS
+        pace = replace(
+            job.pace,
+            least_rows=lanes,
+            most_rows=10 * CHUNK_ROWS,
+            seconds=max(seconds, SECONDS_PER_CORE * cpus),
+        )
+        with _travelling("The job"):
+            parcel = ray.put(ray.cloudpickle.dumps(luggage))
+        yield _Sender(parcel, keys, lanes), tasks, pace
+
+
+@contextmanager
+def _travelling(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, PicklingError) as error:
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise ClusterError(
+            mask(f"{what} cannot be sent to Ray: {cause}. Leave open files, locks and clients out.")
+        ) from None
+
+
+class _Sender:
+    def __init__(self, parcel: Any, keys: Keys, lanes: int) -> None:
+        import ray
+
+        from kiln_core.cluster.worker import do_chunk
+
+        self._run, self._parcel, self._keys, self._lanes = uuid4().hex, parcel, keys, lanes
+        self._task = ray.remote(num_cpus=1, max_retries=RETRIES)(do_chunk)
+
+    def __call__(self, chunk: Chunk, cancel: Cancel) -> list[ScoredRow]:
+        import ray
+
+        with _travelling(f"Row {chunk[0][0]}, or one after it,"):
+            sent = self._task.remote(self._run, self._parcel, self._keys, chunk, self._lanes)
+        woken, answer = threading.Event(), sent.future()
+        answer.add_done_callback(lambda _: woken.set())
+        cancel.attach(woken.set)
+        woken.wait()
+        cancel.detach(woken.set)
+        if not answer.done():
+            ray.cancel(sent)
+            return []
+        try:
+            rows: list[ScoredRow] = answer.result()
+        except ray.exceptions.RayTaskError as error:
+            raise _raised_there(error.cause) from None
+        except ray.exceptions.RayError as error:
+            cause = f"Ray lost this row's worker, and then {RETRIES} more. {error}"
+            lost = RowError("", "machinery", type(error).__name__, mask(cause))
+            return [ScoredRow(number, dict(row), {}, (lost,)) for number, row in chunk]
+        inputs = dict(chunk)
+        for row in rows:
+            row.input = dict(inputs[row.row])
+        return rows
+
+
+def _raised_there(error: BaseException) -> BaseException:
+    if isinstance(error, KilnError | SandboxError):
+        return ClusterError(mask(f"On a Ray worker: {error}"))
+    return ClusterError(
+        mask(f"A Ray worker failed with {type(error).__name__}: {error}. ")
+        + "Each node needs this version of kiln-nb, and the packages that your code imports."
+    )

@@ -1,0 +1,147 @@
+"""All that a job needs of its runner, packed for a machine that shares no disk with this one."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kiln_core.batch.job import Job, reachable
+from kiln_core.batch.run import Work
+from kiln_core.cluster.connection import ClusterError, environment
+from kiln_core.errors import KilnError
+from kiln_core.llm.client import CONCURRENCY_VARIABLE
+from kiln_core.llm.providers import MODELS_VARIABLE, PROVIDERS
+from kiln_core.nested.allowed import Allowed
+from kiln_core.permissions import Permissions
+from kiln_core.runner import Runner
+from kiln_core.store import Artifact, CodeScorer, CodeTool, Project
+from kiln_sandbox import Grants, Limits
+from kiln_sandbox.sandbox import why_unconfined
+
+
+@dataclass(repr=False)
+class Keys:
+    """What is secret. It goes with each task, since Ray may spill its object store to disk."""
+
+    variables: dict[str, str | None]
+    servers: Any
+
+
+@dataclass(repr=False)
+class Luggage:
+    job: Job
+    grants: Grants
+    limits: Limits
+    permissions: Permissions
+    trusted: bool
+    confined: bool | None
+    drafts: dict[str, CodeTool]
+    #: The project's folder here, and those of its files that the job's calls would read.
+    home: Path | None
+    files: dict[str, bytes]
+
+    @contextmanager
+    def unpacked(self, keys: Keys, folder: str | None) -> Iterator[Work]:
+        with ExitStack() as stack:
+            stack.enter_context(environment(keys.variables))
+            project = None
+            if self.home:
+                copy = stack.enter_context(tempfile.TemporaryDirectory("", "kiln-project-", folder))
+                project = self._copy_project(self.home, Path(copy).resolve())
+            runner = Runner(
+                project, self.grants, self.limits, trust=self.trusted, confined=self.confined
+            )
+            stack.enter_context(runner)
+            runner.permissions = self.permissions
+            runner.catalog.drafts.update(self.drafts)
+            if keys.servers is not None:
+                runner.catalog.source("mcp").unpack(keys.servers)
+            yield stack.enter_context(self.job.open(runner))
+
+    def _copy_project(self, home: Path, copy: Path) -> Project:
+        for name, content in self.files.items():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            (copy / name).write_bytes(content)
+        for artifact in self.job.artifacts:
+            if artifact.path and artifact.path.is_relative_to(home):
+                artifact.path = copy / artifact.path.relative_to(home)
+        return Project.open(copy)
+
+
+def pack(runner: Runner, job: Job) -> tuple[Luggage, Keys]:
+    artifacts = reachable(runner, job.artifacts)
+    tool_ids = [id for artifact in artifacts for id in _tool_ids(runner, artifact)]
+    names = {*job.variables, *runner.grants.env}
+    names.update(name for artifact in artifacts for name in runner.grants_for(artifact).env)
+    if any(id.startswith("kiln_tool::llm") for id in tool_ids):
+        names.update(_model_variables())
+    on_servers = [id for id in tool_ids if id.startswith("mcp::")]
+    keys = Keys(
+        {name: os.environ.get(name) for name in names},
+        runner.catalog.source("mcp").pack(on_servers) if on_servers else None,
+    )
+    project = runner.project
+    luggage = Luggage(
+        job,
+        runner.grants,
+        runner.limits,
+        runner.permissions,
+        runner.trusted,
+        # A worker is never less confined than this machine, and confines if only it can.
+        None if not runner.confined and why_unconfined() else runner.confined,
+        {key: draft for key, draft in runner.catalog.drafts.items() if draft in artifacts},
+        project.folder if project else None,
+        _files(runner, project, artifacts, tool_ids) if project else {},
+    )
+    return luggage, keys
+
+
+def _tool_ids(runner: Runner, artifact: Artifact) -> list[str]:
+    catalog = runner.catalog
+    for tool in Allowed(catalog, artifact, from_disk=False).declarations(connect=False):
+        if tool["name"] in catalog.provided:
+            raise ClusterError(
+                f"{artifact.key} uses {tool['name']}, which an episode in this process answers, "
+                "and that cannot move to Ray. Close the episode, or leave out ray=."
+            )
+    ids = list(artifact.tool_allowlist)
+    for name in artifact.uses:
+        with suppress(KilnError):  # The call itself will say so, as it does here.
+            if not catalog.code_tool(name):
+                ids += catalog.pin(artifact.model_copy(update={"uses": (name,)})).tool_allowlist
+    return ids
+
+
+def _model_variables() -> list[str]:
+    prefixes = tuple(f"{provider.prefix}_" for provider in PROVIDERS.values())
+    suffixes = "_API_KEY", "_BASE_URL"
+    own = [name for name in os.environ if name.startswith(prefixes) and name.endswith(suffixes)]
+    # An address and a key must come from one machine, or one's key would go to the other's address.
+    stems = {name.removesuffix("_API_KEY").removesuffix("_BASE_URL") for name in own}
+    pairs = [stem + suffix for stem in stems for suffix in suffixes]
+    return [MODELS_VARIABLE, CONCURRENCY_VARIABLE, *pairs]
+
+
+def _files(
+    runner: Runner, project: Project, artifacts: list[Artifact], tool_ids: list[str]
+) -> dict[str, bytes]:
+    successors = [new for artifact in artifacts for _, new in runner.catalog.stale(artifact)]
+    servers = (project.servers.by_id(part) for id in tool_ids for part in id.split("::")[1:3])
+    paths = [project.path, *(server.path for server in servers if server and server.path)]
+    if any(id.startswith("kiln_tool::rag::") for id in tool_ids):
+        paths += project.folder.glob("rag_configs/*/rag_config.kiln")
+    contents = {}
+    for artifact in [*artifacts, *successors]:
+        if isinstance(artifact, CodeTool) and artifact.folder:
+            contents |= {artifact.folder / name: data for name, data in artifact.files().items()}
+        elif isinstance(artifact, CodeScorer) and artifact.path:
+            paths.append(artifact.path.parents[2] / "eval.kiln")  # What a judge is told.
+    contents |= {path: path.read_bytes() for path in paths if path.is_file()}
+    return {
+        path.relative_to(project.folder).as_posix(): data
+        for path, data in contents.items()
+        if path.is_relative_to(project.folder)
+    }

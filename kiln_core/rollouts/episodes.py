@@ -1,0 +1,201 @@
+"""One episode as one row: run it, try again if the fault is ours, and say whose fault it was."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from strands.models import Model
+
+from kiln_core.background import BackgroundLoop
+from kiln_core.batch import Chunk, Pace
+from kiln_core.batch.run import Work
+from kiln_core.errors import KilnError, NotTrusted
+from kiln_core.masking import masked
+from kiln_core.rollouts.endpoint import OpenAIEndpoint
+from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing
+from kiln_core.rollouts.plan import Attempt
+from kiln_core.runner import Runner
+from kiln_core.scoring.results import ScoreColumn, ScoredRow
+from kiln_core.store import Artifact
+from kiln_core.worlds.check import IDLE_ANSWERS
+from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask
+from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.errors import WorldFailed
+from kiln_core.worlds.results import RolloutResult
+from kiln_core.worlds.tasks import WorldTask
+from kiln_core.worlds.threads import in_thread
+from kiln_sandbox import Cancel
+
+REWARD = "reward"
+FIRST_WAIT_SECONDS = 0.5
+TRANSCRIPT_BYTES = 20_000
+MakeModel = Callable[[WorldTask], Model]
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """The job. `config` is the environment's."""
+
+    name: str
+    model: MakeModel | OpenAIEndpoint
+    config: dict[str, Any]
+    keep_untouched: bool
+    retries: int
+    artifacts: Sequence[Artifact]
+    variables: Sequence[str]
+    settings: object
+    waits: ClassVar = True
+    pace: ClassVar = Pace(most_rows=1, together="world", result_bytes=TRANSCRIPT_BYTES)
+
+    @property
+    def scores(self) -> dict[str, ScoreColumn]:
+        return {REWARD: ScoreColumn("pass_fail", self.name)}
+
+    @contextmanager
+    def open(self, runner: Runner) -> Iterator[Work]:
+        """Every episode runs on one event loop, so that models can share their connections."""
+        opened, model = AsyncExitStack(), self.model
+        with closing(BackgroundLoop("kiln-rollouts")) as loop:
+            if isinstance(model, OpenAIEndpoint):
+                model = loop.wait(opened.enter_async_context(model.models()))
+            player = _Player(self, runner, model)
+
+            def work(chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
+                for number, attempt in chunk:
+                    assert isinstance(attempt, Attempt)
+                    if (row := loop.wait(player.play_until(cancel, number, attempt))) is None:
+                        return
+                    yield row
+
+            try:
+                yield work
+            finally:
+                loop.wait(opened.aclose())
+
+
+class _Env(AgentWorldModelEnv):
+    """Keeps its one episode, which knows what its calls printed and what stopped it."""
+
+    played: Episode
+
+    async def reset(self, task: AnyTask) -> None:
+        await super().reset(task)
+        assert self.episode is not None
+        self.played = self.episode
+
+
+class _Player:
+    def __init__(self, job: Episodes, runner: Runner, make_model: MakeModel) -> None:
+        self._job, self._runner, self._make_model = job, runner, make_model
+        self._untouched: dict[str, bool] = {}
+        self._checking: dict[str, asyncio.Lock] = {}
+
+    async def play_until(self, cancel: Cancel, number: int, attempt: Attempt) -> ScoredRow | None:
+        """None if it was stopped, which it has been, and cleaned up, by the time this returns."""
+        playing = asyncio.ensure_future(self._play(number, attempt))
+        stop = partial(asyncio.get_running_loop().call_soon_threadsafe, playing.cancel)
+        cancel.attach(stop)
+        try:
+            return await playing
+        except asyncio.CancelledError:
+            return None
+        finally:
+            cancel.detach(stop)
+
+    async def _play(self, number: int, attempt: Attempt) -> ScoredRow | None:
+        usage: Counter[str] = Counter()
+        for tries in range(1, self._job.retries + 2):
+            if tries > 1:
+                await asyncio.sleep(FIRST_WAIT_SECONDS * 2 ** (tries - 2) * random.uniform(0.5, 1))
+            row = ScoredRow(number, dict(attempt), {})
+            fault = await self._try(attempt, row)
+            usage.update(row.usage or {})  # What a failed try spent is spent.
+            if not (fault and is_passing(fault)):
+                break
+        if fault and fault.error.kind == "cancelled":
+            return None  # The runner was closed.
+        notes = {"fault": fault and fault.culprit, "tries": tries}
+        row.outputs = masked((row.outputs or {}) | notes)
+        row.errors, row.usage = (fault.error,) if fault else (), dict(usage) or None
+        return row
+
+    async def _try(self, attempt: Attempt, row: ScoredRow) -> Fault | None:
+        if isinstance(task := attempt.task, str):
+            return fault_of(KilnError(task))
+        env = _Env(
+            model_factory=partial(self._model_for, task), runner=self._runner, **self._job.config
+        )
+        try:
+            untouched = await self._passes_untouched(env, task, attempt["version"])
+            row.outputs = {"passes_untouched": untouched}
+            if untouched and not self._job.keep_untouched:
+                return None
+            result = await env.rollout(task)
+        except NotTrusted:
+            raise
+        except Exception as error:
+            return fault_of(error)
+        row.outputs = _outputs(result) | row.outputs
+        row.usage = _usage(result.metrics)
+        row.printed = "".join(each.stdout for each in [*env.played.steps, *env.played.verdicts])
+        row.warnings = tuple(v.warning for v in env.played.verdicts if v.warning)
+        if not (fault := fault_in(result, env.played)) and result.reward_result:
+            row.scores[REWARD] = result.reward_result.reward
+        return fault
+
+    def _model_for(self, task: WorldTask) -> Model:
+        return checked_model(self._make_model(task))
+
+    async def _passes_untouched(self, env: _Env, task: WorldTask, version: str) -> bool:
+        def check(cancel: Cancel) -> bool:
+            verifier = env.verifier_of(task, task.world)
+            with Episode(self._runner, task.world, cancel=cancel) as episode:
+                for answer in IDLE_ANSWERS:
+                    verdict = episode.verify(verifier, answer, cancel)
+                    if (failure := verdict.failure) and failure.kind in ("machinery", "cancelled"):
+                        raise WorldFailed(f"{verifier.key} could not be run.", failure)
+                    if verdict.complete:
+                        return True
+            return False
+
+        async with self._checking.setdefault(version, asyncio.Lock()):
+            if version not in self._untouched:
+                self._untouched[version] = await in_thread(check)
+        self._checking.pop(version, None)
+        return self._untouched[version]
+
+
+def checked_model(model: object) -> Model:
+    """Given None or a name, Strands would turn to Amazon Bedrock."""
+    if not isinstance(model, Model):
+        raise KilnError(f"The model's function must return a Strands model, not {model!r}.")
+    return model
+
+
+def _outputs(result: RolloutResult) -> dict[str, Any]:
+    by_tool = result.metrics["per_tool_metrics"] or {}
+    info = result.reward_result.info if result.reward_result else {}
+    return {
+        "output": result.final_response or "",
+        "trace": result.trace,
+        "ended": str(result.termination_reason),
+        "verdict": info.get("verification_result"),
+        "changes": None if result.changes is None else result.changes.counts,
+        "tool_calls": result.metrics["tool_calls"],
+        "tool_errors": {name: tool["errors"] for name, tool in by_tool.items() if tool["errors"]},
+    }
+
+
+def _usage(metrics: dict[str, Any]) -> dict[str, float] | None:
+    counts = {
+        name: metrics[name]["total"] for name in ("input_tokens", "output_tokens") if metrics[name]
+    }
+    total = sum(counts.values())
+    return counts | {"total_tokens": total} if total else None

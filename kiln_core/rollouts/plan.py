@@ -1,0 +1,148 @@
+"""Which episodes to run, a world at a time so that each world is loaded once."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from kiln_core.batch.sinks import encode
+from kiln_core.errors import KilnError
+from kiln_core.runner import Runner
+from kiln_core.store import Artifact, Project, Verifier, World
+from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.folder import AwmFolder
+from kiln_core.worlds.seeds import seed_of
+from kiln_core.worlds.sources import WorldSource, open_worlds
+from kiln_core.worlds.tasks import WorldTask
+
+SQL_CHECKSUM = slice(68, 72)
+
+
+class Attempt(dict[str, Any]):
+    """One row of input: the columns that name an episode, and its task or why there is none."""
+
+    def __init__(self, columns: dict[str, Any], task: WorldTask | str) -> None:
+        super().__init__(columns)
+        self.task = task
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The seed travels too. Attempts in one chunk share their world's one copy of it."""
+        if isinstance(task := self.task, WorldTask):
+            carried = {"given_seed": seed_of(task.world), "seed_path": None}
+            task = task.model_copy(update={"world": task.world.model_copy(update=carried)})
+        return Attempt, (dict(self), task)
+
+
+Load = Callable[[], Iterator[Attempt]]
+
+
+class Plan:
+    """Knows every task by name, and loads a world's code and seed only when its turn comes."""
+
+    def __init__(self, runner: Runner, tasks: Any, only: Iterable[str] | str) -> None:
+        self._runner = runner
+        self._wanted = dict.fromkeys([only] if isinstance(only, str) else only, False)
+        self._worlds: list[Load] = []
+        self.count = 0
+        #: Those that a Ray worker needs tools or variables for.
+        self.artifacts: list[Artifact] = []
+        #: What could not be read, and so is not among the tasks.
+        self.problems: list[str] = []
+        if tasks is None and (tasks := runner.project) is None:
+            raise WorldError("Say where the tasks are: a project, a folder, or WorldTasks.")
+        if isinstance(tasks, Project | str | os.PathLike):
+            self._from_source(open_worlds(tasks))
+        elif isinstance(tasks, AwmFolder):
+            self._from_source(tasks)
+        else:
+            self._from_tasks([tasks] if isinstance(tasks, WorldTask) else tasks)
+        if missing := [name for name, found in self._wanted.items() if not found]:
+            raise WorldError(
+                f"There is no task for {missing[0]!r}. Name a world, or a task as world/verifier."
+            )
+        if not self.count:
+            raise WorldError(
+                "There are no tasks to run: each needs a world and a verifier. "
+                + " ".join(self.problems[:3])
+            )
+
+    def attempts(self, k: int) -> Iterator[Attempt]:
+        for load in self._worlds:
+            for each in load():
+                yield from (Attempt(each | {"attempt": n}, each.task) for n in range(k))
+
+    def _from_source(self, source: WorldSource) -> None:
+        named = [name.partition("/") for name in self._wanted]
+        self._wanted = {source.require(world) + slash + task: False for world, slash, task in named}
+        chosen = dict.fromkeys(name.partition("/")[0] for name in self._wanted)
+        for scenario in chosen or source.scenarios:
+            try:
+                verifiers = source.verifiers(scenario)
+            except KilnError as error:
+                self.problems.append(str(error))
+                continue
+            if keys := {v.key for v in verifiers if self._admit(scenario, v)}:
+                self._worlds.append(partial(_load, source, scenario, keys))
+        self.problems += source.problems
+
+    def _from_tasks(self, tasks: Any) -> None:
+        by_world: dict[str, list[WorldTask]] = {}
+        for task in tasks if isinstance(tasks, Iterable) else [tasks]:
+            if not isinstance(task, WorldTask):
+                raise WorldError(
+                    "The tasks are a project, a folder's path, or a list of "
+                    f"WorldTask(world=, verifier=), not {type(task).__name__}."
+                )
+            if self._admit(task.scenario, task.verifier):
+                by_world.setdefault(task.scenario, []).append(task)
+                self._note(task.world)
+        self._worlds = [partial(map, _attempt, own) for own in by_world.values()]
+
+    def _admit(self, world: str, verifier: Verifier) -> bool:
+        # A folder's verifiers are named WORLD_NUMBER, and may be asked for by number.
+        short = verifier.key.removeprefix(f"{verifier.world}_")
+        names = {world, f"{world}/{verifier.key}", f"{world}/{short}"} & self._wanted.keys()
+        if self._wanted and not names:
+            return False
+        self._wanted |= dict.fromkeys(names, True)
+        self.count += 1
+        self._note(verifier)
+        return True
+
+    def _note(self, artifact: Artifact) -> None:
+        own = self._runner.permissions.granted(artifact)
+        if (artifact.uses or artifact.tool_allowlist or own) and artifact not in self.artifacts:
+            self.artifacts.append(artifact)
+
+
+def _load(source: WorldSource, scenario: str, keys: set[str]) -> Iterator[Attempt]:
+    world: World | None = None
+    for verifier in source.verifiers(scenario):
+        if verifier.key in keys:
+            try:
+                world = world or source.world(scenario)
+                number = verifier.key.rpartition("_")[2] if isinstance(source, AwmFolder) else 0
+                yield _attempt(WorldTask(world=world, verifier=verifier, task_idx=int(number)))
+            except KilnError as error:
+                name = verifier.world or scenario
+                yield Attempt(_columns(name, verifier, verifier.task, ""), str(error))
+
+
+def _attempt(task: WorldTask) -> Attempt:
+    world, verifier = task.world, task.verifier
+    try:
+        seed = seed_of(world)
+    except KilnError as error:
+        return Attempt(_columns(task.scenario, verifier, task.message, ""), str(error))
+    if world.origin.from_disk and world.seed_path is None:
+        seed = seed[SQL_CHECKSUM]  # Built just now from SQL, which may have read the clock.
+    limits = world.timeout_seconds, verifier.timeout_seconds
+    version = hashlib.sha256(encode([world.code, verifier.code, limits, task.conversation_history]))
+    version.update(seed)
+    return Attempt(_columns(task.scenario, verifier, task.message, version.hexdigest()[:12]), task)
+
+
+def _columns(world: str, verifier: Verifier, message: object, version: str) -> dict[str, Any]:
+    named = {"world": world, "task": verifier.key, "attempt": 0}
+    return named | {"task_input": message, "version": version}

@@ -1,0 +1,147 @@
+"""Running a model on many tasks."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Unpack
+
+from strands.models import Model
+
+from kiln_core.batch.job import Options, output_path, run_job
+from kiln_core.errors import KilnError
+from kiln_core.rollouts.endpoint import OpenAIEndpoint
+from kiln_core.rollouts.episodes import Episodes, MakeModel, checked_model
+from kiln_core.rollouts.plan import Plan
+from kiln_core.rollouts.report import RolloutReport
+from kiln_core.runner import Runner
+from kiln_core.scoring.results import ScoredRow
+from kiln_core.worlds.env import LIMITS, AgentWorldModelConfig, AgentWorldModelEnv
+from kiln_core.worlds.tasks import WorldTask
+from kiln_sandbox import Cancel
+
+MAX_TOOL_ITERS = 50
+MAX_K, MAX_RETRIES = 10_000, 10
+GIVE_UP_AFTER = 32
+"""Episodes in a row that the model's service fails. The rest would only fail too."""
+
+
+def rollout(
+    runner: Runner,
+    model: OpenAIEndpoint | Callable[[], Model] | Callable[[WorldTask], Model],
+    tasks: Any = None,
+    *,
+    only: Iterable[str] | str = (),
+    k: int = 1,
+    name: str | None = None,
+    keep_untouched: bool = False,
+    retries: int = 2,
+    workers: int | None = None,
+    ray: str | bool | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    cancel: Cancel | None = None,
+    **config: Unpack[AgentWorldModelConfig],
+) -> RolloutReport:
+    """Run each task `k` times. An episode that fails through no fault of the agent is never a zero.
+
+    Args:
+        model: An OpenAIEndpoint, or a function that makes a Strands model for each episode. A
+            function that takes an argument is given the WorldTask.
+        tasks: A project, an AgentWorldModel folder, the path of either, or WorldTasks. By
+            default the runner's project.
+        only: Worlds, and tasks as "world/verifier".
+        name: What the report calls the model. A run resumes only under the same name.
+        keep_untouched: Also run and count the tasks that pass with nothing done.
+        retries: Further tries for an episode that the machinery or the model's service fails.
+        workers: Episodes at once. By default 32, or one for each core if that is more.
+        ray, out, overwrite, progress, cancel: As for `score_rows`.
+        config: The environment's settings. `max_tool_iters` is 50 unless it is given.
+    """
+    config.setdefault("max_tool_iters", MAX_TOOL_ITERS)
+    _require_whole("k", k, 1, MAX_K)
+    _require_whole("retries", retries, 0, MAX_RETRIES)
+    _check(runner, dict(config))
+    breaker = _Breaker()
+    options = Options(workers, ray, output_path(out), overwrite, progress, breaker.cancel)
+    plan = Plan(runner, tasks, only)
+    make, described = _prepare(model, plan)
+    name = name or str(described.get("model_id") or "model")
+    job = Episodes(
+        name,
+        make,
+        dict(config),
+        keep_untouched,
+        retries,
+        plan.artifacts,
+        [make.key_variable] if isinstance(make, OpenAIEndpoint) and make.key_variable else [],
+        json.dumps([name, described, config, keep_untouched], default=_kind, sort_keys=True),
+    )
+    if cancel:
+        cancel.attach(breaker.cancel.set)
+    try:
+        rows = run_job(runner, job, plan.attempts(k), plan.count * k, options, breaker.watch)
+    finally:
+        if cancel:
+            cancel.detach(breaker.cancel.set)
+    gave_up = breaker.reason if rows.interrupted else None
+    return RolloutReport(rows, problems=plan.problems, gave_up=gave_up)
+
+
+def _require_whole(name: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, int) or not least <= value <= most:
+        raise KilnError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def _check(runner: Runner, config: dict[str, Any]) -> None:
+    AgentWorldModelEnv(model_factory=lambda: checked_model(None), runner=runner, **config)
+    for limit in LIMITS:
+        if config.get(limit) is not None:
+            _require_whole(limit, config[limit], 1, 1_000_000)
+
+
+def _kind(value: object) -> str:
+    """An object's text may hold its address in memory, which differs from run to run."""
+    return type(value).__name__
+
+
+def _prepare(model: Any, plan: Plan) -> tuple[MakeModel | OpenAIEndpoint, dict[str, Any]]:
+    """A maker that takes the task, and the model's settings, learned from one that it makes."""
+    if isinstance(model, OpenAIEndpoint):
+        model.resolved()
+        return model, {"model_id": model.model, "params": dict(model.params)}
+    if not callable(model):
+        raise KilnError(
+            "The model is OpenAIEndpoint(name, url), or a function that makes a Strands model "
+            f"for each episode, such as `lambda: MyModel()`. It is a {type(model).__name__}."
+        )
+    try:
+        inspect.signature(model).bind()
+        make: MakeModel = lambda _: model()  # noqa: E731
+    except TypeError:
+        make = model
+    task = next((each.task for each in plan.attempts(1) if isinstance(each.task, WorldTask)), None)
+    settings = checked_model(make(task)).get_config() if task else None
+    return make, dict(settings) if isinstance(settings, dict) else {}
+
+
+class _Breaker:
+    def __init__(self) -> None:
+        self.cancel = Cancel()
+        self.reason: str | None = None
+        self._failed = 0
+
+    def watch(self, row: ScoredRow) -> None:
+        if row.scores:
+            self._failed = 0
+        elif row.outputs and row.outputs["fault"] == "model":
+            self._failed += 1
+            if self._failed >= GIVE_UP_AFTER:
+                self.reason = (
+                    f"The model's service failed {GIVE_UP_AFTER} episodes in a row, the last "
+                    f"with {row.error}"
+                )
+                self.cancel.set()

@@ -1,0 +1,1 @@
+from tests.core.worlds.conftest import warm_runner  # noqa: F401

@@ -1,0 +1,227 @@
+import asyncio
+import itertools
+import json
+import threading
+
+import pytest
+
+from kiln_core import Cancel, KilnError, Runner
+from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout, run
+from kiln_core.worlds import ScriptedModel, WorldTask, import_folder
+from tests.core.llm.model_server import ModelServer, openai_error
+from tests.core.rollouts.samples import (
+    ADD_DUNE,
+    ALWAYS,
+    BROKEN,
+    NEVER,
+    adds_dune,
+    capable,
+    folder_of,
+    lazy,
+)
+from tests.core.worlds.samples import HAS_DUNE, LIBRARY, library, verifier, write_lines
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(episodes, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("kiln_core.rollouts.endpoint.REQUEST_RETRIES", 0)
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        server.answer = adds_dune
+        yield server
+
+
+def lines_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def dune():
+    return [WorldTask(world=library(), verifier=verifier())]
+
+
+def test_the_report_keeps_the_agents_failures_apart_from_the_tasks(warm_runner, tmp_path):
+    folder = folder_of(tmp_path, HAS_DUNE, NEVER, ALWAYS, BROKEN)
+    report = rollout(warm_runner, capable, folder, k=2, name="careful")
+
+    assert [row.scores.get("reward") for row in report.rows] == [1, 1, 0, 0, *[None] * 4]
+    assert report.reward == 0.5
+    assert report.by_task()["town_library", "town_library_0"].scores["reward"].mean == 1
+    assert vars(report.outcomes) == {
+        "endings": {"task_complete": 4},
+        "faults": {"verifier": 2},
+        "retried": 0,
+        "tool_calls": 8,
+        "tool_errors": {"town_library/lend": 4},
+        "passes_untouched": ["town_library/town_library_2"],
+        "broken_verifiers": ["town_library/town_library_3"],
+        "left_out": 2,
+    }
+    assert report.row(0).input["changes"] == {"books": {"added": 1}}
+    for text in (str(report), report._repr_html_()):
+        for part in ("careful", "pass^2", "left out of the figures", "KeyError", "Tool errors"):
+            assert part in text
+    assert 'add_book({"title": "Dune"})' in str(report.row(0))
+    assert json.loads(json.dumps(report.to_dict()))["worlds"][0]["mean"] == 0.5
+
+    kept = rollout(warm_runner, lazy, folder, only="town_library/2", keep_untouched=True)
+    assert (len(kept), kept.reward) == (1, 1)
+    assert "counted all the same: town_library/town_library_2" in str(kept)
+
+
+def test_pass_at_k_and_a_paired_comparison(warm_runner, tmp_path):
+    folder = folder_of(tmp_path, HAS_DUNE, HAS_DUNE, NEVER)
+    turns = itertools.cycle([capable, lazy])
+    fickle = rollout(warm_runner, lambda: next(turns)(), folder, k=2, workers=1)
+    assert (fickle.repeats()["reward"][2].pass_at_k, fickle.repeats()["reward"][2].pass_hat_k) == (
+        pytest.approx(2 / 3),
+        0,
+    )
+    out = tmp_path / "steady.jsonl"
+    rollout(warm_runner, capable, folder, only=["Town (Library)/1", "town_library/2"], out=out)
+    change = RolloutReport.read(out).compare(fickle)
+    assert (change.pairs, change.unpaired_in_baseline) == (2, 2)
+    assert change.scores["reward"].difference.mean == 0.25
+
+
+def test_a_projects_tasks_run_a_world_at_a_time(project, tmp_path):
+    import_folder(project, folder_of(tmp_path / "awm"))
+    project.worlds.save(library(name="annex"))
+    project.verifiers.save(verifier().changed(world="annex"))
+    project.verifiers.save(verifier(name="silent").changed(world="annex", task=""))
+    with Runner(project, trust=True) as runner:
+        report = rollout(runner, capable, k=2)
+        assert [row.input["world"] for row in report.rows] == ["annex"] * 4 + ["town_library"] * 2
+        assert (report.reward, report.outcomes.faults) == (1, {"data": 2})
+
+        tasks = [
+            WorldTask(world=library(name=name), verifier=verifier(name=task))
+            for task in "xy"
+            for name in "ab"
+        ]
+        given = rollout(runner, lambda task: capable() if task.scenario == "a" else lazy(), tasks)
+    assert [(r.input["world"], r.scores["reward"]) for r in given.rows] == [
+        *[("a", 1)] * 2,
+        *[("b", 0)] * 2,
+    ]
+
+
+def test_no_more_episodes_run_at_once_than_asked(warm_runner):
+    live, most, three = 0, 0, asyncio.Barrier(3)
+
+    class Counting(ScriptedModel):
+        async def stream(self, *args, **kwargs):
+            nonlocal live, most
+            most = max(most, live := live + 1)
+            await three.wait()
+            await asyncio.sleep(0.05)
+            live -= 1
+            async for event in super().stream(*args, **kwargs):
+                yield event
+
+    assert len(rollout(warm_runner, lambda: Counting(["No."]), dune(), k=9, workers=3)) == 9
+    assert most == 3
+
+
+def test_an_agent_that_never_stops_is_stopped_and_scored(warm_runner):
+    report = rollout(warm_runner, lambda: ScriptedModel([("list_books", {})] * 60), dune())
+    assert (report.reward, report.outcomes.endings) == (0, {"max_tool_iterations_reached": 1})
+
+
+def test_a_world_that_fails_is_not_the_agents_failure(warm_runner):
+    tasks = [*dune(), WorldTask(world=library(LIBRARY + "1 / 0", "bad"), verifier=verifier())]
+    report = rollout(
+        warm_runner, lambda: ScriptedModel([("trouble", {"how": "exit"})]), tasks, retries=1
+    )
+    assert (report.reward, report.outcomes.faults) == (None, {"world": 2})
+    assert [row.input["tries"] for row in report.rows] == [2, 1]
+    assert "ZeroDivisionError" in report.row(1).error
+
+
+def test_an_endpoint_is_retried_and_its_key_is_kept_out(warm_runner, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-another-service")
+    monkeypatch.setenv("DESK_KEY", "desk-key-31415")
+    model = OpenAIEndpoint("small", server.url, "DESK_KEY", {"temperature": 0.5, "top_k": 3})
+    server.script = [openai_error(500, "Down, desk-key-31415.")] * 4
+    out = tmp_path / "out.jsonl"
+    report = rollout(warm_runner, model, dune(), k=3, workers=1, out=out)
+
+    assert [(r.scores, r.input["tries"]) for r in report.rows] == [
+        ({}, 3),
+        ({"reward": 1}, 2),
+        ({"reward": 1}, 1),
+    ]
+    assert (report.reward, report.scores["reward"].machinery_errors) == (1, 1)
+    assert report.usage == {"input_tokens": 28, "output_tokens": 12, "total_tokens": 40}
+    request = server.requests[0]
+    assert request.headers["authorization"] == "Bearer desk-key-31415"
+    assert [request.body[name] for name in ("model", "temperature", "top_k")] == ["small", 0.5, 3]
+    assert "31415" not in out.read_text() and "***DESK_KEY***" in out.read_text()
+
+    server.requests.clear()
+    assert rollout(warm_runner, model, dune(), k=3, out=out).failed == 0
+    assert len(server.requests) == 2  # Only the episode that the service had failed.
+
+    rollout(warm_runner, OpenAIEndpoint("small", server.url), dune())
+    assert "sk-for" not in str(server.requests[-1].headers)
+
+
+def test_a_refused_key_ends_the_run_early(warm_runner, server, monkeypatch):
+    monkeypatch.setattr(run, "GIVE_UP_AFTER", 3)
+    server.answer = lambda _: openai_error(401, "Wrong key.")
+    report = rollout(warm_runner, OpenAIEndpoint("m", server.url), dune(), k=500, workers=2)
+    assert report.rows.interrupted and "Wrong key" in report.gave_up
+    assert report.reward is None and len(server.requests) < 100
+
+
+def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
+    folder, out = folder_of(tmp_path, HAS_DUNE, ALWAYS), tmp_path / "out.jsonl"
+    cancel, made = Cancel(), itertools.count()
+
+    def stopping():
+        if next(made) < 3:  # The first is made only to be asked its settings.
+            return capable()
+        threading.Timer(0.2, cancel.set).start()
+        return ScriptedModel([("trouble", {"how": "hang"})])
+
+    first = rollout(warm_runner, stopping, folder, k=4, workers=1, out=out, cancel=cancel)
+    assert (first.rows.interrupted, len(first), first.failed) == (True, 2, 0)
+    report = rollout(warm_runner, lazy, folder, k=4, out=out)
+    assert (report.rows.resumed, report.reward) == (2, 0.5)
+
+    lines = lines_of(report.to_trajectories(tmp_path / "train.jsonl"))
+    assert [(line["attempt"], line["reward"]) for line in lines] == [(0, 1), (1, 1), (2, 0), (3, 0)]
+    roles = [message["role"] for message in lines[0]["messages"]]
+    assert roles == ["system", "user", *["assistant", "tool"] * 2, "assistant"]
+    assert lines[0]["messages"][4]["tool_calls"][0]["function"]["name"] == ADD_DUNE[0]
+
+    with pytest.raises(KilnError, match="another version of other"):
+        rollout(warm_runner, lazy, folder, k=4, out=out, name="other")
+    write_lines(
+        folder / "gen_envs.jsonl", {"scenario": "town_library", "full_code": LIBRARY + "# new"}
+    )
+    with pytest.raises(KilnError, match="row 0 has changed"):
+        rollout(warm_runner, lazy, folder, k=4, out=out)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 0}, "k must be"),
+        ({"only": "town_library/7"}, "no task for 'town_library/7'"),
+        ({"only": "town_libary"}, "town_library"),
+        ({"tasks": []}, "no tasks to run"),
+        ({"tasks": [library()]}, "WorldTask"),
+        ({"model": "gpt-4.1"}, "OpenAIEndpoint"),
+        ({"model": lambda: None}, "must return a Strands model"),
+        ({"model": OpenAIEndpoint("m", "http://127.0.0.1:1", "UNSET_KEY")}, "UNSET_KEY"),
+        ({"max_turns": 3}, "no setting max_turns"),
+        ({"out": "out.csv"}, "JSON Lines"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(warm_runner, tmp_path, options, message):
+    with pytest.raises(KilnError, match=message):
+        rollout(warm_runner, **{"model": lazy, "tasks": folder_of(tmp_path)} | options)
