@@ -21,6 +21,12 @@ class Secrets:
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
 
+    def __setstate__(self, state: dict[str, dict[str, str]]) -> None:
+        """A process that is handed these must mask them too."""
+        self._names = state["_names"]
+        for value, name in self._names.items():
+            remember(name, value)
+
     def add(self, name: str, value: str) -> None:
         credential = re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
         if len(credential) >= SHORTEST_HIDDEN:

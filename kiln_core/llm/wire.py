@@ -54,22 +54,22 @@ class OpenAIWire:
     def __init__(self, endpoint: Endpoint) -> None:
         import openai
 
-        self._client = openai.AsyncOpenAI(
+        self.client = openai.AsyncOpenAI(
             base_url=endpoint.url,
             api_key=endpoint.key or "none",  # Left empty, it would send OPENAI_API_KEY.
             max_retries=0,
             timeout=openai.Timeout(REQUEST_SECONDS, connect=10),
             http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
         )
-        self._completions = self._client.chat.completions
-        self._headers: dict[str, Any] = {}
+        self._completions = self.client.chat.completions
+        self.headers: dict[str, Any] = {}
         if endpoint.provider != "openai":
             # The library adds headers from OPENAI_ variables, which are for OpenAI alone.
-            self._headers = {
+            self.headers = {
                 name: openai.omit
-                for name in self._client.default_headers
+                for name in self.client.default_headers
                 if name.lower() not in ("accept", "content-type", "user-agent", "authorization")
-            } | {"Authorization": f"Bearer {self._client.api_key}"}
+            } | {"Authorization": f"Bearer {self.client.api_key}"}
 
     async def send(self, question: Question) -> Answer:
         import openai
@@ -86,7 +86,7 @@ class OpenAIWire:
                     {"role": "system", "content": question.system},
                     {"role": "user", "content": question.prompt},
                 ],
-                extra_headers=self._headers,
+                extra_headers=self.headers,
                 **options,
             )
         except openai.APIStatusError as error:
@@ -114,7 +114,7 @@ class OpenAIWire:
         return Answer(choice.message.content or "", read, written, problem)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self.client.close()
 
 
 class AnthropicWire:

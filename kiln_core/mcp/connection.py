@@ -32,7 +32,7 @@ class ServerUnavailable(KilnError):
 class Connection:
     def __init__(self, name: str, find_target: Callable[[], Launch | Address]) -> None:
         self._name = name
-        self._find_target = find_target  # Asked at each opening, since secrets change.
+        self.find_target = find_target  # Asked at each opening, since secrets change.
         self._link: _Link | None = None
         self._links: set[_Link] = set()
 
@@ -61,7 +61,7 @@ class Connection:
 
     async def _open(self) -> "_Link":
         if self._link is None or self._link.ended.is_set():
-            opened = self._link = _Link(self._name, self._find_target())
+            opened = self._link = _Link(self._name, self.find_target())
             self._links.add(opened)
             opened.holder.add_done_callback(lambda _: self._links.discard(opened))
         link = self._link

@@ -3,8 +3,9 @@
 import asyncio
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from kiln_core.background import BackgroundLoop
 from kiln_core.errors import KilnError, NotTrusted
 from kiln_core.mcp.definitions import BadServer, define, entries_in
 from kiln_core.mcp.sdk import require_sdk
-from kiln_core.mcp.target import describe, resolve
+from kiln_core.mcp.target import Address, Launch, describe, resolve
 from kiln_core.nested import CallContext, NestedTool
 from kiln_core.nested.tools import ANY_ARGUMENTS
 from kiln_core.store import NotFound, ToolServer
@@ -47,6 +48,15 @@ class _Known:
     typed: bool
 
 
+@dataclass(frozen=True)
+class PackedServer:
+    """Holds the server's secrets: hand it to another process of ours, and never store it."""
+
+    server: ToolServer
+    typed: bool
+    target: Launch | Address
+
+
 class McpSource:
     def __init__(self, runner: "Runner") -> None:
         self._runner = runner
@@ -74,7 +84,7 @@ class McpSource:
                     "Use --replace (replace=True) to change it."
                 )
             server.id = old.id
-        connection = _connection(server, definition.secrets)
+        connection = _connection(server, partial(resolve, server, definition.secrets))
         try:
             self._loop.wait(connection.tools())
             if project:
@@ -159,6 +169,24 @@ class McpSource:
             )
         return _tool_id(offering[0], name) if offering else None
 
+    def pack(self, tool_ids: Iterable[str]) -> list[PackedServer]:
+        """What a worker elsewhere needs to reach these tools' servers. Starts nothing.
+
+        One that is not trusted, or lacks a secret, is left out: the worker says so if it is called.
+        """
+        packed = []
+        for id in {parts[1] for parts in map(TOOL_ID.fullmatch, tool_ids) if parts}:
+            if server := self._server(id):
+                with suppress(KilnError):
+                    target = self._open(server, from_disk=False).find_target()
+                    packed.append(PackedServer(server, self._is_typed(server), target))
+        return packed
+
+    def unpack(self, packed: Iterable[PackedServer]) -> None:
+        for each in packed:
+            connection = _connection(each.server, partial(replace, each.target))
+            self._keep(_Known(each.server, connection, each.typed))
+
     def close(self) -> None:
         with self._lock:
             closing = [self._loop.submit(k.connection.close()) for k in self._known.values()]
@@ -213,7 +241,8 @@ class McpSource:
             if refusal := self._refusal(server, from_disk):
                 raise refusal
             if (known := self._current(server)) is None:
-                self._keep(known := _Known(server, _connection(server, {}), typed=False))
+                connection = _connection(server, partial(resolve, server, {}))
+                self._keep(known := _Known(server, connection, typed=False))
             return known.connection
 
     def _keep(self, known: _Known) -> None:
@@ -267,11 +296,11 @@ class McpSource:
         return self._loop.submit(call())
 
 
-def _connection(server: ToolServer, secrets: Mapping[str, str]) -> "Connection":
+def _connection(server: ToolServer, find_target: Callable[[], Launch | Address]) -> "Connection":
     require_sdk()
     from kiln_core.mcp.connection import Connection
 
-    return Connection(server.name, partial(resolve, server, secrets))
+    return Connection(server.name, find_target)
 
 
 def _tool_id(server: ToolServer, name: str) -> str:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,10 +62,8 @@ def resolve(server: ToolServer, typed: Mapping[str, str]) -> Launch | Address:
             if not (value.isascii() and value.isprintable()):
                 raise BadServer(f"The header {name} of {server.name!r} must be one line of ASCII.")
         return Address(filled(server.properties["server_url"]), headers, secrets)
-    # So that `python`, and servers installed with pip, mean those of this environment.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     args = [filled(word) for word in server.properties.get("args") or ()]
-    return Launch(filled(server.properties["command"]), args, {"PATH": path} | values, secrets)
+    return Launch(filled(server.properties["command"]), args, values, secrets)
 
 
 def _settings(server: ToolServer) -> tuple[dict[str, str], list[str]]:

@@ -1,6 +1,7 @@
 """The SDK's two client transports, watched for what it does not report."""
 
 import os
+import sysconfig
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -42,10 +43,12 @@ class Transport:
     async def _launch(self, target: Launch, stack: AsyncExitStack) -> Any:
         # An empty folder, so that `python -m name` cannot pick up a project's or notebook's file.
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        # So that `python`, and servers installed with pip, mean those of this environment.
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
         parameters = StdioServerParameters(
             command=target.command,
             args=target.args,
-            env=target.env,
+            env={"PATH": path} | target.env,
             cwd=folder,
             encoding_error_handler="replace",
         )

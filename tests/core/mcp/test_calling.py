@@ -2,6 +2,7 @@
 
 import json
 import logging
+import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from dev import peer_python
+from dev import ROOT, peer_python
 from kiln_core import CodeScorer, KilnError, Project, Runner
 from kiln_core.errors import NotTrusted
 from kiln_core.store import ToolServer
@@ -134,7 +135,7 @@ async def run():
 
 
 def test_the_server_is_told_when_the_caller_runs_out_of_time(desk):
-    tool = desk.catalog.pin(make_tool("relay", RELAY, uses=("hang",), timeout_seconds=2))
+    tool = make_tool("relay", RELAY, uses=("hang",), timeout_seconds=2)
     assert desk.call(tool, {"tool": "hang", "arguments": {}}).failure.kind == "timeout"
     eventually(lambda: desk.journal.count("cancelled") == desk.journal.count("hang") == 1)
     assert relay(desk, "echo", text="still here") == "still here"
@@ -234,6 +235,20 @@ def test_adding_a_server_trusts_neither_saved_code_nor_a_later_edit(runner, serv
     assert "--trust" in runner.call(typed, call).output
     with pytest.raises(KilnError, match="--replace"):
         servers.add("desk", DESK)
+
+
+def test_a_packed_server_works_in_a_process_that_lacks_its_secret(desk):
+    servers = desk.catalog.source("mcp")
+    script = (
+        "import pickle, sys; from kiln_core import Runner\n"
+        "from kiln_sandbox.secrets import mask; from tests.core.mcp.helpers import relay\n"
+        "with Runner() as runner:\n"
+        "    runner.catalog.source('mcp').unpack(pickle.load(sys.stdin.buffer))\n"
+        "    print(mask(relay(runner, 'variable', name='DESK_TOKEN', backwards=True)[::-1]))"
+    )
+    packed = pickle.dumps(servers.pack([servers.id_for("variable"), "kiln_tool::llm"]))
+    printed = subprocess.check_output([sys.executable, "-c", script], input=packed, cwd=ROOT)
+    assert printed.strip() == b"***DESK_TOKEN***"
 
 
 def test_a_kiln_task_is_never_overwritten_by_a_server(servers, project):
