@@ -57,6 +57,8 @@ class CallResult(Outcome):
     tool_calls: list[ToolCall] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     usage: Counter[str] = field(default_factory=Counter)
+    printed_by_tools: str = ""
+    """What the code tools that it called printed, each line after the tool's name."""
 
     @property
     def error(self) -> str | None:

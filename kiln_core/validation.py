@@ -1,9 +1,12 @@
 """JSON Schema checks. A schema may come from anyone's files, so none may fetch anything."""
 
 import json
+import math
 import re
-from collections.abc import Mapping
-from functools import cache, lru_cache
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, lru_cache, reduce
+from itertools import islice
+from operator import getitem
 from typing import Any, NoReturn
 
 import jsonschema_rs
@@ -63,20 +66,62 @@ def _validator(schema: str) -> jsonschema_rs.Draft202012Validator:
     )
 
 
-def _worded(error: jsonschema_rs.ValidationError) -> str:
+def _worded(error: jsonschema_rs.ValidationError, message: str = "") -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
     place = "".join(steps).lstrip(".")
-    message = error.message
+    message = message or error.message
     if len(message) > 400:  # It starts with the value, and ends with what is wrong.
         message = f"{message[:150].rpartition(' ')[0]} ... {message[-200:].partition(' ')[2]}"
     return f"{place}: {message}" if place else message
+
+
+def _explained(errors: Iterable[jsonschema_rs.ValidationError], arguments: Any) -> Iterator[str]:
+    """What a model needs to try again. For a union, that is why its nearest choice failed."""
+    kinds = jsonschema_rs.ValidationErrorKind
+    for error in errors:
+        if error.instance is None and (number := _not_finite(arguments, error.instance_path)):
+            yield _worded(error, f"{number} is not a JSON value")
+        elif not isinstance(error.kind, kinds.AnyOf | kinds.OneOfNotValid):
+            yield _worded(error)
+        elif near := [each for each in error.kind.context if not _types_wanted(each, error)]:
+            fewest = min(map(len, near))
+            nearest = [each for each in near if len(each) == fewest]
+            reasons = (", and ".join(islice(_explained(each, arguments), 3)) for each in nearest)
+            yield ", or ".join(dict.fromkeys(islice(reasons, _MOST_PROBLEMS)))
+        else:
+            types = [name for each in error.kind.context for name in _types_wanted(each, error)]
+            wanted = " or ".join(f'"{name}"' for name in dict.fromkeys(types))
+            value = json.dumps(error.instance, ensure_ascii=False)
+            yield _worded(error, f"{value} is not of type {wanted}")
+
+
+def _types_wanted(
+    choice: list[jsonschema_rs.ValidationError], union: jsonschema_rs.ValidationError
+) -> list[str]:
+    """The types of one choice of a union, if the value has none of them."""
+    return [
+        name
+        for error in choice
+        if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Type)
+        and error.instance_path == union.instance_path
+        for name in error.kind.types
+    ]
+
+
+def _not_finite(arguments: Any, path: list[str | int]) -> str | None:
+    """The validator calls NaN and the infinities null."""
+    try:
+        value = reduce(getitem, path, arguments)
+    except LookupError:  # It also gives the key "0" as the index 0.
+        return None
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else None
 
 
 def schema_problem(schema: Any) -> str | None:
     """Why this is not a valid Draft 2020-12 schema, if it is not."""
     try:
         json.dumps(schema, allow_nan=False)
-        return next(map(_worded, _schema_of_schemas().iter_errors(schema)), None)
+        return next(_explained(_schema_of_schemas().iter_errors(schema), schema), None)
     except (TypeError, ValueError, RecursionError) as error:
         return str(error)
 
@@ -90,8 +135,8 @@ def argument_problem(schema: Any, arguments: Any) -> str | None:
     try:
         if validator.is_valid(arguments):
             return None
-        errors = zip(range(_MOST_PROBLEMS), validator.iter_errors(arguments), strict=False)
-        return "; ".join(_worded(error) for _, error in errors)
+        problems = _explained(validator.iter_errors(arguments), arguments)
+        return "; ".join(islice(problems, _MOST_PROBLEMS))
     except ValueError as error:
         return f"the arguments cannot be checked: {error}"
 

@@ -1,11 +1,12 @@
 """Answers, and records, the nested calls of one running call."""
 
+import textwrap
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,7 +17,7 @@ from kiln_core.nested.tools import Reply
 from kiln_core.results import CallResult, ToolCall, refused_by_kiln
 from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
-from kiln_sandbox.outcome import Outcome
+from kiln_sandbox.outcome import Failure, Outcome
 from kiln_sandbox.surface import EXCEPTIONS, ToolCallError, ToolTimeout
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ class Caller:
         self.calls: list[ToolCall] = []
         self.warnings: list[str] = []
         self._recorded_chars = 0
+        self._printed: list[str] = []
+        self._printed_chars = 0
+        self._failures: dict[str, Failure] = {}
         self._is_closed = False
 
     # Most calls call nothing, so these are made on first use.
@@ -169,11 +173,33 @@ class Caller:
         finally:
             room.release()
         self.warnings += [f"{tool.key}: {warning}" for warning in result.warnings]
+        self._keep_printed(result)
         if (failure := result.failure) is None:
             return result.output or ""
+        error: ToolTimeout | ToolCallError
         if failure.kind == "timeout":
-            raise ToolTimeout(tool.key, f"{tool.key}: {failure.message}")
-        raise ToolCallError(tool.key, f"{tool.key} failed: {failure}", failure.traceback)
+            error = ToolTimeout(tool.key, f"{tool.key}: {failure.message}")
+        else:
+            error = ToolCallError(tool.key, f"{tool.key} failed: {failure}", failure.traceback)
+        if len(self._failures) < MOST_RECORDED:
+            self._failures[error.message] = failure
+        raise error
+
+    def _keep_printed(self, result: CallResult) -> None:
+        own = "".join(f"{text.rstrip()}\n" for text in (result.stdout, result.stderr) if text)
+        text = textwrap.indent(own, f"[{result.artifact.key}] ") + result.printed_by_tools
+        room = self.runner.limits.printed_chars - self._printed_chars
+        if text and room >= 0:
+            self._printed_chars += len(text)
+            self._printed.append(text if len(text) <= room else f"{text[:room]}\n[cut]\n")
+
+    def _with_cause(self, failure: Failure) -> Failure:
+        """Show where a nested tool failed, if that is what ended this call."""
+        for message, cause in self._failures.items():
+            if f": {message}\n" in f"{failure.traceback}\n" and cause.line is not None:
+                joint = f"\n\nThat failure reached its caller, {self.artifact.key}:\n\n"
+                return replace(failure, traceback=cause.traceback + joint + failure.traceback)
+        return failure
 
     def result(self, outcome: Outcome, arguments: dict[str, Any], stale: list[str]) -> CallResult:
         warnings = [*stale, *dict.fromkeys(self.warnings)]
@@ -181,14 +207,12 @@ class Caller:
             warnings.append(refused_by_kiln(outcome.converted))
         if outcome.failure is None:
             warnings += outcome.refusals
-        return CallResult(
-            *_outcome_fields(outcome),
-            artifact=self.artifact,
-            arguments=arguments,
-            tool_calls=self.calls,
-            warnings=warnings,
-            usage=self.usage,
-        )
+        result = CallResult(*_outcome_fields(outcome), artifact=self.artifact, arguments=arguments)
+        result.tool_calls, result.warnings, result.usage = self.calls, warnings, self.usage
+        result.printed_by_tools = "".join(self._printed)
+        if result.failure:
+            result.failure = self._with_cause(result.failure)
+        return result
 
     def close(self) -> None:
         """Stop whatever the call was still waiting for."""

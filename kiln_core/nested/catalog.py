@@ -68,6 +68,15 @@ class Catalog:
         project = self.runner.project
         return self.drafts.get(name) or (project.tools.get(name) if project else None)
 
+    def knows(self, name: str) -> bool:
+        """Whether the name means a tool, as far as can be told without asking a server."""
+        if name in _BUILT_IN or name in self.provided or name in self._on_servers:
+            return True
+        try:
+            return self.code_tool(name) is not None
+        except KilnError:  # It is there, but broken or there twice.
+            return True
+
     def by_id(self, tool_id: str, from_disk: bool = False) -> NestedTool | None:
         """None when there is no such tool. A broken one raises a KilnError."""
         if tool_id.startswith(CODE_TOOL_PREFIX):

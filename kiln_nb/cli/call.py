@@ -45,7 +45,7 @@ def run(args: Namespace) -> int:
     if args.json:
         print_json(_summary(result))
         return int(result.failure is not None)
-    sys.stderr.write(result.stdout + result.stderr)
+    sys.stderr.write(result.printed_by_tools + result.stdout + result.stderr)
     for warning in result.warnings:
         print(f"Warning: {mask(warning)}", file=sys.stderr)
     if result.failure:

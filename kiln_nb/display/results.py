@@ -40,7 +40,7 @@ def result(call: CallResult) -> View:
         warnings=call.warnings,
         blocks=[
             outcome,
-            Block("Printed", clip(call.stdout + call.stderr, SHOWN_CHARS)),
+            Block("Printed", clip(call.printed_by_tools + call.stdout + call.stderr, SHOWN_CHARS)),
             Block("Tools called", "\n".join(nested)),
         ],
     )
