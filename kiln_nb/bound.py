@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiln_core.errors import KilnError
 from kiln_core.masking import masked
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from kiln_core.report import Report
     from kiln_core.store import SaveResult
     from kiln_nb.session import Session
+
+T = TypeVar("T")
 
 
 class _ArtifactDoc:
@@ -42,6 +44,7 @@ class Bound:
         self.follows: Project | None = None
         self._artifact = artifact
         self._warned: set[tuple[int, str]] = set()
+        self._compared_in_cell: int | None = None
 
     @property
     def artifact(self) -> Any:
@@ -95,16 +98,39 @@ class Bound:
         exact = [result.output, *([call.arguments, call.output] for call in result.tool_calls)]
         if masked(exact) != exact:
             self.session.output_mask.install()
+        if result.printed_by_tools:
+            sys.stdout.write(result.printed_by_tools)
         if result.stdout:
             sys.stdout.write(result.stdout)
         if result.stderr:
             sys.stderr.write(result.stderr)
-        for warning in result.warnings:
+        for warning in [*result.warnings, *self._overtaken()]:
             once_a_cell = self.session.shell.execution_count, warning
             if once_a_cell not in self._warned:
                 self._warned.add(once_a_cell)
                 print(f"Warning: {mask(warning)}", file=sys.stderr)
         result.raise_for_failure()
+
+    def _overtaken(self) -> list[str]:
+        """A cell's name runs the cell's code, so say when the files have moved on without it."""
+        session, mine = self.session, self._artifact
+        is_its_cells = session.defined.get((self.kind, self.key)) is self
+        if not (is_its_cells and self.is_saved and session.project) or mine.is_archived:
+            return []
+        if self._compared_in_cell == session.shell.execution_count:
+            return []
+        self._compared_in_cell = session.shell.execution_count
+        try:
+            saved = session.project.collection(self.kind).by_id(mine.id)
+        except KilnError as error:
+            return [f"{self.key} runs its cell's code, but its saved files are broken: {error}"]
+        if saved is None:
+            change = "its saved version is gone. Run the cell to save it again."
+        elif saved.is_archived or saved.behaviour() != mine.behaviour():
+            change = f"the saved {self.kind} has changed since. See it with %kiln_edit {self.key}"
+        else:
+            return []
+        return [f"{self.key} runs its cell's code, but {change}"]
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.key}{'' if self.is_saved else ', a draft'}>"
@@ -130,6 +156,14 @@ class _Callable(Bound):
         artifact = self.artifact
         return signature_of(artifact.code, artifact.entry_point)
 
+    def _wait(self, call: Callable[..., T], /, *values: Any, **named: Any) -> T:
+        """An interrupt shows none of the sandbox's frames, and leaves no older call in `last`."""
+        try:
+            return call(*values, **named)
+        except KeyboardInterrupt:
+            self.last = None
+        raise KeyboardInterrupt(f"{self.key} was stopped.")
+
     def _by_name(self, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         if not values:
             return named
@@ -145,9 +179,8 @@ class BoundTool(_Callable):
     __doc__ = _ArtifactDoc("A tool. A call runs in the sandbox, and returns what a model gets.")
 
     def __call__(self, /, *values: Any, **arguments: Any) -> str:
-        return self._output(
-            self.session.runner.call(self.artifact, self._by_name(values, arguments))
-        )
+        call = self.session.runner.call
+        return self._output(self._wait(call, self.artifact, self._by_name(values, arguments)))
 
     async def acall(self, /, *values: Any, **arguments: Any) -> str:
         """The same call, for `await` and `asyncio.gather`."""
@@ -195,7 +228,8 @@ class BoundScorer(_Callable):
     """A scorer. A call runs in the sandbox, and returns its scores by key."""
 
     def __call__(self, /, *values: Any, **arguments: Any) -> dict[str, float]:
-        result = self.session.runner.score(self.artifact, **self._by_name(values, arguments))
+        score = self.session.runner.score
+        result = self._wait(score, self.artifact, **self._by_name(values, arguments))
         self.finish(result)
         scores: dict[str, float] = result.scores
         return scores

@@ -31,15 +31,27 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def variables(text: str) -> list[str]:
+    """NAME=VALUE stays whole, to be refused without showing any of the value."""
+    return [text] if "=" in text else names(text)
+
+
 def add_grant_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("grants (sandboxed code gets nothing else)")
     group.add_argument("--allow-net", action="store_true", help="use the network")
     for flag, metavar, purpose in (
         ("--allow-read", "PATH", "read this file or folder"),
         ("--allow-write", "PATH", "read and write this file or folder"),
-        ("--env", "NAME", "see this environment variable; its value is masked wherever shown"),
     ):
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
+    group.add_argument(
+        "--env",
+        type=variables,
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="see this environment variable; its value is masked wherever shown",
+    )
 
 
 def grants_from(args: Namespace) -> Grants:

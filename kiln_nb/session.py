@@ -8,6 +8,7 @@ import keyword
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from kiln_core import Grants, Limits, Project, Runner
@@ -166,6 +167,7 @@ class Session:
             raise KilnError("--replace only means something with --save.")
         if grants is not None:
             self.own_grants.set_for_cell(artifact.kind, artifact.key, grants)
+        warnings = [*warnings, *self._hidden_by(artifact.key)]
         bound = self._bind(artifact)
         if save:
             saved = authoring.save(self.runner, artifact, replace)
@@ -174,6 +176,13 @@ class Session:
         if show:
             display.show(display.card(bound, warnings=warnings, just_defined=True))
         return bound
+
+    def _hidden_by(self, name: str) -> list[str]:
+        if hasattr(builtins, name):
+            return [f"This name hides Python's own {name} in the notebook. `del {name}` undoes it."]
+        if isinstance(self.shell.user_ns.get(name), ModuleType | Project):
+            return [f"This name replaces the notebook's own `{name}`."]
+        return []
 
     def _bind(self, artifact: Artifact) -> Any:
         key, bound = (artifact.kind, artifact.key), self.bound(artifact)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from kiln_core.authoring.advice import advice, unfit_defaults
 from kiln_core.authoring.schemas import Description, carry_over, describe
 from kiln_core.authoring.signatures import mismatch
 from kiln_core.authoring.source import CodeError, quote, undefined_names
@@ -63,7 +64,7 @@ def draft_tool(
         tool_description=description or name,
         parameters_schema=NO_PARAMETERS if schema is None else schema,
     )
-    warnings = check_names(tool, outside or {})
+    warnings = check_names(tool, outside or {}) + advice(runner, tool)
     found = _described(runner, tool, base) if probe else Description(NO_PARAMETERS, "", {}, [])
     if schema is None:
         found.raise_for_problems()
@@ -105,7 +106,7 @@ def draft_scorer(
     needs = needs_of(code)
     if needs.problem:
         raise CodeError(needs.problem)
-    warnings = check_names(scorer, outside or {})
+    warnings = check_names(scorer, outside or {}) + advice(runner, scorer)
     if probe:  # `len` stands in for an entry point: the top level runs, and a bad import shows.
         runner.run(scorer, {}, entry="builtins:len").raise_for_failure()
     keys = sorted(needs.reference_keys)
@@ -200,7 +201,7 @@ def _described(runner: Runner, tool: CodeTool, base: CodeTool | None) -> Descrip
 
 def _gaps(found: Description) -> list[str]:
     properties = found.schema["properties"]
-    gaps = []
+    gaps = unfit_defaults(found.schema)
     if untyped := [
         f"`{name}`" for name, of in properties.items() if of.keys() <= {"description", "default"}
     ]:

@@ -15,6 +15,15 @@ from typing_extensions import TypedDict
 from kiln_core.authoring.annotations import Undeliverable, check
 
 DEFINITIONS = "#/$defs/"
+_HEADING = r"(?:(?:Keyword |Other )?(?:Args|Arguments|Parameters|Params)|Raises)"
+_INDENTED = r"(?:\n*^[ \t]+.*)*"
+# What the schema says already, or a model cannot use, in the Google, NumPy and Sphinx styles.
+NOT_FOR_A_MODEL = re.compile(
+    rf"^{_HEADING}:[ \t]*${_INDENTED}"
+    rf"|^{_HEADING}\n-+$(?s:.*?)(?=^.+\n-{{3,}}$|\Z)"
+    rf"|^:(?:param|parameter|arg|argument|key|keyword|type|rtype|raises?)\b.*{_INDENTED}",
+    re.MULTILINE,
+)
 
 
 def describe(namespace: dict[str, Any]) -> dict[str, Any]:
@@ -22,7 +31,9 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
     run = namespace["run"]
     docstring = docstring_parser.parse(run.__doc__ or "")
     documented = {
-        name.strip(): " ".join((entry.description or "").split())
+        name.strip().removeprefix("- ").removeprefix("* ").strip("`"): " ".join(
+            (entry.description or "").split()
+        )
         for entry in docstring.params
         for name in entry.arg_name.split(",")
     }
@@ -53,9 +64,13 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
         schema.pop("default", None)  # Only the signature's own default is ever applied.
         if documented.get(name) and not _described(annotations[name]):
             schema["description"] = documented[name]
+    description = inspect.cleandoc(run.__doc__ or "")
+    if documented or not named:  # Entries that could not be read are left for the model to read.
+        # Cut from the text, because the parser drops sections and prose that it does not know.
+        description = re.sub(r"\n{3,}", "\n\n", NOT_FOR_A_MODEL.sub("", description)).strip()
     return {
-        "description": (docstring.description or "").strip()
-        or inspect.cleandoc(namespace.get("__doc__") or ""),
+        "description": description or inspect.cleandoc(namespace.get("__doc__") or ""),
+        "yields": inspect.isgeneratorfunction(run) or inspect.isasyncgenfunction(run),
         "names": [parameter.name for parameter in named],
         "required": required,
         "takes_any": any(each.kind is each.VAR_KEYWORD for each in parameters),

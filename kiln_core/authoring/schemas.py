@@ -47,6 +47,8 @@ def describe(
     result.raise_for_failure()
     # A description may be built from a secret. A value that the source spells out is saved anyway.
     found = masked(result.value) if masked(tool.code) == tool.code else result.value
+    if found["yields"]:
+        raise CodeError("run yields, but a tool gives one result. Return a list instead.")
     properties = {name: found["properties"].get(name, {}) for name in found["names"]}
     for name, default in fixed_defaults(tool.code).items():
         if name in properties:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from kiln_nb.session import Session
 
 RAW_CELL = "kiln_raw_cell"
+LIST_FLAGS = (["--uses"], ["--env"], ["--scores"])  # Their commas may have a space after them.
 
 
 class KilnMagics(Magics):
@@ -96,7 +97,10 @@ class MagicParser(argparse.ArgumentParser):
             while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
                 if (word := lexer.get_token()) is None:
                     break
-                words.append(word)
+                if words[-2:-1] in LIST_FLAGS and words[-1].endswith(",") and word[:1] != "-":
+                    words[-1] += word
+                else:
+                    words.append(word)
         except ValueError:
             self.error("A quotation mark is not closed")
         return words

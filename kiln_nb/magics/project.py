@@ -1,6 +1,8 @@
+import os
 from argparse import Namespace
 from typing import Any
 
+from IPython.core.error import UsageError
 from IPython.core.magic import line_magic, magics_class
 
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
@@ -59,6 +61,9 @@ class ProjectMagics(KilnMagics):
 
         session, grants = self.session, grants_from(args)
         artifact = session.find(args.name)
+        for path in (*grants.read, *grants.write):
+            if not os.path.exists(path):  # Once granted, it would fail every call.
+                raise UsageError(f"Nothing was granted: there is no file or folder {path}.")
         if args.revoke:
             session.own_grants.revoke(artifact)
         session.own_grants.add(artifact, grants)

@@ -44,4 +44,13 @@ class ToolMagics(KilnMagics):
             ) from None
         if not isinstance(schema, dict):
             raise UsageError(f"--schema: {variable} must hold a JSON object, not {schema!r:.40}.")
+        if "properties" not in schema:
+            inside = schema.get("function")
+            for key in ("parameters", "input_schema", "inputSchema"):
+                if key in (inside if isinstance(inside, dict) else schema):
+                    path = f"['function'][{key!r}]" if isinstance(inside, dict) else f"[{key!r}]"
+                    raise UsageError(
+                        f"--schema: {variable} is a whole tool definition. Give a variable that "
+                        f"holds only {variable}{path}."
+                    )
         return schema

@@ -1,0 +1,90 @@
+"""Warnings about a draft that would otherwise fail only at some later call. Nothing here runs."""
+
+from __future__ import annotations
+
+import ast
+import os
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.authoring.source import parse
+from kiln_core.validation import argument_problem
+from kiln_sandbox.surface import EXCEPTIONS
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
+    from kiln_core.store import Artifact
+
+_READS_A_VARIABLE = {"os.getenv", "getenv", "os.environ.get", "environ.get"}
+_SET_BY_THE_SANDBOX = {"HOME", "PATH", "TMPDIR", "LANG", "LC_ALL"}
+
+
+def advice(runner: Runner, artifact: Artifact) -> list[str]:
+    nodes = list(ast.walk(parse(artifact.code)))
+    return [
+        *_misspelt_tools(runner, artifact),
+        *_tools_not_allowed(runner, artifact, nodes),
+        *_hidden_variables(runner, artifact, nodes),
+    ]
+
+
+def unfit_defaults(schema: dict[str, Any]) -> list[str]:
+    """A model may send the very default that it is shown."""
+    lenient: dict[str, Any] = schema | {"required": []}
+    return [
+        f"A default does not fit its type: {problem}."
+        for name, of in schema["properties"].items()
+        if "default" in of and (problem := argument_problem(lenient, {name: of["default"]}))
+    ]
+
+
+def _misspelt_tools(runner: Runner, artifact: Artifact) -> list[str]:
+    """A name may be defined later, be stubbed or be a server's, so only a near miss is told."""
+    catalog, warnings = runner.catalog, []
+    for name in artifact.uses:
+        if name != artifact.key and not catalog.knows(name):
+            known = {*catalog.drafts, *(runner.project.tools.keys() if runner.project else ())}
+            for near in get_close_matches(name, known - {artifact.key}, n=1, cutoff=0.8):
+                warnings.append(f"No tool here is called {name}. Did you mean {near}?")
+    return warnings
+
+
+def _tools_not_allowed(runner: Runner, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
+    modules = {
+        alias.asname or alias.name
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and node.module == "kiln"
+        for alias in node.names
+    }
+    called = {
+        call.func.attr
+        for call in nodes
+        if isinstance(call, ast.Call)
+        and isinstance(call.func, ast.Attribute)
+        and getattr(call.func.value, "id", None) in modules
+    }
+    called -= {"list_tools", *EXCEPTIONS, *(name.rpartition(".")[2] for name in artifact.uses)}
+    if called and artifact.tool_allowlist:
+        called -= {tool["name"] for tool in runner.catalog.list_tools(artifact)}
+    return [
+        f"The code calls {name}, which it may not use. Add it with --uses {name}."
+        for name in sorted(called)
+    ]
+
+
+def _hidden_variables(runner: Runner, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
+    """`os.environ[...]` fails with a hint, but these quietly give None or their default."""
+    read = {
+        call.args[0].value
+        for call in nodes
+        if isinstance(call, ast.Call)
+        and call.args
+        and isinstance(call.args[0], ast.Constant)
+        and isinstance(call.args[0].value, str)
+        and ast.unparse(call.func) in _READS_A_VARIABLE
+    }
+    hidden = (read & os.environ.keys()) - {*_SET_BY_THE_SANDBOX, *runner.grants_for(artifact).env}
+    return [
+        f"The code reads the variable {name}, which the sandbox hides. Allow it with --env {name}."
+        for name in sorted(hidden)
+    ]
