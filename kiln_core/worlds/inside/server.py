@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
-from kiln_core.worlds.inside import DATABASE, routes, schemas
+from kiln_core.worlds.inside import DATABASE, heap, routes, schemas
 from kiln_core.worlds.inside.redirect import Redirect
 from kiln_core.worlds.inside.requests import request
 from kiln_sandbox import loading
@@ -53,6 +53,7 @@ class Server:
             if _open_files() - files_before or os.listdir() != [DATABASE]:
                 raise Unshareable
             self._database = Path(DATABASE).read_bytes()
+            heap.fill_holes()
 
     def _prepare(self) -> None:
         """Do once what each episode would otherwise do at its first call."""
