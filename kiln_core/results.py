@@ -80,6 +80,7 @@ def refused_by_kiln(converted: tuple[str, ...]) -> str:
         "set": "sorted(...)",
         "numpy.ndarray": ".tolist()",
         "numpy.": ".item()",
+        "datetime.timedelta": "str(...) or .total_seconds()",
         "datetime.": ".isoformat()",
         "decimal.": "str(...) or float(...)",
     }

@@ -43,6 +43,8 @@ def raised(report: dict[str, Any], hints: tuple[str, ...], limits: Limits) -> Fa
     kind: FailureKind = "result" if report["kind"] == "result" else "exception"
     name, message, causes = (str(report.get(key, "")) for key in ("type", "message", "causes"))
     traceback = str(report.get("traceback") or f"{name}: {message}")
+    if any(hint.startswith("The sandbox refused") for hint in hints):
+        traceback = str(report.get("brief") or traceback)  # A library's frames add nothing.
     if name == "SystemExit":
         kind, message = "crash", f"The code called sys.exit({message}) instead of returning."
         traceback += f"\n{message}"
@@ -88,6 +90,10 @@ def authored_frames(frames: Frames) -> Frames:
 def timed_out(program: Program, frames: Frames, timeout: float) -> Failure:
     message = f"The call timed out after {timeout:g} s"
     return _stopped("timeout", "Timeout", message, program, frames)
+
+
+def interrupted(program: Program, frames: Frames) -> Failure:
+    return _stopped("cancelled", "Interrupted", "The call was interrupted", program, frames)
 
 
 def crashed(program: Program, frames: Frames, exit_code: int | None, how: str = "") -> Failure:

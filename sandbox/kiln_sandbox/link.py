@@ -1,6 +1,7 @@
 """The caller's end of the channel to a process, which may send anything or nothing."""
 
 import marshal
+import re
 import socket
 import threading
 import time
@@ -72,7 +73,8 @@ class Link:
         try:
             return kind, payload.decode()
         except UnicodeDecodeError:
-            return kind, payload.decode(errors="replace")  # Half a surrogate pair, most likely.
+            # Half a surrogate pair, which no file or socket further on could take.
+            return kind, re.sub(rb"\xed[\xa0-\xbf].", b"\xff", payload).decode(errors="replace")
 
     def close(self) -> None:
         """Wait for any thread that is sending, so that none writes to a reused descriptor."""

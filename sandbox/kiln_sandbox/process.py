@@ -171,8 +171,12 @@ class Process:
             except Broken as broken:
                 self.alive = False
                 outcome = Outcome(failure=self._death(str(broken), timeout, notes))
-        except BaseException:
-            self.close()
+        except BaseException as error:
+            try:
+                if isinstance(error, KeyboardInterrupt):
+                    error.add_note(self._last_words())
+            finally:
+                self.close()
             raise
         finally:
             self._is_busy = False
@@ -273,6 +277,15 @@ class Process:
         if exit_code == wire.LOST_CHANNEL:
             return failures.crashed(self.program, [], None, "closed the sandbox's own descriptor")
         return failures.crashed(self.program, frames, exit_code)
+
+    def _last_words(self) -> str:
+        """What an interrupted call had printed, and where it was."""
+        self.child.ask_where()
+        self._await_exit(0.05)
+        self.child.drain()
+        where = failures.interrupted(self.program, failures.take_stack(self.child.stderr)).message
+        printed = self.child.stdout.take() + self.child.stderr.take()
+        return f"{where}\nIt had printed:\n{printed}".rstrip() if printed else where
 
     def _await_exit(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

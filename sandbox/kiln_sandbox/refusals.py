@@ -24,7 +24,7 @@ def explain(
     source: Source, scratch: str, attempts: list[tuple[str, str]], error: str, traceback: str
 ) -> tuple[str, ...]:
     """`error` is the text of a failure and its causes, and is empty after a success."""
-    found = [*_variables(source, error, traceback), *_relative_paths(error)]
+    found = [*_variables(source, error, traceback), *_relative_paths(error), *_modules(error)]
     if source.readable is not None:
         found += _network(source, attempts, error)
         if "multiprocessing" in traceback and _DENIED.search(error):
@@ -63,6 +63,8 @@ def _files(
         if "\0" in given or given.startswith(("/proc/self/fd/", "/dev/std")):
             continue
         path = os.path.realpath(given)
+        if access == "either" and path in writable and _DENIED.search(error):
+            path = given = f"{path}-journal"  # SQLite writes this beside the granted file.
         exists, can_read = os.path.exists(path), _is_below(path, readable)
         if _is_below(path, writable) or (path.startswith(_OPTIONAL) and given not in error):
             continue
@@ -102,6 +104,17 @@ def _relative_paths(error: str) -> Iterator[str]:
                 f"The code runs in an empty scratch folder, where there is no {name}. "
                 f"Use the full path, and allow it with --allow-read {shlex.quote(path)}"
             )
+
+
+def _modules(error: str) -> Iterator[str]:
+    for name in re.findall(r"\AModuleNotFoundError: No module named '(\w+)'", error):
+        if os.path.exists(f"{name}.py") or os.path.exists(f"{name}/__init__.py"):
+            yield (
+                f"The sandbox imports only installed packages, and {name} is a local file. "
+                "Paste in what the code needs, or install it as a package."
+            )
+        else:
+            yield "If that is a package, install it with %pip install."
 
 
 def _variables(source: Source, error: str, traceback: str) -> Iterator[str]:

@@ -32,6 +32,9 @@ def test_values_are_spelt_as_kiln_spells_them(value):
         ("numpy.arange(2)", "[0, 1]", ("$: numpy.ndarray",)),
         ("[datetime.date(2026, 1, 2)]", '["2026-01-02"]', ("$[0]: datetime.date",)),
         ("Point(1)", '{"x": 1}', ("$: Point",)),
+        ("{'a': 1}.keys()", '["a"]', ("$: dict_keys",)),
+        ("datetime.timedelta(minutes=90)", "1:30:00", ("$: datetime.timedelta",)),
+        ("'a\\ud800'", "a\ufffd", ()),
         ("{10, 9}", "[9, 10]", ("$: set",)),
     ],
 )
@@ -54,6 +57,13 @@ def test_a_result_that_is_not_json_says_where(run, expression, said):
     failure = run(f"loop = []; loop.append(loop)\ndef run(): return {expression}").failure
     assert failure.kind == "result"
     assert said in failure.message
+
+
+def test_a_module_beside_the_notebook_is_explained(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_helpers.py").touch()
+    assert "my_helpers is a local file" in run("import my_helpers").failure.message
+    assert "%pip install" in run("import not_installed").failure.message
 
 
 def test_async_entry_and_any_parameter_name(run):

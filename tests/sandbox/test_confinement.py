@@ -91,6 +91,13 @@ def test_a_write_grant(confined, secret):
     assert secret.stat().st_mode & 0o777 == 0o640
 
 
+def test_sqlite_needs_the_folder_for_its_journal(confined, tmp_path):
+    (database := tmp_path / "shop.db").touch()
+    line = "sqlite3.connect(path).execute('create table t (a)')"
+    failure = attempt(confined, line, Grants(write=database), path=str(database)).failure
+    assert failure.message.endswith(f"--allow-write {tmp_path}")
+
+
 def test_the_checkout_and_the_environment_are_hidden(confined, monkeypatch):
     monkeypatch.setenv("KERNEL_ONLY", "1")
     assert "KERNEL_ONLY" not in attempt(confined, "list(os.environ)").value
@@ -196,7 +203,7 @@ def test_httpx_needs_the_network_granted(confined, https):
     """
     arguments = dict(zip(("port", "authority"), https, strict=True))
     failure = confined(code, arguments).failure
-    assert failure.type == "ConnectError"
+    assert (failure.type, failure.traceback.count('File "')) == ("ConnectError", 1)
     assert "refused the network (localhost). Allow it with --allow-net" in failure.message
     assert confined(code, arguments, grants=Grants(net=True)).output == "hello"
 

@@ -130,6 +130,7 @@ FOREVER = """
 import os
 from kiln import tools
 def run():
+    print('busy')
     tools.started(pid=os.getpid(), scratch=os.getcwd())
     while True: pass
 """
@@ -145,7 +146,7 @@ def test_an_interrupt_stops_the_call(run):
     started = Started(lambda: os.kill(os.getpid(), signal.SIGINT))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt, match="It had printed:\nbusy"):
             run(FOREVER, nested=started)
     finally:
         signal.signal(signal.SIGINT, previous)

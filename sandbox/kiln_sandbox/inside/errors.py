@@ -43,11 +43,14 @@ def describe(error: BaseException) -> dict[str, Any]:
     if isinstance(error, SyntaxError) and error.filename in loading.SOURCES:
         lines.append(error.lineno)
     causes = "".join(text for link in chain for text in link.format_exception_only())
+    whole = "".join(summary.format()).rstrip()
+    summary.stack[:] = [frame for frame in summary.stack if frame.filename in loading.SOURCES]
     return {
         "kind": "exception",
         "type": type(error).__name__,
         "message": _shortened(str(summary), LONGEST_MESSAGE),
-        "traceback": _shortened("".join(summary.format()).rstrip(), LONGEST_TRACEBACK),
+        "traceback": _shortened(whole, LONGEST_TRACEBACK),
+        "brief": _shortened("".join(summary.format(chain=False)).rstrip(), LONGEST_TRACEBACK),
         "line": lines[-1] if lines else None,
         "causes": _shortened(causes, LONGEST_MESSAGE),
     }

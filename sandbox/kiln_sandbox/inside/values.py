@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import sys
+from _collections_abc import ItemsView, KeysView, Mapping, ValuesView
 from _json import encode_basestring, make_encoder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_SPELT_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PurePath"))
+_SPELT_AS_TEXT = (
+    ("decimal", "Decimal"),
+    ("uuid", "UUID"),
+    ("pathlib", "PurePath"),
+    ("datetime", "timedelta"),
+)
 _ADVICE = {
     "bytes": "Decode it, or use base64.b64encode(value).decode().",
     "DataFrame": "Return its rows as dicts, with .to_dict('records') or .to_dicts().",
@@ -100,8 +106,14 @@ def _simpler(value: Any, path: str) -> Any:
         return value.value
     if isinstance(value, set | frozenset):
         return sorted(value, key=lambda item: (0, item) if type(item) is int else (1, str(item)))
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, KeysView | ValuesView | ItemsView | range) or _is(
+        value, "collections", "deque"
+    ):
+        return list(value)
     if any(_is(value, *kind) for kind in _SPELT_AS_TEXT):
         return str(value)
     where = "is" if path == "$" else f"holds, at {path},"
     advice = _ADVICE.get(type(value).__name__, "Return a string, number, list or dict instead.")
-    raise BadResult(f"The result {where} a {_type_name(value)}, which is not JSON. {advice}")
+    raise BadResult(f"The result {where} a {_type_name(value)} value, which is not JSON. {advice}")
