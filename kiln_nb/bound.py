@@ -160,9 +160,10 @@ class _Callable(Bound):
         """An interrupt shows none of the sandbox's frames, and leaves no older call in `last`."""
         try:
             return call(*values, **named)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             self.last = None
-        raise KeyboardInterrupt(f"{self.key} was stopped.")
+            notes = getattr(interrupt, "__notes__", [])  # The running line, and what was printed.
+        raise KeyboardInterrupt("\n".join([f"{self.key} was stopped.", *notes]))
 
     def _by_name(self, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         if not values:

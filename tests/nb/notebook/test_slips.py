@@ -59,12 +59,13 @@ def test_a_grant_of_a_missing_path_is_refused_and_the_tool_still_works(kernel, s
 
 
 def test_an_interrupt_hides_the_sandboxs_frames_and_the_call_before(kernel):
-    kernel.run("%%kiln_tool nap\nimport time\ndef run(seconds: int): time.sleep(seconds)")
+    kernel.run("%%kiln_tool nap\nimport time\ndef run(s: int): print(s + 700); time.sleep(s)")
     cell = kernel.fails(
         "import os, signal, threading\nnap(0)\n"
-        "threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()\nnap(50)"
+        "threading.Timer(3, os.kill, [os.getpid(), signal.SIGINT]).start()\nnap(50)"
     )
     assert "KeyboardInterrupt: nap was stopped" in cell.error
+    assert "750" in cell.error
     assert "kiln_sandbox" not in cell.error
     assert kernel.run("nap.last is None").result == "True"
 
