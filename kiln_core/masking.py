@@ -7,11 +7,34 @@ from kiln_sandbox.secrets import mask
 
 
 def masked(value: Any) -> Any:
-    """A copy of a JSON-like value with every string in it masked, keys too."""
-    if isinstance(value, str):
-        return mask(value)
-    if isinstance(value, Mapping):
-        return {masked(key): masked(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [masked(item) for item in value]
-    return value
+    """A copy of a JSON-like value with every string in it masked, keys too.
+
+    It may be nested to any depth, and may contain itself.
+    """
+    copies: dict[int, Any] = {}
+    found: list[Any] = []  # Also keeps each alive, so that no other takes its id.
+
+    def copy_of(item: Any) -> Any:
+        if isinstance(item, str):
+            return mask(item)
+        if not isinstance(item, list | tuple | Mapping):
+            return item
+        if id(item) not in copies:
+            copies[id(item)] = [] if isinstance(item, list | tuple) else {}
+            found.append(item)
+        return copies[id(item)]
+
+    whole = copy_of(value)
+    for each in found:
+        if isinstance(copy := copies[id(each)], list):
+            copy += map(copy_of, each)
+        else:
+            for key, item in each.items():
+                copy[_key(key)] = copy_of(item)
+    return whole
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    return mask(key) if isinstance(key, str) else key
