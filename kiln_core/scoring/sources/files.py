@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import codecs
 import csv
+import gzip
 import json
+import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,9 +19,15 @@ from kiln_core.scoring.sources.frames import as_row, from_polars
 from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
 
 MAX_CELL_CHARS = 64_000_000
+MAX_WHOLE_JSON_CHARS = 64_000_000
 PARQUET_SLICE_BYTES = 8_000_000
 SKIP_ADVICE = "If a title stands above the header, pass skip_rows= (--skip-rows)."
 SEPARATOR_ADVICE = "If the columns ran together, pass separator= (--separator)."
+
+# Space, and what editors and old programs leave unseen: marks, padding and an end-of-file sign.
+_UNSEEN = " \t\r\n\xa0\u200b\ufeff\0\x1a"
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_RULE = re.compile(r"(:?[-=]{3,}:?)?")
 
 Records = Iterator[tuple[int, list[str]]]  # Each with its line number.
 
@@ -33,8 +42,16 @@ class DataFile:
     skip_rows: int = 0
     sheet: str | None = None
 
+    @property
+    def is_packed(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path.stem if self.is_packed else self.path).suffix.lower()
+
     def read(self) -> Table:
-        reader = READERS.get(self.path.suffix.lower())
+        reader = READERS.get(self.suffix)
         if not self.path.is_file():
             raise DataError(f"There is no file at {self.path.absolute()}.")
         if reader is None:
@@ -42,18 +59,30 @@ class DataFile:
                 f"Cannot tell the format of {self.path}. Its name must end in one of "
                 f"{', '.join(READERS)}."
             )
+        if self.is_packed and reader in (_parquet, _workbook):
+            raise DataError(f"Only text is read from a .gz file. Unpack {self.path} first.")
         if self.skip_rows < 0:
             raise DataError(f"skip_rows cannot be negative, and it is {self.skip_rows}.")
         try:
             return reader(self)
+        except (EOFError, zlib.error) as error:
+            raise DataError(f"{self.path} is cut short or damaged: {error}.") from None
         except OSError as error:
             raise DataError(f"Cannot read {self.path}: {error.strerror or error}.") from None
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
         """The file as text, after the rows to skip. A byte order mark names its own encoding."""
-        with self.path.open("rb") as raw:
-            encoding = self.encoding or json.detect_encoding(raw.read(4))
+        opened: Callable[..., Any] = gzip.open if self.is_packed else open
+        with opened(self.path, "rb") as raw:
+            start = raw.read(4)
+        if start == b"PK\3\4":
+            raise DataError(
+                f"{self.path} is a workbook or a zip file. Name it .xlsx, or unpack it."
+            )
+        encoding: str = json.detect_encoding(start)
+        if self.encoding and not start.startswith(_MARKS):
+            encoding = self.encoding
         try:
             "".encode(encoding)
             if codecs.lookup(encoding).name == "utf-8":
@@ -61,13 +90,16 @@ class DataFile:
         except LookupError:
             raise DataError(f"No text encoding is called {encoding!r}. Try 'cp1252'.") from None
         try:
-            with self.path.open(encoding=encoding, newline="") as file:
+            with opened(self.path, "rt", encoding=encoding, newline="") as file:
                 for _ in islice(file, self.skip_rows):
                     pass
                 yield file
         except UnicodeError as error:
+            cause = str(error)
+            if isinstance(error, UnicodeDecodeError):  # Its position is not from the file's start.
+                cause = f"at {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
             raise DataError(
-                f"{self.path} is not {encoding.removesuffix('-sig')} text ({error}). Name its "
+                f"{self.path} is not {encoding.removesuffix('-sig')} text ({cause}). Name its "
                 "encoding with encoding= (--encoding); Excel on Western Windows uses 'cp1252'."
             ) from None
 
@@ -77,15 +109,27 @@ def _delimited(file: DataFile) -> Table:
     separator = "\t" if file.separator in ("\\t", "tab") else file.separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise DataError(f"The separator must be one character such as ';', not {separator!r}.")
-    separator, spaced = _sniff(file, separator)
+    with file.text() as text:
+        first = text.readline(100)
+    if stated := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', first):  # As written for Excel.
+        file, separator = replace(file, skip_rows=file.skip_rows + 1), separator or stated[1]
+    with file.text() as text:
+        header = next((line for line in text if line.strip()), "")[:10_000]
+    separator, spaced = _sniff(header, "\t" if file.suffix == ".tsv" else ",", separator)
+    is_padded = (
+        header.strip(f"{separator} \r\n").count(separator) == header.count(f" {separator} ")
+        and f" {separator} " in header
+    )
 
     def records() -> Records:
         with file.text() as text:
-            reader = csv.reader(text, delimiter=separator, skipinitialspace=spaced, strict=True)
+            # Files joined end to end carry a byte order mark in the middle.
+            lines = (line.removeprefix("\ufeff") for line in text)
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
             line = file.skip_rows + 1
             try:
                 for cells in reader:
-                    yield line, cells
+                    yield line, [cell.strip(" ") for cell in cells] if is_padded else cells
                     line = file.skip_rows + reader.line_num + 1
             except csv.Error as error:
                 raise DataError(
@@ -93,14 +137,24 @@ def _delimited(file: DataFile) -> Table:
                     'A cell that opens with a quote must end with one, and write "" for any inside.'
                 ) from None
 
-    return _grid(str(file.path), records, f"{SKIP_ADVICE} {SEPARATOR_ADVICE}")
+    def unquoted() -> Records:
+        with file.text() as text:
+            for number, line in enumerate(text, file.skip_rows + 1):
+                yield number, line.rstrip("\r\n").split("\t")
+
+    name, advice = str(file.path), f"{SKIP_ADVICE} {SEPARATOR_ADVICE}"
+    try:
+        return _grid(name, records, advice)
+    except DataError as error:
+        # In TSV as `"\t".join` writes it, a quote is text. One that never closes may be damage.
+        has_bare_quote = separator == "\t" and "expected after" in str(error)
+        if has_bare_quote and len({len(row) for _, row in unquoted() if _filled(row)}) == 1:
+            return _grid(name, unquoted, advice)
+        raise
 
 
-def _sniff(file: DataFile, separator: str | None) -> tuple[str, bool]:
+def _sniff(header: str, usual: str, separator: str | None) -> tuple[str, bool]:
     """The separator and whether a space follows it, by the header: outputs are full of both."""
-    usual = "\t" if file.path.suffix.lower() == ".tsv" else ","
-    with file.text() as text:
-        header = next((line for line in text if line.strip()), "")[:10_000]
     if usual == "\t" and usual in header:
         separator = separator or usual
     try:
@@ -112,10 +166,8 @@ def _sniff(file: DataFile, separator: str | None) -> tuple[str, bool]:
 
 def _grid(name: str, records: Callable[[], Records], advice: str) -> Table:
     """A table from lists of text cells, of which the first that is not blank is the header."""
-    first, titles = next(((line, cells) for line, cells in records() if _filled(cells)), (0, []))
-    titles = [title.strip() for title in titles]
-    while titles and not titles[-1]:
-        titles.pop()
+    first, written = next(((line, cells) for line, cells in records() if _filled(cells)), (0, []))
+    titles = _titles(written)
     header = distinct((title or f"column_{n}" for n, title in enumerate(titles, 1)), name)
     width = len(header)
 
@@ -130,8 +182,10 @@ def _grid(name: str, records: Callable[[], Records], advice: str) -> Table:
     def rows() -> Iterator[Row]:
         for line, cells in body():
             row = dict(zip(header, cells, strict=False))
-            if cells == titles:
+            if cells in (titles, written):
                 yield BadRow(row, f"Line {line} repeats the header.")
+            elif line == first + 1 and width > 1 and all(map(_RULE.fullmatch, cells)):
+                yield BadRow(row, f"Line {line} only underlines the header. Remove it.")
             elif len(cells) == width or (len(cells) > width and not _filled(cells[width:])):
                 yield row
             else:
@@ -141,8 +195,15 @@ def _grid(name: str, records: Callable[[], Records], advice: str) -> Table:
     return Table(name, rows(), _count(body()), header, advice=advice)
 
 
+def _titles(cells: list[str]) -> list[str]:
+    titles = [cell.strip().strip(_UNSEEN) for cell in cells]
+    while titles and not titles[-1]:
+        titles.pop()
+    return titles
+
+
 def _filled(cells: list[str]) -> bool:
-    return any(map(str.strip, cells))
+    return any(cell.strip().strip(_UNSEEN) for cell in cells)
 
 
 def _count(items: Iterable[object]) -> int:
@@ -153,7 +214,7 @@ def _json_lines(file: DataFile) -> Table:
     def lines() -> Iterator[tuple[int, str]]:
         with file.text() as text:
             for number, line in enumerate(text, file.skip_rows + 1):
-                if not line.isspace():
+                if line.strip().strip(_UNSEEN):
                     yield number, line
 
     def rows() -> Iterator[Row]:
@@ -162,7 +223,9 @@ def _json_lines(file: DataFile) -> Table:
                 # Files joined end to end carry a byte order mark in the middle.
                 item = json.loads(line.removeprefix("\ufeff"))
             except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", error)
+                cause = (
+                    getattr(error, "msg", str(error)).removesuffix(" at").removesuffix(" starting")
+                )
                 yield BadRow({"unread": line.strip()}, f"Line {number} is not JSON: {cause}.")
             else:
                 yield item if isinstance(item, dict) else as_row(item)
@@ -193,12 +256,22 @@ def _json_array(file: DataFile) -> Table:
 
     def items() -> Iterator[Any]:
         with file.text() as text:
-            try:
-                yield from ijson.items(_Utf8(text), "item", use_float=True)
-            except ijson.JSONError as error:
-                raise DataError(f"{file.path} is not valid JSON: {error}") from None
+            yield from ijson.items(_Utf8(text), "item", use_float=True)
 
-    return Table(str(file.path), map(as_row, items()), _count(items()))
+    try:
+        return Table(str(file.path), map(as_row, items()), _count(items()))
+    except ijson.JSONError as error:
+        cause = str(error).partition("\n")[0]
+    # json.dump writes NaN and very long integers, which only json.load reads back.
+    with file.text() as text:
+        whole = text.read(MAX_WHOLE_JSON_CHARS + 1)
+    try:
+        if len(whole) <= MAX_WHOLE_JSON_CHARS:
+            listed = json.loads(whole)
+            return Table(str(file.path), map(as_row, listed), len(listed))
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise DataError(f"{file.path} is not valid JSON: {cause}")
 
 
 def _parquet(file: DataFile) -> Table:
@@ -229,7 +302,7 @@ def _parquet(file: DataFile) -> Table:
 def _workbook(file: DataFile) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    merges = file.path.suffix.lower() != ".ods"  # Its reader cannot tell them.
+    merges = file.suffix != ".ods"  # Its reader cannot tell them.
     try:
         with CalamineWorkbook.from_path(file.path) as book:
             sheets = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from io import IOBase
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
@@ -47,6 +48,8 @@ def from_polars(frame: pl.DataFrame | pl.LazyFrame) -> Table:
 
 
 def from_iterable(items: Iterable[Any]) -> Table:
+    if isinstance(items, IOBase):
+        raise DataError("Give the file's path, and not the open file.")
     if isinstance(items, Mapping | bytes) or not isinstance(items, Iterable):
         raise DataError(
             f"Cannot score a {type(items).__name__}. Give a frame, a file's path, a Kiln task, "

@@ -1,5 +1,6 @@
 import csv
 import datetime
+import gzip
 import json
 
 import numpy as np
@@ -228,3 +229,54 @@ def test_only_an_argument_that_the_scorer_uses_needs_a_column(runner, tmp_path):
 def test_a_missing_reference_key_lists_those_present(runner):
     [row] = runner.score_rows([scorer()], [{"output": "a", "gold": "a"}]).rows
     assert "KeyError: 'answer' (reference_data has 'gold')" in row.error
+
+
+ONE = {"output": "1,5", "answer": "é"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "rows"),
+    [
+        ("a.csv", "sep=;\r\noutput;answer\r\n1,5;é\r\n", {}, [ONE]),
+        ("a.csv", "output ; answer\n1,5    ; é\n", {}, [ONE]),
+        ("a.csv", "output ;answer\n1,5 ;é\n", {}, [ONE | {"output": "1,5 "}]),
+        ("a.csv", "output;answer\u200b\n1,5;é\n\x1a", {}, [ONE]),
+        ("a.csv", "\ufeffoutput;answer\n1,5;é\n", {"encoding": "cp1252"}, [ONE]),
+        ("a.csv.gz", "output;answer\n1,5;é\n", {}, [ONE]),
+        ("a.jsonl.gz", json.dumps(ONE) + "\n\0\0", {}, [ONE]),
+        ("a.tsv", 'output\tn\n"Hi" he said\t1\n', {}, [{"output": '"Hi" he said', "n": "1"}]),
+        ("a.json", json.dumps([{"a": 10**30, "b": 1e999}]), {}, [{"a": 10**30, "b": 1e999}]),
+    ],
+)
+def test_files_as_other_programs_write_them(tmp_path, name, content, options, rows):
+    pack = gzip.compress if name.endswith(".gz") else bytes
+    (tmp_path / name).write_bytes(pack(content.encode()))
+    assert list(read_table(tmp_path / name, **options).rows) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ('\ufeff"Output ","answer"\n' * 2, "repeats the header"),
+        ("| output | answer |\n|---|:---:|\n", "underlines the header"),
+    ],
+)
+def test_parts_of_a_header_are_never_scored(tmp_path, content, problem):
+    (row,) = read_table(saved(tmp_path / "a.txt", content)).rows
+    assert problem in row.problem
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.csv.gz", gzip.compress(b"output\n1\n")[:-9], "cut short"),
+        ("a.csv", b"PK\3\4", "is a workbook"),
+        ("a.csv", b"output\n" + b"1\n" * 9000 + b"caf\xe9\n", r"caf\\xe9"),
+        ("a.tsv", b'output\tn\n"a" b\t1\n"c\td"\t2\n', "line 2"),
+    ],
+    ids=["truncated", "zip", "late byte", "mixed quoting"],
+)
+def test_a_refusal_shows_its_cause(tmp_path, name, content, said):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(DataError, match=said):
+        read_table(tmp_path / name)
