@@ -6,7 +6,8 @@ plain %%ipytest cell, and the time is the median round trip of 15. Ours also mea
 The project has 100 tools with three tests each, and each tool makes one stubbed nested call.
 Each of our commands is timed whole, from a new process, after a first run has compiled the
 bytecode. Kiln's plugin needs one pytest run for each folder: five are timed, and their median is
-multiplied by 100.
+multiplied by 100. Our commands load every pytest plugin of the development environment, which
+Kiln's environment lacks, so the confined run is timed again without LangSmith's, the slowest.
 
 The plugin's cost is what its import and hooks add to a run of 100 unrelated tests in 10 files:
 the difference between the quickest of 15 runs with it and of 15 without.
@@ -104,10 +105,16 @@ def whole_project(folder: Path) -> Iterator[Figure]:
     homes, kiln = iter([tool.folder for tool in project.tools]), peer_python("kiln")
     peer = TOOLS * median_time(lambda: command(next(homes), kiln, "-m", "pytest", "-q"), 5, 1)
     for name, words in {
-        "pytest PROJECT": ("pytest", "-q"),
-        "kiln-nb test PROJECT (confined, with coverage)": ("kiln_nb", "test"),
+        "pytest PROJECT": ("pytest", "-q", "many"),
+        "kiln-nb test PROJECT (confined, with coverage)": ("kiln_nb", "test", "many"),
+        "the same, without LangSmith's plugin": (
+            "kiln_nb",
+            "test",
+            "many",
+            "-pno:langsmith_plugin",
+        ),
     }.items():
-        ours = median_time(lambda w=words: command(folder, sys.executable, "-m", *w, "many"), 1, 1)
+        ours = median_time(lambda w=words: command(folder, sys.executable, "-m", *w), 3, 1)
         yield Figure(f"{TOOLS} tools: {name}", ours, peer, "kiln-ai, a run a folder", "20×")
 
 

@@ -3,8 +3,9 @@
     plugin, folders, imports, stubs, calls, awaiting   what a test meets, wherever it runs
     harness                                            one pytest session of ours, with coverage
     inline, confined, inside                           where such a session runs
+    sharing, turns                                     one session for many artifacts
     host                                               the runner's side of the fixtures
-    results, junit, saving, recording                  what comes of a run, and new tests
+    results, wording, junit, saving, recording         what comes of a run, and new tests
 
 Every pytest run imports this package, so names load on first use.
 """

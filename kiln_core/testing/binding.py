@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import Generator
 from contextlib import nullcontext
 from typing import Any
@@ -11,6 +12,9 @@ import pytest
 
 from kiln_core.testing.awaiting import blocking, is_async
 from kiln_core.testing.folders import Folder, Folders
+from kiln_core.testing.stubs import FakeToolBridge
+from kiln_core.testing.wording import import_advice
+from kiln_sandbox import surface
 
 
 class Binding:
@@ -40,8 +44,19 @@ class Binding:
         function = pyfuncitem.obj
         if self._current and is_async(function) and "anyio_backend" not in pyfuncitem.fixturenames:
             pyfuncitem.obj = blocking(function, self._loop)
+        stubs = surface.use_bridge(None)
+        surface.use_bridge(stubs)
+        refusals = stubs.refusals if isinstance(stubs, FakeToolBridge) else deque()
+        refusals.clear()
         try:
             return (yield)
+        except Exception as error:
+            if self._current and (advice := import_advice(error, self._current.kind)):
+                error.add_note(advice)
+            for refusal in dict.fromkeys(refusals):
+                if refusal not in str(error):
+                    error.add_note(f"Before that, a tool call was refused: {refusal}")
+            raise
         finally:
             pyfuncitem.obj = function
 

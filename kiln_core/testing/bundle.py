@@ -13,7 +13,7 @@ from kiln_core.testing.folders import NOT_THE_AUTHORS
 
 MOST_BYTES = 256 * 2**20
 MOST_FILES = 10_000
-_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 
 
 @dataclass
@@ -57,7 +57,7 @@ def gather(project: Project | None, artifact: Artifact) -> Bundle:
         above = [folder for folder in artifact.folder.parents if folder.is_relative_to(root)]
         # A world's conftest is for the world's own tests, and may import it.
         paths += [f / "conftest.py" for f in above if not (f / "world.kiln").exists()]
-        paths += [root / name for name in _SETTINGS]
+        paths += [root / name for name in SETTINGS]
         if (root / "conftest.py").exists():
             paths += root.glob("*.py")
     paths = [path for path in dict.fromkeys(paths) if path.is_file()]

@@ -41,8 +41,9 @@ class RunInSandbox:
     def __repr__(self) -> str:
         return "kiln_run"
 
-    def __call__(self, /, **arguments: Any) -> SandboxedCall:
+    def __call__(self, /, *unnamed: Any, **arguments: Any) -> SandboxedCall:
         __tracebackhide__ = True
+        _require_names(repr(self), unnamed)
         mistakes: list[BaseException] = []
 
         def answer(name: str, given: Arguments) -> str:
@@ -70,8 +71,9 @@ class CallHere:
     def __repr__(self) -> str:
         return "kiln_call"
 
-    def __call__(self, /, **arguments: Any) -> Any:
+    def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
         __tracebackhide__ = True
+        _require_names(repr(self), unnamed)
         folder = self._folder
         arguments = folder.ask("prepare", {"arguments": _plain(arguments)})
         spec = folder.find_spec(folder.kind)
@@ -141,6 +143,12 @@ class EpisodeInSandbox:
 
     def close(self) -> None:
         self._do("close")
+
+
+def _require_names(fixture: str, unnamed: tuple[Any, ...]) -> None:
+    __tracebackhide__ = True
+    if unnamed:
+        raise TypeError(f"{fixture} takes arguments by name, as in {fixture}(name=value).")
 
 
 def parsed_reply(text: str) -> Any:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 
@@ -17,7 +18,7 @@ from kiln_core.testing.host import Host
 from kiln_core.testing.installed import installed_plugins
 from kiln_core.testing.questions import Questions
 from kiln_core.testing.results import TestRun
-from kiln_sandbox import Cancel, Program
+from kiln_sandbox import Cancel, Process, Program
 from kiln_sandbox.loading import padded
 from kiln_sandbox.outcome import StartFailed
 
@@ -38,7 +39,7 @@ def run_saved(
     bundle = gather(runner.project, artifact)
     if not bundle.tests:
         return TestRun(artifact, runner.confined)
-    return _run(Host(runner, artifact), bundle, None, args, time_limit, cancel)
+    return run_alone(Host(runner, artifact), bundle, None, args, time_limit, cancel)
 
 
 def run_source(
@@ -56,7 +57,7 @@ def run_source(
     may_use_files = runner.confined or runner.trusted
     bundle = gather(runner.project, artifact) if may_use_files else Bundle()
     host = Host(runner, artifact, drafts)
-    return _run(host, bundle, padded(code, first_line), args, time_limit, cancel)
+    return run_alone(host, bundle, padded(code, first_line), args, time_limit, cancel)
 
 
 def _require_trust(runner: Runner, artifact: Artifact) -> None:
@@ -67,13 +68,30 @@ def _require_trust(runner: Runner, artifact: Artifact) -> None:
         )
 
 
+def program_for(imports: tuple[str, ...], args: Sequence[str]) -> Program:
+    """Runs nothing itself. Artifacts share one, and with it what pytest turned out to import."""
+    plugins = (place.partition(":")[0] for place in installed_plugins(args).values())
+    return _program((*plugins, *imports))
+
+
 @lru_cache(maxsize=256)
 def _program(imports: tuple[str, ...]) -> Program:
-    """Runs nothing itself. Artifacts share one, and with it what pytest turned out to import."""
     return Program("", "<tests>", "kiln_tests", imports=[*imports, _DRIVER])
 
 
-def _run(
+def job_of(artifact: Artifact, bundle: Bundle, args: Sequence[str]) -> dict[str, Any]:
+    code = padded(artifact.code, artifact.origin.first_line).encode()
+    return {
+        "kind": artifact.kind,
+        "home": bundle.home,
+        "files": bundle.files | {f"{bundle.home}/{artifact.code_file}": code},
+        "tests": bundle.tests,
+        "args": list(args),
+        "plugins": installed_plugins(args),
+    }
+
+
+def run_alone(
     host: Host,
     bundle: Bundle,
     cell: str | None,
@@ -81,38 +99,41 @@ def _run(
     time_limit: float,
     cancel: Cancel | None,
 ) -> TestRun:
-    runner, artifact = host.runner, host.artifact
-    run, started = TestRun(artifact, runner.confined), time.monotonic()
-    plugins = installed_plugins()
-    code = padded(artifact.code, artifact.origin.first_line).encode()
-    job = {
-        "kind": artifact.kind,
-        "home": bundle.home,
-        "files": bundle.files | {f"{bundle.home}/{artifact.code_file}": code},
-        "tests": bundle.tests,
-        "cell": cell,
-        "args": list(args),
-        "plugins": plugins,
-    }
-    modules = [place.partition(":")[0] for place in plugins.values()]
-    program = _program((*modules, *program_of(artifact).imports))
+    runner, artifact, started = host.runner, host.artifact, time.monotonic()
+    job = job_of(artifact, bundle, args) | {"cell": cell}
+    program = program_for(program_of(artifact).imports, args)
     try:
-        with (
-            closing(Questions(host, run)) as questions,
-            runner.start(artifact, program, cancel=cancel) as process,
-        ):
-            outcome = process.call(f"{_DRIVER}:main", job, time_limit, questions, cancel)
-        if outcome.failure is None:
-            run.end(outcome.value)
-            run.warnings += outcome.refusals
-        elif case := run.running:
-            case.outcome, case.detail = "error", outcome.failure.traceback
-            run.cases.append(case)
-            run.problem = f"The run ended in {case.name}, so any tests after it did not run."
-        else:
-            run.problem = outcome.failure.traceback
-    except (StartFailed, msgspec.ValidationError) as error:
-        run.problem = str(error)
-    run.ran_elsewhere = host.ran_elsewhere
+        with runner.start(artifact, program, cancel=cancel) as process:
+            run = run_in(process, f"{_DRIVER}:main", job, host, time_limit, cancel)
+    except StartFailed as error:
+        run = TestRun(artifact, runner.confined, problem=str(error))
     run.seconds = time.monotonic() - started
+    return run
+
+
+def run_in(
+    process: Process,
+    entry: str,
+    job: dict[str, Any],
+    host: Host,
+    time_limit: float,
+    cancel: Cancel | None,
+) -> TestRun:
+    run = TestRun(host.artifact, host.runner.confined)
+    with closing(Questions(host, run)) as questions:
+        outcome = process.call(entry, job, time_limit, questions, cancel)
+    if outcome.failure is None:
+        try:
+            run.end(outcome.value)
+        except msgspec.ValidationError as error:
+            run.problem = str(error)
+        run.warnings += outcome.refusals
+    elif case := run.running:
+        case.outcome, case.detail = "error", outcome.failure.traceback
+        run.cases.append(case)
+        run.problem = f"The run ended in {case.name}, so any tests after it did not run."
+    else:
+        run.problem = outcome.failure.traceback
+    run.timed_out = outcome.failure is not None and outcome.failure.kind == "timeout"
+    run.ran_elsewhere, run.seconds = host.ran_elsewhere, outcome.seconds
     return run

@@ -7,8 +7,9 @@ import io
 import linecache
 import os
 import re
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -18,17 +19,19 @@ import coverage
 import pytest
 from _pytest.assertion.rewrite import rewrite_asserts
 
-from kiln_core.testing.folders import Folder
+from kiln_core.testing.folders import KINDS, Folder
 from kiln_core.testing.plugin import folders_of
+from kiln_core.testing.wording import BAD_ARGUMENTS, redefined_tests
 
 CELL = "cell"
 MOST_CHARS = 20_000
 # Faults and unraisable errors belong to the whole process, and looking for them is slow.
 _OFF = ("cacheprovider", "faulthandler", "unraisableexception", "junitxml", "pastebin")
-_OPTIONS = [
+OPTIONS = [
     *("-q", "--tb=short", "--color=no", "--capture=sys", "--import-mode=importlib"),
     *("-o", "addopts=", "-o", "required_plugins=", *(f"-pno:{name}" for name in _OFF)),
 ]
+_BAD_ARGUMENTS = re.compile(r"ERROR: usage: .*\n.*: error: (.*)")
 Tell = Callable[[str, dict[str, Any]], object]
 
 
@@ -57,12 +60,18 @@ class Harness:
         self._warnings: dict[str, None] = {}
         self._was_interrupted = self._was_stopped = False
         self._coverage = coverage.Coverage(
-            data_file=None, config_file=False, include=[f"*/{folder.kind}.py"]
+            data_file=None, config_file=False, include=[f"*/{kind}.py" for kind in KINDS.values()]
         )
         self._coverage.set_option("run:disable_warnings", ["no-data-collected", "trace-changed"])
 
-    def run(self, main: Callable[[list[str]], int], args: Sequence[str]) -> dict[str, Any]:
-        """Run `main`, which starts pytest with these arguments and with us among its plugins."""
+    def turn_to(self, folder: Folder) -> None:
+        """Go on to another artifact in the same session."""
+        self.folder = folder
+        self._warnings = {k: None for k in self._warnings if k.startswith("The pytest plugin")}
+
+    @contextmanager
+    def surroundings(self, args: Sequence[str]) -> Iterator[io.StringIO]:
+        """What pytest runs in. Gives what it prints."""
         log = io.StringIO()
         with ExitStack() as stack:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
@@ -75,13 +84,20 @@ class Harness:
                 stack.enter_context(redirect_stdout(log))
                 stack.enter_context(redirect_stderr(log))
             stack.enter_context(self.folder.entered())
-            status = int(main([*_OPTIONS, *args]))
+            yield log
+
+    def run(self, main: Callable[[list[str]], int], args: Sequence[str]) -> dict[str, Any]:
+        """Run `main`, which starts pytest with these arguments and with us among its plugins."""
+        with self.surroundings(args) as log:
+            status = int(main([*OPTIONS, *args]))
         if self._was_interrupted:
             raise KeyboardInterrupt
         statements, missed = self._lines()
         for path in (self.cell_path, self.folder.code_path):
             linecache.cache.pop(path, None)
         text = self._tidy(log.getvalue())
+        if status == pytest.ExitCode.USAGE_ERROR and (wrong := _BAD_ARGUMENTS.search(text)):
+            text = f"{BAD_ARGUMENTS} {wrong[1]}"
         return {
             "problem": text if status > 2 and status != 5 else self._was_stopped * text,
             "log": text,
@@ -210,6 +226,8 @@ class _Cell(pytest.Module):
         source, self.obj.__file__ = self.path.read_bytes(), str(self.path)
         try:
             tree = ast.parse(source.decode(), self.path)
+            for line, text in redefined_tests(tree):
+                warnings.warn_explicit(text, pytest.PytestCollectionWarning, str(self.path), line)
             rewrite_asserts(tree, source, str(self.path), self.config)
             exec(compile(tree, self.path, "exec", dont_inherit=True), vars(self.obj))
         except (Exception, SystemExit) as error:

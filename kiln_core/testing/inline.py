@@ -51,7 +51,7 @@ def run_inline(
         )
         # With settings of its own and no conftest, pytest runs nothing that it finds on disk.
         Path(path, "pytest.ini").touch()
-        plugins = installed_plugins()
+        plugins = installed_plugins(args)
         harness = Harness(
             folder, plugins, run.hear, padded(code, first_line), _globals(names or {})
         )

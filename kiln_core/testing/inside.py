@@ -23,7 +23,7 @@ from kiln_sandbox import surface
 inspect.stack()
 
 
-class _Outside:
+class Outside:
     """The channel that carries a tool's nested calls carries our questions here."""
 
     def __init__(self) -> None:
@@ -63,15 +63,27 @@ def main(
 ) -> dict[str, Any]:
     """`files` are laid out as in the project, where `home` is the artifact's folder."""
     root = Path.cwd() / "project"
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
+    lay_out(root, files)
     os.chdir(root / home)
-    sys.dont_write_bytecode = True
     sys.path.append(str(root))  # As a plain run does for a conftest there.
-    outside = _Outside()
+    outside = Outside()
     harness = Harness(Folder(str(root / home), kind, outside), plugins, outside.send, cell)
     sys.modules[harness.module.__name__] = harness.module
     targets = tests if cell is None else [harness.cell_path]
-    places = [f"--rootdir={root}", f"--confcutdir={root}", f"--basetemp={root.with_name('tmp')}"]
-    return harness.run(lambda words: pytest.main([*words, *places, *targets], [harness]), args)
+    where = [*places(root), *targets]
+    return harness.run(lambda words: pytest.main([*words, *where], [harness]), args)
+
+
+def lay_out(root: Path, files: dict[str, bytes]) -> None:
+    """Write the files, and go there. The sandbox looks into every absolute path that is used."""
+    sys.dont_write_bytecode = True
+    root.mkdir(exist_ok=True)
+    os.chdir(root)
+    for folder in {os.path.dirname(name) for name in files} - {""}:
+        os.makedirs(folder, exist_ok=True)
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+
+
+def places(root: Path) -> list[str]:
+    return [f"--rootdir={root}", f"--confcutdir={root}", f"--basetemp={root.with_name('tmp')}"]

@@ -12,11 +12,14 @@ from typing import Any
 from kiln_core.errors import KilnError, NotTrusted
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
-from kiln_core.testing.bundle import has_tests
+from kiln_core.testing.bundle import gather, has_tests
 from kiln_core.testing.confined import TIME_LIMIT, run_saved
 from kiln_core.testing.junit import write_junit
 from kiln_core.testing.results import TestRun, summary_of
+from kiln_core.testing.sharing import SharedSessions, may_share, only_selects
 from kiln_sandbox import Cancel
+
+MOST_ALONE = 10
 
 
 @dataclass
@@ -61,9 +64,13 @@ def run_project(
     args: Sequence[str] = (),
     *,
     time_limit: float = TIME_LIMIT,
+    isolate: bool = False,
     progress: Callable[[TestRun], object] = lambda run: None,
 ) -> ProjectRun:
-    """Test these saved artifacts, or every current one. `progress` is given each run, in order."""
+    """Test these saved artifacts, or every current one. `progress` is given each run, in order.
+
+    Where there are many, those that can share a pytest session do, unless `isolate` is set.
+    """
     whole, cancel, started = ProjectRun(), Cancel(), time.monotonic()
     if artifacts is None:
         if runner.project is None:
@@ -78,8 +85,13 @@ def run_project(
         else:
             whole.untested.append(artifact.key)
 
+    shares = len(tested) > MOST_ALONE and runner.confined and only_selects(args) and not isolate
+    sessions = SharedSessions(runner, args, time_limit, cancel)
+
     def run_one(artifact: Artifact) -> TestRun:
         try:
+            if shares and may_share(runner, artifact, bundle := gather(runner.project, artifact)):
+                return sessions.run(artifact, bundle)
             return run_saved(runner, artifact, args, time_limit=time_limit, cancel=cancel)
         except NotTrusted:
             raise
@@ -94,5 +106,6 @@ def run_project(
         finally:
             cancel.set()
             threads.shutdown(cancel_futures=True)
+            sessions.close()
     whole.seconds = time.monotonic() - started
     return whole

@@ -68,7 +68,12 @@ def from_row(
     """
     result, types = runner.score(scorer, **row.arguments), scorer.score_keys
     if expected is None:
-        result.raise_for_failure()
+        if result.failure:
+            raise KilnError(
+                f"Row {row.number} has no score to keep: {result.failure.type}: "
+                f"{result.failure.message}\nGive the score that it should have had, as in "
+                f"--expect {next(iter(types))}=1."
+            )
         expected = result.scores
     elif not isinstance(expected, Mapping):
         if len(types) > 1:

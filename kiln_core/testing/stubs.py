@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -41,6 +42,8 @@ class FakeToolBridge:
 
     def __init__(self, ask: Ask | None = None) -> None:
         self.calls: list[RecordedToolCall] = []
+        self.refusals: deque[str] = deque(maxlen=5)
+        """Why the last few calls reached no stub. The artifact may have caught the exceptions."""
         self._ask = ask
         self._lock = threading.Lock()
         self._replies: dict[str, Reply] = {}
@@ -55,6 +58,7 @@ class FakeToolBridge:
         self, name: str, reply: str | Callable[..., str], *, declaration: Arguments | None = None
     ) -> None:
         """Answer every call with this text, or with what this function of its arguments returns."""
+        __tracebackhide__ = True
         if not isinstance(reply, str) and not callable(reply):
             raise TypeError(
                 f"The reply of {name} must be a str or a callable that returns one, not "
@@ -66,6 +70,7 @@ class FakeToolBridge:
         self, name: str, exc: BaseException, *, declaration: Arguments | None = None
     ) -> None:
         """Raise this exception at every call."""
+        __tracebackhide__ = True
         if not isinstance(exc, BaseException):
             raise TypeError(
                 f"The error of {name} must be an exception instance, such as "
@@ -99,6 +104,7 @@ class FakeToolBridge:
     def reset(self) -> None:
         for kept in (self.calls, self._replies, self._declarations, self._expected, self._unused):
             kept.clear()
+        self.refusals.clear()
 
     def list_tools(self) -> list[Arguments]:
         return [dict(declaration) for declaration in self._declarations.values()]
@@ -120,7 +126,7 @@ class FakeToolBridge:
             arguments = json.loads(surface.check_json(name, kwargs))
             question = {"name": name, "arguments": arguments, "positional": bool(args)}
             if refusal := self._ask("check", question):
-                raise from_plain(refusal)
+                raise self._refused(from_plain(refusal))
         if args and name in self._declarations:
             surface.refuse_positional(name)
         return self.answer(name, kwargs)
@@ -133,7 +139,8 @@ class FakeToolBridge:
             raise reply
         text = reply(**arguments) if callable(reply) else reply
         if not isinstance(text, str):
-            raise TypeError(f"The stub of {name} must return a str, not {type(text).__name__}.")
+            problem = f"The stub of {name} must return a str, not {type(text).__name__}."
+            raise self._refused(TypeError(problem))
         return text
 
     def _find(self, name: str, arguments: Arguments) -> Reply:
@@ -149,11 +156,16 @@ class FakeToolBridge:
             return self._replies[name]
         if name in self._declarations:
             left = " or ".join(str(call) for call, _ in waiting) or "no more calls to it"
-            raise surface.ToolNotAllowed(name, f"The test expects {left}, and this is {sent}.")
-        raise surface.ToolNotAllowed(
-            name,
-            f"{name} is not registered with kiln_tools. Use kiln_tools.set({name!r}, ...).",
-        )
+            problem = f"The test expects {left}, and this is {sent}."
+        else:
+            problem = (
+                f"{name} is not registered with kiln_tools. Use kiln_tools.set({name!r}, ...)."
+            )
+        raise self._refused(surface.ToolNotAllowed(name, problem))
+
+    def _refused(self, error: Exception) -> Exception:
+        self.refusals.append(str(error))
+        return error
 
 
 def _as_sent(arguments: Arguments) -> Arguments:

@@ -1,7 +1,6 @@
 """Run a project's saved tests, confined. Arguments that are not listed here go to pytest.
 
-Each artifact's tests run in a sandbox of their own, and archived versions are skipped. It fails
-if a test fails, an artifact does not load, or no test runs.
+Archived versions are skipped. It fails if a test fails, an artifact does not load, or no test runs.
 """
 
 import sys
@@ -24,15 +23,21 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="SECONDS",
         help="for all the tests of one artifact (default: 300)",
     )
+    add("--isolate", action="store_true", help="give every artifact a process of its own")
     parser.set_defaults(rest=[])
 
 
 def run(args: Namespace) -> int:
     from kiln_core.store import NotFound
     from kiln_core.testing import TestRun, run_project
+    from kiln_core.testing.wording import BAD_ARGUMENTS
+
+    refused: list[TestRun] = []
 
     def progress(run: TestRun) -> None:
-        if not args.json and (run.cases or run.problem):
+        if run.problem.startswith(BAD_ARGUMENTS):
+            refused.append(run)
+        elif not args.json and (run.cases or run.problem):
             print(printable(f"{run}\n{run.log}" if is_verbose else str(run)), flush=True)
 
     is_verbose = any(word.startswith(("-v", "-s", "-r", "--durations")) for word in args.rest)
@@ -45,10 +50,20 @@ def run(args: Namespace) -> int:
                 raise NotFound.among("artifact", name, known)
             artifacts.append(artifact)
         whole = run_project(
-            runner, artifacts or None, args.rest, time_limit=args.time_limit, progress=progress
+            runner,
+            artifacts or None,
+            args.rest,
+            time_limit=args.time_limit,
+            isolate=args.isolate,
+            progress=progress,
         )
         if not runner.confined:
             print(runner.enforced, file=sys.stderr)
+    if refused and len(refused) == len(whole.runs):  # Else some conftest knows the flag.
+        if args.json:
+            print_json({"error": refused[0].problem})
+        print(printable(f"kiln-nb: {refused[0].problem}"), file=sys.stderr)
+        return 2
     if args.junit:
         whole.to_junit(args.junit)
     if args.json:
@@ -56,5 +71,5 @@ def run(args: Namespace) -> int:
     else:
         broken = [f"BROKEN {problem}" for problem in whole.broken]
         ending = f"{whole.summary} in {whole.seconds:.2f} s"
-        print(printable("\n".join([*broken, *whole.notes, ending])))
+        print(printable("\n".join([*map(str, refused), *broken, *whole.notes, ending])))
     return 0 if whole.ok else 1

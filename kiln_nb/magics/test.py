@@ -36,6 +36,9 @@ _test.add_argument("--save", action="store_true", help="save the cell beside the
 _test.add_argument("--file", metavar="NAME", help="with --save: the file, if not the default one")
 _test.add_argument("--replace", action="store_true", help="with --save: let it remove saved tests")
 _test.add_argument("--junit", metavar="FILE", help="for saved tests: write JUnit XML")
+_test.add_argument(
+    "--isolate", action="store_true", help="for a project: a process for each artifact"
+)
 
 _keep = MagicParser("%kiln_to_test")
 _keep.add_argument("variable", metavar="NAME", help="a tool, scorer, result, report or episode")
@@ -71,7 +74,7 @@ class TestMagics(KilnMagics):
         if cell is None:
             if args.save:
                 _test.error("--save needs a cell of tests, under %%kiln_test NAME")
-            running.run_saved(self.session, args.name, args.rest, args.junit)
+            running.run_saved(self.session, args.name, args.rest, args.junit, args.isolate)
             return
         if args.name is None:
             _test.error("Name what to test first, as in %%kiln_test NAME")

@@ -68,7 +68,13 @@ def run_cell(
     return run
 
 
-def run_saved(session: Session, name: str | None, args: Sequence[str], junit: str | None) -> None:
+def run_saved(
+    session: Session,
+    name: str | None,
+    args: Sequence[str],
+    junit: str | None,
+    isolate: bool = False,
+) -> None:
     """Run one artifact's saved tests, or the whole project's, confined."""
     project, artifacts = session.require_project(), None
     if name:
@@ -78,7 +84,7 @@ def run_saved(session: Session, name: str | None, args: Sequence[str], junit: st
         artifacts = [saved or saved_version(session.runner, artifact)]
         if not has_tests(artifacts[0]):
             raise KilnError(f"{name} has no saved tests. `%%kiln_test {name} --save` writes some.")
-    whole = testing.run_project(session.runner, artifacts, args)
+    whole = testing.run_project(session.runner, artifacts, args, isolate=isolate)
     if junit:
         whole.to_junit(junit)
     if name:

@@ -31,7 +31,7 @@ def view(run: TestRun, notes: Sequence[str] = (), with_log: bool = False) -> Vie
         blocks.append(Block(f"{len(more):,} more did not pass", names, folded=True))
     if run.coverage and run.missed:
         blocks.append(Block(run.coverage.removesuffix("."), _unreached(run)))
-    if with_log:
+    if with_log and run.log != run.problem:
         blocks.append(Block("pytest's output", run.log))
     else:
         rows = [

@@ -66,6 +66,13 @@ def test_a_row_with_the_score_that_it_should_have_had(runner):
             testing.from_row(runner, exact, row, wrong)
 
 
+def test_a_row_that_failed_asks_for_its_score(runner):
+    broken = scorer("broken", "def score(output): return 1 / 0")
+    row = runner.score_rows([broken], [{"output": "a"}]).row(0)
+    with pytest.raises(KilnError, match=r"(?s)ZeroDivisionError.*--expect broken=1"):
+        testing.from_row(runner, broken, row)
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),

@@ -241,3 +241,37 @@ def test_granted_secrets_are_masked(project, monkeypatch):
         run = testing.run_source(runner, tool("one", "def run(): pass"), code)
     assert "ValueError" in str(run)
     assert "made-up-key" not in f"{run.to_dict()}{run.log}"
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("assert tool.run() == 'a'", "a tool call was refused: price is not registered"),
+        ("kiln_tools.set('price', lambda: 1); assert tool.run() == 'a'", "must return a str"),
+        ("run()", "`from tool import run`"),
+        ("import scorer", "`import tool`"),
+        ("kiln_call('a')", "kiln_call takes arguments by name"),
+    ],
+)
+def test_a_failure_names_the_usual_mistakes(run_tests, body, said):
+    code = """
+        from kiln import tools
+        def run():
+            try:
+                return tools.price()
+            except Exception:
+                return "sorry"
+        """
+    tests = f"import tool\ndef test_it(kiln_tools, kiln_call): {body}"
+    assert said in str(run_tests(tool("ask", code, uses=("price",)), tests))
+
+
+def test_a_test_that_hides_another_is_pointed_out(run_tests):
+    run = run_tests(tool("one", "def run(): pass"), "def test_a(): 1 / 0\ndef test_a(): pass")
+    assert "the one on line 1 never runs" in run.warnings[0]
+
+
+def test_a_plugin_that_is_turned_off_is_not_imported(runner):
+    code = "import sys\ndef test_it(): assert 'pytest_timeout' not in sys.modules"
+    one = tool("one", "def run(): pass")
+    assert testing.run_source(runner, one, code, ["-p", "no:timeout"]).ok
