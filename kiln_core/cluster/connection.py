@@ -70,6 +70,7 @@ def _connect(address: object) -> None:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # Ray takes this signal over.
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        options: dict[str, Any] = {}
         if address == "local":
             options = NO_ACCELERATORS | {
                 "_temp_dir": stack.enter_context(private()),
@@ -78,7 +79,6 @@ def _connect(address: object) -> None:
                 "object_store_memory": OBJECT_STORE_BYTES,
             }
         else:
-            options = {}
             _knock(address)
         stack.callback(ray.shutdown, wait_for_processes=True)
         try:

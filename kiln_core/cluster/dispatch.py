@@ -24,6 +24,8 @@ RETRIES = 5
 # A task costs the driver about a millisecond, so chunks grow with the cluster to keep it free.
 CHUNK_SECONDS, SECONDS_PER_CORE = 0.25, 0.004
 WAITING_CHUNK_SECONDS = 2.0
+# Ray would kill an ending worker's children, among them the warden that cleans up after it.
+SPARE_THE_WARDEN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def on_ray(
             seconds=max(seconds, SECONDS_PER_CORE * cpus),
         )
         with _travelling("The job"):
-            parcel = ray.put(ray.cloudpickle.dumps(luggage))
+            parcel = ray.put(ray.cloudpickle.dumps(luggage))  # type: ignore[no-untyped-call]
         yield _Sender(parcel, keys, lanes), tasks, pace
 
 
@@ -74,7 +76,9 @@ class _Sender:
         from kiln_core.cluster.worker import do_chunk
 
         self._run, self._parcel, self._keys, self._lanes = uuid4().hex, parcel, keys, lanes
-        self._task = ray.remote(num_cpus=1, max_retries=RETRIES)(do_chunk)
+        self._task = ray.remote(num_cpus=1, max_retries=RETRIES, runtime_env=SPARE_THE_WARDEN)(
+            do_chunk
+        )
 
     def __call__(self, chunk: Chunk, cancel: Cancel) -> list[ScoredRow]:
         import ray

@@ -133,7 +133,7 @@ def _files(
     paths = [project.path, *(server.path for server in servers if server and server.path)]
     if any(id.startswith("kiln_tool::rag::") for id in tool_ids):
         paths += project.folder.glob("rag_configs/*/rag_config.kiln")
-    contents = {}
+    contents: dict[Path, bytes] = {}
     for artifact in [*artifacts, *successors]:
         if isinstance(artifact, CodeTool) and artifact.folder:
             contents |= {artifact.folder / name: data for name, data in artifact.files().items()}

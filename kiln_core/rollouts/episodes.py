@@ -144,7 +144,8 @@ class _Player:
             return fault_of(error)
         row.outputs = _outputs(result) | row.outputs
         row.usage = _usage(result.metrics)
-        row.printed = "".join(each.stdout for each in [*env.played.steps, *env.played.verdicts])
+        row.printed = "".join(step.stdout for step in env.played.steps)
+        row.printed += "".join(verdict.stdout for verdict in env.played.verdicts)
         row.warnings = tuple(v.warning for v in env.played.verdicts if v.warning)
         if not (fault := fault_in(result, env.played)) and result.reward_result:
             row.scores[REWARD] = result.reward_result.reward

@@ -24,7 +24,7 @@ def test_it_scores_and_leaves_nothing_behind(project, tmp_path):
     command = psutil.Popen(
         [sys.executable, "-m", "kiln_nb", *words],
         stdout=subprocess.PIPE,
-        env=os.environ | {"HOME": str(home)},
+        env=os.environ | {"HOME": str(home), "TMPDIR": str(home)},
     )
     started = {}
     while command.poll() is None:
@@ -40,8 +40,8 @@ def test_it_scores_and_leaves_nothing_behind(project, tmp_path):
         "--node_ip_address=127.0.0.1"
     }
     assert not any(word.endswith("dashboard.py") for word in arguments)
-    assert not os.path.exists(folder) and not (home / ".ray").exists()
     eventually(lambda: all(map(has_exited, started)))
+    assert not os.path.exists(folder) and os.listdir(home) == []
 
 
 def test_a_wrong_address_is_refused_at_once(runner):

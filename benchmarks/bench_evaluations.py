@@ -1,0 +1,69 @@
+"""The same work on this machine's cores, directly and through a local Ray cluster on those cores.
+Each side first does a little of the work, so that starting Ray and the sandbox is not counted;
+Ray's start has its own row. Rows are made up and scored by a one-line scorer. Episodes are the 80
+real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier.
+
+The driver's cost is its own processor time, which is what bounds a large cluster.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchmarks.harness import Figure
+from benchmarks.rollout_plans import real_folder, scripted, scripts_for
+from kiln_core import CodeScorer, Runner
+from kiln_core.cluster import connected
+from kiln_core.rollouts import rollout
+from kiln_core.worlds import AwmFolder
+
+EXACT = """\
+def score(output, reference_data):
+    return {"exact": float(output.split()[-1] == reference_data["answer"])}
+"""
+
+
+def measure() -> Iterator[Figure]:
+    scorer, folder = CodeScorer(name="exact", code=EXACT), real_folder()
+    with Runner() as runner:
+
+        def score(count: int, **options: Any) -> Any:
+            rows = ({"output": f"The answer is {n % 7}", "answer": "3"} for n in range(count))
+            return runner.score_rows(scorer, rows, progress=False, **options)
+
+        works = {
+            "rows, a process each": lambda full, ray: score(3000 if full else 200, ray=ray),
+            "rows with `reuse`": lambda full, ray: score(
+                100_000 if full else 2000, reuse=True, ray=ray
+            ),
+        }
+        if folder:
+            model, first = scripted(scripts_for(folder)), AwmFolder(folder).scenarios[:1]
+            works["episodes"] = lambda full, ray: rollout(
+                runner,
+                model,
+                folder,
+                only=() if full else first,
+                k=4,
+                keep_untouched=True,
+                progress=False,
+                ray=ray,
+            )
+        local = {name: _rate(work, None)[0] for name, work in works.items()}
+        runner.close()
+        started = time.perf_counter()
+        with connected():
+            yield Figure("start a local cluster", time.perf_counter() - started)
+            for name, work in works.items():
+                rate, cost = _rate(work, True)
+                yield Figure(f"{name}, on Ray", rate, local[name], "without Ray", "0.8×", "/s")
+                yield Figure(f"{name}: the driver's cost for each", cost)
+
+
+def _rate(work: Callable[[bool, bool | None], Any], ray: bool | None) -> tuple[float, float]:
+    work(False, ray)
+    started, busy = time.perf_counter(), time.process_time()
+    report = work(True, ray)
+    seconds, busy = time.perf_counter() - started, time.process_time() - busy
+    assert not report.errors.by_origin["machinery"], report
+    return len(report) / seconds, busy / len(report)
