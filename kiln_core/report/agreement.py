@@ -33,7 +33,7 @@ def label_column(scores: list[str], labels: str | None, columns: list[str]) -> t
     from kiln_core.store import score_key
 
     if labels is not None:
-        require_columns([labels], columns)
+        (labels,) = require_columns([labels], columns)
     named = [
         (score, column)
         for score in scores

@@ -120,8 +120,11 @@ def pair(new: Report, old: Report, on: Sequence[str]) -> Pairing:
             "These reports do not hold the same rows or tasks, so they cannot be paired safely. "
             f"If a column names the task in both, pass it as on=. They share: {listed(shared)}."
         )
-    new.require_columns(on)
-    old.require_columns(on)
+    on = new.require_columns(on)
+    if (others := old.require_columns(on)) != on:
+        raise ReportError(
+            f"One report has {listed(on)} and the other {listed(others)}. Rename one."
+        )
     pairing = _on(new, old, on)
     if not pairing.shared():
         raise ReportError(f"No value of {listed(on)} is in both reports. Choose another column.")

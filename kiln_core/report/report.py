@@ -96,13 +96,13 @@ class Report(View):
     def with_task(self, *columns: str) -> Report:
         """The same rows, with tasks told apart by these columns. With none, each row is its own."""
         report = Report(self.rows, task=columns)
-        report.require_columns(columns)
+        if (matches := report.require_columns(columns)) != list(columns):
+            report = Report(self.rows, task=matches)
         return report
 
     def by(self, column: str, *more: str) -> Groups:
         """Each score for each value of these columns."""
-        self.require_columns([column, *more])
-        return Groups(self.rows, self.tally, [column, *more])
+        return Groups(self.rows, self.tally, self.require_columns([column, *more]))
 
     def repeats(self, *k: int, pass_mark: float | None = None) -> Repeats:
         """pass@k and pass^k. By default a pass is full marks, or four stars."""
@@ -184,16 +184,18 @@ class Report(View):
             raise ReportError(f"There is no score {score!r}. The report has: {found}.")
         return list(self.rows.scores) if score is None else [score]
 
-    def require_columns(self, columns: Sequence[str]) -> None:
-        require_columns(columns, self.tally.columns)
+    def require_columns(self, columns: Sequence[str]) -> list[str]:
+        return require_columns(columns, self.tally.columns)
 
     def _sheet(self) -> Sheet:
         return Sheet(self.rows, self.tally.columns, self.rows.scores, self.tally.printed)
 
     def _spare(self, path: str | PathLike[str]) -> str | PathLike[str]:
-        stored = self.rows.stored
-        if isinstance(stored, Path) and Path(path).expanduser().resolve() == stored.resolve():
+        target, stored = Path(path).expanduser().resolve(), self.rows.stored
+        if isinstance(stored, Path) and target == stored.resolve():
             raise ReportError(f"{path} holds this report's own rows. Choose another path.")
+        if target == self.rows.input_file:
+            raise ReportError(f"{path} is the file that was scored. Choose another path.")
         return path
 
     @cached_property

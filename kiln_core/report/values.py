@@ -10,6 +10,7 @@ from kiln_core.batch.sinks import encode
 from kiln_core.errors import KilnError
 from kiln_core.markup import clip
 from kiln_core.masking import masked
+from kiln_core.scoring.arguments import match_column
 from kiln_core.scoring.results import ScoredRows
 from kiln_sandbox.secrets import mask
 
@@ -73,10 +74,14 @@ def listed(names: Iterable[str], limit: int = 30) -> str:
     return ", ".join(quoted[:limit]) + ", …" * (len(quoted) > limit) or "none"
 
 
-def require_columns(wanted: Iterable[str], found: Sequence[str]) -> None:
+def require_columns(wanted: Iterable[str], found: Sequence[str]) -> list[str]:
+    """Each as the rows spell it, which may differ in case and spacing."""
+    matches = []
     for column in wanted:
-        if column not in found:
+        if (match := match_column(str(column), found)) is None:
             raise ReportError(f"There is no column {column!r}. The rows have: {listed(found)}.")
+        matches.append(match)
+    return matches
 
 
 def percent(share: float) -> str:

@@ -149,14 +149,14 @@ def plan_feed(
     matched: dict[str, str] = {}
     for name, column in renames.items():
         if column is not None:
-            if (match := _match(column, found)) is None:
+            if (match := match_column(column, found)) is None:
                 example = 'Write {"output": "completion"} to feed output from completion.'
                 raise missing(column, f"{example} {table.advice}")
             matched[name] = match
     keys = frozenset().union(*(needs.reference_keys for needs in all_needs))
     for name in (*ARGUMENTS, *sorted(keys)):
         free = [column for column in found if column not in matched.values()]
-        if name not in renames and (match := _match(name, free)):
+        if name not in renames and (match := match_column(name, free)):
             matched[name] = match
     fed = {name: matched[name] for name in ARGUMENTS if name in matched}
 
@@ -171,6 +171,10 @@ def plan_feed(
         if name != "reference_data" or not has_others:
             way_out = f'Name it with columns={{"{name}": "NAME"}} (--column {name}=NAME)'
             optional = "" if name == "output" else f", or give {name} a default in score()"
+            if taker := next((key for key in matched if matched[key] == name), None):
+                raise DataError(
+                    f"The column {name!r} was given to {taker!r}, so {name} has none. {way_out}."
+                )
             raise missing(name, f"{way_out}{optional}. {table.advice}")
     sent = {name for needs in all_needs for name in needs.sent}
     for name in ("output", "task_input"):
@@ -197,7 +201,7 @@ def plan_feed(
     return feed, fed
 
 
-def _match(name: str, columns: Sequence[str]) -> str | None:
+def match_column(name: str, columns: Sequence[str]) -> str | None:
     """The column of this name, else the only one that differs in case, spaces or hyphens."""
     if name in columns:
         return name

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.batch.job import Options, output_path, run_job
@@ -80,6 +81,8 @@ def score_rows(
     waits = any(_may_wait(runner, scorer) for scorer in chosen)
     scoring = Scoring(seat(chosen), feed, reuse, waits)
     scored = _run(runner, scoring, fed, chain(sample, unread), table.total, options)
+    if isinstance(rows, str | os.PathLike):
+        scored.input_file = Path(rows).expanduser().resolve()
     if save_runs:
         scored.saved_runs = _save_runs(runner, scoring, scored)
     return Report(scored)

@@ -90,6 +90,8 @@ class ScoredRows:
     #: How many rows an earlier run had finished, and how many Kiln eval runs this one saved.
     resumed: int = 0
     saved_runs: int = 0
+    #: The file that the rows were read from, resolved, so that no export replaces it.
+    input_file: Path | None = None
     #: Scores other rows of the same shape in the same way, which is what an audit needs.
     rescore: Callable[[Iterable[Mapping[str, Any]]], ScoredRows] | None = None
     #: Turns an input row into the arguments that a scorer is offered. Empty for a bad row.

@@ -112,8 +112,11 @@ class Scoring:
             yield row
 
     def _record(self, seat: Seat, row: ScoredRow, result: CallResult) -> None:
-        for key, value in judge(result, seat.types).items():
+        scores = judge(result, seat.types)
+        for key, value in scores.items():
             row.scores[seat.columns[key]] = value
+        if scores and not any(scores.values()) and (advice := _number_for_text(seat, result)):
+            result.warnings = [*result.warnings, advice]
         if failure := result.failure:
             message = failure.message + _missing_key(seat, result)
             error = RowError(seat.source, failure.kind, failure.type, message, failure.traceback)
@@ -125,6 +128,23 @@ class Scoring:
             row.warnings += tuple(f"{seat.source}: {w}" if several else w for w in warnings)
         if result.usage:
             row.usage = dict(Counter(row.usage) + Counter(result.usage))
+
+
+def _number_for_text(seat: Seat, result: CallResult) -> str | None:
+    """A frame or JSON holds answers as numbers, and `output == answer` is then never true."""
+    reference, output = result.arguments.get("reference_data"), result.arguments.get("output")
+    if isinstance(reference, dict) and isinstance(output, str) and len(output) < 30:
+        for key in needs_of(seat.scorer.code).reference_keys:
+            number = reference.get(key)
+            if type(number) in (int, float) and output in (
+                str(number),
+                str(number).removesuffix(".0"),
+            ):
+                return (
+                    f"An output that reads the same as {key!r} scored 0. That column holds "
+                    'numbers, and "7" == 7 is false: convert one in the scorer.'
+                )
+    return None
 
 
 def _missing_key(seat: Seat, result: CallResult) -> str:

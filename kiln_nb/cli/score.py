@@ -10,6 +10,7 @@ Exits with 1 if any row has an error or a mean is below its --min, and with 130 
 from __future__ import annotations
 
 import math
+import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 
@@ -97,6 +98,7 @@ def _minimum(text: str) -> tuple[str, float]:
 
 def run(args: Namespace) -> int:
     from kiln_core.scoring.work import seat
+    from kiln_core.store import SCORE_RANGES
     from kiln_sandbox.secrets import mask
 
     if (args.data is None) == (args.task is None):
@@ -104,10 +106,22 @@ def run(args: Namespace) -> int:
     with runner_from(args) as runner:
         assert runner.project is not None
         scorers = [runner.project.scorers[name] for name in args.scorers]
-        known = [column for place in seat(scorers) for column in place.columns.values()]
-        for name, _ in args.min:
+        known = {
+            place.columns[key]: SCORE_RANGES[type]
+            for place in seat(scorers)
+            for key, type in place.types.items()
+        }
+        for name, minimum in args.min:
             if name not in known:
                 raise KilnError(f"--min names {name!r}, and the scores are {', '.join(known)}.")
+            low, high = known[name]
+            if minimum > high:
+                raise KilnError(
+                    f"{name} runs from {low:g} to {high:g}, so it cannot reach {minimum:g}."
+                )
+        for export in filter(None, (args.csv, args.html)):
+            if args.data and os.path.realpath(export) == os.path.realpath(args.data):
+                raise KilnError(f"{export} is the file to score. Choose another path.")
         rows = args.data or runner.project.tasks[args.task]
         options = {name: getattr(args, name) for name in PASSED_ON}
         report = runner.score_rows(scorers, rows, columns=dict(args.column), **options)

@@ -160,7 +160,7 @@ def test_a_row_is_in_the_group_of_each_of_its_tags():
 def test_an_unknown_column_or_score_lists_the_known():
     report = report_of([1], model=["a"])
     with pytest.raises(ReportError, match="'output', 'model'"):
-        report.by("Model")
+        report.by("modle")
     with pytest.raises(ReportError, match="has: 'ok'"):
         report.worst("okay")
 

@@ -183,3 +183,24 @@ def test_an_output_cut_inside_a_character_is_scored_and_kept(runner, tmp_path):
     for resumed in (0, 1):
         report = runner.score_rows([scorer()], rows, out=tmp_path / "scores.jsonl")
         assert (scores_of(report), report.rows.resumed) == ([1.0], resumed)
+
+
+def test_a_mark_lost_to_a_numeric_answer_is_pointed_out(runner):
+    frame = pd.DataFrame({"output": ["42", "no", "7"], "answer": [42, 3, 7]})
+    ((warning, count),) = runner.score_rows([scorer()], frame).to_dict()["warnings"].items()
+    assert "'answer'" in warning and count == 2
+    mended = scorer(EXACT.replace('reference_data["answer"]', 'str(reference_data["answer"])'))
+    assert not runner.score_rows([mended], frame).to_dict()["warnings"]
+
+
+def test_a_report_finds_columns_in_any_case_and_spares_its_input(runner, tmp_path):
+    text = "Output,Answer,Model Name,Label,ID\n1,1,a,pass,1\n1,2,b,fail,2\n"
+    (path := tmp_path / "rows.csv").write_text(text)
+    report = runner.score_rows([scorer()], path)
+    assert report.by("model_name")["b"].scores["exact"].mean == 0
+    assert report.agreement("label").rate.mean == 1
+    assert report.with_task("id").task == ("ID",)
+    assert report.compare(report, on="id").scores["exact"].difference.mean == 0
+    with pytest.raises(KilnError, match="the file that was scored"):
+        report.to_csv(path)
+    assert path.read_text() == text
