@@ -17,6 +17,7 @@ from kiln_core.store import (
 )
 from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
 from kiln_core.store.source import check_code
+from kiln_core.testing.bundle import is_test_file, own_files
 
 Category = Literal["broken", "duplicated", "stale", "untested"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
@@ -47,6 +48,7 @@ class Checked:
 def check(project: Project) -> Checked:
     """Look at every artifact, task, eval, stored run and server file of a project."""
     findings = [*_unusable(project), *_refused_by_kiln(project.path), *_default_judges(project)]
+    findings += _uncompilable(project.folder / "conftest.py")
     counts = {}
     for collection in project.collections:
         versions = collection.all()
@@ -101,8 +103,10 @@ def _reference(project: Project, id: str) -> tuple[Category, str] | None:
         if server.is_archived:
             return "stale", f"it uses the server {server.name}, which is archived."
     elif id.startswith(CODE_TOOL_PREFIX):
-        tool = project.tools.by_id(id.removeprefix(CODE_TOOL_PREFIX))
+        tool = project.tools.by_id(number := id.removeprefix(CODE_TOOL_PREFIX))
         if tool is None:
+            if any(p.path.parent.name.startswith(f"{number} ") for p in project.tools.problems):
+                return "broken", f"it uses {id}, which cannot be loaded."
             return "broken", f"it uses {id}, which is not in the project."
         if tool.is_archived and (current := project.tools.current(tool)):
             return "stale", (
@@ -116,17 +120,23 @@ def _reference(project: Project, id: str) -> tuple[Category, str] | None:
 
 def _tests(artifact: Artifact) -> Iterator[Finding]:
     assert artifact.code_path
-    files = artifact.test_files()
-    if not files:
+    own = list(own_files(artifact))
+    if not any(is_test_file(file.name) for file in own):
         advice = f"it has no tests. Write some with %%kiln_test {artifact.key} --save."
         yield Finding("untested", artifact.code_path, advice, artifact.key)
-    for file in files:
+    for file in own:
+        if is_test_file(file.name) or file.name == "conftest.py":
+            yield from _uncompilable(file, artifact.key)
+
+
+def _uncompilable(file: Path, name: str = "") -> Iterator[Finding]:
+    if file.exists():
         try:
             check_code(read_code(file, _MAX_TEST_BYTES), file.name, None, _MAX_TEST_BYTES)
         except LoadError as error:
-            yield Finding("broken", file, error.cause, artifact.key)
+            yield Finding("broken", file, error.cause, name)
         except InvalidArtifact as error:
-            yield Finding("broken", file, str(error), artifact.key)
+            yield Finding("broken", file, str(error), name)
 
 
 def _default_judges(project: Project) -> Iterator[Finding]:

@@ -19,6 +19,8 @@ from kiln_core.store.servers import Servers
 from kiln_core.store.tasks import Tasks
 from kiln_core.store.worlds import Verifiers, Worlds
 
+_SHELVES = ("code_tools", "tasks", "worlds", "external_tool_servers")
+
 
 class Project:
     """Always shows what is on disk now, and is safe to share among threads."""
@@ -55,6 +57,9 @@ class Project:
             return cls(file, trust=trust)
         if not create:
             raise StoreError(f"There is no Kiln project in {folder}. {_where_else(folder)}")
+        for above in (folder, *folder.parents):
+            if above.name in _SHELVES and os.path.exists(above.parent / PROJECT_FILE):
+                raise StoreError(f"{folder} is part of a project. Open {above.parent} instead.")
         return cls(file, trust=trust, created=_create(file))
 
     def collection(self, kind: str) -> Collection[Any]:

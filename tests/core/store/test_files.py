@@ -264,3 +264,10 @@ def test_opening(tmp_path):
     assert (made.created, again.created, again.name) == (True, False, "v1 2")
     with pytest.raises(StoreError, match=r"Did you mean .*v1\.2"):
         Project.open(tmp_path)
+
+
+def test_no_project_is_made_among_anothers_artifacts(project):
+    for folder in (project.folder / "code_tools", project.tools.save(tool()).folder):
+        with pytest.raises(StoreError, match="is part of a project"):
+            Project.open(folder, create=True)
+    assert Project.open(project.folder / "scratch", create=True).created

@@ -78,3 +78,19 @@ def test_plain_output(project, capsys):
     assert printed.endswith("demo (1 scorer): 2 broken, 1 untested.\n")
     assert "broken: code_tools/" in printed
     assert "\x1b" not in printed
+
+
+def test_it_sees_the_files_that_a_test_run_would(project, check):
+    (below := project.tools.save(tool()).folder / "tests").mkdir()
+    (below / "test_it.py").write_text("def test_it(): pass\n")
+    assert check("--strict") == (0, set())
+    for folder in (below, project.folder):
+        (folder / "conftest.py").write_text("def broken(:\n")
+    assert [finding[0] for finding in check()[1]] == ["broken", "broken"]
+
+
+def test_a_broken_tool_is_not_said_to_be_missing(project, check):
+    called = project.tools.save(tool())
+    with_test(project.tools, tool("caller", tool_allowlist=[called.tool_id]))
+    called.path.write_text("<<<<<<< HEAD\n")
+    assert ("broken", "caller", f"it uses {called.tool_id}, which cannot be loaded.") in check()[1]
