@@ -1,7 +1,7 @@
 """Testing artifacts with pytest: in a plain run, in a kernel, and in the sandbox.
 
     plugin, folders, imports, stubs, calls, awaiting   what a test meets, wherever it runs
-    harness                                            one pytest session of ours, with coverage
+    harness, lines                                     one pytest session of ours, with coverage
     inline, confined, inside                           where such a session runs
     sharing, turns                                     one session for many artifacts
     host                                               the runner's side of the fixtures

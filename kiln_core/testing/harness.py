@@ -15,11 +15,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import coverage
 import pytest
 from _pytest.assertion.rewrite import rewrite_asserts
 
-from kiln_core.testing.folders import KINDS, Folder
+from kiln_core.testing.folders import Folder
+from kiln_core.testing.lines import Lines
 from kiln_core.testing.plugin import folders_of
 from kiln_core.testing.wording import BAD_ARGUMENTS, redefined_tests
 
@@ -59,10 +59,7 @@ class Harness:
         self._case: dict[str, Any] = {}
         self._warnings: dict[str, None] = {}
         self._was_interrupted = self._was_stopped = False
-        self._coverage = coverage.Coverage(
-            data_file=None, config_file=False, include=[f"*/{kind}.py" for kind in KINDS.values()]
-        )
-        self._coverage.set_option("run:disable_warnings", ["no-data-collected", "trace-changed"])
+        self._lines = Lines()
 
     def turn_to(self, folder: Folder) -> None:
         """Go on to another artifact in the same session."""
@@ -92,7 +89,7 @@ class Harness:
             status = int(main([*OPTIONS, *args]))
         if self._was_interrupted:
             raise KeyboardInterrupt
-        statements, missed = self._lines()
+        statements, missed = self._lines.of(self.folder.code_path)
         for path in (self.cell_path, self.folder.code_path):
             linecache.cache.pop(path, None)
         text = self._tidy(log.getvalue())
@@ -106,13 +103,6 @@ class Harness:
             "missed": missed,
         }
 
-    def _lines(self) -> tuple[int, list[int]]:
-        try:
-            _, statements, _, missed, _ = self._coverage.analysis2(self.folder.code_path)
-        except coverage.CoverageException:
-            return 0, []
-        return len(statements), missed
-
     def _tidy(self, text: str) -> str:
         """Files go by their own names, and not by where their copies were."""
         inside = re.escape(os.path.basename(self.folder.path) + os.sep)
@@ -125,6 +115,7 @@ class Harness:
         return text.encode("utf-8", "replace").decode()
 
     def pytest_addoption(self, pluginmanager: pytest.PytestPluginManager) -> None:
+        pluginmanager.register(self._lines, "kiln_nb_lines")
         while self._plugins:
             name, place = self._plugins.popitem()
             module, _, attribute = place.partition(":")
@@ -145,24 +136,7 @@ class Harness:
         self, early_config: pytest.Config
     ) -> Generator[None, Any, Any]:
         folders_of(early_config).add(self.folder)
-        if early_config.known_args_namespace.noconftest:
-            return (yield)
-        return (yield from self._measured())
-
-    def _measured(self) -> Generator[None, Any, Any]:
-        self._coverage.start()
-        try:
-            return (yield)
-        finally:
-            self._coverage.stop()
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_collection(self) -> Generator[None, Any, Any]:
-        return (yield from self._measured())
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, Any, Any]:
-        return (yield from self._measured())
+        return (yield)
 
     def pytest_pycollect_makemodule(
         self, module_path: Path, parent: pytest.Collector

@@ -72,20 +72,8 @@ def run_project(
     Where there are many, those that can share a pytest session do, unless `isolate` is set.
     """
     whole, cancel, started = ProjectRun(), Cancel(), time.monotonic()
-    if artifacts is None:
-        if runner.project is None:
-            raise KilnError("This runner has no project to test. Make it with Runner(project).")
-        collections = runner.project.collections
-        artifacts = [artifact for collection in collections for artifact in collection]
-        whole.broken = [str(problem) for each in collections for problem in each.problems]
-    tested = []
-    for artifact in artifacts:
-        if has_tests(artifact):
-            tested.append(artifact)
-        else:
-            whole.untested.append(artifact.key)
-
-    shares = len(tested) > MOST_ALONE and runner.confined and only_selects(args) and not isolate
+    if artifacts is None and runner.project is None:
+        raise KilnError("This runner has no project to test. Make it with Runner(project).")
     sessions = SharedSessions(runner, args, time_limit, cancel)
 
     def run_one(artifact: Artifact) -> TestRun:
@@ -100,6 +88,12 @@ def run_project(
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "kiln-test") as threads:
         try:
+            if artifacts is None and runner.confined:
+                threads.submit(sessions.warm_up)  # While the project loads. An error will recur.
+            tested = _tested(runner, artifacts, whole)
+            shares = (
+                len(tested) > MOST_ALONE and runner.confined and only_selects(args) and not isolate
+            )
             for run in threads.map(run_one, tested):
                 whole.runs.append(run)
                 progress(run)
@@ -109,3 +103,21 @@ def run_project(
             sessions.close()
     whole.seconds = time.monotonic() - started
     return whole
+
+
+def _tested(
+    runner: Runner, artifacts: Sequence[Artifact] | None, whole: ProjectRun
+) -> list[Artifact]:
+    """Those that have tests. The rest are noted in `whole`."""
+    if artifacts is None:
+        assert runner.project is not None
+        collections = runner.project.collections
+        artifacts = [artifact for collection in collections for artifact in collection]
+        whole.broken = [str(problem) for each in collections for problem in each.problems]
+    tested = []
+    for artifact in artifacts:
+        if has_tests(artifact):
+            tested.append(artifact)
+        else:
+            whole.untested.append(artifact.key)
+    return tested

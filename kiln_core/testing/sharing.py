@@ -66,6 +66,13 @@ class SharedSessions:
         self._program = program_for((_TURNS,), args)
         self._held: dict[int, tuple[Process, int]] = {}
 
+    def warm_up(self) -> None:
+        """Import pytest and its plugins in the sandbox, which any confined test has to wait for."""
+        runner = self._runner
+        runner.sandbox.start(
+            self._program, runner.grants, runner.limits, cancel=self._cancel
+        ).close()
+
     def run(self, artifact: Artifact, bundle: Bundle) -> TestRun:
         shared = self._turn(Host(self._runner, artifact), bundle)
         if shared and (shared.timed_out or not (shared.failures or shared.problem)):

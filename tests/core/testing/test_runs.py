@@ -275,3 +275,29 @@ def test_a_plugin_that_is_turned_off_is_not_imported(runner):
     code = "import sys\ndef test_it(): assert 'pytest_timeout' not in sys.modules"
     one = tool("one", "def run(): pass")
     assert testing.run_source(runner, one, code, ["-p", "no:timeout"]).ok
+
+
+def test_lines_count_from_every_part_of_a_test(run_tests):
+    parts = ("top", "ids", "setup", "thread", "call", "teardown", "unit", "never")
+    code = "def run(): pass\n" + "".join(f"def {part}(*_):\n    return 'a'\n" for part in parts)
+    tests = """
+        import pytest, tool, unittest
+        from concurrent.futures import ThreadPoolExecutor
+        tool.top()
+
+        @pytest.fixture(scope="module")
+        def pool():
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(int).result()
+                yield tool.setup() and pool
+            tool.teardown()
+
+        @pytest.mark.parametrize("n", [1, 2], ids=tool.ids)
+        def test_it(pool, n):
+            assert n == 1 or pool.submit(tool.thread).result() == tool.call()
+
+        class TestOld(unittest.TestCase):
+            def test_it(self): tool.unit()
+        """
+    run = run_tests(tool("parts", code), tests)
+    assert (run.ok, run.missed) == (True, [17])

@@ -1,0 +1,84 @@
+"""Which lines of an artifact its tests reach."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import coverage
+import pytest
+
+from kiln_core.testing.folders import KINDS
+
+Wrapper = Generator[None, Any, Any]
+
+
+class Lines:
+    """A pytest plugin. Tracing halves Python's speed, so pytest's own work is spared it."""
+
+    def __init__(self) -> None:
+        files = [f"*/{kind}.py" for kind in KINDS.values()]
+        self._coverage = coverage.Coverage(data_file=None, config_file=False, include=files)
+        self._coverage.set_option("run:disable_warnings", ["no-data-collected", "trace-changed"])
+        self._tracer: Any = None
+
+    def of(self, path: str) -> tuple[int, list[int]]:
+        """How many statements it has, and the lines of those that never ran."""
+        try:
+            _, statements, _, missed, _ = self._coverage.analysis2(path)
+        except coverage.CoverageException:
+            return 0, []
+        return len(statements), missed
+
+    def _measured(self, *, paused: bool) -> Wrapper:
+        """A pause is for this thread only, since a fixture's threads outlive its set-up."""
+        outer = sys.gettrace()
+        self._coverage.start()
+        if paused and sys.gettrace() is not outer:  # Newer Pythons measure without tracing.
+            self._tracer = sys.gettrace()
+            sys.settrace(None)
+        try:
+            return (yield)
+        finally:
+            if self._tracer:
+                sys.settrace(self._tracer)
+                self._tracer = None
+            self._coverage.stop()
+
+    def _resumed(self) -> Wrapper:
+        __tracebackhide__ = True
+        if self._tracer is None or sys.gettrace() is not None:  # Such as a debugger's.
+            return (yield)
+        sys.settrace(self._tracer)
+        try:
+            return (yield)
+        finally:
+            sys.settrace(None)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
+        if early_config.known_args_namespace.noconftest:
+            return (yield)
+        return (yield from self._measured(paused=False))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Wrapper:
+        return (yield from self._measured(paused=True))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Wrapper:
+        return (yield from self._measured(paused=True))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        if isinstance(collector, pytest.Session | pytest.Dir):
+            return (yield)
+        return (yield from self._resumed())
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self) -> Wrapper:
+        __tracebackhide__ = True
+        return (yield from self._resumed())
+
+    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
