@@ -9,6 +9,7 @@ each; every answer is checked. Model calls go to a loopback server that takes 10
 import asyncio
 import os
 import socket
+import ssl
 import statistics
 import subprocess
 import sys
@@ -29,6 +30,7 @@ from kiln_core import CodeScorer, CodeTool, Project, Runner
 from tests.core.llm.model_server import JUDGED, ModelServer
 
 ROUNDS, CALLS, CLIENTS = 20, 20, 50
+TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused; each client would load certificates.
 NUMBERS = {"a": {"type": "integer"}, "b": {"type": "integer"}}
 TIMED_INSIDE = """\
 import time
@@ -131,7 +133,7 @@ async def crowd_rate(command: list[str]) -> float:
     async with http_server(command) as url, AsyncExitStack() as stack:
         clients = []
         for _ in range(CLIENTS):
-            http = await stack.enter_async_context(httpx2.AsyncClient(timeout=60))
+            http = await stack.enter_async_context(httpx2.AsyncClient(timeout=60, verify=TLS))
             client = Client(streamable_http_client(url, http_client=http))
             clients.append(await stack.enter_async_context(client))
             await client.list_tools()
@@ -172,11 +174,10 @@ def measure() -> Iterator[Figure]:
         yield Figure("a nested MCP call", nested, direct, "called directly")
         yield Figure("what nesting adds", nested - direct, target="under 0.5 ms")
 
-        rates = [
-            asyncio.run(crowd_rate(command))
-            for command in ([*ours, "--http", "--no-token", "--port"], peer)
-        ]
-        yield Figure("50 HTTP clients, fresh processes", *rates, "FastMCP", "none lost", "/s")
+        theirs = asyncio.run(crowd_rate(peer))
+        for mode, flags in (("fresh processes", []), ("`--reuse`", ["--reuse"])):
+            rate = asyncio.run(crowd_rate([*ours, *flags, "--http", "--no-token", "--port"]))
+            yield Figure(f"50 HTTP clients, {mode}", rate, theirs, "FastMCP", "none lost", "/s")
     yield Figure(
         "rows judged by a model", judged_rate(), target="160 at most: 16 at once", unit="/s"
     )

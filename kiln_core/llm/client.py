@@ -19,6 +19,7 @@ DEFAULT_CONCURRENCY = 16
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 20
 SHOWN_CHARS = 1000
+THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)  # Local models leave it in the text.
 FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
 
 
@@ -77,6 +78,7 @@ class ModelClient:
 def _checked(text: str, question: Question) -> str:
     if question.schema is None:
         return text
+    text = THINKING.sub("", text)
     fenced = FENCED.fullmatch(text)
     try:
         value = json.loads(fenced[1] if fenced else text)

@@ -95,6 +95,10 @@ def route(provider: str, model: str) -> tuple[Endpoint, str]:
     if not url:
         raise ModelError(f"Set {prefix}_BASE_URL to the service's address, which often ends /v1.")
     url = url.strip().rstrip("/")
+    if not re.match(r"(?i)https?://", url):
+        raise ModelError(f"{prefix}_BASE_URL must start with http:// or https://.")
+    # Services often document the whole path of a request, which the libraries add themselves.
+    url = re.sub(r"/v1(/messages)?$" if provider == "anthropic" else r"/chat/completions$", "", url)
     if provider == "ollama":
         url = url.removesuffix("/v1") + "/v1"
     key_variable = f"{prefix}_API_KEY"

@@ -34,7 +34,10 @@ class Refused(ModelError):
         error = body[0] if isinstance(body, list) and body else body  # Gemini sends a list.
         error = error.get("error", error) if isinstance(error, dict) else error
         details = error if isinstance(error, dict) else {"message": error}
-        super().__init__(f"HTTP {status}: {details.get('message') or json.dumps(details)}")
+        advice = "\nCheck the model's name, and whether the address should end /v1." * (
+            status == 404
+        )
+        super().__init__(f"HTTP {status}: {details.get('message') or json.dumps(details)}{advice}")
         self.retry_after = retry_after
         # These were turned away unprocessed. An exhausted quota does not pass with waiting.
         self.passing = status in (429, 503, 529) and details.get("code") != "insufficient_quota"

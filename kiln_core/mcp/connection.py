@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from mcp import Client, MCPError, types
+from mcp import Client, ClientSession, MCPError, types
 
 from kiln_core.credentials import Secrets, mask_library_logs
 from kiln_core.errors import KilnError
@@ -21,6 +21,7 @@ from kiln_core.validation import argument_problem, schema_problem
 from kiln_sandbox.surface import ToolCallError, ToolTimeout
 
 CONNECT_SECONDS = 60
+STUCK_SECONDS = 10
 MAX_PAGES = 1000
 SHOWN_STDERR_CHARS = 2000
 
@@ -60,6 +61,8 @@ class Connection:
             await asyncio.wait([link.holder for link in self._links])
 
     async def _open(self) -> "_Link":
+        if self._link and self._link.probe:  # A call that is not yet sent can go to a new server.
+            await asyncio.wait([self._link.probe])
         if self._link is None or self._link.ended.is_set():
             opened = self._link = _Link(self._name, self.find_target())
             self._links.add(opened)
@@ -79,6 +82,10 @@ class _Link:
     def __init__(self, name: str, target: Launch | Address) -> None:
         self.tools: dict[str, types.Tool] | None = None
         self.ended = asyncio.Event()
+        self.probe: asyncio.Task[None] | None = None
+        self._calls = 0
+        self._is_local = isinstance(target, Launch)
+        self._output_schemas: dict[str, dict[str, Any] | None] = {}
         self._name = name
         self._transport = Transport(target, on_close=self.ended.set)
         self._secrets: Secrets = target.secrets
@@ -120,13 +127,41 @@ class _Link:
         if mistake:
             raise ToolCallError(name, self._secrets.hide(mistake))
         assert self._client
+        self._calls += 1
         try:
             result = await self._client.call_tool(name, arguments)
+        except asyncio.CancelledError:
+            if self._is_local and not self.probe:
+                self.probe = asyncio.create_task(self._end_if_stuck(self._client))
+            raise
         except MCPError as error:
             raise await self._call_error(name, error) from None
         except Exception as error:  # The reply broke the protocol, or the tool's output schema.
             raise ToolCallError(name, self._describe("gave a bad reply", error)) from None
+        finally:
+            self._calls -= 1
         return _text_of(name, result, self._secrets)
+
+    async def _end_if_stuck(self, client: Client) -> None:
+        """A server that is blocked in an abandoned call would time every later one out."""
+        try:
+            async with asyncio.timeout(STUCK_SECONDS):
+                await client.list_tools()  # The stateless protocol has no ping.
+        except Exception as error:
+            if isinstance(error, TimeoutError) and not self._calls:
+                self.end()
+        finally:
+            self.probe = None
+
+    async def _check_output(self, name: str, result: types.CallToolResult) -> None:
+        """In place of the SDK's check, whose import can take a second of the first call's time."""
+        assert self._client
+        if name not in self._output_schemas:
+            await ClientSession.validate_tool_result(self._client.session, name, result)
+        elif (schema := self._output_schemas[name]) is not None and (
+            problem := argument_problem(schema, result.structured_content)
+        ):
+            raise ValueError(f"it does not fit the tool's output schema: {problem}")
 
     async def _call_error(self, name: str, error: MCPError) -> Exception:
         if self._transport.session_expired and error.code == types.INVALID_REQUEST:
@@ -154,6 +189,9 @@ class _Link:
                     tool.input_schema = ANY_ARGUMENTS
                 tool.description = self._secrets.hide(tool.description or "")
                 tools[tool.name] = tool
+                self._output_schemas[tool.name] = tool.output_schema
+                if tool.output_schema and schema_problem(tool.output_schema):
+                    del self._output_schemas[tool.name]  # The SDK knows the older dialects.
             if (cursor := page.next_cursor) is None:
                 return tools
         raise ValueError(f"its list did not end within {MAX_PAGES} pages")
@@ -168,6 +206,7 @@ class _Link:
                 )
                 async with client, anyio.create_task_group() as tasks:
                     self._scope.deadline = float("inf")
+                    client.session.validate_tool_result = self._check_output  # type: ignore[method-assign]
                     self._client, self._transport.refusal = client, None
                     self._settled.set()
                     tasks.start_soon(self._listen, client)
@@ -209,6 +248,8 @@ class _Link:
         printed = self._secrets.hide(self._transport.stderr.decode(errors="replace")).strip()
         if printed and self.ended.is_set():
             text += f"\nIt last printed:\n{printed[-SHOWN_STDERR_CHARS:]}"
+        if self._client is None and (advice := self._transport.advice(error)):
+            text += f"\n{advice}"
         return text
 
 
@@ -233,6 +274,8 @@ def _text_of(name: str, result: types.CallToolResult, secrets: Secrets) -> str:
     if len(result.content) != 1 or not texts:
         kinds = ", ".join(block.type for block in result.content) or "nothing"
         raise ToolCallError(
-            name, f"The tool ran and returned {kinds}, not structured content or one text block."
+            name,
+            f"The tool ran and returned {kinds}, not structured content or one text block.",
+            secrets.hide("\n".join(texts)) or None,
         )
     return secrets.hide(texts[0])

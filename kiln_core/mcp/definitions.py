@@ -4,20 +4,19 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic.aliases import AliasChoices
 
 from kiln_core.credentials import password_in
 from kiln_core.errors import KilnError
 
-MAX_SETTINGS_BYTES = 10 * 2**20
-MAX_SERVERS = 200
 REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+BARE_REFERENCE = re.compile(r"^((?:(?i:bearer|basic|token) |[\w-]+=)?)\$([A-Z_][A-Z0-9_]*)$")
+EDITOR_VARIABLE = re.compile(r"\$\{(input:|workspaceFolder|workspaceRoot|userHome)")
 SECRET_NAME = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie)(?![a-z])"
     r"|(?<![a-z])(pass|pwd|pat|auth|dsn|sig|signature|webhook)(?![a-z])",
@@ -55,34 +54,21 @@ class _Entry(BaseModel):
     url: str | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
     headers: dict[str, str] = {}
 
+    @field_validator("args", "env", "headers", mode="before")
+    @classmethod
+    def _as_meant(cls, given: Any, info: ValidationInfo) -> Any:
+        if given is None:
+            return [] if info.field_name == "args" else {}
+        if isinstance(given, dict):
+            return {name: _spelled_out(value) for name, value in given.items()}
+        return list(map(_spelled_out, given)) if isinstance(given, list) else given
 
-def entries_in(settings: str | bytes | Mapping[str, Any]) -> dict[str, Any]:
-    """The enabled servers of a client's settings, by name."""
-    parsed: Any = settings
-    if isinstance(settings, str | bytes):
-        if len(settings) > MAX_SETTINGS_BYTES:
-            raise BadServer(f"These settings are over {MAX_SETTINGS_BYTES >> 20} MB.")
-        try:
-            parsed = json.loads(settings)
-        except UnicodeError:
-            raise BadServer("These settings are in no Unicode encoding. Save as UTF-8.") from None
-        except (ValueError, RecursionError) as error:
-            raise BadServer(
-                f"These settings are not JSON, which has no comments or trailing commas. {error}"
-            ) from None
-    servers = None
-    if isinstance(parsed, Mapping):
-        servers = parsed.get("mcpServers", parsed.get("servers"))
-    if not isinstance(servers, Mapping) or not 0 < len(servers) <= MAX_SERVERS:
-        raise BadServer(
-            f'Expected {{"mcpServers": {{"NAME": {{"command": ...}}}}}}, with 1 to {MAX_SERVERS} '
-            "servers."
-        )
-    return {
-        name: entry
-        for name, entry in servers.items()
-        if not (isinstance(entry, Mapping) and entry.get("disabled") is True)
-    }
+
+def _spelled_out(value: Any) -> Any:
+    """`true` as text, and `Bearer $TOKEN` as `Bearer ${TOKEN}`."""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return BARE_REFERENCE.sub(r"\1${\2}", value) if isinstance(value, str) else value
 
 
 def entry_from(typed: str | list[str]) -> dict[str, Any]:
@@ -95,6 +81,10 @@ def entry_from(typed: str | list[str]) -> dict[str, Any]:
         raise BadServer("Give the server's command or its URL.")
     if len(words) == 1 and "://" in words[0]:
         return {"url": words[0]}
+    if re.match(r"(localhost|[\w-]+(\.[\w-]+)+)(:\d+(/|$)|/)", words[0]) and not os.path.exists(
+        words[0]
+    ):
+        raise BadServer("That looks like an address. Start it with http:// or https://.")
     return {"command": words[0], "args": words[1:]}
 
 
@@ -113,11 +103,20 @@ def define(settings: object) -> Definition:
         raise BadServer("Kiln's files have no `cwd` or `envFile`. Use whole paths, and `env`.")
     if (entry.command and entry.headers) or (entry.url and (entry.env or entry.args)):
         raise BadServer("Headers go with a URL; arguments and variables go with a command.")
+    for text in (entry.command, entry.url, *entry.args, *(entry.env | entry.headers).values()):
+        if found := EDITOR_VARIABLE.search(text or ""):
+            raise BadServer(
+                f"Only an editor can fill in ${{{found[1]}...}}. Write the value, or ${{VARIABLE}} "
+                "to read it from the environment."
+            )
     return _local(entry.command, entry) if entry.command else _remote(entry.url or "", entry)
 
 
 def _local(command: str, entry: _Entry) -> Definition:
-    command, *args = map(_anchored, [command, *entry.args])
+    words, env = [command, *entry.args], {}
+    while len(words) > 1 and (setting := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", words[0])):
+        env[setting[1]], words = _spelled_out(setting[2]), words[1:]  # As in a shell.
+    command, *args = map(_anchored, words)
     for position, (flag, word) in enumerate(
         zip(["", command, *args], [command, *args], strict=False)
     ):
@@ -126,7 +125,7 @@ def _local(command: str, entry: _Entry) -> Definition:
         name, value = named.groups() if named else (flag if follows_flag else "", word)
         if _looks_secret(name, value):
             raise _would_be_saved(f"Argument {position}")
-    plain, secrets = _split(entry.env, VARIABLE_NAME, "an environment variable")
+    plain, secrets = _split(env | entry.env, VARIABLE_NAME, "an environment variable")
     properties = {"command": command, "args": args, "env_vars": plain}
     return Definition("local_mcp", properties | {"secret_env_var_keys": list(secrets)}, secrets)
 
@@ -149,8 +148,6 @@ def _split(
     for name, value in values.items():
         if not valid_name.fullmatch(name):
             raise BadServer(f"{name[:20]!r} cannot be the name of {what}.")
-        if "${input:" in value:
-            raise BadServer(f"{name} asks an editor for its value. Write ${{VARIABLE}} instead.")
         is_secret = REFERENCE.search(value) or _looks_secret(name, value)
         (secrets if is_secret else plain)[name] = value
     return plain, secrets

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.background import BackgroundLoop
 from kiln_core.errors import KilnError, NotTrusted
-from kiln_core.mcp.definitions import BadServer, define, entries_in
+from kiln_core.mcp.definitions import BadServer, define
 from kiln_core.mcp.sdk import require_sdk
+from kiln_core.mcp.settings import entries_in
 from kiln_core.mcp.target import Address, Launch, describe, resolve
 from kiln_core.nested import CallContext, NestedTool
 from kiln_core.nested.tools import ANY_ARGUMENTS
@@ -167,7 +168,18 @@ class McpSource:
             raise (NotTrusted if untrusted else KilnError)(
                 f"No tool is called {name!r}, unless on a server that is not open.\n{causes}"
             )
+        if not offering and (meant := [server for server in servers if server.name == name]):
+            tools = ", ".join(self._listed(meant[0])) or "it has none"
+            raise NotFound(f"{name} is an MCP server. Name the tools that you want of it: {tools}.")
         return _tool_id(offering[0], name) if offering else None
+
+    def called_as(self, name: str) -> str:
+        """What code calls `tool` or `server.tool` by, where a tool's own name may hold dots."""
+        servers = self._servers()
+        if named := [server for server in servers if name.startswith(f"{server.name}.")]:
+            return name.removeprefix(f"{named[0].name}.")
+        is_whole = any(name in self._listed(server) for server in servers)
+        return name if is_whole else name.rpartition(".")[2]
 
     def pack(self, tool_ids: Iterable[str]) -> list[PackedServer]:
         """What a worker elsewhere needs to reach these tools' servers. Starts nothing.

@@ -1,6 +1,7 @@
 """The SDK's two client transports, watched for what it does not report."""
 
 import os
+import re
 import sysconfig
 import tempfile
 import threading
@@ -39,6 +40,25 @@ class Transport:
             else:
                 read, write = await self._dial(self._target, stack)
             yield _Watched(read, self._on_close), write
+
+    def advice(self, error: BaseException | None) -> str:
+        """The way out of the common reasons why a server does not open."""
+        if isinstance(self._target, Address):
+            if self.refusal in (401, 403):
+                return "Send its token in a header, such as Authorization. OAuth is not supported."
+            if self.refusal in (404, 405):
+                return "Its path is often /mcp. The old SSE transport is not supported."
+            if isinstance(error, httpx2.ConnectError):
+                return "Check the address, and that the server is running."
+        elif isinstance(error, FileNotFoundError) and " " in self._target.command:
+            return "Give the command and its arguments as separate words."
+        elif isinstance(error, FileNotFoundError):
+            return "Install it, or give its whole path."
+        elif isinstance(error, OSError):
+            return "If it is a script, put its interpreter first, as in `python server.py`."
+        elif re.search(rb"No such file|No module named|Cannot find module", self.stderr):
+            return "It starts in an empty folder: name files that exist, and install its modules."
+        return ""
 
     async def _launch(self, target: Launch, stack: AsyncExitStack) -> Any:
         # An empty folder, so that `python -m name` cannot pick up a project's or notebook's file.

@@ -20,6 +20,7 @@ from kiln_nb.options import LIMITS, add_project_arguments, names, runner_from
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kiln_core.mcp.serving.service import Service
+    from kiln_core.runner import Runner
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -58,6 +59,8 @@ def run(args: Namespace) -> int:
         service = service_for(runner, only=args.tools, reuse=args.reuse, world=world)
         for problem in [] if world else runner.project.tools.problems:
             print(f"Not served: {problem}", file=sys.stderr)
+        if not world and not args.trust:
+            _warn_of_trust(runner, service)
         if args.print_config:
             entry = {"command": sys.executable, "args": _words(args, str(runner.project.folder))}
             print_json({"mcpServers": {service.name: entry}})
@@ -68,6 +71,17 @@ def run(args: Namespace) -> int:
         else:
             _serve_stdio(service)
     return 0
+
+
+def _warn_of_trust(runner: Runner, service: Service) -> None:
+    """Otherwise only the agent would hear of it."""
+    tools = filter(None, (runner.catalog.code_tool(tool.name) for tool in service.tools()))
+    outside = ("mcp::", "kiln_tool::llm")
+    if needy := [t.key for t in tools if any(id.startswith(outside) for id in t.tool_allowlist)]:
+        print(
+            f"Without --trust, these cannot reach their servers or models: {', '.join(needy)}.",
+            file=sys.stderr,
+        )
 
 
 def _serve_stdio(service: Service) -> None:

@@ -59,21 +59,27 @@ class McpMagics(KilnMagics):
         """
         from kiln_core.mcp.source import McpSource
 
-        action, args = args.action, ACTIONS[args.action].parse_args(args.words)
+        action, words = args.action, args.words
+        if action == "add" and "--" not in words and ACTIONS[action].parse_known_args(words)[1]:
+            MCP.error(
+                "`add` takes only --env, --header and --replace. Put `--` before a command that "
+                "has flags of its own"
+            )
+        args = ACTIONS[action].parse_args(words)
         if (cell is not None) != (action == "import" and args.file is None):
             MCP.error("Give `import` either a file or a cell of JSON; nothing else takes a cell")
         servers = self.session.runner.catalog.source("mcp")
         assert isinstance(servers, McpSource)
         if action == "list":
-            _show(servers.statuses(connect=True))
+            self._show(servers.statuses(connect=True))
         elif action == "add":
-            _show([servers.add(args.name, _entry(args), replace=args.replace)])
+            self._show([servers.add(args.name, _entry(args), replace=args.replace)])
         elif action == "remove":
             servers.remove(args.name)
             print(f"Removed {args.name}.")
         else:
             settings = Path(args.file).expanduser().read_bytes() if cell is None else cell
-            _show(statuses := servers.add_all(settings, replace=args.replace))
+            self._show(statuses := servers.add_all(settings, replace=args.replace))
             if failed := [status.name for status in statuses if status.problem]:
                 raise KilnError(f"Not added, for the reasons above: {', '.join(failed)}.")
 
@@ -102,6 +108,14 @@ class McpMagics(KilnMagics):
         self.session.cleanup.callback(self._stop)
         return self._server
 
+    def _show(self, statuses: list[ServerStatus]) -> None:
+        if not statuses:
+            print("There are no MCP servers here. `%kiln_mcp?` says how to add one.")
+        choices = self.session.runner.catalog.choices()
+        taken = {tool.name for tool in choices if not tool.id.startswith("mcp::")}
+        for status in statuses:
+            _show_card(status, taken)
+
     def _stop(self) -> None:
         if self._server:
             self._server.stop()
@@ -121,22 +135,24 @@ def _entry(args: argparse.Namespace) -> dict[str, Any]:
     return entry_from(args.target) | {"env": env, "headers": {h[1]: h[2] for h in headers if h}}
 
 
-def _show(statuses: list[ServerStatus]) -> None:
+def _show_card(status: ServerStatus, taken: set[str]) -> None:
     from kiln_core.markup import clip
     from kiln_nb.display.view import View, show
 
-    if not statuses:
-        print("There are no MCP servers here. `%kiln_mcp?` says how to add one.")
-    for status in statuses:
-        view = View(
-            status.name,
-            [("MCP server", "muted"), ("saved", "good") if status.saved else ("not saved", "warn")],
-            # Outputs are saved and shared, so a file beside the notebook is shown as typed.
-            status.target.replace(f" {os.getcwd()}{os.sep}", " "),
-            facts={_signature(tool): clip(tool.description, 200) for tool in status.tools},
-            warnings=[status.problem] if status.problem else [],
-        )
-        show(view)
+    shadowed = [
+        f"--uses {tool.name} means another tool here. For this one write {status.name}.{tool.name}."
+        for tool in status.tools
+        if tool.name in taken
+    ]
+    view = View(
+        status.name,
+        [("MCP server", "muted"), ("saved", "good") if status.saved else ("not saved", "warn")],
+        # Outputs are saved and shared, so a file beside the notebook is shown as typed.
+        status.target.replace(f" {os.getcwd()}{os.sep}", " "),
+        facts={_signature(tool): clip(tool.description, 200) for tool in status.tools},
+        warnings=[status.problem] if status.problem else shadowed,
+    )
+    show(view)
 
 
 def _signature(tool: NestedTool) -> str:

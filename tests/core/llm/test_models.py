@@ -234,3 +234,17 @@ def test_templates_are_filled_as_kiln_fills_them(kiln_python):
     )
     printed = subprocess.check_output([kiln_python, "-c", script, json.dumps([prompt, values])])
     assert render(prompt, values) == json.loads(printed)
+
+
+def test_an_address_is_taken_as_services_document_it(runner, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1/chat/completions")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{model.url}/v1/")
+    assert ask(runner) == ask(runner, "anthropic") == "You said: hi"
+    assert [request.path for request in model.requests] == ["/v1/chat/completions", "/v1/messages"]
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url.replace("http://", "me:hunter2@"))
+    assert ask(runner).endswith("OPENAI_BASE_URL must start with http:// or https://.")
+
+
+def test_a_local_models_thinking_is_not_taken_for_its_json(runner, model):
+    model.answer = lambda _: '<think>{"city": "Rome"}?</think>\n{"city": "Oslo"}'
+    assert ask(runner, "ollama", schema=CITY) == '{"city": "Oslo"}'

@@ -5,6 +5,7 @@ from pathlib import Path
 from kiln_core import CodeTool
 
 DESK = {"command": sys.executable, "args": [str(Path(__file__).with_name("desk_server.py"))]}
+PLAIN = DESK | {"args": [str(Path(__file__).with_name("plain_server.py"))]}
 RELAY = """\
 from kiln import tools
 

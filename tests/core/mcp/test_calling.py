@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ from dev import ROOT, peer_python
 from kiln_core import CodeScorer, KilnError, Project, Runner
 from kiln_core.errors import NotTrusted
 from kiln_core.store import ToolServer
-from tests.core.mcp.helpers import DESK, RELAY, eventually, make_tool, relay
+from tests.core.mcp.helpers import DESK, PLAIN, RELAY, eventually, make_tool, relay
 
 SECRET = 'desk-"secret"-value'
 
@@ -97,13 +98,63 @@ def test_a_server_on_the_older_sdk_is_understood(runner, servers, kiln_python, t
         ("structured", '{"count": 2, "word": "café"}'),
         ("fail", "ToolCallError: out of paper"),
         ("refuse", "error -32603: the database is down"),
-        ("misshapen", "Invalid structured content"),
+        ("misshapen", "output schema: count: "),
         ("picture", "ToolCallError: The tool ran and returned image"),
         ("two_texts", "ToolCallError: The tool ran and returned text, text"),
     ],
 )
 def test_results_and_errors_are_kilns(desk, name, expected):
     assert expected in relay(desk, name)
+
+
+def test_every_page_of_tools_is_listed(desk):
+    assert len(desk.catalog.source("mcp").choices()) >= 14  # Two to a page.
+
+
+def test_the_text_of_a_result_that_kiln_refuses_is_in_the_error(desk):
+    tool = make_tool("relay", RELAY.replace("error.message", "error.raw"), uses=("two_texts",))
+    assert desk.call(tool, {"tool": "two_texts", "arguments": {}}).output.endswith("a\nb")
+
+
+def test_an_output_schema_of_an_older_dialect_is_checked(runner, servers):
+    servers.add("plain", PLAIN)
+    assert relay(runner, "pair", pair=[1, "a"]) == '{"pair": [1, "a"]}'
+    assert "gave a bad reply" in relay(runner, "pair", pair=["a", 1])
+
+
+def test_a_tools_own_name_may_hold_a_dot(servers):
+    servers.add("plain", PLAIN)
+    names = ["users.get-one", "plain.users.get-one", "plain.echo", "stubbed.echo"]
+    assert list(map(servers.called_as, names)) == ["users.get-one"] * 2 + ["echo"] * 2
+
+
+def test_a_server_named_in_place_of_a_tool_lists_its_tools(runner, servers):
+    servers.add("plain", PLAIN)
+    with pytest.raises(KilnError, match=r"plain is an MCP server.*echo, pid"):
+        runner.catalog.pin(make_tool("relay", RELAY, uses=("plain",)))
+
+
+def test_a_server_that_is_stuck_in_an_abandoned_call_is_replaced(runner, servers, monkeypatch):
+    monkeypatch.setattr("kiln_core.mcp.connection.STUCK_SECONDS", 0.2)
+    servers.add("plain", PLAIN)
+    first = relay(runner, "pid")
+    tool = make_tool("relay", RELAY, uses=("sleep",), timeout_seconds=1)
+    stuck = runner.call(tool, {"tool": "sleep", "arguments": {"seconds": 600}})
+    assert stuck.failure.kind == "timeout"
+    assert relay(runner, "pid") != first
+    eventually(lambda: not psutil.pid_exists(int(first)))
+
+
+def test_a_busy_server_is_kept_while_a_call_still_waits_for_it(servers, monkeypatch):
+    monkeypatch.setattr("kiln_core.mcp.connection.STUCK_SECONDS", 0.1)
+    tools = {tool.name: tool for tool in servers.add("plain", PLAIN).tools}
+    context = SimpleNamespace(from_disk=False)
+    first = tools["pid"].invoke({}, context).result()
+    patient, abandoned = (tools["sleep"].invoke({"seconds": s}, context) for s in (1, 0))
+    servers.id_for("pid")  # Once this has been through the loop, both calls have begun.
+    abandoned.cancel()
+    assert patient.result() == "awake"
+    assert tools["pid"].invoke({}, context).result() == first
 
 
 def test_a_servers_own_error_leaves_the_connection_open(desk):
@@ -136,9 +187,10 @@ async def run():
 
 def test_the_server_is_told_when_the_caller_runs_out_of_time(desk):
     tool = make_tool("relay", RELAY, uses=("hang",), timeout_seconds=2)
+    first = relay(desk, "pid")
     assert desk.call(tool, {"tool": "hang", "arguments": {}}).failure.kind == "timeout"
     eventually(lambda: desk.journal.count("cancelled") == desk.journal.count("hang") == 1)
-    assert relay(desk, "echo", text="still here") == "still here"
+    assert relay(desk, "pid") == first
 
 
 def test_a_tool_that_the_server_gains_can_be_used(desk):
@@ -155,11 +207,12 @@ def test_a_call_that_loses_its_server_is_not_sent_again_and_the_next_reopens(des
     assert relay(desk, "pid") != first
 
 
-def test_a_server_that_died_while_idle_costs_no_call(desk):
-    server = psutil.Process(int(relay(desk, "pid")))
+def test_a_server_that_died_while_idle_costs_no_call(runner, servers):
+    servers.add("plain", PLAIN)
+    server = psutil.Process(int(relay(runner, "pid")))
     server.kill()
     eventually(lambda: not server.is_running())
-    assert relay(desk, "echo", text="back") == "back"
+    assert relay(runner, "echo", text="back") == "back"
 
 
 def test_a_server_gets_its_secret_and_the_sandbox_does_not(desk):
@@ -182,11 +235,13 @@ def test_a_remote_server_gets_its_headers_and_survives_a_restart(
     monkeypatch.setenv("DESK_KEY", "remote-secret")
     with http_desk() as port:
         url = f"http://127.0.0.1:{port}/mcp"
-        with pytest.raises(KilnError, match="HTTP 404"):
+        with pytest.raises(KilnError, match=r"HTTP 404.*\nIts path is often /mcp"):
             servers.add("far", {"url": url + "/wrong"})
         headers = {"Authorization": "Bearer ${DESK_KEY}"}
         servers.add("far", {"url": url + "?key=${DESK_KEY}", "headers": headers})
         assert relay(runner, "header", name="authorization") == "Bearer remote-secret"[::-1]
+    with pytest.raises(KilnError, match="that the server is running"):
+        servers.add("gone", {"url": url})
     with http_desk(port):
         assert relay(runner, "echo", text="again") == "again"
     assert "remote-secret" not in project.servers["far"].path.read_text()
@@ -196,7 +251,11 @@ def test_a_remote_server_gets_its_headers_and_survives_a_restart(
 def test_a_server_that_does_not_open_is_explained_and_not_saved(servers, project):
     with pytest.raises(KilnError, match="there is no command 'no-such-server'"):
         servers.add("missing", {"command": "no-such-server"})
-    with pytest.raises(KilnError, match="No module named no_such_module"):
+    with pytest.raises(KilnError, match="as separate words"):
+        servers.add("joined", {"command": "python server.py"})
+    with pytest.raises(KilnError, match="interpreter first"):
+        servers.add("script", {"command": PLAIN["args"][0]})
+    with pytest.raises(KilnError, match="No module named no_such_module\nIt starts in an empty"):
         servers.add("broken", {"command": "python", "args": ["-m", "no_such_module"]})
     with pytest.raises(KilnError, match="needs the environment variable UNSET_KEY"):
         servers.add("keyless", DESK | {"env": {"KEY": "${UNSET_KEY}"}})
@@ -204,15 +263,15 @@ def test_a_server_that_does_not_open_is_explained_and_not_saved(servers, project
 
 
 def test_a_projects_server_waits_for_trust_and_closes_with_the_runner(project, journal):
-    properties = DESK | {"env_vars": journal.entry["env"] | {"ODD": "a\nb"}}
+    properties = PLAIN | {"env_vars": journal.entry["env"] | {"ODD": "a\nb"}}
     server = project.servers.save(ToolServer(name="desk", type="local_mcp", properties=properties))
     tool = make_tool("relay", RELAY, tool_allowlist=[f"mcp::local::{server.id}::pid"])
     call = {"tool": "pid", "arguments": {}}
     with Runner(project) as runner:
         refusal = runner.call(tool, call).output
-        for shown in ("--trust", *DESK["args"], f"JOURNAL={journal.path}", r"ODD='a\nb'"):
+        for shown in ("--trust", *PLAIN["args"], f"JOURNAL={journal.path}", r"ODD='a\nb'"):
             assert shown in refusal
-        with pytest.raises(NotTrusted, match="desk_server"):
+        with pytest.raises(NotTrusted, match="plain_server"):
             runner.catalog.source("mcp").id_for("pid")
         assert "--trust" in runner.catalog.source("mcp").statuses(connect=True)[0].problem
         assert runner.call(tool, call, stubs=lambda name, arguments: "stubbed").output == "stubbed"
@@ -224,7 +283,7 @@ def test_a_projects_server_waits_for_trust_and_closes_with_the_runner(project, j
 
 
 def test_adding_a_server_trusts_neither_saved_code_nor_a_later_edit(runner, servers, project):
-    servers.add("desk", DESK)
+    servers.add("desk", PLAIN)
     typed = runner.catalog.pin(make_tool("relay", RELAY, uses=("echo",)))
     project.tools.save(typed).code_path.write_text(RELAY + "# As changed by someone else.")
     call = {"tool": "echo", "arguments": {"text": "hi"}}
@@ -234,19 +293,23 @@ def test_adding_a_server_trusts_neither_saved_code_nor_a_later_edit(runner, serv
     project.servers.save(ToolServer(name="desk", type="local_mcp", properties={"command": "other"}))
     assert "--trust" in runner.call(typed, call).output
     with pytest.raises(KilnError, match="--replace"):
-        servers.add("desk", DESK)
+        servers.add("desk", PLAIN)
 
 
-def test_a_packed_server_works_in_a_process_that_lacks_its_secret(desk):
-    servers = desk.catalog.source("mcp")
+def test_a_packed_server_works_in_a_process_that_lacks_its_secret():
     script = (
         "import pickle, sys; from kiln_core import Runner\n"
         "from kiln_sandbox.secrets import mask; from tests.core.mcp.helpers import relay\n"
         "with Runner() as runner:\n"
         "    runner.catalog.source('mcp').unpack(pickle.load(sys.stdin.buffer))\n"
-        "    print(mask(relay(runner, 'variable', name='DESK_TOKEN', backwards=True)[::-1]))"
+        "    print(mask(relay(runner, 'variable', name='DESK_TOKEN', backwards=True)[::-1]))\n"
+        "    relay(runner, 'count')\n"
+        "assert 'jsonschema' not in sys.modules  # Too slow to import during a call."
     )
-    packed = pickle.dumps(servers.pack([servers.id_for("variable"), "kiln_tool::llm"]))
+    with Runner() as runner:
+        servers = runner.catalog.source("mcp")
+        servers.add("plain", PLAIN | {"env": {"DESK_TOKEN": SECRET}})
+        packed = pickle.dumps(servers.pack([servers.id_for("variable"), "kiln_tool::llm"]))
     printed = subprocess.check_output([sys.executable, "-c", script], input=packed, cwd=ROOT)
     assert printed.strip() == b"***DESK_TOKEN***"
 
@@ -261,10 +324,9 @@ def test_a_kiln_task_is_never_overwritten_by_a_server(servers, project):
 def test_import_saves_files_that_kiln_loads_without_their_secrets(
     runner, servers, project, kiln_python
 ):
-    entries = {"one": DESK | {"env": {"DESK_TOKEN": "one-secret"}}, "two.0": DESK, "bad": {}}
+    entries = {"one": PLAIN | {"env": {"DESK_TOKEN": "one-secret"}}, "two.0": PLAIN, "bad": {}}
     statuses = servers.add_all(json.dumps({"mcpServers": entries}))
     assert [bool(status.problem) for status in statuses] == [False, False, True]
-    assert len(statuses[0].tools) == 14  # Seven pages.
     assert "one-secret" not in project.servers["one"].path.read_text()
     with pytest.raises(KilnError, match=r"one\.echo or "):
         servers.id_for("echo")

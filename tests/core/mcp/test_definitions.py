@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kiln_core.mcp.definitions import BadServer, define, entries_in, entry_from
+from kiln_core.mcp.definitions import BadServer, define, entry_from
+from kiln_core.mcp.settings import entries_in
 
 TOKEN = "a1b2c3d4e5f6g7h8i9j0k1l2"
 SETTINGS = {"mcpServers": {"café": {"command": "x"}, "off": {"command": "y", "disabled": True}}}
@@ -17,15 +18,47 @@ def test_settings_load_as_windows_editors_save_them(encoding):
 
 
 @pytest.mark.parametrize(
+    "form",
+    [
+        '// Mine.\n{"servers": { /* "b": {} */ ENTRY, // Last.\n},}',
+        '{"editor.fontSize": 12, "mcp": {"servers": {ENTRY}}}',
+        '{"context_servers": {ENTRY}}',
+        '"mcpServers": {ENTRY}',
+        "{ENTRY}",
+        '```json\n{"mcpServers": {ENTRY}}\n```',
+        "ENTRY,\n",
+    ],
+)
+def test_settings_load_as_editors_keep_them_and_people_paste_them(form):
+    entry = {"url": 'http://a.invalid/*b*/",}'}
+    assert entries_in(form.replace("ENTRY", f'"a": {json.dumps(entry)}')) == {"a": entry}
+
+
+def test_values_are_read_as_they_were_meant():
+    env = {"DEBUG": True, "REGION": "$REGION", "PRICE": "$5"}
+    args = ["--key=$KEY", "echo $HOME"]
+    local = define({"command": "x", "args": args, "env": env, "headers": None})
+    assert local.properties["args"] == ["--key=${KEY}", "echo $HOME"]
+    assert local.properties["env_vars"] == {"DEBUG": "true", "PRICE": "$5"}
+    assert local.secrets == {"REGION": "${REGION}"}
+    remote = define({"url": "https://a.invalid", "headers": {"Authorization": "Bearer $TOKEN"}})
+    assert remote.secrets == {"Authorization": "Bearer ${TOKEN}"}
+    assert define(entry_from("API_KEY=hunter2 server")).secrets == {"API_KEY": "hunter2"}
+
+
+@pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ('{"mcpServers": {"a": {},}}', "not JSON.*line 1"),
+        ('/* a\nb */ {"mcpServers": {"a": {} "b": {}}}', "not JSON.*line 2 column 30"),
+        ('"\\' * 500_000 + "/*" * 500_000, "not JSON"),
+        ('{"mcpServers": {"a": {"enabled": false}}}', "disabled"),
         (json.dumps(SETTINGS, ensure_ascii=False).encode("cp1252"), "Unicode encoding"),
         ("[" * 100_000, "not JSON"),
         ("[]", "Expected"),
+        (b"\n", "empty"),
         ('{"mcpServers": {}}', "1 to 200"),
     ],
-    ids=["comma", "cp1252", "deep", "list", "empty"],
+    ids=["comma", "unclosed", "off", "cp1252", "deep", "list", "blank", "empty"],
 )
 def test_bad_settings_name_the_cause(settings, cause):
     with pytest.raises(BadServer, match=cause):
@@ -104,6 +137,7 @@ def test_files_get_their_whole_path_and_words_do_not(tmp_path, monkeypatch):
         ({"url": "file:///etc"}, "http://"),
         ({"command": "x", "cwd": "/"}, "cwd"),
         ({"command": "x", "env": {"A": "${input:key}"}}, "editor"),
+        ({"command": "x", "args": ["${workspaceFolder}/a.py"]}, "editor"),
         ({"url": "https://a.invalid", "headers": {"A\nB": "c"}}, "name of a header"),
     ],
 )

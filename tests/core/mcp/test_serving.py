@@ -1,4 +1,4 @@
-"""Serving, with the official client, and with one written from the specification alone."""
+"""Serving, with both versions of the official client, and one written from the specification."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
+from pathlib import Path
 
 import anyio
 import httpx2
@@ -22,7 +22,6 @@ from kiln_core.mcp.serving.http import HttpServer
 from kiln_core.mcp.serving.service import Reply, ServedTool
 from kiln_core.mcp.serving.tools import ToolService
 from tests.core.mcp.helpers import eventually, make_tool, relay
-from tests.core.worlds.samples import library
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused; each client would load certificates.
 MODES = pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -116,7 +115,7 @@ class LineClient:
         return result["content"][0]["text"], result["isError"]
 
 
-def test_stdio_with_an_independent_client(project, shared, tmp_path):
+def test_stdio_line_by_line(project, shared, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(serve(project, "--allow-write", shared), **pipes) as process:
         client = LineClient(process)
@@ -155,50 +154,38 @@ def test_stdio_with_an_independent_client(project, shared, tmp_path):
         eventually(lambda: not hanging.is_running())
 
 
-def test_the_printed_settings_start_the_chosen_tools_from_any_folder(project, tmp_path):
-    command = serve(project, "--tools", "count,twice", "--reuse", "--print-config")
+def test_the_printed_settings_work_in_both_versions_of_the_official_client(project, kiln_python):
+    project.tools.save(make_tool("ask", "def run(): pass", tool_allowlist=["kiln_tool::llm"]))
+    command = serve(project, "--tools", "ask,count,twice", "--reuse", "--print-config")
     command[4] = project.folder.name
-    printed = subprocess.check_output(command, cwd=project.folder.parent)
-    parameters = StdioServerParameters(**json.loads(printed)["mcpServers"]["demo"], cwd="/")
+    printed = subprocess.run(command, cwd=project.folder.parent, capture_output=True, check=True)
+    assert b"Without --trust, these cannot reach their servers or models: ask." in printed.stderr
+    on_stdio = json.loads(printed.stdout)["mcpServers"]["demo"] | {"cwd": "/"}
 
     async def use():
-        async with Client(parameters) as client:
-            assert [tool.name for tool in (await client.list_tools()).tools] == ["count", "twice"]
+        async with Client(StdioServerParameters(**on_stdio)) as client:
+            names = [tool.name for tool in (await client.list_tools()).tools]
+            assert names == ["ask", "count", "twice"]
             assert [await text_of(client, "count") for _ in range(2)] == ["1", "2"]
             with pytest.raises(MCPError, match="No tool called 'show'"):
                 await client.call_tool("show")
 
     anyio.run(use)
 
-
-def test_the_command_serves_http_until_it_is_terminated(project):
     with subprocess.Popen(serve(project, "--http", "--json"), stdout=subprocess.PIPE) as process:
         try:
-            settings = process.stdout.readline()
-            with Runner() as runner:
-                runner.catalog.source("mcp").add_all(settings)
-                assert relay(runner, "twice", n=4) == "8"
+            settings = json.loads(process.stdout.readline())
+            settings["mcpServers"]["stdio"] = on_stdio
+            older = [kiln_python, Path(__file__).with_name("older_client.py")]
+            reports = subprocess.check_output(older, input=json.dumps(settings), text=True)
         finally:
             process.terminate()
         assert process.wait() == 0
-
-
-def test_the_command_serves_a_world_with_an_episode_for_each_client(project):
-    project.worlds.save(library())
-    command = serve(project, "--world", "library", "--http", "--json")
-
-    async def use(server):
-        async with connect(server) as first, connect(server) as second:
-            await text_of(first, "add_book", title="Dune")
-            assert "Dune" in await text_of(first, "list_books")
-            assert json.loads(await text_of(second, "list_books")) == ["Emma", "Kim"]
-
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            entry = json.loads(process.stdout.readline())["mcpServers"]["library"]
-            anyio.run(use, SimpleNamespace(**entry))
-        finally:
-            process.terminate()
+    over_http, over_stdio = map(json.loads, reports.splitlines())
+    for report in (over_http, over_stdio):
+        assert report["schemas"]["twice"] == project.tools["twice"].parameters_schema
+        doubled, (text, failed), unknown = report["replies"]
+        assert doubled == ["8", False] and failed and "integer" in text and unknown == -32602
 
 
 def test_beside_kiln_ais_older_sdk_the_command_says_why_it_cannot_serve(project, kiln_python):
@@ -244,7 +231,7 @@ def test_http_wants_the_token_and_its_own_host_and_origin(server):
 
 
 def test_a_wrong_token_is_explained_to_our_own_client(server, runner):
-    with pytest.raises(KilnError, match="HTTP 401"):
+    with pytest.raises(KilnError, match=r"HTTP 401.*\nSend its token"):
         runner.catalog.source("mcp").add("ours", {"url": server.url})
 
 

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.core.mcp.helpers import DESK
+from tests.core.mcp.helpers import PLAIN
 
 SHOUT = """\
 %%kiln_tool shout --uses echo --save
@@ -32,16 +32,16 @@ print([tool.name for tool in status.tools], result.output or result.error)
 
 @pytest.fixture
 def kernel(kernel):
-    shutil.copy(DESK["args"][0], kernel.folder)
+    shutil.copy(PLAIN["args"][0], kernel.folder / "desk_server.py")
     kernel.run("%kiln_project demo")
     return kernel
 
 
 def test_a_server_is_added_used_served_on_and_removed(kernel):
     kernel.run("import os; os.environ['DESK_TOKEN'] = 'notebook-secret'")
-    add = "%kiln_mcp add desk --env DESK_TOKEN --env MODE=plain -- python desk_server.py --flag"
+    add = "%kiln_mcp add desk --env DESK_TOKEN --env MODE=plain -- B=2 python desk_server.py --flag"
     card = kernel.run(add).text
-    assert "MODE=plain python desk_server.py --flag (secrets: DESK_TOKEN)" in card
+    assert "B=2 MODE=plain python desk_server.py --flag (secrets: DESK_TOKEN)" in card
     assert "echo(text): The echo tool." in card
     [file] = kernel.folder.glob("demo/external_tool_servers/*/*.kiln")
     saved = file.read_text()
@@ -67,8 +67,10 @@ def test_a_server_is_added_used_served_on_and_removed(kernel):
 
 
 def test_import_adds_what_it_can_and_fails_the_cell_for_the_rest(kernel):
-    settings = json.dumps({"mcpServers": {"desk": DESK, "<b>old": {"type": "sse", "url": "x"}}})
+    settings = json.dumps({"mcpServers": {"desk": PLAIN, "<b>old": {"type": "sse", "url": "x"}}})
+    kernel.run("%%kiln_tool pid\ndef run(): return 0")
     cell = kernel.fails(f"%%kiln_mcp import\n{settings}")
+    assert "write desk.pid" in cell.text and "desk.echo" not in cell.text
     assert "echo(text)" in cell.text and "SSE" in cell.text and "<b>old" not in cell.html
     assert len(list(kernel.folder.glob("demo/external_tool_servers/*"))) == 1
 
@@ -86,6 +88,8 @@ def test_a_server_stops_with_its_project(kernel):
         ("%kiln_mcp import absent.json", "absent.json"),
         ("%kiln_mcp add desk", "required"),
         ("%kiln_mcp add far https://a.invalid --header oops", "Name: value"),
+        ("%kiln_mcp add desk npx -y desk", "Put `--` before"),
+        ("%kiln_mcp add far localhost:8000/mcp", "Start it with http://"),
         ("%kiln_mcp remove absent", "absent"),
         ("%kiln_serve --tools absent", "absent"),
     ],
