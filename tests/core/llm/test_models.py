@@ -21,6 +21,19 @@ from tests.core.mcp.helpers import RELAY, make_tool, relay
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 
 
+@pytest.fixture(scope="module")
+def runner():
+    """Shared: each test's model server has an address, and so a client, of its own."""
+    with Runner() as runner:
+        yield runner
+
+
+@pytest.fixture
+def own_runner(project):
+    with Runner(project) as runner:
+        yield runner
+
+
 def ask(runner, provider="openai", **arguments):
     return relay(runner, "llm", **{"prompt": "hi", "model": "m", "provider": provider} | arguments)
 
@@ -140,22 +153,22 @@ def test_a_wait_beyond_the_callers_limit_is_not_begun(runner, model):
     assert "waiting 3600 s more" in ask(runner)
 
 
-def test_the_judge_gives_the_scorers_scores_with_the_evals_instructions(runner, model, project):
+def test_the_judge_gives_the_scorers_scores_with_the_evals_instructions(own_runner, model, project):
     scores = {"Is Kind": "pass_fail", "safe": "pass_fail_critical", "tone": "five_star"}
     scorer = CodeScorer(name="j", scores=scores, code=JUDGED, uses=("llm_judge",))
-    scorer = project.scorers.save(runner.catalog.pin(scorer))
+    scorer = project.scorers.save(own_runner.catalog.pin(scorer))
     eval_file = scorer.path.parents[2] / "eval.kiln"
     document = json.loads(eval_file.read_text())
     document["output_scores"][0]["instruction"] = "No insults."
     eval_file.write_text(json.dumps(document))
     model.script = ['{"is_kind": "pass", "safe": "critical", "tone": 4}']
-    assert runner.score(scorer, output="x").scores == {"is_kind": 1, "safe": -1, "tone": 4}
+    assert own_runner.score(scorer, output="x").scores == {"is_kind": 1, "safe": -1, "tone": 4}
     wanted = model.requests[0].body["response_format"]["json_schema"]
     assert wanted["strict"]
     assert wanted["schema"]["properties"]["is_kind"]["description"] == "No insults."
 
 
-def test_rows_wait_on_a_model_together_up_to_the_bound(runner, model, monkeypatch):
+def test_rows_wait_on_a_model_together_up_to_the_bound(own_runner, model, monkeypatch):
     bound = min(os.cpu_count() + 4, 24)
     monkeypatch.setenv("KILN_NB_MODEL_CONCURRENCY", str(bound))
     together, slots = threading.Barrier(bound, timeout=60), threading.Semaphore(bound)
@@ -169,7 +182,7 @@ def test_rows_wait_on_a_model_together_up_to_the_bound(runner, model, monkeypatc
 
     model.answer = answer
     scorer = CodeScorer(name="ok", code=JUDGED, uses=("llm_judge",))
-    report = runner.score_rows([scorer], [{"output": "pass"}, {"output": "fail"}] * bound)
+    report = own_runner.score_rows([scorer], [{"output": "pass"}, {"output": "fail"}] * bound)
     assert list(report.to_pandas()["ok"]) == [1, 0] * bound
     assert sum(row.usage["total_tokens"] for row in report.rows) == 20 * bound
 
