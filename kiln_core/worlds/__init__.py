@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from kiln_core.worlds.check import Finding as Finding
     from kiln_core.worlds.check import WorldCheck as WorldCheck
     from kiln_core.worlds.check import check_world as check_world
-    from kiln_core.worlds.check import passes_untouched as passes_untouched
     from kiln_core.worlds.connection import WorldTool as WorldTool
     from kiln_core.worlds.drafts import draft_verifier as draft_verifier
     from kiln_core.worlds.drafts import draft_world as draft_world
@@ -68,7 +67,6 @@ _HOMES = {
     "draft_world": "drafts",
     "export_folder": "transfer",
     "import_folder": "transfer",
-    "passes_untouched": "check",
     "read_database": "seeds",
     "seed_from_sql": "seeds",
 }

@@ -1,9 +1,10 @@
 """What joins an episode to a Strands agent: its tools, the loop's limits, and how it ended."""
 
 import logging
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from strands import Agent
 from strands.hooks import BeforeToolCallEvent, HookRegistry, MessageAddedEvent
@@ -30,6 +31,16 @@ _BY_NAME = {
 }
 
 
+class _Spec(dict[str, Any]):
+    """Strands deep-copies every tool's spec at each turn. Pickle does that many times faster."""
+
+    def copy(self) -> "_Spec":
+        return _Spec(self)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return pickle.loads(pickle.dumps(dict(self)))
+
+
 class AgentWorldModelTool(AgentTool):
     """One endpoint of one episode."""
 
@@ -43,12 +54,9 @@ class AgentWorldModelTool(AgentTool):
 
     @property
     def tool_spec(self) -> ToolSpec:
-        schema = {"json": self._tool.parameters_schema}
-        return {
-            "name": self.tool_name,
-            "description": self._tool.description,
-            "inputSchema": schema,
-        }
+        tool, schema = self._tool, {"json": self._tool.parameters_schema}
+        spec = _Spec(name=tool.name, description=tool.description, inputSchema=schema)
+        return cast(ToolSpec, spec)
 
     @property
     def tool_type(self) -> str:
@@ -71,6 +79,23 @@ class AgentWorldModelTool(AgentTool):
             self._failures[tool_use["toolUseId"]] = step.failure.traceback
         content, status = _content(step)
         yield {"toolUseId": tool_use["toolUseId"], "status": status, "content": content}
+
+
+def remember_specs(agent: Agent) -> None:
+    """Strands normalizes every spec again for each turn and each call. A world's never change."""
+    registry = agent.tool_registry
+    normalize = registry.get_all_tools_config
+    known: dict[tuple[AgentTool, ...], dict[str, Any]] = {}
+
+    def remembered() -> dict[str, Any]:
+        tools = (*registry.registry.values(), *registry.dynamic_tools.values())
+        if any(type(tool) is not AgentWorldModelTool for tool in tools):
+            return normalize()
+        if tools not in known:
+            known[tools] = normalize()
+        return dict(known[tools])
+
+    registry.get_all_tools_config = remembered  # type: ignore[method-assign]
 
 
 def _content(step: Step) -> tuple[list[ToolResultContent], str]:

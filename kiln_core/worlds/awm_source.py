@@ -15,9 +15,9 @@ _REDIRECT = f"""{_MARK}
 import os as _os, sqlite3 as _sqlite3, sqlalchemy as _sqlalchemy
 _engine = _sqlalchemy.create_engine(_os.environ.get("DATABASE_PATH", "sqlite:///world.db"))
 _os.environ["DATABASE_PATH"] = f"sqlite:///{{_engine.url.database}}"
-_sqlite3.connect = _sqlite3.dbapi2.connect = lambda _, _real=_sqlite3.connect, **options: (
-    _real(_engine.url.database, **options | {{"check_same_thread": False}})
-)"""
+def _connect(database, *values, _real=_sqlite3.connect, _path=_engine.url.database, **options):
+    return _real(_path, *values, **options | {{"check_same_thread": False}})
+_sqlite3.connect = _sqlite3.dbapi2.connect = _connect"""
 _MAIN = """
 if __name__ == "__main__":
     import os, uvicorn

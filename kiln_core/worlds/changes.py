@@ -114,6 +114,12 @@ def _refuse(problem: str) -> Tables:
     raise WorldError(problem)
 
 
+def differing_pages(before: bytes, after: bytes) -> dict[int, bytes]:
+    """The pages of `after` that `before` lacks, by offset."""
+    starts = range(0, len(after), PAGE)
+    return {at: page for at in starts if (page := after[at : at + PAGE]) != before[at : at + PAGE]}
+
+
 def changes_between(
     runner: "Runner", world: World, before: bytes, after: Callable[[], bytes]
 ) -> Changes:
@@ -124,8 +130,7 @@ def changes_between(
         return Changes(partial(_refuse, str(error)))
     if data == before:
         return Changes({})
-    starts = range(0, len(data), PAGE)
-    pages = {at: page for at in starts if (page := data[at : at + PAGE]) != before[at : at + PAGE]}
+    starts, pages = range(0, len(data), PAGE), differing_pages(before, data)
 
     def compare() -> Tables:
         whole = b"".join(pages.get(at) or before[at : at + PAGE] for at in starts)

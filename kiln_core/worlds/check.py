@@ -31,7 +31,7 @@ Samples = dict[str, dict[str, list[Any]]]
 @dataclass(frozen=True)
 class Finding:
     """`kind` is one of: world_fails, passes_untouched, verifier_fails, hidden_endpoint,
-    shadowed_endpoint, read_fails. `subject` names the world, the verifier or the endpoint.
+    shadowed_endpoint, uncallable_endpoint, read_fails. `subject` names what is at fault.
     """
 
     kind: str
@@ -122,12 +122,6 @@ def check_all(
             yield from threads.map(check, scenarios)
         finally:
             cancel.set()
-
-
-def passes_untouched(runner: "Runner", world: World, verifier: Verifier) -> bool:
-    """Whether an agent that did nothing would be rewarded."""
-    with Episode(runner, world) as episode:
-        return any(episode.verify(verifier, answer).complete for answer in IDLE_ANSWERS)
 
 
 def unreachable_endpoints(episode: Episode) -> list[Finding]:

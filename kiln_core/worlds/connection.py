@@ -5,7 +5,7 @@ import itertools
 import threading
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -120,17 +120,27 @@ class Connection:
         except WorldError as error:
             self._last_state = error
 
+    def _keep_and_remove(self) -> None:
+        if self._last_state is None:
+            with OpenDatabase(self.path) as database:
+                self._keep(database)
+            with suppress(OSError):  # The sandbox uses an empty folder again, which is quicker.
+                self.path.unlink()
+
+    def begin_closing(self) -> None:
+        """Keep the database and ask the process to end. `close` then has less to wait for."""
+        with self._turn:
+            if self.alive:
+                self._keep_and_remove()
+                self.process.child.stop(gently=True)
+
     def close(self) -> None:
         """End the process group, and remove its folder. A call that is running is stopped."""
         if not self._turn.acquire(blocking=False):
             self.process.kill()
             self._turn.acquire()
         try:
-            if self._last_state is None:
-                with OpenDatabase(self.path) as database:
-                    self._keep(database)
-                with suppress(OSError):  # The sandbox uses an empty folder again, which is quicker.
-                    self.path.unlink()
+            self._keep_and_remove()
         finally:
             self._if_dropped.detach()
             self.process.close(GRACE_SECONDS)
@@ -140,6 +150,8 @@ class Connection:
 def _not_started(world: World, failure: Failure) -> WorldFailed:
     if not all(map(find_spec, programs.LIBRARIES)):
         return WorldFailed("Worlds need their extra: pip install 'kiln-nb[worlds]'")
+    if failure.kind == "exception" and failure.line is None:  # No frame is the author's.
+        failure = replace(failure, traceback=str(failure))
     return WorldFailed(f"The world {world.key} did not start.", failure)
 
 

@@ -93,7 +93,7 @@ class DataFile:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
-        return "it is not UTF-8 text"
+        return "it is not UTF-8 text. Save the file again as UTF-8"
     if isinstance(error, json.JSONDecodeError):
         return f"it is not one whole JSON object ({error.msg}, at column {error.colno})"
     return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -19,13 +21,21 @@ from strands.tools.executors import SequentialToolExecutor
 
 from kiln_core.runner import Runner
 from kiln_core.store import Verifier, World
-from kiln_core.worlds.agent import AgentWorldModelTool, LoopLimits, ending, metrics_of
+from kiln_core.worlds.agent import (
+    AgentWorldModelTool,
+    LoopLimits,
+    ending,
+    metrics_of,
+    remember_specs,
+)
+from kiln_core.worlds.changes import Changes
 from kiln_core.worlds.datafile import DataFile, data_file
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import verifier_of, world_in
 from kiln_core.worlds.results import RolloutResult
 from kiln_core.worlds.reward import AgentWorldModelReward
+from kiln_core.worlds.shown import brief
 from kiln_core.worlds.tasks import AgentWorldModelTask, WorldTask
 from kiln_core.worlds.threads import in_thread
 from kiln_sandbox import Cancel
@@ -94,6 +104,9 @@ class AgentWorldModelEnv:
         self.config: dict[str, Any] = dict(config)
         if type(self) is AgentWorldModelEnv:  # A subclass may have settings of its own.
             _refuse_unknown(self.config)
+        _refuse_bad_numbers(self.config)
+        if not callable(model_factory):
+            raise WorldError("model_factory is a function that makes a model: `lambda: model`.")
         self.model_factory = model_factory
         self.runner = runner or shared_runner(trust)
         self.envs_path = Path(config["envs_path"]) if config.get("envs_path") else None
@@ -214,19 +227,19 @@ class AgentWorldModelEnv:
             await in_thread(close)
 
     async def rollout(self, task: AnyTask) -> RolloutResult:
-        """One whole episode. Raises only if the world cannot be found or started."""
+        """One whole episode. Raises only for want of a model, or of a world that starts."""
         slot = _Slot(self, asyncio.current_task(), in_rollout=True)
         token = _current.set(slot)
         try:
             await self.reset(task)
             result = await self._rollout(task)
-            started = time.perf_counter()
-            result.reward_result = await self.reward_fn.compute(task, result)
-            result.metrics["reward_latency_s"] = round(time.perf_counter() - started, 4)
             if episode := slot.episode:
                 result.scenario, result.tool_failures = task.scenario, slot.failures
                 result.world_failure = episode.failure
-                result.changes = await in_thread(lambda _: episode.changes())
+                result.changes = await in_thread(lambda _: self._final_changes(episode))
+            started = time.perf_counter()
+            result.reward_result = await self.reward_fn.compute(task, result)
+            result.metrics["reward_latency_s"] = round(time.perf_counter() - started, 4)
             return result
         finally:
             try:
@@ -237,11 +250,18 @@ class AgentWorldModelEnv:
                 if _current.get() is slot:
                     _current.reset(token)
 
+    def _final_changes(self, episode: Episode) -> Changes:
+        # The world may exit while it is verified, unless someone else's code could still call it.
+        is_ours = type(self.reward_fn) is AgentWorldModelReward
+        if is_ours and type(self).cleanup is AgentWorldModelEnv.cleanup:
+            episode.connection.begin_closing()
+        return episode.changes()
+
     async def _rollout(self, task: AnyTask) -> RolloutResult:
         limits = LoopLimits(*(getattr(self, name) for name in LIMITS))
         history: list[Any] = task.conversation_history
         agent = Agent(
-            model=self.model_factory(),
+            model=checked_model(self.model_factory()),
             messages=list(history),
             tools=self.get_tools(),
             system_prompt=self.system_prompt,
@@ -253,6 +273,7 @@ class AgentWorldModelEnv:
             # In the order asked for, so that the same turn always leaves the same database.
             tool_executor=SequentialToolExecutor(),
         )
+        remember_specs(agent)
         error = None
         try:
             message = task.message
@@ -271,6 +292,27 @@ class AgentWorldModelEnv:
             system_prompt=self.system_prompt,
             conversation_history=history,
         )
+
+
+def checked_model(model: Any) -> Any:
+    """Given a name or None, Strands would call Amazon Bedrock with any credentials it finds."""
+    if not (isinstance(model, Model) or hasattr(model, "default_model")):  # A router has that.
+        raise WorldError(
+            f"A rollout needs a Strands model, not {brief(repr(model), 60)}. Give one such as "
+            "ScriptedModel([...]) or strands.models.openai.OpenAIModel(model_id=...)."
+        )
+    return model
+
+
+def _refuse_bad_numbers(config: dict[str, Any]) -> None:
+    for name, value in config.items():
+        if value is None:
+            continue
+        if name in LIMITS and not (isinstance(value, Integral) and int(value) >= 0):
+            raise WorldError(f"{name} is a whole number of 0 or more, or None, not {value!r}.")
+        is_seconds = isinstance(value, Real) and 0 < float(value) < math.inf
+        if name in (*TIMEOUTS, "verify_timeout") and not is_seconds:
+            raise WorldError(f"{name} is a number of seconds above 0, not {value!r}.")
 
 
 def _refuse_unknown(config: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """One run of a world, on its own clone of the seed. It needs no model."""
 
 import json
+import sys
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -116,12 +117,21 @@ class Episode(Shown):
         """The crash, hang or cancellation that stopped the world."""
         return self.connection.failure
 
-    def call(self, name: str, /, **arguments: Any) -> Any:
+    def call(self, name: str, given: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
         """As a function: print what it printed, and return its parsed result or raise."""
-        names = [tool.name for tool in self.tools]
-        if name not in names:
-            near = get_close_matches(name, names, cutoff=0.5) or names
+        tools = {tool.name: tool for tool in self.tools}
+        if name not in tools:
+            near = [each for each in tools if each.startswith(f"{name}_")]
+            near = near or get_close_matches(name, tools, cutoff=0.5) or list(tools)
             raise WorldError(f"{self.world.key} has no tool {name!r}. Try {', '.join(near)}.")
+        if not isinstance(given, Mapping | None):
+            raise WorldError(f"Give the arguments by name, as in call({name!r}, id=1).")
+        arguments = {**(given or {}), **arguments}
+        # FastAPI passes over a misspelt filter, and the result looks right.
+        listed = tools[name].parameters_schema["properties"]
+        if listed and (unknown := [key for key in arguments if key not in listed]):
+            takes = ", ".join(listed)
+            print(f"{name} lists no argument {unknown[0]!r}. It takes {takes}.", file=sys.stderr)
         step = self.try_call(name, arguments)
         print(step.stdout, end="")
         if step.is_error:

@@ -99,20 +99,21 @@ class AwmFolder:
         return world_in(self._envs, key, given_seed=self._built_seed(key))
 
     def description(self, scenario: str) -> str | None:
-        file = self._optional(["gen_scenario.jsonl"], "description", "name")
-        return (
-            next((str(row["description"]) for _, row in file.rows(scenario)), None)
-            if file
-            else None
-        )
+        if (file := self._optional(["gen_scenario.jsonl"], "description", "name")) is None:
+            return None
+        for _, row in file.rows(scenario):
+            return str(row["description"])
+        self._skipped |= dict.fromkeys(file.problems)
+        return None
 
     def _built_seed(self, key: str) -> bytes:
         schemas = self._optional(["gen_db.jsonl"], "db_schema")
         samples = self._optional(["gen_sample.jsonl"], "sample_data")
         if not (schemas and samples and key in schemas.names and key in samples.names):
+            unread = [line for file in (schemas, samples) if file for line in file.problems[:2]]
             raise WorldError(
                 f"{key} has no database: {DATABASES}/{key}.db is missing, and gen_db.jsonl and "
-                "gen_sample.jsonl do not both describe it."
+                f"gen_sample.jsonl do not both describe it. {' '.join(unread)}".strip()
             )
         return _build(schemas, samples, key)
 

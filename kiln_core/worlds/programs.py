@@ -1,6 +1,8 @@
 """The sandbox programs that run worlds and verifiers, and read their databases."""
 
 import threading
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -25,7 +27,7 @@ _SERVE = f"from {INSIDE}.server import Server\nhandle = Server(*given, **setting
 _VERIFY = f"""
 from {INSIDE} import verifying
 def verify(**arguments):
-    return verifying.verify(*given, **arguments)
+    return verifying.verify(*given, **settings, **arguments)
 """
 _making = threading.Lock()
 
@@ -89,7 +91,12 @@ def verifier_program(verifier: Artifact) -> Program:
 
 @lru_cache(maxsize=256)
 def _verifier_program(source: Source) -> Program:
-    return _Hosting(_VERIFY, COMMON_IMPORTS, source)
+    (code, filename, first_line), compiled = source, None
+    # What does not compile here fails again in the sandbox, which words the failure.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        text = padded(code, first_line)
+        compiled = compile(text, filename, "exec", dont_inherit=True, optimize=0)
+    return _Hosting(_VERIFY, COMMON_IMPORTS, source, compiled=compiled)
 
 
 @cache

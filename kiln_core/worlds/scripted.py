@@ -1,6 +1,7 @@
 """A Strands model that follows a script, for trying a world with no key and no network."""
 
 import json
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from typing import Any
 
@@ -10,12 +11,15 @@ from strands.models import Model
 class ScriptedModel(Model):
     """Each turn is a call `(name, arguments)`, a list of calls made at once, or the final text.
 
-    A turn may also be a function that makes one of these from the messages so far.
+    A turn may also be a function that makes one of these from the messages so far. The
+    conversation says which turn is next, so one model can serve many rollouts, even at once.
     """
 
     def __init__(self, turns: Iterable[Any]) -> None:
-        self._turns = iter(list(turns))
-        self._calls = 0
+        self._turns = [turns] if isinstance(turns, str) else list(turns)
+        for turn in self._turns:
+            if not (callable(turn) or isinstance(turn, str)):
+                _calls_in(turn)
 
     def update_config(self, **model_config: Any) -> None:
         """It has no settings."""
@@ -27,7 +31,8 @@ class ScriptedModel(Model):
         raise NotImplementedError("A scripted model gives only text and tool calls.")
 
     async def stream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        turn = next(self._turns, "")
+        taken = _turns_taken(messages)
+        turn = self._turns[taken] if taken < len(self._turns) else ""
         turn = turn(messages) if callable(turn) else turn
         yield {"messageStart": {"role": "assistant"}}
         if isinstance(turn, str):
@@ -35,10 +40,29 @@ class ScriptedModel(Model):
             yield {"contentBlockStop": {}}
             yield {"messageStop": {"stopReason": "end_turn"}}
             return
-        for name, arguments in [turn] if isinstance(turn[0], str) else turn:
-            self._calls += 1
-            use = {"name": name, "toolUseId": f"call_{self._calls}"}
+        for number, (name, arguments) in enumerate(_calls_in(turn), 1):
+            use = {"name": name, "toolUseId": f"call_{taken + 1}_{number}"}
             yield {"contentBlockStart": {"start": {"toolUse": use}}}
             yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(arguments)}}}}
             yield {"contentBlockStop": {}}
         yield {"messageStop": {"stopReason": "tool_use"}}
+
+
+def _calls_in(turn: Any) -> list[Any]:
+    match turn:
+        case [str(), _]:
+            return [turn]
+        case [[str(), _], *others] if all(map(_calls_in, others)):
+            return list(turn)
+    raise ValueError(
+        f"A turn is text, a call such as ('lend', {{'book_id': 1}}), or a list of calls: {turn!r} "
+        "is none of these."
+    )
+
+
+def _turns_taken(messages: Any) -> int:
+    """Read from the last result's id, which holds even when earlier messages have been dropped."""
+    for block in messages[-1]["content"] if messages else ():
+        if found := re.match(r"call_(\d+)_", block.get("toolResult", {}).get("toolUseId", "")):
+            return int(found[1])
+    return 0

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
 from kiln_core.store import Verifier
+from kiln_core.worlds.changes import differing_pages
 from kiln_core.worlds.programs import verifier_program
 from kiln_core.worlds.shown import Shown, brief
 from kiln_sandbox import Cancel, Failure
@@ -12,6 +13,8 @@ from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_core import Runner
+
+_MEANT_AS_COMPLETE = {"complete", "completed", "success", "pass", "passed"}
 
 
 @dataclass(repr=False)
@@ -49,7 +52,9 @@ class Verdict(Shown):
 
     @property
     def warning(self) -> str | None:
-        if self.failure or (isinstance(self.result, dict) and "result" in self.result):
+        said = self.result.get("result") if isinstance(self.result, dict) else None
+        is_refusal = isinstance(said, str) and said.strip().lower() not in _MEANT_AS_COMPLETE
+        if self.failure or self.complete or is_refusal:
             return None
         return (
             f"{self.verifier.key} returned {brief(self.result, 60)}, which never counts as done. "
@@ -84,8 +89,8 @@ def verify(
     """Run a verifier in the sandbox, on its own copies of the two databases."""
     if not isinstance(final_answer, str | None):
         raise KilnError(f"The final answer is text, not {type(final_answer).__name__}.")
-    answer = str(final_answer or "")
-    arguments = {"initial": initial, "final": final, "final_answer": answer}
+    answer, pages = str(final_answer or ""), differing_pages(initial, final)
+    arguments = {"initial": initial, "pages": pages, "size": len(final), "final_answer": answer}
     program = verifier_program(verifier)
     ran = runner.run(verifier, arguments, entry="verify", program=program, cancel=cancel)
     result = ran.value.get("result") if isinstance(ran.value, dict) else None

@@ -37,7 +37,9 @@ def _transfer(args: Namespace) -> int:
     from kiln_core.worlds import AwmFolder, export_folder, import_folder
 
     if args.action == "import":
-        AwmFolder(args.folder)  # So that a mistyped folder makes no project.
+        source = AwmFolder(args.folder)
+        for name in args.only or source.scenarios:  # So that a mistake makes no project.
+            source.require(name)
         done = import_folder(Project.open(args.project, create=True), args.folder, args.only)
     else:
         done = export_folder(Project.open(args.project), args.folder, args.only)

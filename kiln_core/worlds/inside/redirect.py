@@ -16,7 +16,7 @@ class Redirect:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(path)
-        self._engines: weakref.WeakSet[sqlalchemy.Engine] = weakref.WeakSet()
+        self.engines: weakref.WeakSet[sqlalchemy.Engine] = weakref.WeakSet()
         self._undo = ExitStack()
 
     def __enter__(self) -> Self:
@@ -54,12 +54,12 @@ class Redirect:
         if not driver.startswith("sqlite"):
             driver, options = "sqlite", {}
         engine = self._create_engine(sqlalchemy.URL.create(driver, database=self.path), **options)
-        self._engines.add(engine)
+        self.engines.add(engine)
         return engine
 
     def disconnect(self, collect: bool = False) -> None:
         """Close pooled connections. With `collect`, those of forgotten sessions too."""
         if collect:
             gc.collect()
-        for engine in list(self._engines):
+        for engine in list(self.engines):
             engine.dispose()

@@ -1,15 +1,15 @@
 """Find endpoints that can never be reached, or whose tool reaches another."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import fastapi.routing
 
-from kiln_core.worlds.inside.schemas import METHODS
+from kiln_core.worlds.inside.schemas import METHODS, Operation
 
 
-def unreachable(app: Any) -> Iterator[dict[str, Any]]:
+def unreachable(app: Any, operations: Iterable[Operation]) -> Iterator[dict[str, Any]]:
     """The first matching route answers a request, and the last one gives the tool its name."""
     flatten = getattr(fastapi.routing, "iter_route_contexts", iter)
     routes = [route for route in flatten(app.routes) if getattr(route, "unique_id", None)]
@@ -17,6 +17,10 @@ def unreachable(app: Any) -> Iterator[dict[str, Any]]:
         for method in sorted(route.methods & {name.upper() for name in METHODS}):
             if found := _clash(route, method, routes[:position]):
                 yield dict(zip(("kind", "subject", "message"), found, strict=True))
+    for operation in operations:
+        if operation.obstacle:
+            message = f"No agent can call it. {operation.obstacle}"
+            yield {"kind": "uncallable_endpoint", "subject": operation.name, "message": message}
 
 
 def _clash(route: Any, method: str, earlier: list[Any]) -> tuple[str, str, str] | None:

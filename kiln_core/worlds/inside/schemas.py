@@ -30,6 +30,8 @@ class Operation:
     schema: Schema
     places: dict[str, str]
     """"path", "query" or "header", by argument. Any other argument goes in the body."""
+    obstacle: str | None
+    """Why no call that follows the schema can succeed."""
 
 
 def operations(document: Schema) -> dict[str, Operation]:
@@ -72,8 +74,15 @@ def _operation(method: str, path: str, details: Schema, components: Schema) -> O
     inline, name = _Inliner(components), details["operationId"]
     parameters = inline(details.get("parameters", []))
     arguments = [each for place in ("path", "query") for each in parameters if each["in"] == place]
-    for content in list(details.get("requestBody", {}).get("content", {}).values())[:1]:
+    obstacles = [
+        f"It needs the {each['in']} {each['name']}. Make that a query parameter, or give a default."
+        for each in parameters
+        if each.get("required") and each not in arguments
+    ]
+    for media_type, content in list(details.get("requestBody", {}).get("content", {}).items())[:1]:
         body = inline(content.get("schema", {}))
+        if details["requestBody"].get("required"):
+            obstacles += _body_obstacles(media_type, body, [each["name"] for each in arguments])
         arguments += [
             {"name": key, "schema": schema, "required": key in body.get("required", ())}
             for key, schema in body.get("properties", {}).items()
@@ -91,7 +100,21 @@ def _operation(method: str, path: str, details: Schema, components: Schema) -> O
     description = "\n\n".join(filter(None, heading))
     description += _responses(details.get("responses", {}), _Inliner(components))
     places = {each["name"]: each["in"] for each in parameters if each["in"] != "cookie"}
-    return Operation(name, method.upper(), path, description, schema, places)
+    return Operation(
+        name, method.upper(), path, description, schema, places, next(iter(obstacles), None)
+    )
+
+
+def _body_obstacles(media_type: str, body: Schema, taken: list[str]) -> list[str]:
+    if "form" in media_type:
+        return ["It needs a form, and a tool sends JSON. Take a pydantic model instead."]
+    if (kind := body.get("type", "object")) != "object":
+        return [f"Its body is a bare {kind}, and a tool sends an object. Use Body(embed=True)."]
+    return [
+        f"Its body needs {name}, but that argument goes in the URL. Rename one of the two."
+        for name in body.get("required", ())
+        if name in taken
+    ]
 
 
 def _property(argument: Schema) -> Schema:

@@ -14,7 +14,8 @@ from fastapi import FastAPI
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
-from kiln_core.worlds.inside import DATABASE, heap, routes, schemas
+from kiln_core.worlds.inside import DATABASE, routes, schemas
+from kiln_core.worlds.inside.forking import mappers_from_now_on, prepare_to_fork
 from kiln_core.worlds.inside.redirect import Redirect
 from kiln_core.worlds.inside.requests import request
 from kiln_sandbox import loading
@@ -39,6 +40,7 @@ class Server:
         self._redirect = Redirect(DATABASE).__enter__()  # For the life of the process.
         Path(DATABASE).write_bytes(seed)
         os.environ["DATABASE_PATH"] = f"sqlite:///{self._redirect.path}"
+        mappers = mappers_from_now_on()
         gc.disable()  # Nearly all that a top level makes, it keeps.
         try:
             self.app = _app_of(vars(loading.load(code, filename, "world", first_line)))
@@ -53,7 +55,7 @@ class Server:
             if _open_files() - files_before or os.listdir() != [DATABASE]:
                 raise Unshareable
             self._database = Path(DATABASE).read_bytes()
-            heap.fill_holes()
+            prepare_to_fork(mappers, self._redirect.engines)
 
     def _prepare(self) -> None:
         """Do once what each episode would otherwise do at its first call."""
@@ -80,7 +82,8 @@ class Server:
             case "tools/call":
                 return await self._call(message, parameters["name"], parameters["arguments"])
             case "kiln/unreachable":
-                return _reply(message, {"endpoints": list(routes.unreachable(self.app))})
+                found = routes.unreachable(self.app, self._operations.values())
+                return _reply(message, {"endpoints": list(found)})
         error = {"code": -32601, "message": "Method not found"}
         return {"jsonrpc": "2.0", "id": message["id"], "error": error}
 

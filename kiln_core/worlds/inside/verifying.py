@@ -5,6 +5,7 @@ import json
 import math
 import os
 import sqlite3
+from types import CodeType
 from typing import Any
 
 from kiln_sandbox import loading
@@ -13,17 +14,28 @@ DEEPEST = 32
 
 
 def verify(
-    code: str, filename: str, first_line: int, initial: bytes, final: bytes, final_answer: str
+    code: str,
+    filename: str,
+    first_line: int,
+    compiled: CodeType | None,
+    initial: bytes,
+    pages: dict[int, bytes],
+    size: int,
+    final_answer: str,
 ) -> dict[str, Any]:
-    for name, data in (("initial.db", initial), ("final.db", final)):
-        with open(name, "wb") as file:
-            file.write(data)
+    """The final database is the initial one with `pages` written over it, cut to `size`."""
+    with open("initial.db", "wb") as before, open("final.db", "wb") as after:
+        before.write(initial)
+        for offset, data in ((0, initial), *pages.items()):
+            after.seek(offset)
+            after.write(data)
+        after.truncate(size)
     paths = {
         "initial_db_path": os.path.abspath("initial.db"),
         "final_db_path": os.path.abspath("final.db"),
     }
-    given = {"sqlite3": sqlite3, "json": json}
-    namespace = vars(loading.load(code, filename, "verifier", first_line, given))
+    source, given = loading.padded(code, first_line), {"sqlite3": sqlite3, "json": json}
+    namespace = vars(loading.run_module(compiled, source, filename, "verifier", given))
     if "verify_task_completion" not in namespace:
         raise NameError("The code defines no function named verify_task_completion.")
     result = namespace["verify_task_completion"](**paths, final_answer=final_answer)

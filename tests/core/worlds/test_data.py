@@ -15,7 +15,6 @@ from kiln_core.worlds import (
     draft_world,
     export_folder,
     import_folder,
-    passes_untouched,
     seed_from_sql,
 )
 from kiln_core.worlds.awm_source import for_awm_runners
@@ -79,7 +78,6 @@ def test_the_check_finds_each_kind_of_fault_and_nothing_in_a_good_world(warm_run
     }
     assert "weather" in check.not_tried and "no such column: author" in check.html
     assert check_world(warm_runner, library(), verifiers[:1]).ok
-    assert [passes_untouched(warm_runner, library(), v) for v in verifiers[:3]] == [0, 1, 1]
     (finding,) = check_world(warm_runner, library(f"{BARE}1 / 0")).findings
     assert finding.kind == "world_fails" and "ZeroDivisionError" in finding.message
 
