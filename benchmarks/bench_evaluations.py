@@ -3,12 +3,16 @@ Each side first does a little of the work, so that starting Ray and the sandbox 
 Ray's start has its own row. Rows are made up and scored by a one-line scorer. Episodes are the 80
 real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier.
 
-The driver's cost is its own processor time, which is what bounds a large cluster.
+Costs are processor time for each row or episode: of every process together, which sets what a
+core can do, and of the driver alone, which bounds a large cluster.
 """
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
+
+import psutil
 
 from benchmarks.harness import Figure
 from benchmarks.rollout_plans import real_folder, scripted, scripts_for
@@ -34,7 +38,7 @@ def measure() -> Iterator[Figure]:
         works = {
             "rows, a process each": lambda full, ray: score(3000 if full else 200, ray=ray),
             "rows with `reuse`": lambda full, ray: score(
-                100_000 if full else 2000, reuse=True, ray=ray
+                200_000 if full else 2000, reuse=True, ray=ray
             ),
         }
         if folder:
@@ -49,21 +53,31 @@ def measure() -> Iterator[Figure]:
                 progress=False,
                 ray=ray,
             )
-        local = {name: _rate(work, None)[0] for name, work in works.items()}
+        local = {name: _run(work, None) for name, work in works.items()}
         runner.close()
         started = time.perf_counter()
         with connected():
             yield Figure("start a local cluster", time.perf_counter() - started)
             for name, work in works.items():
-                rate, cost = _rate(work, True)
-                yield Figure(f"{name}, on Ray", rate, local[name], "without Ray", "0.8×", "/s")
-                yield Figure(f"{name}: the driver's cost for each", cost)
+                rate, cost, own = _run(work, True)
+                local_rate, local_cost, _ = local[name]
+                yield Figure(f"{name}, on Ray", rate, local_rate, "without Ray", "0.8×", "/s")
+                yield Figure(f"{name}: cost", cost, local_cost, "without Ray")
+                yield Figure(f"{name}: the driver's cost", own)
 
 
-def _rate(work: Callable[[bool, bool | None], Any], ray: bool | None) -> tuple[float, float]:
+def _run(work: Callable[[bool, bool | None], Any], ray: bool | None) -> tuple[float, float, float]:
     work(False, ray)
-    started, busy = time.perf_counter(), time.process_time()
+    before = _clocks()
     report = work(True, ray)
-    seconds, busy = time.perf_counter() - started, time.process_time() - busy
+    seconds, cost, own = (now - then for now, then in zip(_clocks(), before, strict=True))
     assert not report.errors.by_origin["machinery"], report
-    return len(report) / seconds, busy / len(report)
+    return len(report) / seconds, cost / len(report), own / len(report)
+
+
+def _clocks() -> tuple[float, float, float]:
+    me, total = psutil.Process(), 0.0
+    for process in [me, *me.children(recursive=True)]:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return time.perf_counter(), total, time.process_time()

@@ -17,12 +17,12 @@ from kiln_core.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.scoring.results import RowError, ScoredRow
 from kiln_sandbox import Cancel, SandboxError
-from kiln_sandbox.secrets import mask, remember
+from kiln_sandbox.secrets import mask
 
 RETRIES = 5
 """How often Ray sends a chunk again whose worker or node has died."""
-# A task costs the driver about a millisecond, so chunks grow with the cluster to keep it free.
-CHUNK_SECONDS, SECONDS_PER_CORE = 0.25, 0.004
+# A task costs the driver a few milliseconds, so chunks grow with the cluster to keep it free.
+CHUNK_SECONDS, SECONDS_PER_CORE = 0.5, 0.004
 WAITING_CHUNK_SECONDS = 2.0
 # Ray would kill an ending worker's children, among them the warden that cleans up after it.
 SPARE_THE_WARDEN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
@@ -34,8 +34,6 @@ def on_ray(
 ) -> Iterator[tuple[Work, int, Pace]]:
     """The work, how many chunks to have out at once, and how to cut them."""
     luggage, keys = pack(runner, job)
-    for name in runner.grants.env:  # No sandbox starts here, which is what usually learns them.
-        remember(name, keys.variables[name] or "")
     with connected(where):
         import ray
 
@@ -94,7 +92,7 @@ class _Sender:
             ray.cancel(sent)
             return []
         try:
-            rows: list[ScoredRow] = answer.result()
+            rows = answer.result()
         except ray.exceptions.RayTaskError as error:
             raise _raised_there(error.cause) from None
         except ray.exceptions.RayError as error:
@@ -102,9 +100,7 @@ class _Sender:
             lost = RowError("", "machinery", type(error).__name__, mask(cause))
             return [ScoredRow(number, dict(row), {}, (lost,)) for number, row in chunk]
         inputs = dict(chunk)
-        for row in rows:
-            row.input = dict(inputs[row.row])
-        return rows
+        return [ScoredRow(row[0], dict(inputs[row[0]]), *row[1:]) for row in rows]
 
 
 def _raised_there(error: BaseException) -> BaseException:

@@ -15,11 +15,13 @@ from kiln_core.errors import KilnError
 from kiln_core.llm.client import CONCURRENCY_VARIABLE
 from kiln_core.llm.providers import MODELS_VARIABLE, PROVIDERS
 from kiln_core.nested.allowed import Allowed
+from kiln_core.nested.catalog import Catalog
 from kiln_core.permissions import Permissions
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project
 from kiln_sandbox import Grants, Limits
 from kiln_sandbox.sandbox import why_unconfined
+from kiln_sandbox.secrets import remember
 
 
 @dataclass(repr=False)
@@ -44,18 +46,17 @@ class Luggage:
     files: dict[str, bytes]
 
     @contextmanager
-    def unpacked(self, keys: Keys, folder: str | None) -> Iterator[Work]:
+    def unpacked(self, runner: Runner, keys: Keys, folder: str | None) -> Iterator[Work]:
+        """Make a runner of the same trust and confinement act as the one that was packed."""
         with ExitStack() as stack:
             stack.enter_context(environment(keys.variables))
-            project = None
+            runner.project, runner.catalog = None, Catalog(runner)
+            runner.grants, runner.limits = self.grants, self.limits
+            runner.permissions = self.permissions
             if self.home:
                 copy = stack.enter_context(tempfile.TemporaryDirectory("", "kiln-project-", folder))
-                project = self._copy_project(self.home, Path(copy).resolve())
-            runner = Runner(
-                project, self.grants, self.limits, trust=self.trusted, confined=self.confined
-            )
-            stack.enter_context(runner)
-            runner.permissions = self.permissions
+                runner.project = self._copy_project(self.home, Path(copy).resolve())
+            stack.callback(runner.catalog.close)
             runner.catalog.drafts.update(self.drafts)
             if keys.servers is not None:
                 runner.catalog.source("mcp").unpack(keys.servers)
@@ -74,8 +75,10 @@ class Luggage:
 def pack(runner: Runner, job: Job) -> tuple[Luggage, Keys]:
     artifacts = reachable(runner, job.artifacts)
     tool_ids = [id for artifact in artifacts for id in _tool_ids(runner, artifact)]
-    names = {*job.variables, *runner.grants.env}
-    names.update(name for artifact in artifacts for name in runner.grants_for(artifact).env)
+    granted = {*runner.grants.env, *(n for each in artifacts for n in runner.grants_for(each).env)}
+    for name in granted:  # No sandbox starts here, which is what usually learns to mask them.
+        remember(name, os.environ.get(name, ""))
+    names = {*granted, *job.variables}
     if any(id.startswith("kiln_tool::llm") for id in tool_ids):
         names.update(_model_variables())
     on_servers = [id for id in tool_ids if id.startswith("mcp::")]

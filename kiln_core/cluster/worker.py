@@ -4,36 +4,45 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from typing import Any
 
 import ray
+from msgspec.structs import astuple
 
 from kiln_core.batch import Chunk
 from kiln_core.batch.run import TICK_SECONDS, Work
-from kiln_core.cluster.luggage import Keys
-from kiln_core.scoring.results import ScoredRow
+from kiln_core.cluster.luggage import Keys, Luggage
+from kiln_core.runner import Runner
 from kiln_sandbox import Cancel
 
 IDLE_SECONDS = 30
+Fields = tuple[Any, ...]
 
 
 class _Desk:
-    """One run's work, put away when another run comes or none does. Ray sends a task at a time."""
+    """One run's work, and runners that stay warm until no run has come for a while.
+
+    Ray sends a worker one task at a time.
+    """
 
     def __init__(self) -> None:
         self._open: tuple[str, Work] | None = None
         self._closing = ExitStack()
+        self._runners: dict[tuple[bool, bool | None], Runner] = {}
         self._idle: threading.Timer | None = None
 
-    def take(self, run: str, luggage: bytes, keys: Keys) -> Work:
+    def take(self, run: str, parcel: bytes, keys: Keys) -> Work:
         if self._idle:
             self._idle.cancel()
             self._idle.join()
         if self._open is None or self._open[0] != run:
-            self._clear()
+            self._put_away()
+            luggage: Luggage = pickle.loads(parcel)
+            if (kind := (luggage.trusted, luggage.confined)) not in self._runners:
+                self._runners[kind] = Runner(trust=luggage.trusted, confined=luggage.confined)
             # In Ray's own folder, a copy that a killed worker leaves goes when Ray's files do.
-            unpacked = pickle.loads(luggage).unpacked(
-                keys, ray.get_runtime_context().get_temp_dir()
-            )
+            folder = ray.get_runtime_context().get_temp_dir()
+            unpacked = luggage.unpacked(self._runners[kind], keys, folder)
             self._open = run, self._closing.enter_context(unpacked)
         return self._open[1]
 
@@ -42,17 +51,22 @@ class _Desk:
         self._idle.daemon = True
         self._idle.start()
 
-    def _clear(self) -> None:
+    def _put_away(self) -> None:
         self._open = None
         self._closing.close()
+
+    def _clear(self) -> None:
+        self._put_away()
+        while self._runners:
+            self._runners.popitem()[1].close()
 
 
 _desk = _Desk()
 
 
-def do_chunk(run: str, luggage: bytes, keys: Keys, chunk: Chunk, lanes: int) -> list[ScoredRow]:
-    """The chunk's rows, `lanes` at a time, without the inputs that the driver already has."""
-    work, cancel = _desk.take(run, luggage, keys), Cancel()
+def do_chunk(run: str, parcel: bytes, keys: Keys, chunk: Chunk, lanes: int) -> list[Fields]:
+    """The chunk's rows, `lanes` at a time: their fields, less the input that the driver has."""
+    work, cancel = _desk.take(run, parcel, keys), Cancel()
     parts = [chunk] if lanes == 1 else [[numbered] for numbered in chunk]
     threads = ThreadPoolExecutor(lanes, "kiln-batch")
     try:
@@ -65,6 +79,4 @@ def do_chunk(run: str, luggage: bytes, keys: Keys, chunk: Chunk, lanes: int) -> 
         cancel.set()
         threads.shutdown(cancel_futures=True)
         _desk.leave()
-    for row in rows:
-        row.input = {}
-    return rows
+    return [(row.row, *astuple(row)[2:]) for row in rows]

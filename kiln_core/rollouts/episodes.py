@@ -130,7 +130,7 @@ class _Player:
         if isinstance(task := attempt.task, str):
             return fault_of(KilnError(task))
         env = _Env(
-            model_factory=partial(self._model_for, task), runner=self._runner, **self._job.config
+            model_factory=partial(self._make_model, task), runner=self._runner, **self._job.config
         )
         try:
             untouched = await self._passes_untouched(env, task, attempt["version"])
@@ -151,9 +151,6 @@ class _Player:
             row.scores[REWARD] = result.reward_result.reward
         return fault
 
-    def _model_for(self, task: WorldTask) -> Model:
-        return checked_model(self._make_model(task))
-
     async def _passes_untouched(self, env: _Env, task: WorldTask, version: str) -> bool:
         def check(cancel: Cancel) -> bool:
             verifier = env.verifier_of(task, task.world)
@@ -173,13 +170,6 @@ class _Player:
         return self._untouched[version]
 
 
-def checked_model(model: object) -> Model:
-    """Given None or a name, Strands would turn to Amazon Bedrock."""
-    if not isinstance(model, Model):
-        raise KilnError(f"The model's function must return a Strands model, not {model!r}.")
-    return model
-
-
 def _outputs(result: RolloutResult) -> dict[str, Any]:
     by_tool = result.metrics["per_tool_metrics"] or {}
     info = result.reward_result.info if result.reward_result else {}
@@ -188,7 +178,6 @@ def _outputs(result: RolloutResult) -> dict[str, Any]:
         "trace": result.trace,
         "ended": str(result.termination_reason),
         "verdict": info.get("verification_result"),
-        "changes": None if result.changes is None else result.changes.counts,
         "tool_calls": result.metrics["tool_calls"],
         "tool_errors": {name: tool["errors"] for name, tool in by_tool.items() if tool["errors"]},
     }

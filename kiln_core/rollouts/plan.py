@@ -118,24 +118,26 @@ class Plan:
 
 def _load(source: WorldSource, scenario: str, keys: set[str]) -> Iterator[Attempt]:
     world: World | None = None
+    is_folder = isinstance(source, AwmFolder)
     for verifier in source.verifiers(scenario):
         if verifier.key in keys:
             try:
                 world = world or source.world(scenario)
-                number = verifier.key.rpartition("_")[2] if isinstance(source, AwmFolder) else 0
-                yield _attempt(WorldTask(world=world, verifier=verifier, task_idx=int(number)))
+                number = int(verifier.key.rpartition("_")[2]) if is_folder else 0
+                task = WorldTask(world=world, verifier=verifier, task_idx=number)
+                yield _attempt(task, is_built=is_folder and world.seed_path is None)
             except KilnError as error:
                 name = verifier.world or scenario
                 yield Attempt(_columns(name, verifier, verifier.task, ""), str(error))
 
 
-def _attempt(task: WorldTask) -> Attempt:
+def _attempt(task: WorldTask, is_built: bool = False) -> Attempt:
     world, verifier = task.world, task.verifier
     try:
         seed = seed_of(world)
     except KilnError as error:
         return Attempt(_columns(task.scenario, verifier, task.message, ""), str(error))
-    if world.origin.from_disk and world.seed_path is None:
+    if is_built:
         seed = seed[SQL_CHECKSUM]  # Built just now from SQL, which may have read the clock.
     limits = world.timeout_seconds, verifier.timeout_seconds
     version = hashlib.sha256(encode([world.code, verifier.code, limits, task.conversation_history]))

@@ -13,12 +13,12 @@ from strands.models import Model
 from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.errors import KilnError
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
-from kiln_core.rollouts.episodes import Episodes, MakeModel, checked_model
+from kiln_core.rollouts.episodes import Episodes, MakeModel
 from kiln_core.rollouts.plan import Plan
 from kiln_core.rollouts.report import RolloutReport
 from kiln_core.runner import Runner
 from kiln_core.scoring.results import ScoredRow
-from kiln_core.worlds.env import LIMITS, AgentWorldModelConfig, AgentWorldModelEnv
+from kiln_core.worlds.env import AgentWorldModelConfig, AgentWorldModelEnv, checked_model
 from kiln_core.worlds.tasks import WorldTask
 from kiln_sandbox import Cancel
 
@@ -30,7 +30,7 @@ GIVE_UP_AFTER = 32
 
 def rollout(
     runner: Runner,
-    model: OpenAIEndpoint | Callable[[], Model] | Callable[[WorldTask], Model],
+    model: OpenAIEndpoint | Model | Callable[[], Model] | Callable[[WorldTask], Model],
     tasks: Any = None,
     *,
     only: Iterable[str] | str = (),
@@ -49,8 +49,8 @@ def rollout(
     """Run each task `k` times. An episode that fails through no fault of the agent is never a zero.
 
     Args:
-        model: An OpenAIEndpoint, or a function that makes a Strands model for each episode. A
-            function that takes an argument is given the WorldTask.
+        model: An OpenAIEndpoint, a Strands model, or a function that makes one for each episode.
+            A function that takes an argument is given the WorldTask.
         tasks: A project, an AgentWorldModel folder, the path of either, or WorldTasks. By
             default the runner's project.
         only: Worlds, and tasks as "world/verifier".
@@ -64,7 +64,9 @@ def rollout(
     config.setdefault("max_tool_iters", MAX_TOOL_ITERS)
     _require_whole("k", k, 1, MAX_K)
     _require_whole("retries", retries, 0, MAX_RETRIES)
-    _check(runner, dict(config))
+    AgentWorldModelEnv(
+        model_factory=lambda: checked_model(None), runner=runner, **config
+    )  # Refuses a bad setting.
     breaker = _Breaker()
     options = Options(workers, ray, output_path(out), overwrite, progress, breaker.cancel)
     plan = Plan(runner, tasks, only)
@@ -96,13 +98,6 @@ def _require_whole(name: str, value: object, least: int, most: int) -> None:
         raise KilnError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
-def _check(runner: Runner, config: dict[str, Any]) -> None:
-    AgentWorldModelEnv(model_factory=lambda: checked_model(None), runner=runner, **config)
-    for limit in LIMITS:
-        if config.get(limit) is not None:
-            _require_whole(limit, config[limit], 1, 1_000_000)
-
-
 def _kind(value: object) -> str:
     """An object's text may hold its address in memory, which differs from run to run."""
     return type(value).__name__
@@ -113,10 +108,12 @@ def _prepare(model: Any, plan: Plan) -> tuple[MakeModel | OpenAIEndpoint, dict[s
     if isinstance(model, OpenAIEndpoint):
         model.resolved()
         return model, {"model_id": model.model, "params": dict(model.params)}
+    if isinstance(model, Model):
+        return _prepare(lambda: model, plan)
     if not callable(model):
         raise KilnError(
-            "The model is OpenAIEndpoint(name, url), or a function that makes a Strands model "
-            f"for each episode, such as `lambda: MyModel()`. It is a {type(model).__name__}."
+            "The model is OpenAIEndpoint(name, url), a Strands model, or a function that makes "
+            f"one for each episode. It is a {type(model).__name__}."
         )
     try:
         inspect.signature(model).bind()
@@ -124,7 +121,8 @@ def _prepare(model: Any, plan: Plan) -> tuple[MakeModel | OpenAIEndpoint, dict[s
     except TypeError:
         make = model
     task = next((each.task for each in plan.attempts(1) if isinstance(each.task, WorldTask)), None)
-    settings = checked_model(make(task)).get_config() if task else None
+    made = checked_model(make(task)) if task else None
+    settings = made.get_config() if isinstance(made, Model) else None
     return make, dict(settings) if isinstance(settings, dict) else {}
 
 

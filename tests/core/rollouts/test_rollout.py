@@ -60,7 +60,7 @@ def test_the_report_keeps_the_agents_failures_apart_from_the_tasks(warm_runner, 
         "broken_verifiers": ["town_library/town_library_3"],
         "left_out": 2,
     }
-    assert report.row(0).input["changes"] == {"books": {"added": 1}}
+    assert report.row(0).input["verdict"] == {"result": "complete", "said": "Added."}
     for text in (str(report), report._repr_html_()):
         for part in ("careful", "pass^2", "left out of the figures", "KeyError", "Tool errors"):
             assert part in text
@@ -127,7 +127,7 @@ def test_no_more_episodes_run_at_once_than_asked(warm_runner):
 
 
 def test_an_agent_that_never_stops_is_stopped_and_scored(warm_runner):
-    report = rollout(warm_runner, lambda: ScriptedModel([("list_books", {})] * 60), dune())
+    report = rollout(warm_runner, ScriptedModel([("list_books", {})] * 60), dune())
     assert (report.reward, report.outcomes.endings) == (0, {"max_tool_iterations_reached": 1})
 
 
@@ -216,7 +216,7 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
         ({"tasks": []}, "no tasks to run"),
         ({"tasks": [library()]}, "WorldTask"),
         ({"model": "gpt-4.1"}, "OpenAIEndpoint"),
-        ({"model": lambda: None}, "must return a Strands model"),
+        ({"model": lambda: None}, "Strands"),
         ({"model": OpenAIEndpoint("m", "http://127.0.0.1:1", "UNSET_KEY")}, "UNSET_KEY"),
         ({"max_turns": 3}, "no setting max_turns"),
         ({"out": "out.csv"}, "JSON Lines"),
