@@ -59,8 +59,8 @@ def _files(
         seen = {path for _, path in tried}
         tried += [("either", path) for path in named if path not in seen]
     writable = [scratch, os.devnull, *map(os.path.realpath, source.setup.grants.write)]
-    for access, given in tried:
-        if "\0" in given or given.startswith(("/proc/self/fd/", "/dev/std")):
+    for access, given in dict.fromkeys(tried):
+        if "\0" in given or given.startswith((scratch, "/proc/self/fd/", "/dev/std")):
             continue
         path = os.path.realpath(given)
         if access == "either" and path in writable and _DENIED.search(error):

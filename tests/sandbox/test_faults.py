@@ -207,6 +207,30 @@ def test_a_killed_caller_leaves_no_process_and_no_folder(sandbox, tmp_path):
     assert eventually(lambda: not list(tmp_path.iterdir()))
 
 
+def test_a_caller_killed_with_its_children_is_cleaned_up_after(tmp_path, monkeypatch):
+    opened("confined")
+    command = [sys.executable, "-c", CALLER, "True"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as caller:
+        caller.stdout.readline()
+        family = psutil.Process(caller.pid).children(recursive=True)
+        for child in psutil.Process(caller.pid).children():
+            child.kill()
+        caller.kill()
+    assert eventually(lambda: all(has_exited(process.pid) for process in family))
+
+    from kiln_sandbox.linux import roots
+
+    (abandoned,) = tmp_path.iterdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    in_use, mark = roots.new_root()
+    for root in (abandoned, in_use):
+        os.utime(root, (0, 0))
+    roots._remove_abandoned.__wrapped__(str(tmp_path))
+    os.close(mark)
+    assert list(map(str, tmp_path.iterdir())) == [in_use]
+
+
 def test_calls_leak_nothing(sandbox):
     program, me = Program("def run(n): return 1 / (n % 50)"), psutil.Process()
 

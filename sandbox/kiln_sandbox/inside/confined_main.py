@@ -15,7 +15,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PR_SET_PDEATHSIG = 1
 _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_SET_MODE_FILTER = 1
 _SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
@@ -39,7 +38,6 @@ def main(settings: dict[str, Any]) -> None:
     from_template.close()
     os.close(orders)
     os.setpgid(0, 0)
-    template.prctl(_PR_SET_PDEATHSIG, _signal.SIGKILL, 0, 0, 0)
     worker = Worker(settings["readable"], confined=True)
     faulthandler.register(_signal.SIGUSR1, chain=True)
     limits.apply(settings["memory_bytes"], settings["file_bytes"])

@@ -1,7 +1,6 @@
 """A confined process that keeps imports warm and forks a worker for each call.
 
-It keeps no record of its workers. Each page that it writes after a fork has to be copied, so
-the caller does all the book-keeping.
+Each page that it writes after a fork has to be copied, so the caller does the book-keeping.
 """
 
 from __future__ import annotations
@@ -30,6 +29,7 @@ HOME = f"/proc/self/fd/{HOME_FD}"
 
 _LANDLOCK_RESTRICT_SELF = 446
 _PR_SET_CHILD_SUBREAPER = 36
+_SIGKILL = 9
 _FD_SPACE = _socket.CMSG_SPACE(4 * 4)
 _ENVIRONMENT: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
 _generators: list[Random] = []  # Kept here, because frozen objects cannot be found again.
@@ -74,20 +74,23 @@ def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
     adopt_orphans()
     worker.channel.pid = 0
     resets = _settle()
+    workers: set[int] = set()
     while True:
         order, ancillary, _, _ = control.recvmsg(wire.ORDER_SIZE, _FD_SPACE)
         if not order:
-            _reap(-1)
-            os._exit(0)
+            _leave(workers)
         kind, name, ended = marshal.loads(order)
         fds = memoryview(ancillary[0][2]).cast("i") if ancillary else []
-        if kind == wire.FORK and not os.fork():
-            try:
-                control.close()
-                _become_worker(worker, f"{root}/{name}", resets, *fds)
-            finally:
-                os._exit(1)
+        if kind == wire.FORK:
+            if not (pid := os.fork()):
+                try:
+                    control.close()
+                    _become_worker(worker, f"{root}/{name}", resets, *fds)
+                finally:
+                    os._exit(1)
+            workers.add(pid)
         status = _reap(ended) if ended else 0
+        workers.discard(ended)
         if kind == wire.WARM:
             warm(name)
             resets = _settle()
@@ -95,6 +98,17 @@ def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
             os.write(fds[0], str(status).encode())
         for fd in fds:
             os.close(fd)
+
+
+def _leave(workers: set[int]) -> NoReturn:
+    """The caller has gone. The warden would end these too, unless it went with the caller."""
+    for pid in workers:
+        try:  # noqa: SIM105 (contextlib is not loaded)
+            os.killpg(pid, _SIGKILL)
+        except OSError:
+            pass
+    _reap(-1)
+    os._exit(0)
 
 
 def _become_worker(

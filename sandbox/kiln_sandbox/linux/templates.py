@@ -8,7 +8,6 @@ import select
 import socket
 import struct
 import subprocess
-import tempfile
 import threading
 import time
 from collections import deque
@@ -24,6 +23,7 @@ from kiln_sandbox.inside.template import HOME
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.linux import rules, syscalls
 from kiln_sandbox.linux.forked import Forked
+from kiln_sandbox.linux.roots import new_root
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.source import Gone, Source
 
@@ -179,7 +179,7 @@ class FirstTemplate(Template):
         super().__init__(setup, SPARES)
         _make_room_for_descriptors()
         self._warming = threading.Lock()
-        self.root = os.path.realpath(tempfile.mkdtemp(prefix="kiln-nb-"))
+        self.root, self._in_use = new_root()
         home = f"{self.root}/home"
         os.mkdir(home)
         readable = rules.readable_paths(setup)
@@ -270,6 +270,7 @@ class FirstTemplate(Template):
             from kiln_sandbox.linux.supervisor import end_session
 
             end_session(self._process.pid, self.root)
+        os.close(self._in_use)
 
 
 class LoadedTemplate(Template):

@@ -1,0 +1,39 @@
+"""The folder that holds one template's scratch folders."""
+
+import contextlib
+import fcntl
+import glob
+import os
+import tempfile
+import time
+from functools import cache
+
+from kiln_sandbox.cleanup import remove_tree
+
+_PREFIX = "kiln-nb-sandbox-"
+_NEW_SECONDS = 60  # Its maker may not have locked it yet.
+
+
+def new_root() -> tuple[str, int]:
+    """A folder, and a descriptor that marks it as in use for as long as it is open."""
+    _remove_abandoned(tempfile.gettempdir())
+    root = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
+    mark = os.open(root, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # Where folders cannot be locked, none is removed either.
+        fcntl.flock(mark, fcntl.LOCK_SH)
+    return root, mark
+
+
+@cache
+def _remove_abandoned(parent: str) -> None:
+    """A warden removes its own, unless it was killed together with its caller."""
+    for root in glob.glob(f"{glob.escape(parent)}/{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            mark = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                status = os.fstat(mark)
+                if status.st_uid == os.geteuid() and time.time() - status.st_mtime > _NEW_SECONDS:
+                    fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove_tree(root)
+            finally:
+                os.close(mark)
