@@ -94,6 +94,7 @@ class McpSource:
             self._loop.wait(connection.close())
             raise
         self._keep(_Known(server, connection, typed=True))
+        self._runner.catalog.forget_servers()
         return self._status(server)
 
     def add_all(
@@ -116,6 +117,7 @@ class McpSource:
         if project := self._runner.project:
             server.properties = server.properties | {"is_archived": True}
             project.servers.save(server)
+        self._runner.catalog.forget_servers()
         if known := self._known.pop(server.id, None):
             self._loop.wait(known.connection.close())
 

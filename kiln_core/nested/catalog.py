@@ -64,6 +64,10 @@ class Catalog:
             if self.provided.get(tool.name) is tool:
                 del self.provided[tool.name]
 
+    def forget_servers(self) -> None:
+        """Look for names afresh, since a server has been added or removed."""
+        self._on_servers = {}
+
     def code_tool(self, name: str) -> CodeTool | None:
         project = self.runner.project
         return self.drafts.get(name) or (project.tools.get(name) if project else None)
@@ -125,7 +129,7 @@ class Catalog:
 
         return NestedTool(
             "",
-            name.rpartition(".")[2],
+            self.source("mcp").called_as(name) if "." in name else name,
             "Not found yet.",
             ANY_ARGUMENTS,
             lambda arguments, context: context.in_thread(lambda: find_and_call(arguments, context)),

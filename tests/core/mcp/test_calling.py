@@ -128,6 +128,21 @@ def test_a_tools_own_name_may_hold_a_dot(servers):
     assert list(map(servers.called_as, names)) == ["users.get-one"] * 2 + ["echo"] * 2
 
 
+@pytest.mark.parametrize("name", ["users.get-one", "plain.users.get-one"])
+def test_a_draft_calls_a_tool_with_a_dot_in_its_name(runner, servers, name):
+    servers.add("plain", PLAIN)
+    tool = make_tool("relay", RELAY, uses=(name,))
+    assert runner.call(tool, {"tool": "users.get-one", "arguments": {}}).output == "Ada"
+
+
+def test_a_drafts_name_follows_the_servers(runner, servers):
+    servers.add("old", PLAIN)
+    first = relay(runner, "pid")
+    servers.remove("old")
+    servers.add("new", PLAIN)
+    assert int(relay(runner, "pid")) != int(first)
+
+
 def test_a_server_named_in_place_of_a_tool_lists_its_tools(runner, servers):
     servers.add("plain", PLAIN)
     with pytest.raises(KilnError, match=r"plain is an MCP server.*echo, pid"):
