@@ -13,8 +13,9 @@ from kiln_core.store import Artifact, CodeTool, Collection
 from kiln_core.store.versions import difference
 from kiln_nb import display
 from kiln_nb.display.view import View
-from kiln_nb.widgets.running import ArtifactPage, ScorerRun, ToolRun
+from kiln_nb.widgets.running import ArtifactPage, ToolRun
 from kiln_nb.widgets.scorer_form import ScorerForm
+from kiln_nb.widgets.scorer_run import ScorerRun
 from kiln_nb.widgets.tests import Tests
 from kiln_nb.widgets.tool_form import ToolForm
 from kiln_sandbox import Cancel
@@ -104,6 +105,8 @@ class Detail(ArtifactPage):
                 return
             self.shown = now
             self.tests.reload(now)
+        if self.kind == "scorer":
+            self.run.reload()
         self._describe()
 
     def _describe(self) -> None:
@@ -190,7 +193,8 @@ class Detail(ArtifactPage):
         self.tell(text, "bad", "Yes, delete it", "really_delete")
 
     def on_really_delete(self) -> None:
+        number = self.version_number(self.shown)
         self.collection.delete(self.shown)
         home = self.home()
-        home.tell(f"Deleted version {self.shown.id} of {self.key}.")
+        home.tell(f"Deleted version {number} of {self.key}.")
         self.go_to(home)

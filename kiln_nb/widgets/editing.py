@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from kiln_nb.session import Session
 
 
+# Fields that only look for something: typing in them leaves nothing to save.
+LOOKING = ("find tool", "find run", "source task", "dataset task")
+
+
 class Editor(ArtifactPage):
     def __init__(self, session: Session, model: type[Artifact], start: Any, copy: bool) -> None:
         """`start` fills the form. Unless this is a `copy`, a save makes a new version of it."""
@@ -61,7 +65,7 @@ class Editor(ArtifactPage):
         self.picker.reload()
 
     def edited(self, name: str) -> None:
-        self.is_unsaved = self.is_unsaved or name != "find tool"
+        self.is_unsaved = self.is_unsaved or name not in LOOKING
         self.run.edited(name)
         self.tests.edited(name)
         if name == "code":

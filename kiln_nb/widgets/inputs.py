@@ -88,6 +88,8 @@ def _input(prefix: str, name: str, whole: dict[str, Any]) -> Input:
     )
     control: Control = "choice" if choices else CONTROLS.get(type, "json")
     default = as_json(schema["default"]) if "default" in schema else ""
+    if control == "text" and isinstance(schema.get("default"), str):
+        default = schema["default"]  # As it would be typed, with no quotes.
     return Input(
         name,
         f"{prefix} {control} {name}",

@@ -6,6 +6,7 @@ A page is plain Python and a template. A button with the action "save" calls `on
 
 from __future__ import annotations
 
+import re
 import threading
 import traceback
 from collections import defaultdict
@@ -140,7 +141,8 @@ class Page:
 
     def report(self, error: Exception, field: str | None) -> None:
         if field and self.shows(field):
-            self.errors[field] = str(error)
+            message = str(error).removeprefix(f"{field}: ")  # It is shown beside that field.
+            self.errors[field] = re.sub("^(the|it) ", lambda word: word[0].title(), message)
         else:
             self.tell(str(error), "bad")
 

@@ -13,7 +13,7 @@ from kiln_core.store.names import identifier
 from kiln_nb.widgets.editing import Editor
 from kiln_nb.widgets.examples import SCORER_EXAMPLES, scorer_stub
 from kiln_nb.widgets.page import FieldError
-from kiln_nb.widgets.running import ScorerRun
+from kiln_nb.widgets.scorer_run import ScorerRun
 
 if TYPE_CHECKING:
     from kiln_core.authoring import Draft
@@ -72,9 +72,7 @@ class ScorerForm(Editor):
                 if eval.is_called(self.values["eval"].strip()):
                     self._set_scores(eval.scores)  # An eval's scores are fixed.
         elif name == "task":
-            for task in self.run.tasks:
-                if task.is_called(self.values["task"].strip()):
-                    self.values["source task"], self.run.runs = task.id, []
+            self.run.choose_task(self.values["task"].strip())
         elif name.startswith("score "):
             self.errors.pop("scores", None)
             self._follow_scores()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -19,12 +20,16 @@ if TYPE_CHECKING:
     from kiln_nb.widgets.running import ArtifactPage
 
 MOST_BYTES = 2**20
+AS_A_CELL = re.compile(r'(?<=File ")cell(?=")|^cell(?=:\d)', re.MULTILINE)
 FILE, TEXT = "test file", "test code"
 
 
 def _shown(title: str, run: TestRun) -> Markup:
     from kiln_nb.testing.view import view
 
+    for case in run.cases:  # Unsaved text is run as a cell is, but here it has a file's name.
+        case.name = title if case.name == "cell" else case.name
+        case.detail = re.sub(AS_A_CELL, lambda _: title, case.detail)
     card = view(run)
     card.title, card.blocks = title, [block._replace(folded=False) for block in card.blocks]
     return card.html

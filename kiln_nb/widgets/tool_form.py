@@ -51,6 +51,8 @@ class ToolForm(Editor):
         super().edited(name)
         if name == "tool_function_name":
             self._names_itself = not self.key
+            if not self.values["name"].strip():
+                self.errors.pop("name", None)
         elif name == "name" and self._names_itself:
             words = re.findall("[a-z0-9]+", self.values["name"].lower())
             self.values["tool_function_name"] = "_".join(words).lstrip("0123456789_")[:64]
@@ -66,6 +68,8 @@ class ToolForm(Editor):
         return super().shows(field)
 
     def draft(self, code: str) -> Draft[CodeTool]:
+        if not self.key and not self.values["name"].strip():
+            raise FieldError("name", "Give it a name, such as Word count.")
         if not self.key:
             raise FieldError("tool_function_name", "Give it a name, such as word_count.")
         description, schema = self.values["tool_description"], self.parameters.schema()

@@ -67,13 +67,11 @@ function hostEditor(area, kit) {
 }
 
 function plainEditor(area) {
-  let escaped = false;
   area.addEventListener("keydown", (event) => {
     const plain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || event.isComposing);
     const line = area.value.slice(0, area.selectionStart).split("\n").pop();
     const indent = line.match(/^ */)[0] + (line.endsWith(":") ? "    " : "");
-    const typed = { Tab: escaped ? "" : "    ", Enter: `\n${indent}` }[event.key];
-    escaped = event.key === "Escape";
+    const typed = { Tab: "    ", Enter: `\n${indent}` }[event.key];
     if (!plain || !typed) return;
     event.preventDefault();
     document.execCommand("insertText", false, typed); // Unlike setRangeText, this can be undone.

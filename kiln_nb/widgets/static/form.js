@@ -1,5 +1,8 @@
 // A form's front end. It shows the HTML that the kernel renders, and reports edits and clicks.
 
+const SILENCE_MS = 3000;
+const FOCUSABLE = "button, input, select, textarea, summary, .cm-content";
+
 const isControl = (node) => node.matches?.(":is(input, textarea, select)[id^=kf-]");
 const valueOf = (control) => (control.type === "checkbox" ? control.checked : control.value);
 const keyOf = (node) =>
@@ -63,37 +66,76 @@ function insertCell(element, source) {
   notebook.scrollToItem(index);
 }
 
+// Where the keyboard goes when its control has gone: to the first one that was around it.
+function neighbour(ancestors) {
+  const controls = ancestors.filter((node) => node.isConnected).flatMap((node) => [...node.querySelectorAll(FOCUSABLE)]);
+  return controls.find((control) => control.offsetParent);
+}
+
+// Tab indents in an editor, but not after Escape, nor while it is only passing through the form.
+function letTabThrough(root) {
+  let passing = false;
+  root.addEventListener("pointerdown", () => (passing = false));
+  const onKey = (event) => {
+    const inEditor = event.target.closest(".kf-editor");
+    if (event.key === "Tab" && inEditor && passing) event.stopPropagation();
+    else if (event.key !== "Shift") passing = event.key === (inEditor ? "Escape" : "Tab");
+  };
+  root.addEventListener("keydown", onKey, true);
+}
+
 async function render({ model, el }) {
   const kit = await borrowEditor();
   const root = el.appendChild(document.createElement("div"));
   root.className = "kiln kf tex2jax_ignore mathjax_ignore";
   root.tabIndex = -1;
   root.dataset.lmSuppressShortcuts = "true"; // Or Shift+Enter would run the notebook's cell.
+  // That does not cover the notebook's one-key commands: on a button or a list, X would cut the cell.
+  root.addEventListener("keydown", (event) => event.stopPropagation());
+  letTabThrough(root);
 
   const view = Math.random().toString(36).slice(2);
   const editors = new Map();
   const unconfirmed = new Map(); // Each edited control, and the message that carries its edit.
   let edits = {};
   let sent = 0;
+  let answered = 0;
+  let acted = 0; // The last message with an action, until it is answered or the user types on.
   let timer;
+  let silence;
   const pageId = () => root.firstElementChild?.dataset.key;
+  const sayWaiting = () => root.toggleAttribute("data-waiting", true);
 
   function send(action = "", arg = "") {
     clearTimeout(timer);
     timer = undefined;
     const page = pageId();
-    model.send({ view, number: ++sent, page, edits, action, arg, in_notebook: !!notebookOf(root) });
-    edits = {};
+    silence ??= setTimeout(sayWaiting, SILENCE_MS);
+    sent += 1;
+    if (action) acted = sent;
+    try {
+      model.send({ view, number: sent, page, edits, action, arg, in_notebook: !!notebookOf(root) });
+      edits = {};
+    } catch {
+      sayWaiting(); // The kernel has gone.
+    }
   }
 
   function show() {
     const { html, heard } = model.get("shown");
     for (const [name, number] of unconfirmed) if (number <= heard[view]) unconfirmed.delete(name);
+    if (heard[view] > answered) {
+      answered = heard[view];
+      clearTimeout(silence);
+      silence = answered < sent ? setTimeout(sayWaiting, SILENCE_MS) : undefined;
+      root.removeAttribute("data-waiting");
+    }
     const hadFocus = root.contains(document.activeElement);
+    const around = [];
+    for (let node = document.activeElement; hadFocus && node !== root; node = node.parentNode) around.push(node);
     const place = () => root.firstElementChild?.dataset.place;
-    const invalid = () => root.querySelector("[aria-invalid=true]:not([data-language])");
     const notice = () => root.querySelector(".kf-notices > :last-child");
-    const [wasAt, wasInvalid, wasTold] = [place(), invalid(), notice()];
+    const [wasAt, wasTold] = [place(), notice()];
     const template = document.createElement("template");
     template.innerHTML = html;
     if (template.content.firstElementChild.dataset.key !== pageId()) (edits = {}), unconfirmed.clear();
@@ -106,19 +148,22 @@ async function render({ model, el }) {
       if (!editors.has(area)) editors.set(area, kit ? hostEditor(area, kit) : plainEditor(area));
       editors.get(area).sync();
     }
+    const isAnswered = acted && heard[view] >= acted && !root.querySelector("[data-busy]");
+    if (isAnswered) acted = 0;
     if (!hadFocus) return;
-    let target = invalid() !== wasInvalid && !document.activeElement.name && invalid();
+    let target = isAnswered && root.querySelector("[aria-invalid=true]:not([data-language])");
     if (notice() && notice() !== wasTold) {
       notice().scrollIntoView({ block: "nearest" });
       target ||= notice().querySelector(".kf-danger + button");
     }
     if (place() !== wasAt) target ||= root.querySelector("[data-first]") ?? root;
-    if (!root.contains(document.activeElement)) target ||= root;
+    if (!root.contains(document.activeElement)) target ||= neighbour(around) ?? root;
     if (target) (editors.get(target) ?? target).focus({ preventScroll: target === root });
   }
 
   root.addEventListener("input", ({ target }) => {
     if (!isControl(target)) return;
+    acted = 0;
     edits[target.name] = valueOf(target);
     unconfirmed.set(target.name, sent + 1);
     timer ??= setTimeout(send, 40);
@@ -131,6 +176,7 @@ async function render({ model, el }) {
     const { key, target } = event;
     const action = target.closest("[data-submit]")?.dataset.submit;
     if (key === "Enter" && !event.isComposing && action && (event.shiftKey || target.matches("input"))) send(action);
+    else if (key === "Escape" && target.closest(".kf-notices")) send("dismiss");
     else if (key === "s" && (event.ctrlKey || event.metaKey) && kit) kilnHost.commands.execute("docmanager:save");
     else return;
     event.preventDefault();
@@ -144,6 +190,7 @@ async function render({ model, el }) {
   return () => {
     model.off("msg:custom", onMessage);
     model.off("change:shown", show);
+    clearTimeout(silence);
     editors.forEach((editor) => editor.dispose());
   };
 }

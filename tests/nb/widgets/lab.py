@@ -18,6 +18,7 @@ QUIET_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-gpu",  # Drawing in software is cheaper than emulating a graphics card.
     "--no-pings",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -27,6 +28,11 @@ SETTINGS = {
     "apputils-extension/themes": {"adaptive-theme": True},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+# Parts of JupyterLab that no form meets. Each one costs time whenever the page loads.
+UNUSED = """
+    audio celltags console csvviewer debugger extensionmanager help htmlviewer hub imageviewer
+    inspector launcher lsp markdownviewer mermaid pluginmanager running settingeditor terminal video
+"""
 SERVER_OPTIONS = [
     "--no-browser",
     "--allow-root",
@@ -85,6 +91,11 @@ class Notebook:
         """Add a cell at the end, run it, and return its output area."""
         return self.run_again(self.add(source))
 
+    def start(self, source):
+        """Add a cell and run it, without waiting for it to end."""
+        self.page.evaluate(f"{PANEL}.content.activeCellIndex = {self.add(source)}")
+        self.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+
     def run_again(self, index):
         self.page.evaluate(f"{PANEL}.content.activeCellIndex = {index}")
         self.command("notebook:run-cell")
@@ -109,6 +120,24 @@ class Notebook:
         self.command("docmanager:save")
         self.page.reload()
         self._wait_for_kernel()
+
+    def stop_kernel(self):
+        self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+
+    def ensure_kernel(self):
+        if not self.page.evaluate(f"!!{PANEL}.sessionContext.session?.kernel"):
+            self.page.evaluate(f"void {PANEL}.sessionContext.changeKernel({{name: 'python3'}})")
+            self._wait_for_kernel()
+            self.run_again(0)
+
+    def reopen_without_kernel(self):
+        self.page.evaluate(f"""async () => {{
+            const panel = {PANEL}, path = panel.context.path;
+            await panel.context.save();
+            panel.dispose();
+            const kernelPreference = {{shouldStart: false, shouldReuse: false}};
+            await jupyterapp.commands.execute("docmanager:open", {{path, kernelPreference}});
+        }}""")
 
 
 class Lab:
@@ -143,6 +172,11 @@ def running_lab(folder, **browser_options):
         file = folder / f"jupyterlab_settings_dir/@jupyterlab/{plugin}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(settings))
+    unused = {f"@jupyterlab/{name}-extension": True for name in UNUSED.split()}
+    unused["@jupyterlab/notebook-extension:export"] = True  # It has the server import nbconvert.
+    page_config = folder / "jupyter_config_dir/labconfig/page_config.json"
+    page_config.parent.mkdir(parents=True)
+    page_config.write_text(json.dumps({"disabledExtensions": unused, "buildCheck": False}))
     with open(folder / "server.log", "w") as log:
         server = subprocess.Popen(
             [sys.executable, "-m", "jupyterlab", *SERVER_OPTIONS],
@@ -154,7 +188,8 @@ def running_lab(folder, **browser_options):
     try:
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET_BROWSER)
-            options = {"viewport": {"width": 1280, "height": 1000}} | browser_options
+            options = {"viewport": {"width": 1280, "height": 1000}, "reduced_motion": "reduce"}
+            options |= browser_options
             context = browser.new_context(**options)
             context.set_default_timeout(PATIENCE_MS)
             expect.set_options(timeout=PATIENCE_MS)

@@ -1,5 +1,7 @@
 """Real JupyterLab in Chromium. The tests share a server and a tab; each has its own project."""
 
+import os
+
 import pytest
 from playwright.sync_api import expect
 
@@ -20,6 +22,7 @@ def shared_notebook(tmp_path_factory):
 
 @pytest.fixture
 def notebook(shared_notebook, project):
+    shared_notebook.ensure_kernel()
     shared_notebook.clear()
     shared_notebook.run(f"%reset -f\n%reload_ext kiln_nb\n%kiln_project {project.folder}")
     shared_notebook.errors.clear()
@@ -45,10 +48,21 @@ class Form:
     def shows(self, text):
         expect(self.root).to_contain_text(text)
 
+    def press(self, *keys):
+        for key in keys:
+            self.keys.press(key)
+
+    def paste_code(self, text):
+        self.code.press("ControlOrMeta+a")
+        self.keys.insert_text(text)
+
     def type_code(self, text):
-        self.code.focus()
-        self.keys.press("ControlOrMeta+a")
-        self.keys.type(text)
+        """A line at a time, which leaves the indenting to the editor."""
+        first, *rest = text.split("\n")
+        self.paste_code(first)
+        for line in rest:
+            self.press("Enter")
+            self.keys.insert_text(line)
 
     def start_tool(self, name):
         self.click("New tool")
@@ -69,16 +83,15 @@ def test_make_run_break_fix_save_test_clone_and_archive_a_tool(notebook, project
     expect(form["Result"]).to_contain_text('{"text": "007"}')
 
     form.type_code("def run(text):\nprint('before')\nreturn text.uper()")  # It indents itself.
-    form.keys.press("Shift+Enter")
+    form.press("Shift+Enter")
     expect(form["Result"]).to_contain_text("AttributeError")
     expect(form["Result"]).to_contain_text("before")
     expect(form.root.locator(".kf-failed-line")).to_contain_text("text.uper()")
-    for _ in "er()":
-        form.keys.press("ArrowLeft")
+    form.press(*["ArrowLeft"] * len("er()"))
     form.keys.type("p")
     expect(form.root.locator(".kf-failed-line")).to_have_count(0)
     form["text"].fill("hi")
-    form.keys.press("Shift+Enter")
+    form.press("Shift+Enter")
     expect(form["Result"]).to_contain_text("HI")
     assert not list(project.tools)
 
@@ -110,17 +123,16 @@ def test_make_and_try_a_scorer_from_the_keyboard(notebook, project, tmp_path):
     form.button("Match the reference").press("Space")
     expect(form["reference_data"]).to_be_visible()
     form.code.focus()
-    for key in ("Escape", "Tab"):  # The way out of the editor.
-        form.keys.press(key)
+    form.press("Escape", "Tab")  # The way out of the editor.
     expect(form.button("A stub of the scores")).to_be_focused()
     form["output"].press_sequentially("42")
-    form.keys.press("Tab")
-    form.keys.type('{"answer": "42"}')
-    form.keys.press("Shift+Enter")
+    form.press("Tab")
+    form.keys.insert_text('{"answer": "42"}')
+    form.press("Shift+Enter")
     expect(form["Result"]).to_contain_text('{"correct": 1.0}')
     form.button("Score a dataset").press("Enter")
     form["Data file"].fill(str(tmp_path / "rows.csv"))
-    form.keys.press("Enter")
+    form.press("Enter")
     expect(form["Report"]).to_contain_text("2 rows")
     form.button("Save").press("Enter")
     form.shows("Saved exact")
@@ -135,14 +147,14 @@ def test_stop_undo_and_the_hosts_theme(notebook):
     form["text"].fill("typed while it runs")
     form.click("Stop")
     expect(form["Result"]).to_contain_text("stopped")
+    expect(form.button("Run")).to_be_focused()
     expect(form["text"]).to_have_value("typed while it runs")
 
     form.click("1. Define")
     expect(form["Name"]).to_be_focused()
     form.click("2. Code and test")
     expect(form.code).to_be_focused()
-    for _ in range(40):
-        form.keys.press("ControlOrMeta+z")
+    form.press(*["ControlOrMeta+z"] * 4)
     expect(form.code).to_contain_text("def run(text: str) -> dict")
 
     notebook.page.emulate_media(color_scheme="dark")
@@ -174,40 +186,104 @@ def test_running_a_cell_again_frees_its_form(notebook):
     assert notebook.run(COUNT_WIDGETS).inner_text().split()[-1] == counted
 
 
-def test_a_reload_keeps_unsaved_text_and_the_plain_editor_does_the_job(notebook, project):
+def test_keys_stay_in_the_form_and_the_focus_follows_the_work(notebook):
+    form = Form(notebook, "%kiln")
+    form.click("New tool", "Add a parameter")
+    expect(form["Parameter 1 name"]).to_be_focused()
+    cells = notebook.sources()
+    form.keys.type("n")
+    form.press("Tab", "i", "ArrowDown")  # To the notebook, these mean "interrupt" and "next cell".
+    expect(form["Parameter 1 type"]).to_have_value("number")
+    form.button("Add a parameter").focus()
+    form.press("x", "d", "d", "b")
+    assert notebook.sources() == cells
+
+    form["Timeout"].press("Enter")
+    expect(form["Name"]).to_be_focused()
+    form.keys.type("keys")
+    form.press("Enter")
+    expect(form["Description"]).to_be_focused()
+    form.keys.type("D.")
+    form.press("Shift+Enter")
+    expect(form.code).to_be_focused()
+    form.paste_code("def run(n: float, m: int = 1): pass")
+    form.button("Follow the code").press("Enter")
+    expect(form["m"]).to_be_visible()
+    expect(form.code).to_be_focused()
+
+    form.button("Tests").focus()
+    form.press("Tab", "Tab")  # Through the editor, which is left as it was.
+    expect(form.button("A stub of the parameters")).to_be_focused()
+    form.press("Shift+Tab", "Home", "Tab")
+    expect(form.code).to_be_focused()
+    assert form.code.inner_text().rstrip() == "    def run(n: float, m: int = 1): pass"
+    form.button("Discard").press("Enter")
+    expect(form.button("Not now")).to_be_focused()
+    form.press("Escape")
+    expect(form.button("Not now")).to_have_count(0)
+
+
+def test_a_form_says_when_a_cell_holds_the_kernel(notebook, tmp_path):
+    form = Form(notebook, "%kiln")
+    os.mkfifo(gate := tmp_path / "gate")
+    notebook.start(f"open({str(gate)!r}).read()")
+    waiting = form.root.get_by_text("Waiting for the kernel")
+    with gate.open("w"):
+        form.click("New tool")
+        expect(waiting).to_be_visible()
+    expect(form["Name"]).to_be_visible()
+    expect(waiting).to_be_hidden()
+
+
+def test_a_reload_keeps_unsaved_text(notebook):
+    notebook.run(DOUBLE)
+    form = Form(notebook, "double")
+    form.click("Edit")
+    form.paste_code("def run(n): return f'kept {n}'")
+    form["n"].fill("7")
+    form.click("Run")
+    expect(form["Result"]).to_contain_text("kept 7")
+    notebook.reload()
+    expect(form.code).to_have_text("def run(n): return f'kept {n}'")
+    expect(form["n"]).to_have_value("7")
+    form["n"].fill("8")
+    form.press("Enter")
+    expect(form["Result"]).to_contain_text("kept 8")
+
+
+def test_the_plain_editor_does_the_job(notebook, project, request):
+    # As in VS Code, or with a server in another environment, no extension lends an editor.
+    notebook.page.evaluate("window.hiddenHost = kilnHost; delete window.kilnHost")
+    request.addfinalizer(lambda: notebook.page.evaluate("void (window.kilnHost = hiddenHost)"))
     form = Form(notebook, "%kiln")
     form.start_tool("later")
-    form.type_code("def run(text):\nreturn text + '!'")
-    form["text"].fill("kept")
-    form.click("Run")
-    expect(form["Result"]).to_contain_text("kept!")
-
-    # As in VS Code, or with a server in another environment, no extension lends an editor.
-    notebook.page.route("**/extensions/kiln-nb/**", lambda route: route.abort(), times=1)
-    notebook.reload()
-    expect(form.code).to_have_value("def run(text):\n    return text + '!'")
-    expect(form["text"]).to_have_value("kept")
     expect(form.root.locator(".cm-editor")).to_have_count(0)
     form.type_code("def run(text):\nreturn 1 / 0")
-    form.keys.press("Shift+Enter")
+    form.press("Shift+Enter")
     expect(form["Result"]).to_contain_text("ZeroDivisionError")
     expect(form.code).to_have_css("--line", "2")
+    form.press("Escape", "Tab")
+    expect(form.button("A stub of the parameters")).to_be_focused()
     form.click("Save")
     form.shows("Saved later")
     assert Project.open(project.folder).tools["later"].code == "def run(text):\n    return 1 / 0"
-    notebook.reload()
-    notebook.errors.clear()  # JupyterLab's own, about the extension that it could not fetch.
 
 
-def test_with_no_kernel_a_static_view_remains(notebook):
+def test_with_no_kernel_a_form_says_so_and_a_static_view_remains(notebook):
     notebook.run(DOUBLE)
     output = notebook.run("double")
     expect(output.locator(".kf")).to_be_visible()
     expect(output.locator(".kiln-title:visible")).to_have_count(0)
-    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    notebook.reload()
+    expect(output.get_by_text("Waiting for the kernel")).to_be_hidden()
+    notebook.stop_kernel()
+    output.get_by_role("button", name="Edit").click()
+    expect(output.get_by_text("Waiting for the kernel")).to_be_visible()
+    assert notebook.errors == []
+
+    notebook.reopen_without_kernel()
     expect(output.locator(".kiln-title:visible")).to_have_text("double")
-    expect(output.get_by_text("model not found")).to_be_attached()
+    widget = output.locator(".jp-OutputArea-child").nth(1)
+    expect(widget).to_be_attached()
+    expect(widget).to_be_hidden()
     assert "Double it." in output.inner_text()
-    assert "model not found" not in output.inner_text()
-    notebook.run_again(0)
+    notebook.errors.clear()  # The widget manager's own, at finding no kernel.

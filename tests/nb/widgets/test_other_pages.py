@@ -4,6 +4,7 @@ from tests.nb.widgets.driver import Driver
 from tests.nb.widgets.test_tool_pages import DOUBLE, new_tool, saved_tool
 
 COUNT_WIDGETS = "len(__import__('ipywidgets').widgets.widget._instances)"
+QUIZ_SCORER = "%%kiln_scorer first --task Quiz --save\ndef score(output): return 1.0"
 WORLD = '''\
 %%kiln_world notes --seed seed --save
 import os, sqlite3
@@ -99,19 +100,57 @@ def test_python_says_what_a_form_cannot_take(show, kernel):
     assert "%kiln_edit" in show("double").click("Open in a cell").notices
 
 
-def test_a_scorer_is_tried_on_a_stored_run_and_scores_a_task(show, kernel, project):
-    kernel.run("%%kiln_scorer first --task Quiz --save\ndef score(output): return 1.0")
-    for number, output in enumerate(["short", "word " * 60]):
+def store_runs(project, outputs):
+    for number, output in enumerate(outputs):
         folder = project.tasks["Quiz"].folder / "runs" / str(number)
         folder.mkdir(parents=True)
         run = {"v": 1, "id": str(number), "input": f"Q{number}", "output": {"output": output}}
         (folder / "task_run.kiln").write_text(json.dumps(run | {"model_type": "task_run"}))
+
+
+def test_every_stored_run_can_be_reached(show, kernel, project):
+    kernel.run(QUIZ_SCORER)
+    form = show("first").click("Score a dataset", "Score its runs")
+    assert "nothing to score" in form.error("Task to score")
+    store_runs(project, [f"Answer {number}!" for number in range(451)])
+    (project.tasks["Quiz"].folder / "runs/450/task_run.kiln").write_text("{")
+    form.click("Overview", "List its runs")
+    assert "left out (1)" in form.notices
+    seen = set()
+    for button in ("Next runs", "Next runs", "Previous runs"):
+        seen |= {option["value"] for option in form.control("Stored run")("option")}
+        form.click(button)
+    assert seen == {"", *map(str, range(450))}
+    assert "201 to 400 of 450" in form.text
+    form.fill({"Find a run": "99! ANSWER q9", "Stored run": "Q99"})
+    assert form.value("output") == "Answer 99!"
+    assert "No run fits" in form.fill({"Find a run": "absent"}).text
+
+
+def test_a_report_gets_a_free_name_and_outlives_a_save(show, kernel, project, tmp_path):
+    (tmp_path / "rows.csv").write_text("output\na\nb\n")
+    kernel.run(QUIZ_SCORER)
+    form = show("first").click("Edit", "Score a dataset").fill({"Data file": "rows.csv"})
+    for _ in range(2):
+        assert "this report is first_report ." in form.click("Score the file").part("Report")
+    assert kernel.run("len(first_report.to_pandas())").result == "2"
+    kernel.run("first_report = 'mine'")
+    assert "first_report_ ." in form.click("Score the file").part("Report")
+    assert kernel.run("first_report, len(first_report_)").result == "('mine', 2)"
+    assert "has changed" not in form.part("Report")
+    form.fill({"Code": "def score(output): return 0.0"}).click("Save", "Score a dataset")
+    assert "The code has changed" in form.part("Report")
+
+
+def test_a_scorer_is_tried_on_a_stored_run_and_scores_a_task(show, kernel, project):
+    kernel.run(QUIZ_SCORER)
+    store_runs(project, ["short", "word " * 60])
     form = show("%kiln").click("New scorer", "Add a score", "Run")
     assert "Give it a name" in form.error("Name")
     form.fill({"Name": "Is brief", "Score 2 name": "Tone", "Score 2 type": "Five"})
     form.click("Keep it short", "List its runs").fill({"Stored run": "Q1"}).click("Run")
     assert '{"correct": 0.0, "tone": 1.0}' in form.part("Result")
-    assert "2 rows" in form.click("Score a dataset", "Score the runs of Quiz").part("Report")
+    assert "2 rows" in form.click("Score a dataset", "Score its runs").part("Report")
     form.fill({"Data file": "missing.csv"}).click("Score the file")
     assert "missing.csv" in form.error("Data file")
     form.click("Save")

@@ -39,12 +39,12 @@ def new_tool(show, code=None, name="Shout"):
 
 def test_errors_stand_beside_their_fields(show):
     form = show("%kiln").click("New tool", "Next: write the code")
-    assert "Give it a name" in form.error("Function name")
+    assert "Give it a name" in form.error("Name")
     form.fill({"Name": "a/b", "Description": "D.", "Timeout": "soon"}).click("Next: write the code")
     assert form.value("Function name") == "a_b"
     assert "whole number" in form.error("Timeout")
     form.fill({"Timeout": "5"}).click("Next: write the code")
-    assert "cannot hold '/'" in form.error("Name")
+    assert form.error("Name").startswith("The name 'a/b' cannot hold '/'")
     form.fill({"Name": "Fine", "Function name": "Bad"}).click("Next: write the code")
     assert "must start with a letter" in form.error("Function name")
     form.fill({"Function name": "ok"}).click("Add a parameter").fill({"Parameter 1 name": "class"})
@@ -250,3 +250,18 @@ def test_a_server_is_added_and_its_tool_is_picked_and_called(show, project):
     form.click("Save")
     assert project.tools["shout"].tool_allowlist[0].endswith("::echo")
     assert not any(b"made-up-secret-value" in data for data in files_in(project).values())
+
+
+def test_a_default_is_hinted_as_it_would_be_typed(show, kernel):
+    kernel.run(DOUBLE.replace("n: int", "n: str = 'ab', m: list = ['ab']"))
+    form = show("double")
+    assert [form.control(name)["placeholder"] for name in "nm"] == ["ab", '["ab"]']
+
+
+def test_unsaved_tests_fail_under_their_files_name(show, kernel):
+    kernel.run(DOUBLE)
+    form = show("double").click("Tests")
+    for broken in ("def test_it(:", "def test_it():\n    assert 1 == 2"):
+        results = form.fill({"Test code": broken}).click("Run tests").part("Test results")
+        assert results.count("test_tool.py") > 1
+        assert "cell" not in results
