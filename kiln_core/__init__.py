@@ -6,7 +6,7 @@ the pytest plugin, the command line and sandboxed helpers each need only a small
 PYTEST_DONT_REWRITE
 """
 
-from importlib import import_module
+from kiln_sandbox.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,23 +22,13 @@ if TYPE_CHECKING:
     from kiln_sandbox import Grants as Grants
     from kiln_sandbox import Limits as Limits
 
-_HOMES = {
-    "CallResult": "kiln_core.results",
-    "Cancel": "kiln_sandbox",
-    "CodeScorer": "kiln_core.store",
-    "CodeTool": "kiln_core.store",
-    "Grants": "kiln_sandbox",
-    "KilnError": "kiln_core.errors",
-    "Limits": "kiln_sandbox",
-    "Project": "kiln_core.store",
-    "Runner": "kiln_core.runner",
-    "Verifier": "kiln_core.store",
-    "World": "kiln_core.store",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        ".errors": "KilnError",
+        ".results": "CallResult",
+        ".runner": "Runner",
+        ".store": "CodeScorer CodeTool Project Verifier World",
+        "kiln_sandbox": "Cancel Grants Limits",
+    },
+)

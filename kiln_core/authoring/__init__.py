@@ -3,7 +3,7 @@
 Names load on first use, because the sandbox imports `driver` from here and nothing else.
 """
 
-from importlib import import_module
+from kiln_sandbox.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,24 +20,13 @@ if TYPE_CHECKING:
     from kiln_core.authoring.signatures import signature_of as signature_of
     from kiln_core.authoring.source import CodeError as CodeError
 
-_HOMES = {
-    "CodeError": "source",
-    "Description": "schemas",
-    "Draft": "drafts",
-    "callers_of": "saving",
-    "check_names": "drafts",
-    "describe": "schemas",
-    "draft_scorer": "drafts",
-    "draft_tool": "drafts",
-    "mismatch": "signatures",
-    "save": "saving",
-    "signature_of": "signatures",
-    "update_callers": "saving",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        ".drafts": "Draft check_names draft_scorer draft_tool",
+        ".saving": "callers_of save update_callers",
+        ".schemas": "Description describe",
+        ".signatures": "mismatch signature_of",
+        ".source": "CodeError",
+    },
+)

@@ -10,7 +10,7 @@
 Every pytest run imports this package, so names load on first use.
 """
 
-from importlib import import_module
+from kiln_sandbox.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,26 +29,15 @@ if TYPE_CHECKING:
     from kiln_core.testing.stubs import FakeToolBridge as FakeToolBridge
     from kiln_core.testing.stubs import RecordedToolCall as RecordedToolCall
 
-_HOMES = {
-    "Case": "results",
-    "FakeToolBridge": "stubs",
-    "RecordedToolCall": "stubs",
-    "TestRun": "results",
-    "TestsFailed": "results",
-    "append_test": "saving",
-    "from_call": "recording",
-    "from_episode": "recording",
-    "from_row": "recording",
-    "run_inline": "inline",
-    "run_project": "project",
-    "run_saved": "confined",
-    "run_source": "confined",
-    "save_tests": "saving",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        ".confined": "run_saved run_source",
+        ".inline": "run_inline",
+        ".project": "run_project",
+        ".recording": "from_call from_episode from_row",
+        ".results": "Case TestRun TestsFailed",
+        ".saving": "append_test save_tests",
+        ".stubs": "FakeToolBridge RecordedToolCall",
+    },
+)

@@ -3,7 +3,7 @@
 Names load on first use: the sandbox imports `inside` from here, and only rollouts need Strands.
 """
 
-from importlib import import_module
+from kiln_sandbox.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,42 +38,24 @@ if TYPE_CHECKING:
     from kiln_core.worlds.transfer import import_folder as import_folder
     from kiln_core.worlds.verdict import Verdict as Verdict
 
-_HOMES = {
-    "AgentWorldModelConfig": "env",
-    "AgentWorldModelEnv": "env",
-    "AgentWorldModelReward": "reward",
-    "AgentWorldModelTask": "tasks",
-    "AgentWorldModelTool": "agent",
-    "AwmFolder": "folder",
-    "Changes": "changes",
-    "Episode": "episode",
-    "Finding": "check",
-    "RewardResult": "results",
-    "RolloutResult": "results",
-    "ScriptedModel": "scripted",
-    "Step": "episode",
-    "Task": "tasks",
-    "TerminationReason": "results",
-    "Transfer": "transfer",
-    "UnknownScenario": "errors",
-    "Verdict": "verdict",
-    "WorldCheck": "check",
-    "WorldError": "errors",
-    "WorldFailed": "errors",
-    "WorldTask": "tasks",
-    "WorldTool": "connection",
-    "check_world": "check",
-    "draft_verifier": "drafts",
-    "draft_world": "drafts",
-    "export_folder": "transfer",
-    "import_folder": "transfer",
-    "read_database": "seeds",
-    "seed_from_sql": "seeds",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        ".agent": "AgentWorldModelTool",
+        ".changes": "Changes",
+        ".check": "Finding WorldCheck check_world",
+        ".connection": "WorldTool",
+        ".drafts": "draft_verifier draft_world",
+        ".env": "AgentWorldModelConfig AgentWorldModelEnv",
+        ".episode": "Episode Step",
+        ".errors": "UnknownScenario WorldError WorldFailed",
+        ".folder": "AwmFolder",
+        ".results": "RewardResult RolloutResult TerminationReason",
+        ".reward": "AgentWorldModelReward",
+        ".scripted": "ScriptedModel",
+        ".seeds": "read_database seed_from_sql",
+        ".tasks": "AgentWorldModelTask Task WorldTask",
+        ".transfer": "Transfer export_folder import_folder",
+        ".verdict": "Verdict",
+    },
+)

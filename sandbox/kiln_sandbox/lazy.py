@@ -1,0 +1,24 @@
+"""Let a package name its public objects without importing them."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def exports(package: str, homes: dict[str, str]) -> tuple[list[str], Callable[[str], object]]:
+    """A package's `__all__` and `__getattr__`, given the names that each module supplies.
+
+    A module is absolute, or starts with a dot to lie in the package.
+    """
+    modules = {name: home for home, names in homes.items() for name in names.split()}
+
+    def load(name: str) -> object:
+        if (home := modules.get(name)) is None:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(
+            __import__(package + home if home[0] == "." else home, fromlist=[name]), name
+        )
+
+    return sorted(modules), load
