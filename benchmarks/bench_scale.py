@@ -1,6 +1,6 @@
 """1,000 worlds, made by repeating the real ones in `AWM_DATA` under new names, and their 10,000
 tasks once each, written to an output file. `BENCHMARK_WORLDS` sets another number of worlds: the
-whole takes several minutes on two cores.
+whole takes about half an hour of processor time.
 
 Memory is the proportional set size of this process and all below it, sampled every two seconds:
 the median over the second quarter of the run, and over the last. What is left behind is counted
