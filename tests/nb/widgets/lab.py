@@ -18,7 +18,6 @@ QUIET_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--disable-gpu",  # Drawing in software is cheaper than emulating a graphics card.
     "--no-pings",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -30,8 +29,9 @@ SETTINGS = {
 }
 # Parts of JupyterLab that no form meets. Each one costs time whenever the page loads.
 UNUSED = """
-    audio celltags console csvviewer debugger extensionmanager help htmlviewer hub imageviewer
-    inspector launcher lsp markdownviewer mermaid pluginmanager running settingeditor terminal video
+    audio cell-toolbar celltags console csvviewer debugger documentsearch extensionmanager
+    fileeditor help htmlviewer hub imageviewer inspector launcher logconsole lsp markdownviewer
+    mermaid metadataform pluginmanager running settingeditor statusbar terminal toc tooltip video
 """
 SERVER_OPTIONS = [
     "--no-browser",
@@ -158,7 +158,8 @@ class Lab:
 
 
 @contextmanager
-def running_lab(folder, **browser_options):
+def running_lab(folder, trimmed=False, **browser_options):
+    """A `trimmed` one loads sooner, but is not what a benchmark should time."""
     root, token = folder / "root", secrets.token_hex(16)
     root.mkdir(parents=True)
     private = {
@@ -176,7 +177,9 @@ def running_lab(folder, **browser_options):
     unused["@jupyterlab/notebook-extension:export"] = True  # It has the server import nbconvert.
     page_config = folder / "jupyter_config_dir/labconfig/page_config.json"
     page_config.parent.mkdir(parents=True)
-    page_config.write_text(json.dumps({"disabledExtensions": unused, "buildCheck": False}))
+    page_config.write_text(
+        json.dumps({"disabledExtensions": unused if trimmed else {}, "buildCheck": False})
+    )
     with open(folder / "server.log", "w") as log:
         server = subprocess.Popen(
             [sys.executable, "-m", "jupyterlab", *SERVER_OPTIONS],
@@ -187,7 +190,8 @@ def running_lab(folder, **browser_options):
         )
     try:
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET_BROWSER)
+            flags = QUIET_BROWSER + ["--disable-gpu"] * trimmed  # Emulating one is slow.
+            browser = playwright.chromium.launch(executable_path=chromium(), args=flags)
             options = {"viewport": {"width": 1280, "height": 1000}, "reduced_motion": "reduce"}
             options |= browser_options
             context = browser.new_context(**options)

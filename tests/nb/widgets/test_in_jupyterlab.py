@@ -16,7 +16,7 @@ MARKUP = '<img src=x onerror="window.ran=1"></textarea><b id=bold>$x$'
 
 @pytest.fixture(scope="module")
 def shared_notebook(tmp_path_factory):
-    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
+    with running_lab(tmp_path_factory.mktemp("lab"), trimmed=True) as lab:
         yield lab.notebook()
 
 
