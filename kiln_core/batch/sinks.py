@@ -29,6 +29,10 @@ class OutputError(KilnError):
     """The output file cannot be written, or belongs to another run."""
 
 
+class AnotherRun(OutputError):
+    """The output file's rows were made from other input or settings."""
+
+
 class Sink(Protocol):
     @property
     def count(self) -> int:
@@ -187,7 +191,7 @@ class FileSink:
             problem = f"was made from other input: row {self.count} has changed"
         else:
             return numbered
-        raise OutputError(f"Cannot resume: {self.path} {problem}. {START_AFRESH}")
+        raise AnotherRun(f"Cannot resume: {self.path} {problem}. {START_AFRESH}")
 
     def _read_ahead(self) -> None:
         try:

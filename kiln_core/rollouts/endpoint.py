@@ -12,6 +12,7 @@ from strands.models import Model
 from kiln_core.credentials import Secrets, mask_library_logs, password_in
 from kiln_core.llm.providers import Endpoint, ModelError
 from kiln_core.llm.wire import OpenAIWire
+from kiln_core.rollouts.replies import checked_reply
 
 REQUEST_SECONDS = 600
 REQUEST_RETRIES = 2
@@ -58,11 +59,15 @@ class OpenAIEndpoint:
         """Makes models that share one pool of connections. Strands would make one a request."""
         from strands.models.openai import OpenAIModel
 
+        class CheckedModel(OpenAIModel):
+            def _format_non_streaming_response(self, response: Any) -> list[Any]:
+                return super()._format_non_streaming_response(checked_reply(response))
+
         wire = OpenAIWire(self.resolved())
         mask_library_logs()
         client = wire.client.with_options(max_retries=REQUEST_RETRIES, timeout=REQUEST_SECONDS)
         params = {"extra_body": dict(self.params), "extra_headers": wire.headers}
         try:
-            yield lambda _: OpenAIModel(client, model_id=self.model, params=params, stream=False)
+            yield lambda _: CheckedModel(client, model_id=self.model, params=params, stream=False)
         finally:
             await wire.close()

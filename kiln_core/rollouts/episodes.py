@@ -18,9 +18,11 @@ from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
 from kiln_core.errors import KilnError, NotTrusted
 from kiln_core.masking import masked
+from kiln_core.rollouts.definitions import PACKED, OfferedTools
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing
 from kiln_core.rollouts.plan import Attempt
+from kiln_core.rollouts.replies import RefuseMalformed, as_written
 from kiln_core.runner import Runner
 from kiln_core.scoring.results import ScoreColumn, ScoredRow
 from kiln_core.store import Artifact
@@ -84,11 +86,16 @@ class _Env(AgentWorldModelEnv):
     """Keeps its one episode, which knows what its calls printed and what stopped it."""
 
     played: Episode
+    offered: OfferedTools
+    refused: RefuseMalformed
 
     async def reset(self, task: AnyTask) -> None:
         await super().reset(task)
         assert self.episode is not None
-        self.played = self.episode
+        self.played, self.offered, self.refused = self.episode, OfferedTools(), RefuseMalformed()
+
+    def get_hooks(self) -> list[Any]:
+        return [self.offered, self.refused]
 
 
 class _Player:
@@ -122,7 +129,9 @@ class _Player:
         if fault and fault.error.kind == "cancelled":
             return None  # The runner was closed.
         notes = {"fault": fault and fault.culprit, "tries": tries}
-        row.outputs = masked((row.outputs or {}) | notes)
+        outputs = row.outputs or {}
+        packed = {PACKED: outputs.pop(PACKED)} if PACKED in outputs else {}  # Masked already.
+        row.outputs = masked(outputs | notes) | packed
         row.errors, row.usage = (fault.error,) if fault else (), dict(usage) or None
         return row
 
@@ -142,13 +151,14 @@ class _Player:
             raise
         except Exception as error:
             return fault_of(error)
-        row.outputs = _outputs(result) | row.outputs
+        row.outputs = _outputs(result, env.refused.by_tool) | row.outputs
         row.usage = _usage(result.metrics)
         row.printed = "".join(step.stdout for step in env.played.steps)
         row.printed += "".join(verdict.stdout for verdict in env.played.verdicts)
         row.warnings = tuple(v.warning for v in env.played.verdicts if v.warning)
         if not (fault := fault_in(result, env.played)) and result.reward_result:
             row.scores[REWARD] = result.reward_result.reward
+            row.outputs[PACKED] = env.offered.packed
         return fault
 
     async def _passes_untouched(self, env: _Env, task: WorldTask, version: str) -> bool:
@@ -170,16 +180,17 @@ class _Player:
         return self._untouched[version]
 
 
-def _outputs(result: RolloutResult) -> dict[str, Any]:
+def _outputs(result: RolloutResult, refused: Counter[str]) -> dict[str, Any]:
     by_tool = result.metrics["per_tool_metrics"] or {}
+    errors = Counter({name: tool["errors"] for name, tool in by_tool.items()}) + refused
     info = result.reward_result.info if result.reward_result else {}
     return {
         "output": result.final_response or "",
-        "trace": result.trace,
+        "trace": as_written(result.trace),
         "ended": str(result.termination_reason),
         "verdict": info.get("verification_result"),
         "tool_calls": result.metrics["tool_calls"],
-        "tool_errors": {name: tool["errors"] for name, tool in by_tool.items() if tool["errors"]},
+        "tool_errors": dict(errors),
     }
 
 

@@ -18,6 +18,7 @@ from kiln_core.report.comparison import Comparison
 from kiln_core.report.exports import replacing
 from kiln_core.report.groups import Groups
 from kiln_core.report.values import counted, masked_json, percent
+from kiln_core.rollouts.definitions import PACKED, RowsWithoutTools, unpack
 from kiln_core.rollouts.episodes import REWARD
 from kiln_core.rollouts.faults import CULPRITS
 from kiln_core.scoring.results import ScoreColumn, ScoredRows, decode_row
@@ -80,6 +81,7 @@ class RolloutReport(Report):
     def __init__(
         self, rows: ScoredRows, *, problems: Sequence[str] = (), gave_up: str | None = None
     ) -> None:
+        rows = self._episodes = RowsWithoutTools.of(rows)
         rows.columns = {column: column for column in SCORER_COLUMNS}
         rows.arguments = lambda row: {column: row.get(column) for column in SCORER_COLUMNS}
         super().__init__(rows, task=(*TASK, "task_input"))
@@ -124,17 +126,25 @@ class RolloutReport(Report):
         return self.by(*TASK)
 
     def compare(
-        self, baseline: Report, *, on: str | Sequence[str] = TASK, **scores: Any
+        self,
+        baseline: Report | str | PathLike[str],
+        *,
+        on: str | Sequence[str] = TASK,
+        **scores: Any,
     ) -> Comparison:
-        """This model minus `baseline`, task by task."""
+        """This model minus `baseline`, a report or an output file, task by task."""
+        if isinstance(baseline, str | PathLike):
+            baseline = self.read(baseline)
         return super().compare(baseline, on=on, **scores)
 
     def to_trajectories(self, path: str | PathLike[str]) -> Path:
-        """JSON Lines of OpenAI-style `messages` with their `reward`, for episodes that have one."""
+        """JSON Lines of OpenAI-style `messages` and `tools`, for episodes with a `reward`."""
         with replacing(self._spare(path), "utf-8") as file:
-            for row in self.rows:
+            for row in self._episodes.with_tools():
                 if row.scores:
-                    line = {"messages": row.input["trace"], **row.scores, "model": self.title}
+                    tools = unpack(packed) if (packed := row.input.get(PACKED)) else None
+                    line = {"messages": row.input["trace"], "tools": tools}
+                    line |= {**row.scores, "model": self.title}
                     line |= {name: row.input[name] for name in (*TASK, "attempt", "ended")}
                     file.write(masked_json(line) + "\n")
         return Path(path)

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from strands.models import Model
 
 from kiln_core.batch.job import Options, output_path, run_job
+from kiln_core.batch.sinks import AnotherRun
 from kiln_core.errors import KilnError
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.episodes import Episodes, MakeModel
@@ -86,6 +87,10 @@ def rollout(
         cancel.attach(breaker.cancel.set)
     try:
         rows = run_job(runner, job, plan.attempts(k), plan.count * k, options, breaker.watch)
+    except AnotherRun as error:
+        raise AnotherRun(
+            f"{error} To resume, give the same model, name, settings, tasks and k as before."
+        ) from None
     finally:
         if cancel:
             cancel.detach(breaker.cancel.set)

@@ -59,7 +59,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="start --out afresh")
     add("--min", type=_share, metavar="REWARD", help="fail if the mean reward is lower")
     add("--compare", metavar="FILE.jsonl", help="also compare with another run's --out")
-    add("--trajectories", metavar="FILE.jsonl", help="save OpenAI-style messages with rewards")
+    add("--trajectories", metavar="FILE.jsonl", help="save messages and tools with rewards")
     add("--html", metavar="FILE", help="save the report as one page")
     add("--csv", metavar="FILE", help="save a line for each episode")
     add_sandbox_flags(parser)

@@ -8,7 +8,7 @@ import pytest
 from kiln_core import Cancel, KilnError, Runner
 from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout, run
 from kiln_core.worlds import ScriptedModel, WorldTask, import_folder
-from tests.core.llm.model_server import ModelServer, openai_error
+from tests.core.llm.model_server import ModelServer, completion, openai_error
 from tests.core.rollouts.samples import (
     ADD_DUNE,
     ALWAYS,
@@ -169,6 +169,49 @@ def test_an_endpoint_is_retried_and_its_key_is_kept_out(warm_runner, server, tmp
     assert "sk-for" not in str(server.requests[-1].headers)
 
 
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        ({"error": {"message": "Upstream is down."}}, "Upstream is down"),
+        ({"choices": []}, "not a chat completion"),
+        ((200, "<html>Sign in</html>", {"content_type": "text/html"}), "Sign in"),
+        (completion("I wi", "abort"), "cut its reply off"),
+        (completion("I wi", "error"), "cut its reply off"),
+        (completion("I wi", "content_filter"), "cut its reply off"),
+    ],
+)
+def test_a_failure_with_status_200_is_not_the_agents(warm_runner, server, reply, said):
+    server.script = [reply] * 3
+    model = OpenAIEndpoint("m", server.url)
+    report = rollout(warm_runner, model, dune(), k=2, workers=1, retries=1)
+    assert [row.scores for row in report.rows] == [{}, {"reward": 1}]
+    assert report.outcomes.faults == {"model": 1} and said in report.row(0).error
+
+
+@pytest.mark.parametrize("arguments", ['{"title": "Du', '["Dune"]'])
+def test_malformed_arguments_are_refused_and_recorded_as_written(warm_runner, server, arguments):
+    reply = completion(None, "tool_calls")
+    function = {"name": "add_book", "arguments": arguments}
+    reply["choices"][0]["message"]["tool_calls"] = [{"id": "c", "function": function}]
+    server.script = [reply]
+    report = rollout(warm_runner, OpenAIEndpoint("m", server.url), dune())
+    _, _, call, result, _ = next(iter(report.rows)).input["trace"]
+    assert call["tool_calls"][0]["function"] == function
+    assert "not a JSON object" in result["content"]
+    assert (report.reward, report.outcomes.tool_errors.total()) == (0, 1)
+
+
+def test_trajectories_have_the_tools_that_the_model_was_sent(warm_runner, server, tmp_path):
+    model, out = OpenAIEndpoint("m", server.url), tmp_path / "out.jsonl"
+    rollout(warm_runner, model, dune(), k=2, out=out)
+    for report in (rollout(warm_runner, model, dune(), k=2), RolloutReport.read(out)):
+        assert not [name for name in report.to_pandas() if "packed" in name]
+        assert "packed" not in str(report.row(0))
+        lines = lines_of(report.to_trajectories(tmp_path / "train.jsonl"))
+        assert [line["tools"] for line in lines] == [server.requests[0].body["tools"]] * 2
+        assert str(report.compare(out)) == str(report.compare(RolloutReport.read(out)))
+
+
 def test_a_refused_key_ends_the_run_early(warm_runner, server, monkeypatch):
     monkeypatch.setattr(run, "GIVE_UP_AFTER", 3)
     server.answer = lambda _: openai_error(401, "Wrong key.")
@@ -200,6 +243,8 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
 
     with pytest.raises(KilnError, match="another version of other"):
         rollout(warm_runner, lazy, folder, k=4, out=out, name="other")
+    with pytest.raises(KilnError, match="tasks and k as before"):
+        rollout(warm_runner, lazy, folder, k=5, out=out)
     write_lines(
         folder / "gen_envs.jsonl", {"scenario": "town_library", "full_code": LIBRARY + "# new"}
     )
