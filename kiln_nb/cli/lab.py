@@ -1,11 +1,10 @@
-"""Copy the tutorials into a folder of yours, and open the first in JupyterLab.
+"""Copy the tutorials and the manual into a folder of yours, and open them in JupyterLab.
 
 A file that is already there is never touched: delete one to get a fresh copy.
 Other options, such as --no-browser, --allow-root or --NAME=VALUE, go to JupyterLab.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
@@ -56,10 +55,8 @@ def run(args: Namespace) -> int:
 
 def copy_tutorials(folder: Path) -> tuple[list[str], list[str]]:
     """Copy what is missing. Returns the names that were copied, and those already there."""
-    source = _tutorials()
     copied, kept = [], []
-    for file in sorted(_files(source)):
-        name = file.relative_to(source).as_posix()
+    for name, file in _files(_tutorials()):
         target = folder / name
         if os.path.lexists(target):
             kept.append(name)
@@ -68,7 +65,7 @@ def copy_tutorials(folder: Path) -> tuple[list[str], list[str]]:
         # Half a copy would pass for the user's own edit, and never be mended.
         partial = target.with_name(f".{target.name}.{os.getpid()}")
         try:
-            shutil.copyfile(file, partial)
+            partial.write_bytes(_relinked(file))
             partial.rename(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -83,10 +80,17 @@ def _tutorials() -> Path:
     raise KilnError("This installation has no tutorials. Reinstall kiln-nb.")
 
 
-def _files(source: Path) -> Iterator[Path]:
-    """The notebooks and their data; not the projects that running them leaves in a checkout."""
-    yield from source.glob("*.ipynb")
-    for file in source.glob("data/**/*"):
-        parts = file.relative_to(source).parts
-        if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts):
-            yield file
+def _files(tutorials: Path) -> Iterator[tuple[str, Path]]:
+    """The notebooks and the manual that they link to, each with its name in the copy."""
+    for file in sorted(tutorials.glob("*.ipynb")):
+        yield file.name, file
+    for pattern in ("docs/*.md", "docs/images/*"):
+        for file in sorted(tutorials.parent.glob(pattern)):
+            yield file.relative_to(tutorials.parent).as_posix(), file
+
+
+def _relinked(file: Path) -> bytes:
+    """JupyterLab cannot follow a link out of its folder, so the copy has the manual inside it."""
+    return (
+        file.read_bytes().replace(b"](../docs/", b"](docs/").replace(b"](../notebooks/", b"](../")
+    )

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -143,3 +144,14 @@ def test_lab_opens_the_first_tutorial(tmp_path):
                 assert json.load(file)["type"] == "notebook"
         finally:
             lab.terminate()
+
+
+def test_links_in_the_copied_tutorials_stay_inside_the_folder(tmp_path):
+    assert cli.main(["lab", str(tmp_path), "--copy-only"]) == 0
+    links = [
+        (page.parent / target).resolve()
+        for page in [*tmp_path.glob("*.ipynb"), tmp_path / "docs" / "worlds.md"]
+        for target in re.findall(r"\]\(([\w./]+\.(?:md|ipynb))", page.read_text())
+    ]
+    assert tmp_path / "docs" / "testing.md" in links
+    assert [link for link in links if not (link.is_relative_to(tmp_path) and link.exists())] == []
