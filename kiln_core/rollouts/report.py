@@ -160,6 +160,8 @@ class RolloutReport(Report):
         found = self.outcomes
         if self.gave_up:
             yield Note(self.gave_up, "warning")
+        if kept := self.rows.resumed:
+            yield Note(f"Resumed: {counted(kept, self.unit)} came from an earlier run.")
         for problem in self.problems[:LINES_SHOWN]:
             yield Note(f"Not run: {problem}", "warning")
         if found.passes_untouched:

@@ -234,6 +234,7 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
     assert (first.rows.interrupted, len(first), first.failed) == (True, 2, 0)
     report = rollout(warm_runner, lazy, folder, k=4, out=out)
     assert (report.rows.resumed, report.reward) == (2, 0.5)
+    assert "Resumed: 2 episodes" in str(report) and "Resumed" not in str(first)
 
     lines = lines_of(report.to_trajectories(tmp_path / "train.jsonl"))
     assert [(line["attempt"], line["reward"]) for line in lines] == [(0, 1), (1, 1), (2, 0), (3, 0)]
