@@ -6,7 +6,7 @@ the pytest plugin, the command line and sandboxed helpers each need only a small
 PYTEST_DONT_REWRITE
 """
 
-from kiln_sandbox.lazy import exports
+from kiln_core.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from kiln_core.batch import cores
 from kiln_core.errors import KilnError
+from kiln_core.extras import needs_extra
 
 OBJECT_STORE_BYTES = 256 * 2**20
 CONNECT_SECONDS = 10
@@ -57,7 +58,7 @@ def _connect(address: object) -> None:
     try:
         import ray
     except ModuleNotFoundError:
-        raise ClusterError("This needs the ray extra: pip install 'kiln-nb[ray]'") from None
+        raise ClusterError(needs_extra("ray")) from None
 
     if ray.is_initialized():
         joined = ray.get_runtime_context().gcs_address

@@ -10,7 +10,7 @@
 Every pytest run imports this package, so names load on first use.
 """
 
-from kiln_sandbox.lazy import exports
+from kiln_core.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.extras import needs_extra
 from kiln_core.store import World
 from kiln_core.worlds import programs
 from kiln_core.worlds.errors import WorldError, WorldFailed
@@ -149,7 +150,7 @@ class Connection:
 
 def _not_started(world: World, failure: Failure) -> WorldFailed:
     if not all(map(find_spec, programs.LIBRARIES)):
-        return WorldFailed("Worlds need their extra: pip install 'kiln-nb[worlds]'")
+        return WorldFailed(needs_extra("worlds"))
     if failure.kind == "exception" and failure.line is None:  # No frame is the author's.
         failure = replace(failure, traceback=str(failure))
     return WorldFailed(f"The world {world.key} did not start.", failure)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from kiln_core.errors import KilnError
+from kiln_core.extras import missing_extra
 
 COMMANDS = {
     "lab": "open JupyterLab on your own copy of the tutorials",
@@ -24,7 +25,6 @@ COMMANDS = {
     "serve": "serve tools or a world over MCP",
     "world": "import, export and check worlds",
 }
-EXTRAS = {"fastapi": "worlds", "sqlalchemy": "worlds", "strands": "worlds", "ray": "ray"}
 INTERRUPTED = 130
 
 
@@ -50,14 +50,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail(str(error), as_json="--json" in words)
     return status
-
-
-def missing_extra(error: ModuleNotFoundError) -> str:
-    """Say which extra brings the missing module. One that no extra brings is raised again."""
-    extra = EXTRAS.get((error.name or "").partition(".")[0])
-    if extra is None:
-        raise error
-    return f"This needs the {extra} extra ({error.name} is missing): pip install 'kiln-nb[{extra}]'"
 
 
 def print_json(value: object) -> None:

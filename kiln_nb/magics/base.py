@@ -15,7 +15,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, no_var_expand
 
 from kiln_core.errors import KilnError
-from kiln_nb.cli import missing_extra
+from kiln_core.extras import missing_extra
 from kiln_nb.options import add_grant_flags, grants_from, names, positive
 
 if TYPE_CHECKING:

@@ -10,8 +10,6 @@ Names load on first use: every module in a template makes each fork from it slow
 PYTEST_DONT_REWRITE
 """
 
-from kiln_sandbox.lazy import exports
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kiln_sandbox.cancel import Cancel as Cancel
@@ -25,14 +23,22 @@ if TYPE_CHECKING:
     from kiln_sandbox.program import Program as Program
     from kiln_sandbox.sandbox import Sandbox as Sandbox
 
-__all__, __getattr__ = exports(
-    __name__,
-    {
-        ".cancel": "Cancel",
-        ".outcome": "Failure Outcome SandboxError StartFailed",
-        ".policy": "Grants Limits",
-        ".process": "Process",
-        ".program": "Program",
-        ".sandbox": "Sandbox",
-    },
-)
+_HOMES = {
+    "Cancel": "cancel",
+    "Failure": "outcome",
+    "Grants": "policy",
+    "Limits": "policy",
+    "Outcome": "outcome",
+    "Process": "process",
+    "Program": "program",
+    "Sandbox": "sandbox",
+    "SandboxError": "outcome",
+    "StartFailed": "outcome",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)

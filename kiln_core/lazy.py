@@ -17,8 +17,12 @@ def exports(package: str, homes: dict[str, str]) -> tuple[list[str], Callable[[s
     def load(name: str) -> object:
         if (home := modules.get(name)) is None:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(
-            __import__(package + home if home[0] == "." else home, fromlist=[name]), name
-        )
+        try:
+            module = __import__(package + home if home[0] == "." else home, fromlist=[name])
+        except ModuleNotFoundError as error:
+            from kiln_core.extras import missing_extra
+
+            raise ModuleNotFoundError(missing_extra(error), name=error.name) from None
+        return getattr(module, name)
 
     return sorted(modules), load
