@@ -2,8 +2,10 @@
 The official client calls both. "Ready" runs from starting the process to the reply to its first
 call. Calls are made back to back, in rounds that take turns between the servers; a figure is the
 median. A nested call is timed inside a sandboxed tool that calls the FastMCP server, in turn with
-the official client calling that server directly. Fifty HTTP clients connect, then make 10 calls
-each; every answer is checked. Model calls go to a loopback server that takes 100 ms to answer.
+the official client calling that server directly. Each has its own server process, and those differ
+in speed, so the figure is the middle one of five pairs. Fifty HTTP clients connect, then make 10
+calls each; every answer is checked. Model calls go to a loopback server that takes 100 ms to
+answer.
 """
 
 import asyncio
@@ -169,8 +171,9 @@ def measure() -> Iterator[Figure]:
         yield Figure("a served call, fresh process", fresh, theirs, "FastMCP", "at most twice")
         yield Figure("a served call, `--reuse`", reused, theirs, "FastMCP", "no longer")
 
-        calling = Project.open(Path(folder, "calling"), create=True)
-        nested, direct = asyncio.run(nested_times(calling, peer))
+        callers = (Project.open(Path(folder, f"calling {n}"), create=True) for n in range(5))
+        pairs = [asyncio.run(nested_times(calling, peer)) for calling in callers]
+        nested, direct = sorted(pairs, key=lambda pair: pair[0] - pair[1])[2]
         yield Figure("a nested MCP call", nested, direct, "called directly")
         yield Figure("what nesting adds", nested - direct, target="under 0.5 ms")
 

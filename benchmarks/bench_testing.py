@@ -6,8 +6,8 @@ plain %%ipytest cell, and the time is the median round trip of 15. Ours also mea
 The project has 100 tools with three tests each, and each tool makes one stubbed nested call.
 Each of our commands is timed whole, from a new process, after a first run has compiled the
 bytecode. Kiln's plugin needs one pytest run for each folder: five are timed, and their median is
-multiplied by 100. Our commands load every pytest plugin of the development environment, which
-Kiln's environment lacks, so the confined run is timed again without LangSmith's, the slowest.
+multiplied by 100. Our commands load the pytest plugins of the development environment but
+LangSmith's, which only our tests of LangChain bring; one row shows what it costs.
 
 The plugin's cost is what its import and hooks add to a run of 100 unrelated tests in 10 files:
 the difference between the quickest of 15 runs with it and of 15 without.
@@ -104,15 +104,16 @@ def whole_project(folder: Path) -> Iterator[Figure]:
         project.tools.save_file(project.tools.save(tool), "test_tool.py", TESTS.format(number))
     homes, kiln = iter([tool.folder for tool in project.tools]), peer_python("kiln")
     peer = TOOLS * median_time(lambda: command(next(homes), kiln, "-m", "pytest", "-q"), 5, 1)
+    slow_plugin_off = "-pno:langsmith_plugin"
     for name, words in {
-        "pytest PROJECT": ("pytest", "-q", "many"),
-        "kiln-nb test PROJECT (confined, with coverage)": ("kiln_nb", "test", "many"),
-        "the same, without LangSmith's plugin": (
+        "pytest PROJECT": ("pytest", "-q", "many", slow_plugin_off),
+        "kiln-nb test PROJECT (confined, with coverage)": (
             "kiln_nb",
             "test",
             "many",
-            "-pno:langsmith_plugin",
+            slow_plugin_off,
         ),
+        "the same, with LangSmith's plugin loaded": ("kiln_nb", "test", "many"),
     }.items():
         ours = median_time(lambda w=words: command(folder, sys.executable, "-m", *w), 3, 1)
         yield Figure(f"{TOOLS} tools: {name}", ours, peer, "kiln-ai, a run a folder", "20×")

@@ -10,6 +10,7 @@ from operator import getitem
 from typing import Any, NoReturn
 
 import jsonschema_rs
+from pydantic_core import to_json
 
 from kiln_sandbox.inside.values import BadResult, to_text
 
@@ -57,7 +58,7 @@ def _anything(text: str) -> bool:
 
 
 @lru_cache(maxsize=2048)
-def _validator(schema: str) -> jsonschema_rs.Draft202012Validator:
+def _validator(schema: bytes) -> jsonschema_rs.Draft202012Validator:
     return jsonschema_rs.Draft202012Validator(
         json.loads(schema),
         validate_formats=False,
@@ -129,7 +130,7 @@ def schema_problem(schema: Any) -> str | None:
 def argument_problem(schema: Any, arguments: Any) -> str | None:
     """What is wrong with these arguments, naming each parameter. Nothing is coerced."""
     try:
-        validator = _validator(json.dumps(schema))
+        validator = _validator(to_json(schema))
     except (TypeError, ValueError, RecursionError) as error:
         return f"the schema cannot be used: {getattr(error, 'message', error)}"
     try:
