@@ -84,7 +84,7 @@ class _Link:
         self.ended = asyncio.Event()
         self.probe: asyncio.Task[None] | None = None
         self._calls = 0
-        self._is_local = isinstance(target, Launch)
+        self._command = target.command if isinstance(target, Launch) else None
         self._output_schemas: dict[str, dict[str, Any] | None] = {}
         self._name = name
         self._transport = Transport(target, on_close=self.ended.set)
@@ -131,7 +131,7 @@ class _Link:
         try:
             result = await self._client.call_tool(name, arguments)
         except asyncio.CancelledError:
-            if self._is_local and not self.probe:
+            if self._command and not self.probe:
                 self.probe = asyncio.create_task(self._end_if_stuck(self._client))
             raise
         except MCPError as error:
@@ -238,8 +238,8 @@ class _Link:
             error = error.exceptions[0]
         if isinstance(error, TimeoutError):
             cause = f"no answer within {CONNECT_SECONDS} s"
-        elif isinstance(error, FileNotFoundError):
-            cause = f"there is no command {error.filename!r}"
+        elif isinstance(error, FileNotFoundError) and self._command:
+            cause = f"there is no command {self._command!r}"
         else:
             cause = str(error) or type(error).__name__
         if self._transport.refusal and self.ended.is_set():

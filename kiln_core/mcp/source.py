@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.background import BackgroundLoop
+from kiln_core.background import BackgroundLoop, quick_loop
 from kiln_core.errors import KilnError, NotTrusted
 from kiln_core.mcp.definitions import BadServer, define
 from kiln_core.mcp.sdk import require_sdk
@@ -61,7 +61,7 @@ class PackedServer:
 class McpSource:
     def __init__(self, runner: "Runner") -> None:
         self._runner = runner
-        self._loop = BackgroundLoop("kiln-mcp")
+        self._loop = BackgroundLoop("kiln-mcp", quick_loop)
         self._lock = threading.RLock()
         self._known: dict[str, _Known] = {}
         self._closing: list[Future[None]] = []

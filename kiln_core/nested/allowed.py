@@ -56,9 +56,11 @@ class Allowed:
         """What `list_tools()` returns. With `connect` it may wait for MCP servers."""
         declared = []
         for key, tool in self._entries.items():
-            if connect and not isinstance(tool, str) and tool.id.startswith("mcp::"):
+            if connect and not isinstance(tool, str):
                 try:
-                    tool = self._catalog.source("mcp").describe(tool.id, self._from_disk)
+                    # A draft's name has no id until a server has been asked for it.
+                    if (tool_id := tool.id or self._catalog.id_for(key)).startswith("mcp::"):
+                        tool = self._catalog.source("mcp").describe(tool_id, self._from_disk)
                 except KilnError as error:
                     tool = str(error)
             values = (

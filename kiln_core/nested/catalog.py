@@ -121,7 +121,7 @@ class Catalog:
             return found
 
         def find_and_call(arguments: dict[str, Any], context: CallContext) -> Reply:
-            found = self.by_id(self._id_for(name), context.from_disk)
+            found = self.by_id(self.id_for(name), context.from_disk)
             assert found is not None
             if problem := argument_problem(found.parameters_schema, arguments):
                 raise surface.ToolCallError(found.name, f"Bad arguments for {name}: {problem}")
@@ -135,7 +135,7 @@ class Catalog:
             lambda arguments, context: context.in_thread(lambda: find_and_call(arguments, context)),
         )
 
-    def _id_for(self, name: str) -> str:
+    def id_for(self, name: str) -> str:
         """May connect to servers, so it is asked last."""
         if tool_id := name if "::" in name else _BUILT_IN.get(name):
             if self.by_id(tool_id) is None:
@@ -178,9 +178,9 @@ class Catalog:
             return tool.tool_id
         if name in self.provided and name not in _BUILT_IN:
             with contextlib.suppress(NotFound):
-                return self._id_for(name)
+                return self.id_for(name)
             raise KilnError(f"{name} is a world's tool, which Kiln cannot call from a saved one.")
-        return self._id_for(name)
+        return self.id_for(name)
 
     def _pinned_behaviour(self, draft: CodeTool, saved: CodeTool) -> dict[str, str] | None:
         if set(self.names(draft)) != set(self.names(saved)):
