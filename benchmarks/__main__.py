@@ -15,5 +15,6 @@ if __name__ == "__main__":
         sys.exit(f"No benchmark is called {', '.join(unknown)}. Choose from {', '.join(TOPICS)}.")
     for topic in sys.argv[1:] or TOPICS:
         module = importlib.import_module(f"benchmarks.bench_{topic}")
-        print(f"\n## {topic.capitalize()}\n\n{module.__doc__}\n")
+        title = "MCP" if topic == "mcp" else topic.capitalize()
+        print(f"\n## {title}\n\n{module.__doc__}\n")
         print_table(module.measure())
