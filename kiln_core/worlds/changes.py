@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.store import World
@@ -54,8 +54,11 @@ class Changes(Shown):
 
     view = "changes"
 
-    def __init__(self, tables: Tables | Callable[[], Tables]) -> None:
+    def __init__(
+        self, tables: Tables | Callable[[], Tables], names: Callable[[], list[str]] | None = None
+    ) -> None:
         self._tables = tables
+        self._names = names
 
     @property
     def tables(self) -> Tables:
@@ -79,6 +82,9 @@ class Changes(Shown):
         return isinstance(other, Changes) and self.tables == other.tables
 
     def __getitem__(self, table: str) -> TableChanges:
+        # A misspelt name must not pass for a table that nothing touched.
+        if table not in self.tables and self._names and table not in (names := self._names()):
+            raise WorldError(f"There is no table {table!r}. The tables are: {', '.join(names)}.")
         return self.tables.get(table) or TableChanges()
 
     def __iter__(self) -> Any:
@@ -128,13 +134,20 @@ def changes_between(
         data = after()
     except WorldError as error:
         return Changes(partial(_refuse, str(error)))
-    if data == before:
-        return Changes({})
-    starts, pages = range(0, len(data), PAGE), differing_pages(before, data)
+    starts = range(0, len(data), PAGE)
+    pages = {} if (is_same := data == before) else differing_pages(before, data)
+
+    def whole() -> bytes:
+        return b"".join(pages.get(at) or before[at : at + PAGE] for at in starts)
 
     def compare() -> Tables:
-        whole = b"".join(pages.get(at) or before[at : at + PAGE] for at in starts)
-        found = read_tables(runner, world, "changes", before=before, after=whole)
+        found = read_tables(runner, world, "changes", before=before, after=whole())
         return {name: TableChanges(**table) for name, table in found.items()}
 
-    return Changes(compare)
+    @cache
+    def names() -> list[str]:
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table'"
+        rows = read_tables(runner, world, "query", None, database=whole(), sql=sql, parameters=[])
+        return [row["name"] for row in rows]
+
+    return Changes({} if is_same else compare, names)

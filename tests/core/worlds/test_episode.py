@@ -78,6 +78,9 @@ def test_errors_are_worded_for_the_agent_and_the_author_gets_the_traceback(start
 def test_changes_tie_rows_by_their_key_and_outlive_the_episode(start):
     episode = start()
     assert not episode.changes()
+    assert episode.changes()["books"].added == []
+    with pytest.raises(WorldError, match=r"no table 'boks'.*books"):
+        episode.changes()["boks"]
     episode.call("add_book", title="Dune")
     episode.call("lend", book_id=1, member="Bo")
     episode.call("discard", book_id=2)
