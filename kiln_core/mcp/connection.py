@@ -61,8 +61,8 @@ class Connection:
             await asyncio.wait([link.holder for link in self._links])
 
     async def _open(self) -> "_Link":
-        if self._link and self._link.probe:  # A call that is not yet sent can go to a new server.
-            await asyncio.wait([self._link.probe])
+        if self._link:  # A call that is not yet sent can go to a new server.
+            await self._link.wait_out_doubt()
         if self._link is None or self._link.ended.is_set():
             opened = self._link = _Link(self._name, self.find_target())
             self._links.add(opened)
@@ -83,7 +83,7 @@ class _Link:
         self.tools: dict[str, types.Tool] | None = None
         self.ended = asyncio.Event()
         self.probe: asyncio.Task[None] | None = None
-        self._calls = 0
+        self._calls: set[asyncio.Task[Any]] = set()
         self._command = target.command if isinstance(target, Launch) else None
         self._output_schemas: dict[str, dict[str, Any] | None] = {}
         self._name = name
@@ -100,6 +100,13 @@ class _Link:
         self.ended.set()
         if self._client is None:
             self._scope.cancel()
+
+    async def wait_out_doubt(self) -> None:
+        """After an abandoned call, wait to learn whether the server is stuck in it."""
+        if abandoned := [task for task in self._calls if task.cancelling()]:
+            await asyncio.wait(abandoned, timeout=STUCK_SECONDS)  # It starts the probe as it ends.
+        if self.probe:
+            await asyncio.wait([self.probe])
 
     async def wait_until_open(self) -> None:
         if not self._settled.is_set():
@@ -126,8 +133,9 @@ class _Link:
             mistake = _mistake(await self.listed(refresh=True), name, arguments)
         if mistake:
             raise ToolCallError(name, self._secrets.hide(mistake))
-        assert self._client
-        self._calls += 1
+        task = asyncio.current_task()
+        assert self._client and task
+        self._calls.add(task)
         try:
             result = await self._client.call_tool(name, arguments)
         except asyncio.CancelledError:
@@ -139,7 +147,7 @@ class _Link:
         except Exception as error:  # The reply broke the protocol, or the tool's output schema.
             raise ToolCallError(name, self._describe("gave a bad reply", error)) from None
         finally:
-            self._calls -= 1
+            self._calls.discard(task)
         return _text_of(name, result, self._secrets)
 
     async def _end_if_stuck(self, client: Client) -> None:
