@@ -10,7 +10,6 @@ have an output of 100,000 characters, or a trace of 200 messages and about 110,0
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -64,7 +63,6 @@ def our_rate(runner, scorer, path, reuse):
 
 
 def peer_rate(peer, folder, count, *arguments):
-    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Else importing Kiln fetches prices.
     rate, mean = ask_peer(peer, f"scoring_{peer}.py", *arguments, write_rows(folder, count))
     check(mean, count)
     return rate

@@ -6,6 +6,7 @@ import shlex
 import socket
 from collections.abc import Iterator
 
+from kiln_sandbox.paths import is_below
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.source import Source
 
@@ -65,8 +66,8 @@ def _files(
         path = os.path.realpath(given)
         if access == "either" and path in writable and _DENIED.search(error):
             path = given = f"{path}-journal"  # SQLite writes this beside the granted file.
-        exists, can_read = os.path.exists(path), _is_below(path, readable)
-        if _is_below(path, writable) or (path.startswith(_OPTIONAL) and given not in error):
+        exists, can_read = os.path.exists(path), is_below(path, readable)
+        if is_below(path, writable) or (path.startswith(_OPTIONAL) and given not in error):
             continue
         is_write = access == "write" or (access == "either" and not exists)
         if can_read and _DENIED.search(error):  # What is readable can only have been refused this.
@@ -84,10 +85,6 @@ def _files(
                 f"The sandbox refused to read {given}. "
                 f"Allow it with --allow-read {shlex.quote(path)}"
             )
-
-
-def _is_below(path: str, tops: tuple[str, ...] | list[str]) -> bool:
-    return f"{path}/".startswith(tuple(f"{top.rstrip('/')}/" for top in tops))
 
 
 def _existing_folder(path: str) -> str:

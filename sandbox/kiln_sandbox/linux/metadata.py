@@ -9,6 +9,8 @@ import os
 import struct
 import time
 
+from kiln_sandbox.paths import is_below
+
 _AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
@@ -40,7 +42,7 @@ def change(pid: int, call: str, args: list[int], scratch: str, writable: list[st
         place = os.readlink(opened)
         if place == scratch:
             return  # The folder itself serves later calls, so it stays as it is.
-        if not any(f"{place}/".startswith(f"{top.rstrip('/')}/") for top in [scratch, *writable]):
+        if not is_below(place, [scratch, *writable]):
             raise OSError(errno.EPERM, place)
         if "chmod" in call:
             os.chmod(opened, rest[0] & 0o1777)  # Never set-user-id or set-group-id.

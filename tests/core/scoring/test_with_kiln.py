@@ -71,11 +71,6 @@ def store_runs(task):
     return task
 
 
-@pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # Else Kiln fetches prices.
-
-
 @pytest.fixture
 def judge(project):
     return project.scorers.save(scorer(CODE, "judge", scores=SCORES, task="Reply"))

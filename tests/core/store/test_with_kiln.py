@@ -32,7 +32,7 @@ def shared(tmp_path_factory, kiln_python):
     properties = {"server_url": "https://example.invalid/mcp", "secret_header_keys": ["X-Key"]}
     project.servers.save(ToolServer(name="ours", type="remote_mcp", properties=properties))
     command = [kiln_python, Path(__file__).with_name("kiln_side.py"), project.path]
-    environment = os.environ | {"HOME": str(home), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    environment = os.environ | {"HOME": str(home)}
     printed = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
     found = json.loads(printed.splitlines()[-1])
     return SimpleNamespace(project=project, old=old, new=new, found=found)
