@@ -102,7 +102,7 @@ async def nested_times(project: Project, command: list[str]) -> tuple[float, flo
     direct: list[float] = []
     with Runner(project) as runner:
         entry = {"command": command[0], "args": command[1:], "env": PEER_ENV}
-        runner.catalog.source("mcp").add("peer", entry)
+        runner.catalog.servers.add("peer", entry)
         timer = runner.catalog.pin(tool("timer", TIMED_INSIDE, {}, uses=("add_0",)))
         async with stdio(command) as client:
             for _ in range(ROUNDS):

@@ -3,12 +3,11 @@
 import asyncio
 import json
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.background import BackgroundLoop
-from kiln_core.errors import KilnError, NotTrusted
+from kiln_core.errors import NotTrusted
 from kiln_core.llm.client import ModelClient
 from kiln_core.llm.judge import answer_schema, scores_from
 from kiln_core.llm.providers import Endpoint, ModelError, route
@@ -18,7 +17,6 @@ from kiln_core.store import CodeScorer, CodeTool
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import read_record
 from kiln_core.validation import schema_problem
-from kiln_sandbox.surface import ToolCallError
 
 if TYPE_CHECKING:
     from kiln_core.runner import Runner
@@ -49,7 +47,7 @@ class ModelSource:
         self._runner = runner
         self._loop = BackgroundLoop("kiln-llm")
         self._clients: dict[Endpoint, ModelClient] = {}
-        self._tools = [
+        self.tools = [
             self._tool(
                 "llm",
                 "Ask a language model. Returns its text, or JSON text if `schema` is given.",
@@ -64,16 +62,6 @@ class ModelSource:
             ),
         ]
 
-    def by_id(self, tool_id: str, from_disk: bool) -> NestedTool | None:
-        """Trust is checked at the call, when it is known what would be contacted."""
-        return next((tool for tool in self._tools if tool.id == tool_id), None)
-
-    def id_for(self, name: str) -> str | None:
-        return next((tool.id for tool in self._tools if tool.name == name), None)
-
-    def choices(self) -> list[NestedTool]:
-        return list(self._tools)
-
     def close(self) -> None:
         while self._clients:
             self._loop.wait(self._clients.popitem()[1].close())
@@ -86,19 +74,13 @@ class ModelSource:
             "required": ["prompt", "model", "provider"],
             "additionalProperties": False,
         }
-        invoke = partial(self._invoke, name, ask)
-        return NestedTool(f"kiln_tool::{name}", name, about, schema, invoke)
-
-    def _invoke(
-        self, name: str, ask: Asker, arguments: dict[str, Any], context: CallContext
-    ) -> Future[str]:
-        async def call() -> str:
-            try:
-                return await ask(arguments, context)
-            except KilnError as error:
-                raise ToolCallError(name, str(error)) from None
-
-        return self._loop.submit(call())
+        return NestedTool(
+            f"kiln_tool::{name}",
+            name,
+            about,
+            schema,
+            lambda arguments, context: self._loop.submit(ask(arguments, context)),
+        )
 
     async def _llm(self, arguments: dict[str, Any], context: CallContext) -> str:
         schema = arguments.get("schema")

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 from pydantic.aliases import AliasChoices
 
 from kiln_core.credentials import password_in
-from kiln_core.errors import KilnError
+from kiln_core.mcp.errors import BadServer
 
 REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 BARE_REFERENCE = re.compile(r"^((?:(?i:bearer|basic|token) |[\w-]+=)?)\$([A-Z_][A-Z0-9_]*)$")
@@ -26,10 +26,6 @@ ABOUT_A_SECRET = re.compile(r"^-*no-|[-_](file|path|dir|url|name|type|mode)$", r
 RANDOM_WORD = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-
-
-class BadServer(KilnError):
-    """A server's settings cannot be used as they are."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from kiln_core.mcp.definitions import BadServer
+from kiln_core.mcp.errors import BadServer
 
 MAX_SETTINGS_BYTES = 10 * 2**20
 MAX_SERVERS = 200

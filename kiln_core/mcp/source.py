@@ -12,19 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.background import BackgroundLoop, quick_loop
 from kiln_core.errors import KilnError, NotTrusted
-from kiln_core.mcp.definitions import BadServer, define
-from kiln_core.mcp.sdk import require_sdk
+from kiln_core.mcp.definitions import define
+from kiln_core.mcp.errors import BadServer
+from kiln_core.mcp.serving.service import ServedTool
 from kiln_core.mcp.settings import entries_in
 from kiln_core.mcp.target import Address, Launch, describe, resolve
 from kiln_core.nested import CallContext, NestedTool
 from kiln_core.nested.tools import ANY_ARGUMENTS
 from kiln_core.store import NotFound, ToolServer
 from kiln_core.store.names import to_kiln_name
-from kiln_sandbox.surface import ToolCallError
 
 if TYPE_CHECKING:
-    from mcp.types import Tool
-
     from kiln_core.mcp.connection import Connection
     from kiln_core.runner import Runner
 
@@ -133,7 +131,7 @@ class McpSource:
         """The tools of the servers that have been opened."""
         return [tool for status in self.statuses() for tool in status.tools]
 
-    def by_id(self, tool_id: str, from_disk: bool) -> NestedTool | None:
+    def by_id(self, tool_id: str) -> NestedTool | None:
         """Starts nothing. Until its server is open, a tool's schema allows any arguments."""
         parts = TOOL_ID.fullmatch(tool_id)
         if not parts or not (server := self._server(parts[1])):
@@ -234,9 +232,9 @@ class McpSource:
         known = self._current(server)
         return known is not None and known.typed
 
-    def _listed(self, server: ToolServer) -> "dict[str, Tool]":
+    def _listed(self, server: ToolServer) -> dict[str, ServedTool]:
         known = self._current(server)
-        return (known.connection.known_tools if known else None) or {}
+        return known.connection.known_tools if known else {}
 
     def _refusal(self, server: ToolServer, from_disk: bool) -> NotTrusted | None:
         typed = self._is_typed(server)
@@ -289,29 +287,25 @@ class McpSource:
             server.name, describe(server), tools, str(problem or "") or None, bool(server.path)
         )
 
-    def _nested(self, server: ToolServer, name: str, tool: "Tool | None") -> NestedTool:
+    def _nested(self, server: ToolServer, name: str, tool: ServedTool | None) -> NestedTool:
         return NestedTool(
             _tool_id(server, name),
             name,
             (tool.description if tool else None) or f"A tool of the MCP server {server.name}.",
-            tool.input_schema if tool else ANY_ARGUMENTS,
+            tool.parameters_schema if tool else ANY_ARGUMENTS,
             partial(self._invoke, server, name),
         )
 
     def _invoke(
         self, server: ToolServer, name: str, arguments: dict[str, Any], context: CallContext
     ) -> Future[str]:
-        async def call() -> str:
-            try:
-                return await self._open(server, context.from_disk).call(name, arguments)
-            except KilnError as error:
-                raise ToolCallError(name, str(error)) from None
+        async def call() -> str:  # The first `_open` imports the SDK, and `invoke` must not block.
+            return await self._open(server, context.from_disk).call(name, arguments)
 
         return self._loop.submit(call())
 
 
 def _connection(server: ToolServer, find_target: Callable[[], Launch | Address]) -> "Connection":
-    require_sdk()
     from kiln_core.mcp.connection import Connection
 
     return Connection(server.name, find_target)

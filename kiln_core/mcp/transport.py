@@ -10,13 +10,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import anyio.abc
-import httpx2
 from mcp import StdioServerParameters, stdio_client
-from mcp.client.streamable_http import streamable_http_client
 
+from kiln_core.mcp.sdk import ConnectError, dial
 from kiln_core.mcp.target import Address, Launch
 
-MAX_EVENT_BYTES = 64 * 2**20
 KEPT_STDERR_BYTES = 2**16
 
 
@@ -48,7 +46,7 @@ class Transport:
                 return "Send its token in a header, such as Authorization. OAuth is not supported."
             if self.refusal in (404, 405):
                 return "Its path is often /mcp. The old SSE transport is not supported."
-            if isinstance(error, httpx2.ConnectError):
+            if isinstance(error, ConnectError):
                 return "Check the address, and that the server is running."
         elif isinstance(error, FileNotFoundError) and " " in self._target.command:
             return "Give the command and its arguments as separate words."
@@ -85,17 +83,14 @@ class Transport:
                 self.stderr = (self.stderr + printed)[-KEPT_STDERR_BYTES:]
 
     async def _dial(self, target: Address, stack: AsyncExitStack) -> Any:
-        http = httpx2.AsyncClient(
-            headers=target.headers,
-            timeout=httpx2.Timeout(30, read=None, pool=None),  # The caller's limit ends a call.
-            event_hooks={"response": [self._note_status]},
-        )
-        await stack.enter_async_context(http)
+        # Connect, read, write and pool. The caller's own time limit is what ends a call.
+        timeout = (30, None, 30, None)
+        hooks = {"response": [self._note_status]}
         return await stack.enter_async_context(
-            streamable_http_client(target.url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES)
+            dial(target.url, headers=target.headers, timeout=timeout, event_hooks=hooks)
         )
 
-    async def _note_status(self, response: httpx2.Response) -> None:
+    async def _note_status(self, response: Any) -> None:
         if response.request.method == "POST" and response.is_error:
             self.refusal = response.status_code
             if self.refusal == 404 and "mcp-session-id" in response.request.headers:

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 
 class Allowed:
-    def __init__(self, catalog: "Catalog", artifact: Artifact, from_disk: bool) -> None:
-        self._catalog, self._artifact, self._from_disk = catalog, artifact, from_disk
+    def __init__(self, catalog: "Catalog", artifact: Artifact) -> None:
+        self._catalog, self._artifact = catalog, artifact
         self._entries: dict[str, NestedTool | str] = {}
         """Each id or name, with its tool or the reason that there is none."""
         for entries, find in (
@@ -23,7 +23,7 @@ class Allowed:
         ):
             for entry in entries:
                 try:
-                    tool = find(entry, from_disk)
+                    tool = find(entry)
                     self._entries[entry] = (
                         catalog.provided.get(tool.name, tool) if tool else "it was not found"
                     )
@@ -52,22 +52,29 @@ class Allowed:
             f"Add it with --uses {name}."
         ) + "".join(f" Its allowlist has {key}, but {why}." for key, why in broken)
 
-    def declarations(self, connect: bool) -> list[dict[str, Any]]:
-        """What `list_tools()` returns. With `connect` it may wait for MCP servers."""
+    def declarations(self) -> list[dict[str, Any]]:
+        """What `list_tools()` returns, as far as is known without asking a server."""
+        return [_declaration(key, tool) for key, tool in self._entries.items()]
+
+    def declarations_from_servers(self, from_disk: bool) -> list[dict[str, Any]]:
         declared = []
         for key, tool in self._entries.items():
-            if connect and not isinstance(tool, str):
+            if not isinstance(tool, str):
                 try:
                     # A draft's name has no id until a server has been asked for it.
                     if (tool_id := tool.id or self._catalog.id_for(key)).startswith("mcp::"):
-                        tool = self._catalog.source("mcp").describe(tool_id, self._from_disk)
+                        tool = self._catalog.servers.describe(tool_id, from_disk)
                 except KilnError as error:
                     tool = str(error)
-            values = (
-                (key, f"(unavailable: {tool})", {})
-                if isinstance(tool, str)
-                else (tool.name, tool.description, tool.parameters_schema)
-            )
-            fields = ("name", "description", "parameters_schema")
-            declared.append(dict(zip(fields, values, strict=True)))
+            declared.append(_declaration(key, tool))
         return declared
+
+
+def _declaration(key: str, tool: NestedTool | str) -> dict[str, Any]:
+    if isinstance(tool, str):
+        return {"name": key, "description": f"(unavailable: {tool})", "parameters_schema": {}}
+    return {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters_schema": tool.parameters_schema,
+    }

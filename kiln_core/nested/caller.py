@@ -65,7 +65,7 @@ class Caller:
     # Most calls call nothing, so these are made on first use.
     @cached_property
     def _allowed(self) -> Allowed:
-        return Allowed(self.runner.catalog, self.artifact, self.from_disk)
+        return Allowed(self.runner.catalog, self.artifact)
 
     @cached_property
     def _pending(self) -> set[Future[Any]]:
@@ -146,8 +146,8 @@ class Caller:
 
     def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]:
         if self.stubs:
-            return self._allowed.declarations(connect=False)
-        return self.in_thread(partial(self._allowed.declarations, connect=True))
+            return self._allowed.declarations()
+        return self.in_thread(partial(self._allowed.declarations_from_servers, self.from_disk))
 
     def in_thread(self, work: Callable[[], T]) -> Future[T]:
         return self._threads.submit(work)

@@ -5,7 +5,6 @@ import json
 import threading
 from collections.abc import Iterable
 from difflib import get_close_matches
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kiln_core.errors import KilnError
@@ -23,10 +22,11 @@ from kiln_core.validation import argument_problem
 from kiln_sandbox import surface
 
 if TYPE_CHECKING:
+    from kiln_core.llm.source import ModelSource
+    from kiln_core.mcp.source import McpSource
     from kiln_core.runner import Runner
 
 A = TypeVar("A", bound=Artifact)
-_SOURCES = {"mcp": "McpSource", "llm": "ModelSource"}
 _BUILT_IN = {tool.name: tool.id for tool in ARITHMETIC} | {
     name: f"kiln_tool::{name}" for name in ("llm", "llm_judge", "call_kiln_api")
 }
@@ -37,23 +37,36 @@ class Catalog:
         self.runner = runner
         self.drafts: dict[str, CodeTool] = {}
         self.provided: dict[str, NestedTool] = {}
-        self._sources: dict[str, Any] = {}
+        self._servers: McpSource | None = None
+        self._models: ModelSource | None = None
         self._on_servers: dict[str, str] = {}
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
-    def source(self, kind: str) -> Any:
-        """The "mcp" or the "llm" source, made when it is first needed."""
+    # These two are made at first use: their imports would slow every start.
+    @property
+    def servers(self) -> "McpSource":
+        """The MCP servers."""
+        from kiln_core.mcp.source import McpSource
+
         with self._lock:
-            if kind not in self._sources:
-                module = import_module(f"kiln_core.{kind}.source")
-                self._sources[kind] = getattr(module, _SOURCES[kind])(self.runner)
-            return self._sources[kind]
+            self._servers = self._servers or McpSource(self.runner)
+            return self._servers
+
+    @property
+    def models(self) -> "ModelSource":
+        """`llm` and `llm_judge`."""
+        from kiln_core.llm.source import ModelSource
+
+        with self._lock:
+            self._models = self._models or ModelSource(self.runner)
+            return self._models
 
     def close(self) -> None:
         with self._lock:
-            sources, self._sources = self._sources, {}
-        for source in sources.values():
-            source.close()
+            sources, self._servers, self._models = (self._servers, self._models), None, None
+        for source in sources:
+            if source:
+                source.close()
 
     def provide(self, tools: Iterable[NestedTool]) -> None:
         """Let these answer to their names, in place of any real tool, for code allowed the name."""
@@ -81,17 +94,17 @@ class Catalog:
         except KilnError:  # It is there, but broken or there twice.
             return True
 
-    def by_id(self, tool_id: str, from_disk: bool = False) -> NestedTool | None:
+    def by_id(self, tool_id: str) -> NestedTool | None:
         """None when there is no such tool. A broken one raises a KilnError."""
         if tool_id.startswith(CODE_TOOL_PREFIX):
             tool = self._code_by_id(tool_id)
             return _nested(tool) if tool else None
         if arithmetic := next((tool for tool in ARITHMETIC if tool.id == tool_id), None):
             return arithmetic
-        if tool_id.startswith(("mcp::", "kiln_tool::llm")):
-            source = self.source("mcp" if tool_id.startswith("mcp::") else "llm")
-            found: NestedTool | None = source.by_id(tool_id, from_disk)
-            return found
+        if tool_id.startswith("mcp::"):
+            return self.servers.by_id(tool_id)
+        if tool_id.startswith("kiln_tool::llm"):
+            return next((tool for tool in self.models.tools if tool.id == tool_id), None)
         name = self._name_in_app(tool_id)
         return needs_the_app(tool_id, name) if name else None
 
@@ -112,16 +125,16 @@ class Catalog:
                         return str(config.get("tool_name"))
         return id if id == "call_kiln_api" else None
 
-    def by_name(self, name: str, from_disk: bool = False) -> NestedTool:
+    def by_name(self, name: str) -> NestedTool:
         """The tool that a draft's name means now. One not found yet is looked for when called."""
         if "::" not in name and (tool := self.code_tool(name)):
             return _nested(tool)
         tool_id = name if "::" in name else _BUILT_IN.get(name) or self._on_servers.get(name)
-        if tool_id and (found := self.by_id(tool_id, from_disk)):
+        if tool_id and (found := self.by_id(tool_id)):
             return found
 
         def find_and_call(arguments: dict[str, Any], context: CallContext) -> Reply:
-            found = self.by_id(self.id_for(name), context.from_disk)
+            found = self.by_id(self.id_for(name))
             assert found is not None
             if problem := argument_problem(found.parameters_schema, arguments):
                 raise surface.ToolCallError(found.name, f"Bad arguments for {name}: {problem}")
@@ -129,7 +142,7 @@ class Catalog:
 
         return NestedTool(
             "",
-            self.source("mcp").called_as(name) if "." in name else name,
+            self.servers.called_as(name) if "." in name else name,
             "Not found yet.",
             ANY_ARGUMENTS,
             lambda arguments, context: context.in_thread(lambda: find_and_call(arguments, context)),
@@ -141,9 +154,9 @@ class Catalog:
             if self.by_id(tool_id) is None:
                 raise NotFound(f"No tool has the id {tool_id}.")
             return tool_id
-        if tool_id := self.source("mcp").id_for(name):
+        if tool_id := self.servers.id_for(name):
             self._on_servers[name] = tool_id
-            return str(tool_id)
+            return tool_id
         near = get_close_matches(name, [tool.name for tool in self.choices()], n=3)
         hint = f"Did you mean {' or '.join(near)}?" if near else "Define it, or stub it in a test."
         raise NotFound(f"No tool is called {name!r}. {hint}")
@@ -152,7 +165,7 @@ class Catalog:
         """What a draft could use, for pickers."""
         project = self.runner.project
         code = {tool.key: tool for tool in (project.tools if project else ())} | self.drafts
-        others = [*ARITHMETIC, *self.source("llm").choices(), *self.source("mcp").choices()]
+        others = [*ARITHMETIC, *self.models.tools, *self.servers.choices()]
         return [*map(_nested, code.values()), *others, *self.provided.values()]
 
     def pin(self, artifact: A) -> A:
@@ -217,10 +230,10 @@ class Catalog:
     ) -> NestedTool:
         """Raise what the sandbox would for this call, starting nothing."""
         arguments = json.loads(surface.check_json(name, kwargs))
-        return Allowed(self, artifact, from_disk=False).check(name, arguments, bool(args))
+        return Allowed(self, artifact).check(name, arguments, bool(args))
 
     def list_tools(self, artifact: Artifact) -> list[dict[str, Any]]:
-        return Allowed(self, artifact, from_disk=False).declarations(connect=False)
+        return Allowed(self, artifact).declarations()
 
 
 def _nested(tool: CodeTool) -> NestedTool:

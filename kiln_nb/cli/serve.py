@@ -45,14 +45,12 @@ def add_serving_flags(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from kiln_core.mcp.sdk import require_sdk
     from kiln_core.mcp.serving.tools import service_for
 
     if args.http and args.print_config:
         raise KilnError("With --http the settings are printed at the start. Drop --print-config.")
     if not args.http and (args.port is not None or args.no_token):
         raise KilnError("--port and --no-token go with --http.")
-    require_sdk()
     with runner_from(args) as runner:
         assert runner.project
         world = runner.project.worlds[args.world] if args.world else None

@@ -57,8 +57,6 @@ class McpMagics(KilnMagics):
         A server runs outside the sandbox. Once it has answered, it is saved in the open project,
         without its secrets. `--env KEY` and `${VARIABLE}` read a secret from the environment.
         """
-        from kiln_core.mcp.source import McpSource
-
         action, words = args.action, args.words
         if action == "add" and "--" not in words and ACTIONS[action].parse_known_args(words)[1]:
             MCP.error(
@@ -68,8 +66,7 @@ class McpMagics(KilnMagics):
         args = ACTIONS[action].parse_args(words)
         if (cell is not None) != (action == "import" and args.file is None):
             MCP.error("Give `import` either a file or a cell of JSON; nothing else takes a cell")
-        servers = self.session.runner.catalog.source("mcp")
-        assert isinstance(servers, McpSource)
+        servers = self.session.runner.catalog.servers
         if action == "list":
             self._show(servers.statuses(connect=True))
         elif action == "add":
@@ -95,9 +92,6 @@ class McpMagics(KilnMagics):
             print(f"Stopped {self._server.url}." if self._server else "Nothing is being served.")
             self._stop()
             return None
-        from kiln_core.mcp.sdk import require_sdk
-
-        require_sdk()
         from kiln_core.mcp.serving.http import HttpServer
         from kiln_core.mcp.serving.tools import service_for
 

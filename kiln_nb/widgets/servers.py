@@ -32,7 +32,7 @@ class Servers(Page):
 
     @property
     def source(self) -> McpSource:
-        source: McpSource = self.session.runner.catalog.source("mcp")
+        source: McpSource = self.session.runner.catalog.servers
         return source
 
     def reload(self) -> None:

@@ -19,8 +19,9 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from kiln_core.errors import KilnError
+from kiln_core.mcp.sdk import Server
 from kiln_core.mcp.serving import TOKEN_VARIABLE
-from kiln_core.mcp.serving.protocol import ServiceServer
+from kiln_core.mcp.serving.host import Host
 from kiln_core.mcp.serving.service import Service
 
 PATH = "/mcp"
@@ -95,14 +96,14 @@ class HttpServer:
             self._started.set_exception(error)
 
     async def _serve(self) -> None:
-        hosts = [f"{host}:{self.port}" for host in ("127.0.0.1", "localhost")]
-        protocol = ServiceServer(self.service)
+        ours = [f"127.0.0.1:{self.port}", f"localhost:{self.port}"]
+        host = Host(self.service)
         manager = StreamableHTTPSessionManager(
-            protocol,
+            Server(host),
             max_request_body_size=MAX_REQUEST_BYTES,
             max_sessions=MAX_SESSIONS,
             security_settings=TransportSecuritySettings(
-                allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
+                allowed_hosts=ours, allowed_origins=[f"http://{address}" for address in ours]
             ),
         )
 
@@ -119,7 +120,7 @@ class HttpServer:
                 access_log=False,
             )
         )
-        async with manager.run():
+        async with host, manager.run():
             serving = asyncio.create_task(server.serve([self._socket]))
             self._started.set_result(None)
             await self._stopping.wait()

@@ -7,12 +7,14 @@ import stat
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import anyio
 from mcp import stdio_server
 
-from kiln_core.mcp.serving.protocol import ServiceServer
+from kiln_core.mcp.sdk import Server
+from kiln_core.mcp.serving.host import Host
 from kiln_core.mcp.serving.service import Service
 
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -20,36 +22,33 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 
 def serve_stdio(service: Service) -> None:
     """Return when the client closes standard input, or at SIGTERM."""
-    anyio.run(_serve, ServiceServer(service))
+    anyio.run(_serve, Host(service))
 
 
-async def _serve(server: ServiceServer) -> None:
+async def _serve(host: Host) -> None:
+    server = Server(host)
     with anyio.CancelScope() as scope:
-        async with _transport(scope) as (read, write):
+        async with host, _transport(scope) as (read, write):
             await server.run(read, write, server.create_initialization_options())
 
 
 @asynccontextmanager
 async def _transport(scope: anyio.CancelScope) -> AsyncIterator[Any]:
-    """The SDK's own streams pass through a thread three times a call. Pipes need not."""
-    if not _has_own_pipes():
-        async with stdio_server() as streams:
-            yield streams
-        return
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGTERM, scope.cancel)
-    incoming, outgoing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    are_pipes = _has_own_pipes()
+    incoming, outgoing = os.dup(0), os.dup(1)
     # From here on nothing else in this process, or started by it, can touch the protocol.
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-
-    reader = asyncio.StreamReader(MAX_MESSAGE_BYTES)
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
-    pipe, flow = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, outgoing)
-    pipe.set_write_buffer_limits(0)  # So that a flush leaves nothing to lose at exit.
-    pipes: Any = _Pipes(reader, asyncio.StreamWriter(pipe, flow, None, loop), scope)
-    async with stdio_server(pipes, pipes) as streams:
+    files: Any
+    if are_pipes:
+        files = [await _Pipes.connect(incoming, outgoing, scope)] * 2
+    else:
+        files = (
+            await anyio.open_file(incoming, encoding="utf-8", errors="replace"),
+            await anyio.open_file(outgoing, "w", encoding="utf-8"),
+        )
+    async with stdio_server(*files) as streams:
         yield streams
 
 
@@ -63,13 +62,27 @@ def _has_own_pipes() -> bool:
     )
 
 
+@dataclass
 class _Pipes:
-    """As much of an asynchronous text file as `stdio_server` uses."""
+    """As much of a text file as `stdio_server` uses, without anyio's three threads a call."""
 
-    def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, scope: anyio.CancelScope
-    ) -> None:
-        self._reader, self._writer, self._scope = reader, writer, scope
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter
+    _scope: anyio.CancelScope
+
+    @classmethod
+    async def connect(cls, incoming: int, outgoing: int, scope: anyio.CancelScope) -> Self:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, scope.cancel)
+        reader = asyncio.StreamReader(MAX_MESSAGE_BYTES)
+        await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(incoming, "rb", 0)
+        )
+        pipe, flow = await loop.connect_write_pipe(
+            asyncio.streams.FlowControlMixin, os.fdopen(outgoing, "wb", 0)
+        )
+        pipe.set_write_buffer_limits(0)  # So that a flush leaves nothing to lose at exit.
+        return cls(reader, asyncio.StreamWriter(pipe, flow, None, loop), scope)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:

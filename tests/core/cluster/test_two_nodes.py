@@ -132,7 +132,7 @@ def test_models_and_mcp_servers_are_called_from_workers(cluster, project, runner
     document = json.loads(eval_file.read_text())
     document["output_scores"][0]["instruction"] = "No insults."
     eval_file.write_text(json.dumps(document))
-    runner.catalog.source("mcp").add("desk", DESK)
+    runner.catalog.servers.add("desk", DESK)
     code = "from kiln import tools\ndef score(output): return {'e': +(tools.echo(text='7') == '7')}"
     echoes = CodeScorer(name="e", code=code, uses=("echo",))
     with ModelServer() as server:

@@ -1,6 +1,6 @@
 """An MCP server with no SDK, which starts at once and, like many, does one thing at a time.
 
-It appends "started" to the file $JOURNAL.
+It appends "started", and then the name of each tool that it begins, to the file $JOURNAL.
 """
 
 import json
@@ -22,6 +22,11 @@ TOOLS = {
 }
 
 
+def note(event):
+    with open(os.environ.get("JOURNAL", os.devnull), "a") as journal:
+        print(event, file=journal)
+
+
 def answer(method, params):
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "plain", "version": "1"}}
@@ -40,6 +45,7 @@ def answer(method, params):
         tools["count"]["outputSchema"] = {"type": "object", "required": ["count"]}
         return {"result": {"tools": list(tools.values())}}
     if method == "tools/call":
+        note(params["name"])
         value = TOOLS[params["name"]](**params.get("arguments", {}))
         if isinstance(value, dict):
             return {"result": {"content": [], "structuredContent": value}}
@@ -48,8 +54,7 @@ def answer(method, params):
 
 
 if __name__ == "__main__":
-    with open(os.environ.get("JOURNAL", os.devnull), "a") as journal:
-        print("started", file=journal)
+    note("started")
     for request in map(json.loads, sys.stdin):
         if "id" in request:
             reply = answer(request["method"], request.get("params"))

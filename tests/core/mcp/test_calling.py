@@ -5,6 +5,7 @@ import logging
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from dev import ROOT, peer_python
 from kiln_core import CodeScorer, KilnError, Project, Runner
 from kiln_core.errors import NotTrusted
 from kiln_core.store import ToolServer
+from kiln_sandbox import Cancel
 from tests.core.mcp.helpers import DESK, PLAIN, RELAY, eventually, make_tool, relay
 
 SECRET = 'desk-"secret"-value'
@@ -37,7 +39,7 @@ def journal(tmp_path):
 
 @pytest.fixture
 def servers(runner):
-    return runner.catalog.source("mcp")
+    return runner.catalog.servers
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,7 @@ def desk(tmp_path_factory):
     journal = Journal(tmp_path_factory.mktemp("desk") / "journal")
     journal.entry["env"]["DESK_TOKEN"] = SECRET
     with Runner() as runner:
-        runner.catalog.source("mcp").add("desk", journal.entry)
+        runner.catalog.servers.add("desk", journal.entry)
         runner.journal = journal
         yield runner
 
@@ -54,7 +56,7 @@ def desk(tmp_path_factory):
 @contextmanager
 def http_desk(port=0):
     command = [DESK["command"], *DESK["args"], str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env={}) as process:
         try:
             yield int(process.stdout.readline())
         finally:
@@ -108,7 +110,7 @@ def test_results_and_errors_are_kilns(desk, name, expected):
 
 
 def test_every_page_of_tools_is_listed(desk):
-    assert len(desk.catalog.source("mcp").choices()) >= 14  # Two to a page.
+    assert len(desk.catalog.servers.choices()) >= 14  # Two to a page.
 
 
 def test_the_text_of_a_result_that_kiln_refuses_is_in_the_error(desk):
@@ -149,27 +151,38 @@ def test_a_server_named_in_place_of_a_tool_lists_its_tools(runner, servers):
         runner.catalog.pin(make_tool("relay", RELAY, uses=("plain",)))
 
 
-def test_a_server_that_is_stuck_in_an_abandoned_call_is_replaced(runner, servers, monkeypatch):
+@pytest.mark.parametrize("waiting", [1, 3])
+def test_a_server_that_is_stuck_in_an_abandoned_call_is_replaced(
+    runner, servers, journal, monkeypatch, waiting
+):
     monkeypatch.setattr("kiln_core.mcp.connection.STUCK_SECONDS", 0.2)
-    servers.add("plain", PLAIN)
+    servers.add("plain", PLAIN | {"env": journal.entry["env"]})
     first = relay(runner, "pid")
-    tool = make_tool("relay", RELAY, uses=("sleep",), timeout_seconds=1)
-    stuck = runner.call(tool, {"tool": "sleep", "arguments": {"seconds": 600}})
-    assert stuck.failure.kind == "timeout"
+    tool, cancel = make_tool("relay", RELAY, uses=("sleep",)), Cancel()
+    sleep = {"tool": "sleep", "arguments": {"seconds": 600}}
+    with ThreadPoolExecutor() as threads:
+        calls = [threads.submit(runner.call, tool, sleep, cancel=cancel) for _ in range(waiting)]
+        eventually(lambda: journal.count("sleep"))  # Only now is there something to be stuck in.
+        cancel.set()
+    assert [call.result().failure.kind for call in calls] == ["cancelled"] * waiting
     assert relay(runner, "pid") != first
     eventually(lambda: not psutil.pid_exists(int(first)))
 
 
-def test_a_busy_server_is_kept_while_a_call_still_waits_for_it(servers, monkeypatch):
-    monkeypatch.setattr("kiln_core.mcp.connection.STUCK_SECONDS", 0.1)
-    tools = {tool.name: tool for tool in servers.add("plain", PLAIN).tools}
+@pytest.mark.parametrize(("abandoned_seconds", "is_kept"), [(0, True), (600, False)])
+def test_a_busy_server_is_judged_only_once_no_call_waits_for_it(
+    servers, journal, monkeypatch, abandoned_seconds, is_kept
+):
+    monkeypatch.setattr("kiln_core.mcp.connection.STUCK_SECONDS", 1.5)
+    tools = {t.name: t for t in servers.add("plain", PLAIN | {"env": journal.entry["env"]}).tools}
     context = SimpleNamespace(from_disk=False)
     first = tools["pid"].invoke({}, context).result()
-    patient, abandoned = (tools["sleep"].invoke({"seconds": s}, context) for s in (1, 0))
-    servers.id_for("pid")  # Once this has been through the loop, both calls have begun.
+    patient = tools["sleep"].invoke({"seconds": 2}, context)
+    abandoned = tools["sleep"].invoke({"seconds": abandoned_seconds}, context)
+    eventually(lambda: journal.count("sleep"))
     abandoned.cancel()
     assert patient.result() == "awake"
-    assert tools["pid"].invoke({}, context).result() == first
+    assert (tools["pid"].invoke({}, context).result(60) == first) == is_kept
 
 
 def test_a_servers_own_error_leaves_the_connection_open(desk):
@@ -287,8 +300,8 @@ def test_a_projects_server_waits_for_trust_and_closes_with_the_runner(project, j
         for shown in ("--trust", *PLAIN["args"], f"JOURNAL={journal.path}", r"ODD='a\nb'"):
             assert shown in refusal
         with pytest.raises(NotTrusted, match="plain_server"):
-            runner.catalog.source("mcp").id_for("pid")
-        assert "--trust" in runner.catalog.source("mcp").statuses(connect=True)[0].problem
+            runner.catalog.servers.id_for("pid")
+        assert "--trust" in runner.catalog.servers.statuses(connect=True)[0].problem
         assert runner.call(tool, call, stubs=lambda name, arguments: "stubbed").output == "stubbed"
     assert journal.count("started") == 0
 
@@ -314,15 +327,16 @@ def test_adding_a_server_trusts_neither_saved_code_nor_a_later_edit(runner, serv
 def test_a_packed_server_works_in_a_process_that_lacks_its_secret():
     script = (
         "import pickle, sys; from kiln_core import Runner\n"
-        "from kiln_sandbox.secrets import mask; from tests.core.mcp.helpers import relay\n"
+        "from kiln_sandbox.secrets import mask; from kiln_sandbox import Cancel
+from tests.core.mcp.helpers import relay\n"
         "with Runner() as runner:\n"
-        "    runner.catalog.source('mcp').unpack(pickle.load(sys.stdin.buffer))\n"
+        "    runner.catalog.servers.unpack(pickle.load(sys.stdin.buffer))\n"
         "    print(mask(relay(runner, 'variable', name='DESK_TOKEN', backwards=True)[::-1]))\n"
         "    relay(runner, 'count')\n"
         "assert 'jsonschema' not in sys.modules  # Too slow to import during a call."
     )
     with Runner() as runner:
-        servers = runner.catalog.source("mcp")
+        servers = runner.catalog.servers
         servers.add("plain", PLAIN | {"env": {"DESK_TOKEN": SECRET}})
         packed = pickle.dumps(servers.pack([servers.id_for("variable"), "kiln_tool::llm"]))
     printed = subprocess.check_output([sys.executable, "-c", script], input=packed, cwd=ROOT)
@@ -381,7 +395,7 @@ def test_the_sdk_is_imported_only_for_a_server():
     script = (
         "import sys; from kiln_core import Runner\n"
         "with Runner() as runner:\n"
-        "    assert runner.catalog.source('mcp').id_for('unknown') is None\n"
+        "    assert runner.catalog.servers.id_for('unknown') is None\n"
         "    runner.catalog.choices()\n"
         "print({'mcp', 'openai', 'anthropic'} & set(sys.modules))"
     )

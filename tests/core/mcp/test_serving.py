@@ -188,14 +188,6 @@ def test_the_printed_settings_work_in_both_versions_of_the_official_client(proje
         assert doubled == ["8", False] and failed and "integer" in text and unknown == -32602
 
 
-def test_beside_kiln_ais_older_sdk_the_command_says_why_it_cannot_serve(project, kiln_python):
-    script = f"import sys; sys.path += {sys.path!r}; from kiln_nb.cli import main; sys.exit(main())"
-    command = [kiln_python, "-c", script, "serve", project.folder]
-    refused = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert refused.returncode == 1
-    assert "needs mcp 2, and this environment has 1." in refused.stderr
-
-
 def test_only_current_tools_are_served(project, runner):
     with pytest.raises(KilnError, match="twice"):
         ToolService(runner, only=["twise"])
@@ -232,7 +224,7 @@ def test_http_wants_the_token_and_its_own_host_and_origin(server):
 
 def test_a_wrong_token_is_explained_to_our_own_client(server, runner):
     with pytest.raises(KilnError, match=r"HTTP 401.*\nSend its token"):
-        runner.catalog.source("mcp").add("ours", {"url": server.url})
+        runner.catalog.servers.add("ours", {"url": server.url})
 
 
 @MODES
@@ -369,7 +361,7 @@ def test_a_stateful_service_has_a_session_for_each_client():
 
 def test_a_session_that_the_server_forgot_is_opened_again(runner):
     with HttpServer(Tally(), require_token=False) as server:
-        runner.catalog.source("mcp").add("tally", {"url": server.url})
+        runner.catalog.servers.add("tally", {"url": server.url})
         assert [relay(runner, "next") for _ in range(2)] == ["1", "2"]
     assert server.service.sessions[0].closed.is_set()
     with HttpServer(Tally(), server.port, require_token=False):

@@ -18,7 +18,7 @@ ASK = """\
 from kiln_core import Runner
 
 with Runner() as other:
-    status = other.catalog.source("mcp").add_all(server.settings())[0]
+    status = other.catalog.servers.add_all(server.settings())[0]
     from kiln_core import CodeTool
     caller = CodeTool(
         name="c", tool_function_name="c", tool_description="c", uses=("shout",),

@@ -1,0 +1,17 @@
+from kiln_core.errors import KilnError
+
+
+class BadServer(KilnError):
+    """A server's settings cannot be used as they are."""
+
+
+class ServerUnavailable(KilnError):
+    """A server could not be started, reached or asked for its tools."""
+
+
+class ProtocolError(Exception):
+    """A JSON-RPC error, whether a server sent it to us or we are to send it to a client."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,23 @@
+"""All that differs between versions 1 and 2 of the `mcp` package, behind the same four names.
+
+Version 1 is here because kiln-ai 1.2 cannot run on version 2, and may share the environment.
+"""
+
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from kiln_core.errors import KilnError
+
+_installed = tuple(map(int, version("mcp").split(".")[:2]))
+
+if TYPE_CHECKING or _installed >= (2, 3):
+    from kiln_core.mcp.sdk.v2 import Client, ConnectError, Server, dial
+elif (1, 30) <= _installed < (2, 0):
+    from kiln_core.mcp.sdk.v1 import Client, ConnectError, Server, dial
+else:
+    raise KilnError(
+        f"mcp {version('mcp')} is too old to call or serve MCP tools here. "
+        f"Run: pip install -U 'mcp<{max(_installed[0], 1) + 1}'"
+    )
+
+__all__ = ["Client", "ConnectError", "Server", "dial"]
