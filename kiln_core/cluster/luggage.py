@@ -59,7 +59,7 @@ class Luggage:
             stack.callback(runner.catalog.close)
             runner.catalog.drafts.update(self.drafts)
             if keys.servers is not None:
-                runner.catalog.source("mcp").unpack(keys.servers)
+                runner.catalog.servers.unpack(keys.servers)
             yield stack.enter_context(self.job.open(runner))
 
     def _copy_project(self, home: Path, copy: Path) -> Project:
@@ -84,7 +84,7 @@ def pack(runner: Runner, job: Job) -> tuple[Luggage, Keys]:
     on_servers = [id for id in tool_ids if id.startswith("mcp::")]
     keys = Keys(
         {name: os.environ.get(name) for name in names},
-        runner.catalog.source("mcp").pack(on_servers) if on_servers else None,
+        runner.catalog.servers.pack(on_servers) if on_servers else None,
     )
     project = runner.project
     luggage = Luggage(

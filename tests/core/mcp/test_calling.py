@@ -327,8 +327,7 @@ def test_adding_a_server_trusts_neither_saved_code_nor_a_later_edit(runner, serv
 def test_a_packed_server_works_in_a_process_that_lacks_its_secret():
     script = (
         "import pickle, sys; from kiln_core import Runner\n"
-        "from kiln_sandbox.secrets import mask; from kiln_sandbox import Cancel
-from tests.core.mcp.helpers import relay\n"
+        "from kiln_sandbox.secrets import mask; from tests.core.mcp.helpers import relay\n"
         "with Runner() as runner:\n"
         "    runner.catalog.servers.unpack(pickle.load(sys.stdin.buffer))\n"
         "    print(mask(relay(runner, 'variable', name='DESK_TOKEN', backwards=True)[::-1]))\n"
