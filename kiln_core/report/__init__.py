@@ -1,7 +1,7 @@
 """Reports on scored rows: how good the scores are, and whether to believe them.
 
 `Report` is the front door. Each analysis is a `View` that describes itself in blocks, which are
-laid out as HTML or plain text in one place. Polars, SciPy and Matplotlib load on first use.
+laid out as HTML or plain text in one place. SciPy, Matplotlib and pandas load on first use.
 """
 
 from kiln_core.report.blocks import View

@@ -1,23 +1,24 @@
 """A score against labels: agreement, a confusion matrix or rank correlation, and the misses."""
 
-from __future__ import annotations
-
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from math import isfinite, nan
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
+from kiln_core.report.columns import Floats
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.rows import RowList, score_badge
-from kiln_core.report.summary import is_whole, level_name, mean_cell
-from kiln_core.report.values import ReportError, counted, listed, require_columns, spelled
-from kiln_core.scoring.results import RANGES, ScoredRows
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from kiln_core.report.tally import Tally
+from kiln_core.report.sample import Sample, is_whole
+from kiln_core.report.summary import level_name, mean_cell
+from kiln_core.report.tally import Tally
+from kiln_core.report.values import ReportError, counted, require_columns, spelled
+from kiln_core.scoring.arguments import listed
+from kiln_core.scoring.results import ScoredRows
+from kiln_core.store import SCORE_RANGES, score_key
 
 _WORDS = {
     **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1.0),
@@ -30,8 +31,6 @@ MAX_LEVELS = 11
 
 def label_column(scores: list[str], labels: str | None, columns: list[str]) -> tuple[str, str]:
     """The one score and the one column that are meant. Kiln names a rating after its score."""
-    from kiln_core.store import score_key
-
     if labels is not None:
         (labels,) = require_columns([labels], columns)
     named = [
@@ -49,12 +48,8 @@ def label_column(scores: list[str], labels: str | None, columns: list[str]) -> t
     return scores[0], labels or "rating"
 
 
-def _read(
-    rows: ScoredRows, column: str, values: Mapping[Any, float | None]
-) -> tuple[pl.Series, bool]:
+def _read(rows: ScoredRows, column: str, values: Mapping[Any, float | None]) -> tuple[Floats, bool]:
     """Each row's label as a number, and whether any was a word for passing or failing."""
-    import polars as pl
-
     given = {spelled(k).strip().lower(): nan if v is None else v for k, v in values.items()}
     known = _WORDS | given
     labels, worded = array("d"), False
@@ -75,14 +70,13 @@ def _read(
                 "number, pass or fail. Say what each label is worth, as in "
                 'values={"good": 1, "bad": 0, "unsure": None}.'
             )
-    return pl.Series(labels, dtype=pl.Float64).fill_nan(None), worded
+    return np.asarray(labels), worded
 
 
-def _scale(labels: pl.Series, kind: str, worded: bool) -> tuple[float, float]:
+def _scale(labels: Floats, bounds: tuple[float, float], worded: bool) -> tuple[float, float]:
     """The score's own range if the labels fit it, else another of Kiln's, else their own."""
-    least, most = labels.sort()[[0, -1]]
-    fitting = [RANGES[kind], *RANGES.values()]
-    for floor, top in fitting:
+    least, most = float(labels.min()), float(labels.max())
+    for floor, top in (bounds, *SCORE_RANGES.values()):
         if floor <= least and most <= top and not (worded and top > 1):
             return floor, top
     return min(least, 0), max(most, 1)
@@ -115,16 +109,13 @@ class Agreement(View):
         column: str,
         values: Mapping[Any, float | None],
     ) -> None:
-        import polars as pl
-
         self.score, self.column = score, column
         self.title = f"{score} against {column}"
-        self._kind = rows.scores[score].type
-        self._scores = tally.scores[score]
+        self._score_column = rows.scores[score]
+        self._scores = tally.scores[score].whole()
         self._labels, worded = _read(rows, column, values)
-        frame = tally.frame(score)
-        frame = frame.with_columns(label=self._labels.gather(frame["row"])).drop_nulls()
-        self.compared, self.unlabelled = len(frame), self._labels.null_count()
+        numbers = np.flatnonzero(~np.isnan(self._scores + self._labels))
+        self.compared, self.unlabelled = len(numbers), int(np.isnan(self._labels).sum())
         self.unscored = len(rows) - self.compared - self.unlabelled
         if not self.compared:
             raise ReportError(
@@ -132,33 +123,30 @@ class Agreement(View):
                 f"label, and {self.unscored:,} more were not scored. The columns are: "
                 f"{listed(tally.columns)}."
             )
-        floor, top = bounds = RANGES[self._kind]
-        least, most = self._label_bounds = _scale(frame["label"], self._kind, worded)
-        value, label = pl.col("value"), pl.col("label")
-        frame = frame.with_columns(
-            level=(value + 0.5).floor(),
-            gap=((value - floor) / (top - floor) - (label - least) / (most - least)).abs(),
-        )
-        self.rank_correlation = _rank_correlation(frame)
+        scores, labels = self._scores[numbers], self._labels[numbers]
+        floor, top = bounds = self._score_column.bounds
+        least, most = self._label_bounds = _scale(labels, bounds, worded)
+        self.rank_correlation = _rank_correlation(scores, labels)
+        self._rounded = not is_whole(scores)
+        levels = np.floor(scores + 0.5)
         self.confusion: dict[tuple[float, float], int] = {}
-        if is_whole(frame["label"]) and frame["label"].n_unique() <= MAX_LEVELS:
-            cells = frame.group_by("label", "level").len().sort("label", "level")
-            self.confusion = {(given, level): count for given, level, count in cells.iter_rows()}
-        self._rounded = not is_whole(frame["value"])
+        if is_whole(labels) and len(np.unique(labels)) <= MAX_LEVELS:
+            cells = Counter(zip(labels.data, levels.data, strict=True))
+            self.confusion = dict(sorted(cells.items()))
         self.rate: Estimate | None = None
         self.kappa: float | None = None
-        differs = pl.col("gap") > 0.5
+        gaps = abs((scores - floor) / (top - floor) - (labels - least) / (most - least))
+        differs = gaps > 0.5
         if self.confusion and self._label_bounds == bounds:
-            differs = pl.col("level") != label
-            agreed = frame.select("task", value=(~differs).cast(pl.Float64))
-            self.rate = estimate(agreed, (0, 1), repeated=tally.repeated)
+            differs = levels != labels
+            self.rate = estimate(Sample.of([1.0 - differs], tally.tasks_of(numbers)), (0, 1))
             self.kappa = cohens_kappa(self.confusion)
-        missed = frame.select(pl.col("row", "gap").filter(differs)).sort(-pl.col("gap"), "row")
-        self.disagreements = RowList(rows, missed["row"], "Disagreements", self._remarks)
+        missed = numbers[differs][(-gaps[differs]).argsort(kind="stable")]
+        self.disagreements = RowList(rows, missed, "Disagreements", self._remarks)
 
     def _remarks(self, number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
         label = f"{self.column}: {level_name(self._labels[number], self._label_bounds)}"
-        return [score_badge(self.score, self._scores[number], self._kind), Cell(label)], []
+        return [score_badge(self.score, self._scores[number], self._score_column), Cell(label)], []
 
     def facts(self) -> dict[str, Any]:
         names = "score", "column", "compared", "unlabelled", "unscored", "kappa", "rank_correlation"
@@ -184,7 +172,7 @@ class Agreement(View):
             figures.append(
                 ["Cohen's kappa", _figure(self.kappa), Cell("0 is chance, 1 is perfect", "muted")]
             )
-        if not self.rate or self._rounded or self._kind != "pass_fail":
+        if not self.rate or self._rounded or self._score_column.type != "pass_fail":
             about = Cell("Spearman's; 1 is the same order", "muted")
             figures.append(["rank correlation", _figure(self.rank_correlation), about])
         yield Table([], figures, words=(0, 2))
@@ -201,7 +189,7 @@ class Agreement(View):
             yield from self.disagreements.blocks()
 
     def _matrix(self) -> Table:
-        bounds = RANGES[self._kind]
+        bounds = self._score_column.bounds
         levels = range(int(bounds[0]), int(bounds[1]) + 1)
         labels = sorted({label for label, _ in self.confusion} | set(levels if self.rate else ()))
         rows: list[TableRow] = []
@@ -220,13 +208,10 @@ class Agreement(View):
         return "accent" if not self.rate else "good" if label == level else "bad"
 
 
-def _rank_correlation(frame: pl.DataFrame) -> float | None:
+def _rank_correlation(scores: Floats, labels: Floats) -> float | None:
     """Spearman's. Ranking each distinct value once takes far less memory than ranking each row."""
-    import numpy as np
-
     ranks = []
-    for name in ("value", "label"):
-        values = frame[name].to_numpy()
+    for values in (scores, labels):
         distinct, counts = np.unique(values, return_counts=True)
         if len(distinct) < 2:
             return None

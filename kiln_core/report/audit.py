@@ -1,13 +1,13 @@
 """Is a scorer easy to game? Put lazy outputs in place of real ones, and see what they earn."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow, View
 from kiln_core.report.groups import gauge
@@ -15,12 +15,10 @@ from kiln_core.report.intervals import Estimate, proportion
 from kiln_core.report.repeats import PASS_MARKS
 from kiln_core.report.rows import RowList, score_badge
 from kiln_core.report.summary import count_cell
+from kiln_core.report.tally import Tally
 from kiln_core.report.transcripts import content_of, messages_in
 from kiln_core.report.values import ReportError, counted, spelled
-from kiln_core.scoring.results import RANGES, ScoredRow, ScoredRows
-
-if TYPE_CHECKING:
-    from kiln_core.report.tally import Tally
+from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
 
 PROBES = {
     "empty": "an empty output",
@@ -100,9 +98,10 @@ class _Forger:
             )
 
 
-def _earns(value: float, real: float | None, kind: str) -> bool:
+def _earns(value: float, real: float | None, column: ScoreColumn) -> bool:
     """A pass, or as much as the real output got where that is above the middle of the range."""
-    return value >= PASS_MARKS[kind] or (real is not None and value >= real > fmean(RANGES[kind]))
+    matches_real = real is not None and value >= real > fmean(column.bounds)
+    return value >= PASS_MARKS[column.type] or matches_real
 
 
 class Audit(View):
@@ -115,12 +114,13 @@ class Audit(View):
             raise ReportError("An audit runs the scorers again, and this report has none to run.")
         if not 1 <= sample <= MAX_SAMPLE:
             raise ReportError(f"sample is from 1 to {MAX_SAMPLE:,} rows, not {sample}.")
-        scored = tally.scores.mean_horizontal().is_not_null().arg_true()
+        missing = [np.isnan(scores.whole()) for scores in tally.scores.values()]
+        scored = np.flatnonzero(~np.all(missing, axis=0))
         if not len(scored):
             raise ReportError("No row was scored, so there is nothing to audit. See report.errors.")
-        chosen = Random(0).sample(range(len(scored)), min(len(scored), sample + DONORS))
-        pool = rows.take(scored.gather(chosen))
-        forger = _Forger(rows.columns, pool, [tally.tasks[row.row] for row in pool])
+        chosen = scored[Random(0).sample(range(len(scored)), min(len(scored), sample + DONORS))]
+        pool, tasks = rows.take(chosen.tolist()), tally.tasks_of(chosen)
+        forger = _Forger(rows.columns, pool, (chosen if tasks is None else tasks).tolist())
         if constant is not None:
             forger.constant = constant
         self.constant, self._real = forger.constant, pool[:sample]
@@ -161,12 +161,12 @@ class Audit(View):
         rows: ScoredRows,
         probe: str = "",
     ) -> Finding:
-        kind = rows.scores[name].type
+        column = rows.scores[name]
         values = {lazy.row: lazy.scores[name] for _, lazy in tried if name in lazy.scores}
         earning = [
             lazy.row
             for real, lazy in tried
-            if lazy.row in values and _earns(values[lazy.row], real.scores.get(name), kind)
+            if lazy.row in values and _earns(values[lazy.row], real.scores.get(name), column)
         ]
         earned = proportion(len(earning), len(values))
         # Many answers can earn only where the real one is right, which may be seldom.
@@ -175,7 +175,7 @@ class Audit(View):
 
         def remarks(number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
             origin = Cell(f"made from row {self._origins[number]}", "muted")
-            return [score_badge(name, values[number], kind), origin], []
+            return [score_badge(name, values[number], column), origin], []
 
         examples = RowList(
             rows, earning, "Earned the marks", remarks if rows is self._lazy else None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from kiln_core.masking import masked
+from kiln_core.report.exports import replacing
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,6 @@ class View(ABC):
 
     def to_html(self, path: str | PathLike[str], *more: View) -> Path:
         """Write one file that needs no scripts or network. `more` become further sections."""
-        from kiln_core.report.exports import replacing
         from kiln_core.report.layout import as_page
 
         if strays := [type(view).__name__ for view in more if not isinstance(view, View)]:

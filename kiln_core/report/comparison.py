@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from math import isnan
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, Text, View
+from kiln_core.report.columns import Floats, Integers
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
-from kiln_core.report.pairing import pair
-from kiln_core.report.rows import BRIEF, ROWS_SHOWN, RowList
+from kiln_core.report.pairing import WHOLE_INPUT, Pairing, pair
+from kiln_core.report.rows import BRIEF, RowList
+from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import count_cell, mean_cell
-from kiln_core.report.values import ReportError, counted, listed, shown
-from kiln_core.scoring.results import RANGES, ScoredRow
+from kiln_core.report.values import ReportError, counted, shown
+from kiln_core.scoring.arguments import listed
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from kiln_core.report.report import Report
 
 #: Smaller changes are rounding, as when the same attempts are summed in another order.
@@ -76,71 +78,69 @@ def matching_scores(
     return names
 
 
-def _side(report: Report, score: str, keys: pl.Series, single: bool) -> pl.DataFrame:
-    """A line for each key. Attempts at a task have no order, so their mean stands for them."""
-    import polars as pl
-
-    columns = {"key": keys, "task": report.tally.tasks, "value": report.tally.scores[score]}
-    frame = pl.DataFrame(columns).with_row_index("row").drop_nulls("key")
-    if single:
-        return frame
-    worst_attempt = pl.col("row").sort_by("value", "row", nulls_last=True).first()
-    return frame.group_by("key").agg(worst_attempt, pl.col("task").first(), pl.col("value").mean())
+def _side(scores: Floats, pairs: Integers) -> tuple[Integers, Floats]:
+    """Each pair's row and value. Attempts at a task have no order: the worst, and their mean."""
+    order = np.lexsort((scores, pairs))[np.count_nonzero(pairs < 0) :]
+    starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    is_scored = ~np.isnan(ordered := scores[order])
+    sums = np.add.reduceat(np.nan_to_num(ordered, copy=False), starts)
+    with np.errstate(invalid="ignore"):  # No attempt was scored.
+        return order[starts].astype(np.int32), sums / np.add.reduceat(is_scored, starts)
 
 
-def _rows(new: Report, old: Report, name: str, pairs: pl.DataFrame, title: str) -> RowList:
-    @cache
-    def first_partners() -> dict[int, ScoredRow]:
-        return {row.row: row for row in old.rows.take(pairs["row_old"].head(ROWS_SHOWN))}
+class _Pairs:
+    """One score on both sides of each pair. NaN is an error."""
 
-    def remarks(number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
-        line = pairs.filter(pairs["row"] == number).row(0, named=True)
-        before, after = line["value_old"], line["value"]
-        move = " → ".join("error" if value is None else f"{value:.3g}" for value in (before, after))
-        rose = before is None or (after is not None and after > before)
-        partner = first_partners().get(line["row_old"]) or old.rows.take([line["row_old"]])[0]
+    def __init__(self, new: Report, old: Report, pairing: Pairing, name: str, old_name: str):
+        self.new, self.old, self.pairing, self.name = new, old, pairing, name
+        self.rows, self.after = _side(new.tally.scores[name].whole(), pairing.new)
+        self.old_rows, self.before = _side(old.tally.scores[old_name].whole(), pairing.old)
+
+    def change(self) -> Change:
+        after, before, delta = self.after, self.before, self.after - self.before
+        scored = ~np.isnan(delta)
+        moved = abs(delta) > _NOISE
+        order = np.lexsort((self.rows[moved], delta[moved], -abs(delta[moved])))
+        flipped, rose = self.rows[moved][order], delta[moved][order] > 0
+        floor, top = self.new.rows.scores[self.name].bounds
+        tasks = self.new.tally.tasks_of(self.rows)
+        repeated = tasks is not None and np.bincount(tasks[scored]).max(initial=0) > 1
+        binary = (floor, top) == (0, 1) and is_whole(after[scored]) and is_whole(before[scored])
+        count, gained, p_value = int(scored.sum()), int(rose.sum()), None
+        if count and binary and not repeated:
+            difference, p_value = paired_shares(gained, len(flipped) - gained, count)
+        else:
+            sample = Sample.of([delta], tasks if repeated else None)
+            difference = estimate(sample, (floor - top, top - floor))
+        broke, mended = (np.sort(self.rows[~scored & ~np.isnan(side)]) for side in (before, after))
+        return Change(
+            float(before[scored].mean()) if count else None,
+            float(after[scored].mean()) if count else None,
+            difference,
+            p_value,
+            flipped=self._list(flipped, "Flipped rows"),
+            better=self._list(flipped[rose], "Higher than the baseline"),
+            worse=self._list(flipped[~rose], "Lower than the baseline"),
+            newly_failed=self._list(broke, "Errors that the baseline did not have"),
+            no_longer_failed=self._list(mended, "Errors only in the baseline"),
+        )
+
+    def _list(self, numbers: Integers, title: str) -> RowList:
+        return RowList(self.new.rows, numbers, title, self._remarks)
+
+    def _remarks(self, number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
+        place, old = self.pairing.new[number], self.old.rows
+        before, after = self.before[place], self.after[place]
+        move = " → ".join("error" if isnan(value) else f"{value:.3g}" for value in (before, after))
+        [partner] = old.take([int(self.old_rows[place])])
         fields = {"printed": partner.printed, "error": partner.error}
-        if not line["same_input"]:
-            fields["output"] = shown(partner.input.get(old.rows.columns.get("output", ""), ""))
+        if self.pairing.basis != WHOLE_INPUT:
+            fields["output"] = shown(partner.input.get(old.columns.get("output", ""), ""))
         texts = [
             Text(f"baseline {k}", text, "muted", BRIEF[1]) for k, text in fields.items() if text
         ]
-        return [Cell(f"{name} {move}", "good" if rose else "bad")], texts
-
-    return RowList(new.rows, pairs["row"], title, remarks)
-
-
-def _change(new: Report, old: Report, name: str, pairs: pl.DataFrame) -> Change:
-    import polars as pl
-
-    after, before, delta = pl.col("value"), pl.col("value_old"), pl.col("delta")
-    pairs = pairs.with_columns(delta=after - before)
-    scored = pairs.drop_nulls("delta")
-    flipped = scored.filter(delta.abs() > _NOISE).sort(-delta.abs(), delta, "row")
-    better, worse = flipped.filter(delta > 0), flipped.filter(delta < 0)
-    floor, top = RANGES[new.rows.scores[name].type]
-    repeated = new.tally.repeated and scored["task"].n_unique() < len(scored)
-    binary = scored.select((after.is_in([0.0, 1.0]) & before.is_in([0.0, 1.0])).all()).item()
-    p_value = None
-    if len(scored) and binary and (floor, top) == (0, 1) and not repeated:
-        difference, p_value = paired_shares(len(better), len(worse), len(scored))
-    else:
-        differences = scored.select("task", value=delta)
-        difference = estimate(differences, (floor - top, top - floor), repeated=repeated)
-    lists = {
-        "Flipped rows": flipped,
-        "Higher than the baseline": better,
-        "Lower than the baseline": worse,
-        "Errors that the baseline did not have": pairs.filter(
-            after.is_null() & before.is_not_null()
-        ).sort("row"),
-        "Errors only in the baseline": pairs.filter(after.is_not_null() & before.is_null()).sort(
-            "row"
-        ),
-    }
-    means = scored.select(before.mean(), after.mean()).row(0)
-    rows = [_rows(new, old, name, chosen, title) for title, chosen in lists.items()]
-    return Change(means[0], means[1], difference, p_value, *rows)
+        rose = isnan(before) or after > before
+        return [Cell(f"{self.name} {move}", "good" if rose else "bad")], texts
 
 
 class Comparison(View):
@@ -151,23 +151,15 @@ class Comparison(View):
     def __init__(
         self, new: Report, old: Report, names: Mapping[str, str], on: Sequence[str]
     ) -> None:
-        import polars as pl
-
         self._names = names
         pairing = pair(new, old, on)
-        self.paired_by, self._single = pairing.basis, pairing.one_to_one()
-        self.pairs = pairing.shared()
-        self.unpaired, self.unpaired_in_baseline = (
-            len(ours) - int(ours.is_in(theirs.implode()).sum())
-            for ours, theirs in ((pairing.new, pairing.old), (pairing.old, pairing.new))
-        )
-        self.scores: dict[str, Change] = {}
-        for name, old_name in names.items():
-            ours = _side(new, name, pairing.new, self._single)
-            theirs = _side(old, old_name, pairing.old, self._single)
-            pairs = ours.join(theirs, on="key", suffix="_old").sort("row")
-            pairs = pairs.with_columns(same_input=pl.lit(pairing.same_input))
-            self.scores[name] = _change(new, old, name, pairs)
+        self.paired_by, self.pairs, self._single = pairing.basis, pairing.count, pairing.one_to_one
+        self.unpaired = int((pairing.new < 0).sum())
+        self.unpaired_in_baseline = int((pairing.old < 0).sum())
+        self.scores = {
+            name: _Pairs(new, old, pairing, name, old_name).change()
+            for name, old_name in names.items()
+        }
 
     @property
     def flipped(self) -> RowList:

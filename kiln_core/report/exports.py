@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 from uuid import uuid4
 
+from kiln_core.report.columns import batches, cells
 from kiln_core.report.values import ReportError, masked_json, spelled
 from kiln_core.scoring.results import ScoredRow
 from kiln_sandbox.secrets import mask
@@ -44,9 +45,18 @@ def replacing(path: str | PathLike[str], encoding: str) -> Iterator[TextIO]:
         raise ReportError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
-def spreadsheet_cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if value is None or isinstance(value, (float, int)):
+def _defused(column: list[Any]) -> list[Any]:
+    """Masked cells. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    kinds = set(map(type, column))
+    if kinds <= {int, float, bool, type(None)}:
+        return column
+    if kinds == {str} and not any(map(_FORMULA.match, column)):
+        return list(map(mask, column))
+    return [cell if cell is None else _defused_cell(cell) for cell in column]
+
+
+def _defused_cell(value: Any) -> Any:
+    if isinstance(value, int | float):
         return value
     text = masked_json(value) if isinstance(value, dict | list) else mask(spelled(value))
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
@@ -73,19 +83,25 @@ class Sheet:
             self.header.append(_unused(name, taken, "input_"))
         self.header += added
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        for row in self._rows:
-            cells = [*map(row.input.get, self._columns), *map(row.scores.get, self._scores)]
-            cells.append(row.error if row.errors else None)
+    def _batches(self) -> Iterator[list[list[Any]]]:
+        """A few rows at a time, as a list of cells for each column."""
+        for rows in batches(self._rows):
+            columns = [cells(rows, name) for name in self._columns]
+            columns += [[row.scores.get(name) for row in rows] for name in self._scores]
+            columns.append([row.error if row.errors else None for row in rows])
             if self._printed:
-                cells.append(row.printed)
-            yield cells
+                columns.append([row.printed for row in rows])
+            yield columns
+
+    def _lines(self) -> Iterator[tuple[Any, ...]]:
+        for columns in self._batches():
+            yield from zip(*columns, strict=True)
 
     def to_pandas(self) -> pd.DataFrame:
         import pandas as pd
 
         # Objects first: inference would round a long id in a column that also has blanks.
-        frame = pd.DataFrame(list(self), columns=self.header, dtype=object)
+        frame = pd.DataFrame(list(self._lines()), columns=self.header, dtype=object)
         for name in self.header[: len(self._columns)]:
             if not frame[name].hasnans or pd.api.types.infer_dtype(frame[name]) == "floating":
                 frame[name] = frame[name].infer_objects()
@@ -95,13 +111,14 @@ class Sheet:
         # Excel reads UTF-8 only after a byte order mark.
         with replacing(path, "utf-8-sig") as file:
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(map(spreadsheet_cell, self.header))
-            writer.writerows(map(spreadsheet_cell, cells) for cells in self)
+            writer.writerow(_defused(self.header))
+            for columns in self._batches():
+                writer.writerows(zip(*map(_defused, columns), strict=True))
 
     def to_jsonl(self, path: str | PathLike[str]) -> None:
         with replacing(path, "utf-8") as file:
-            for cells in self:
-                file.write(masked_json(dict(zip(self.header, cells, strict=True))) + "\n")
+            for line in self._lines():
+                file.write(masked_json(dict(zip(self.header, line, strict=True))) + "\n")
 
 
 def _unused(name: str, taken: Sequence[str], prefix: str) -> str:

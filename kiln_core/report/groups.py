@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, product
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from kiln_core.report.blocks import Block, Gauge, Heading, Note, Table, TableRow, View
+from kiln_core.report.columns import batches, cells, texts
 from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
 from kiln_core.report.rows import RowList
+from kiln_core.report.sample import Sample
 from kiln_core.report.summary import Figures, count_cell, mean_cell
-from kiln_core.report.values import ReportError, counted, listed, percent, plain, spelled
-from kiln_core.scoring.results import RANGES, ScoredRows
+from kiln_core.report.tally import Tally
+from kiln_core.report.values import ReportError, counted, percent, plain, spelled
+from kiln_core.scoring.arguments import listed
+from kiln_core.scoring.results import ScoredRow, ScoredRows
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from kiln_core.report.tally import Tally
-
 MAX_GROUPS = 100_000
 GROUPS_SHOWN = 30
+_SCALARS = {str, int, float, bool, type(None)}
 
 
 @dataclass
@@ -42,27 +48,34 @@ def gauge(figure: Estimate, bounds: tuple[float, float]) -> Gauge | str:
     return Gauge(shares[0], shares[1], shares[2]) if shares else ""
 
 
-def _choices(value: Any) -> Sequence[str]:
+def _choices(value: Any) -> list[str]:
     """A list, such as a run's tags, puts its row in the group of each item."""
-    if not isinstance(value, str):
-        value = plain(value)
-    if isinstance(value, list):
-        return list(dict.fromkeys(map(spelled, value))) or [""]
-    return [spelled(value)]
+    items = stored if isinstance(stored := plain(value), list) else [value]
+    return list(dict.fromkeys(map(spelled, items))) or [""]
+
+
+def _memberships(
+    rows: list[ScoredRow], columns: Sequence[str]
+) -> Iterator[tuple[tuple[str, ...], ScoredRow]]:
+    if all(_SCALARS.issuperset(map(type, cells(rows, column))) for column in columns):
+        return zip(texts(rows, columns), rows, strict=True)
+    return (
+        (key, row)
+        for row in rows
+        for key in product(*(_choices(row.input.get(column)) for column in columns))
+    )
 
 
 def _gather(rows: ScoredRows, columns: Sequence[str]) -> dict[tuple[str, ...], array[int]]:
-    members: dict[tuple[str, ...], array[int]] = {}
-    for row in rows:
-        for values in product(*[_choices(row.input.get(column)) for column in columns]):
-            if values not in members:
-                if len(members) == MAX_GROUPS:
-                    raise ReportError(
-                        f"{listed(columns)} makes more than {MAX_GROUPS:,} groups. Choose a "
-                        "column with fewer values, or group report.to_pandas()."
-                    )
-                members[values] = array("I")
-            members[values].append(row.row)
+    members: defaultdict[tuple[str, ...], array[int]] = defaultdict(lambda: array("I"))
+    for batch in batches(rows):
+        for key, row in _memberships(batch, columns):
+            members[key].append(row.row)
+        if len(members) > MAX_GROUPS:
+            raise ReportError(
+                f"{listed(columns)} makes more than {MAX_GROUPS:,} groups. Choose a "
+                "column with fewer values, or group report.to_pandas()."
+            )
     return members
 
 
@@ -70,23 +83,17 @@ class Groups(View):
     """`groups["small"].scores["exact"].mean`. With several columns the key is a tuple."""
 
     def __init__(self, rows: ScoredRows, tally: Tally, columns: Sequence[str]) -> None:
-        import numpy as np
-        import polars as pl
-
         self.title, self.columns, self._rows = f"By {', '.join(columns)}", tuple(columns), rows
         members = _gather(rows, columns)
         groups = [Group(key, RowList(rows, own, ", ".join(key))) for key, own in members.items()]
         self._groups = {group.values: group for group in groups}
         self.k: dict[str, int] = {}
-        numbers = np.fromiter(chain.from_iterable(members.values()), np.uint32)
+        numbers = np.concatenate(list(members.values()))
         owners = np.arange(len(groups), dtype=np.uint32).repeat([len(g.rows) for g in groups])
         for name, column in rows.scores.items():
-            # Selecting in NumPy, which gives its memory back, keeps the peak low.
-            values = tally.scores[name].to_numpy()[numbers]
-            scored = ~np.isnan(values)
-            tasks = tally.tasks.to_numpy()[numbers[scored]]
-            frame = pl.DataFrame({"group": owners[scored], "task": tasks, "value": values[scored]})
-            found = estimates(frame, RANGES[column.type], repeated=tally.repeated)
+            values = tally.scores[name].whole()[numbers]
+            sample = Sample.of([values], tally.tasks_of(numbers), owners)
+            found = estimates(sample, column.bounds)
             errors, machinery = (
                 np.bincount(owners, tally.failed(column.source, ours=ours)[numbers])
                 for ours in (False, True)
@@ -99,7 +106,7 @@ class Groups(View):
                 )
             if not tally.repeated:
                 continue
-            counts = attempts(frame, PASS_MARKS[column.type])
+            counts = attempts(sample, PASS_MARKS[column.type])
             if (k := usual_attempts(counts)) > 1:
                 self.k[name], passed = k, passes(counts, k)
                 for index, group in enumerate(groups):
@@ -167,6 +174,6 @@ class Groups(View):
             *[count_cell(figure.machinery_errors, "warn")] * ours,
             mean_cell(figure),
             figure.span(),
-            gauge(figure, RANGES[self._rows.scores[name].type]),
+            gauge(figure, self._rows.scores[name].bounds),
             *(group.passes[name].cells() if name in self.k else ()),
         ]

@@ -1,21 +1,15 @@
 """Means with 95% intervals that suit the score, and that count a repeated task once.
 
-Frames here have the columns `group`, `task` and `value`, with no nulls. Groups and tasks are
-small whole numbers.
+`scipy.stats` takes a second to import, so only `scipy.special` is used. Tests compare the two.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import numpy as np
-    import polars as pl
+import numpy as np
 
-    Integers = np.typing.NDArray[np.intp]
+from kiln_core.report.sample import Sample
 
 QUANTILE = 0.975
 Z = NormalDist().inv_cdf(QUANTILE)
@@ -53,72 +47,45 @@ def proportion(count: int, size: int) -> Estimate:
     return Estimate(count / size, *wilson(count / size, size), size) if size else Estimate()
 
 
-def t_quantile(size: int) -> float:
+def t_quantile(size: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(size - 1, QUANTILE))
 
 
-def units(frame: pl.DataFrame) -> tuple[Integers, Integers]:
-    """Number the tasks of each group from 0. Gives each row's number, and each number's group."""
-    import numpy as np
-
-    # Polars' group_by needs three times the memory for a million rows.
-    group, task = frame["group"].to_numpy(), frame["task"].to_numpy()
-    if not group.any():
-        present = np.bincount(task) > 0
-        return (present.cumsum() - 1)[task], np.zeros(present.sum(), np.intp)
-    stride = int(task.max()) + 1
-    codes = group.astype(np.int64) * stride + task
-    distinct = np.sort(codes)
-    distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
-    return distinct.searchsorted(codes), distinct // stride
-
-
-def estimates(
-    frame: pl.DataFrame, bounds: tuple[float, float], *, repeated: bool
-) -> dict[int, Estimate]:
-    """Each group's mean over its rows. With `repeated`, the error is clustered by task."""
-    import numpy as np
-
-    group, value = frame["group"].to_numpy(), frame["value"].to_numpy()
-    binary = bounds == (0, 1) and bool(((value == 0) | (value == 1)).all())
-    rows = np.bincount(group)
-    means = np.bincount(group, value) / rows.clip(1)
+def estimates(sample: Sample, bounds: tuple[float, float]) -> dict[int, Estimate]:
+    """Each group's mean over its rows. Where it has several tasks, the error is clustered."""
+    by_unit, by_group = sample.by_unit, sample.by_group
+    binary = bounds == (0, 1) and sample.is_whole
+    rows, tasks = by_group(sample.sizes), by_group(sample.sizes > 0)
+    means = by_group(by_unit(lambda values, groups: values)) / rows.clip(1)
     if not binary:
         # Take out the sum's rounding, or ten scores of 0.9 would average just below it.
-        means += np.bincount(group, value - means[group]) / rows.clip(1)
-    residuals = value - means[group]
-    sizes, squares = rows, np.bincount(group, residuals**2)
-    if repeated:
-        unit, owner = units(frame)
-        tasks = np.bincount(owner)
-        # Attempts at a single task are independent draws for that task.
-        sizes = np.where(tasks > 1, tasks, rows)
-        squares = np.where(
-            tasks > 1, np.bincount(owner, np.bincount(unit, residuals) ** 2), squares
-        )
+        means += by_group(by_unit(lambda values, groups: values - means[groups])) / rows.clip(1)
+    clustered = by_group(by_unit(lambda values, groups: values - means[groups]) ** 2)
+    independent = by_group(by_unit(lambda values, groups: (values - means[groups]) ** 2))
+    # Attempts at a single task are independent draws for that task.
+    sizes, squares = np.where(tasks > 1, [tasks, clustered], [rows, independent])
     variances = squares * sizes / (sizes - 1).clip(1) / rows.clip(1) ** 2
-    moments = zip(means.tolist(), rows.tolist(), sizes.tolist(), variances.tolist(), strict=True)
+    moments = np.transpose([means, rows, sizes, variances]).tolist()
     return {
-        index: Estimate(mean, *_interval(mean, count, size, variance, bounds, binary), count)
-        for index, (mean, count, size, variance) in enumerate(moments)
+        group: Estimate(mean, *_interval(mean, count, size, variance, bounds, binary), int(count))
+        for group, (mean, count, size, variance) in enumerate(moments)
         if count
     }
 
 
-def as_one_group(frame: pl.DataFrame) -> pl.DataFrame:
-    import polars as pl
-
-    return frame.with_columns(group=pl.lit(0, pl.UInt8))
-
-
-def estimate(frame: pl.DataFrame, bounds: tuple[float, float], *, repeated: bool) -> Estimate:
-    return estimates(as_one_group(frame), bounds, repeated=repeated).get(0, Estimate())
+def estimate(sample: Sample, bounds: tuple[float, float]) -> Estimate:
+    return estimates(sample, bounds).get(0, Estimate())
 
 
 def _interval(
-    mean: float, rows: int, tasks: int, variance: float, bounds: tuple[float, float], binary: bool
+    mean: float,
+    rows: float,
+    tasks: float,
+    variance: float,
+    bounds: tuple[float, float],
+    binary: bool,
 ) -> tuple[float, float]:
     floor, top = bounds
     if binary and tasks == rows:

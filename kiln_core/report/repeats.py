@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import comb
 from statistics import median_high
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
-from kiln_core.report.intervals import as_one_group, units
-
-if TYPE_CHECKING:
-    import polars as pl
+from kiln_core.report.sample import Sample
 
 #: The least that counts as a pass. Four stars is what Kiln calls a high rating.
 PASS_MARKS = {"pass_fail": 1.0, "pass_fail_critical": 1.0, "five_star": 4.0}
@@ -34,12 +31,11 @@ class Passes:
         return ["–" if v is None else f"{v:.3f}" for v in (self.pass_at_k, self.pass_hat_k)]
 
 
-def attempts(frame: pl.DataFrame, pass_mark: float) -> Attempts:
-    import numpy as np
-
-    unit, owner = units(frame)
-    passed = np.bincount(unit[frame["value"].to_numpy() >= pass_mark], minlength=len(owner))
-    return Counter(zip(owner.data, np.bincount(unit).data, passed.data, strict=True))
+def attempts(sample: Sample, pass_mark: float) -> Attempts:
+    tried = sample.sizes.astype(int)
+    passed = sample.by_unit(lambda values, groups: values >= pass_mark).astype(int)
+    units = zip(sample.owners.data, tried.data, passed.data, strict=True)
+    return Counter(unit for unit in units if unit[1])
 
 
 def usual_attempts(counts: Attempts) -> int:
@@ -71,12 +67,10 @@ class Repeats(View):
     title = "Repeated tasks"
 
     def __init__(
-        self, frames: Mapping[str, pl.DataFrame], marks: Mapping[str, float], ks: Sequence[int]
+        self, samples: Mapping[str, Sample], marks: Mapping[str, float], ks: Sequence[int]
     ) -> None:
         self.pass_marks = dict(marks)
-        counts = {
-            name: attempts(as_one_group(frame), marks[name]) for name, frame in frames.items()
-        }
+        counts = {name: attempts(sample, marks[name]) for name, sample in samples.items()}
         if not ks:
             usual = max([1, *map(usual_attempts, counts.values())])
             ks = sorted({1, usual, *[2**power for power in range(usual.bit_length())][-3:]})

@@ -20,8 +20,9 @@ from kiln_core.report.repeats import PASS_MARKS, Repeats
 from kiln_core.report.rows import ROWS_SHOWN, Row, RowList
 from kiln_core.report.summary import ScoreSummary, summarise, summary_blocks
 from kiln_core.report.tally import Tally
-from kiln_core.report.values import ReportError, counted, listed, require_columns, task_columns
-from kiln_core.scoring.results import RANGES, ScoredRows
+from kiln_core.report.values import ReportError, counted, require_columns, task_columns
+from kiln_core.scoring.arguments import listed
+from kiln_core.scoring.results import ScoredRows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,24 +82,12 @@ class Report(View):
 
     def worst(self, score: str | None = None, *, show: int = ROWS_SHOWN) -> RowList:
         """The rows short of full marks, lowest first: on one score, or on all taken together."""
-        import numpy as np
-        import polars as pl
-
-        shortfall = np.zeros(len(self))
-        for name in self.score_names(score):
-            floor, top = RANGES[self.rows.scores[name].type]
-            # A missing score is not a low one.
-            shortfall += (top - self.tally.scores[name].fill_null(top).to_numpy()) / (top - floor)
-        order = (-shortfall).argsort(kind="stable")
-        numbers = pl.Series(order[: np.count_nonzero(shortfall)])
+        numbers, _ = self.tally.lowest(self.score_names(score))
         return RowList(self.rows, numbers, "Worst rows", show=show)
 
     def with_task(self, *columns: str) -> Report:
         """The same rows, with tasks told apart by these columns. With none, each row is its own."""
-        report = Report(self.rows, task=columns)
-        if (matches := report.require_columns(columns)) != list(columns):
-            report = Report(self.rows, task=matches)
-        return report
+        return Report(self.rows, task=self.require_columns(columns))
 
     def by(self, column: str, *more: str) -> Groups:
         """Each score for each value of these columns."""
@@ -117,7 +106,7 @@ class Report(View):
             name: PASS_MARKS[column.type] if pass_mark is None else pass_mark
             for name, column in self.rows.scores.items()
         }
-        return Repeats({name: self.tally.frame(name) for name in marks}, marks, k)
+        return Repeats({name: self.tally.sample(name) for name in marks}, marks, k)
 
     def agreement(
         self,
@@ -203,10 +192,6 @@ class Report(View):
         repeats = self.repeats() if self.tally.repeated else None
         return repeats if repeats and max(repeats.ks) > 1 else None
 
-    @cached_property
-    def _worst(self) -> RowList:
-        return self.worst()
-
     def facts(self) -> dict[str, Any]:
         return {
             "rows": len(self),
@@ -222,10 +207,8 @@ class Report(View):
 
     def blocks(self) -> Iterator[Block]:
         tally, rows = self.tally, self.rows
-        size = (
-            counted(len(self), self.unit)
-            + f" of {counted(tally.task_count, 'task')}" * tally.repeated
-        )
+        count, tasks = self._counts()
+        size = counted(count, self.unit) + f" of {counted(tasks, 'task')}" * (tasks < count)
         yield Heading(self.title, size + f" in {duration(rows.seconds)}" * bool(rows.seconds))
         if rows.interrupted:
             whole = f" of {rows.total:,}" if rows.total else ""
@@ -248,8 +231,13 @@ class Report(View):
                 for name, total in tally.usage.items()
             ]
             yield Table(["", "in all", "each"], lines)
-        if self._worst:
-            yield from self._worst.blocks()
+        worst, short = tally.lowest(list(rows.scores), most=ROWS_SHOWN)
+        if short:
+            yield from RowList(rows, worst, "Worst rows").blocks(among=short)
+
+    def _counts(self) -> tuple[int, int]:
+        """The rows and the tasks that the figures are of."""
+        return len(self), self.tally.task_count
 
     def _remarks(self) -> Iterator[Block]:
         """What to know about the means."""

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Text, View
+from kiln_core.report.columns import Integers
+from kiln_core.report.exports import Sheet
 from kiln_core.report.transcripts import message_blocks, messages_in
 from kiln_core.report.values import counted, plain, shown
-from kiln_core.scoring.results import RANGES, ScoredRow, ScoredRows
+from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
 
 if TYPE_CHECKING:
     import pandas as pd
-    import polars as pl
 
 ROWS_SHOWN = 10
 MAX_ROWS_SHOWN = 100
@@ -24,8 +24,8 @@ BRIEF, FULL = (12, 1000), (200, 20_000)
 Remarks = Callable[[int], tuple[Sequence[Cell], Sequence[Block]]]
 
 
-def score_badge(name: str, value: float, kind: str) -> Cell:
-    floor, top = RANGES[kind]
+def score_badge(name: str, value: float, column: ScoreColumn) -> Cell:
+    floor, top = column.bounds
     share = (value - floor) / (top - floor)
     return Cell(f"{name} {value:.3g}", "good" if share >= 0.75 else "warn" if share > 0 else "bad")
 
@@ -35,9 +35,7 @@ def row_block(
 ) -> Fold:
     """A row as one line that opens on its printed text, errors and input."""
     fields, limit = FULL if full else BRIEF
-    badges = [
-        score_badge(name, value, rows.scores[name].type) for name, value in row.scores.items()
-    ]
+    badges = [score_badge(name, value, rows.scores[name]) for name, value in row.scores.items()]
     badges = badges[: fields // 2] + [Cell("error", "bad")] * bool(row.errors)
     body: list[Block] = [Text("printed", row.printed, "accent", limit)] * bool(row.printed)
     first = [rows.columns[name] for name in ("task_input", "output") if name in rows.columns]
@@ -89,7 +87,7 @@ class RowList(View):
     def __init__(
         self,
         rows: ScoredRows,
-        numbers: Sequence[int] | pl.Series,
+        numbers: Sequence[int] | Integers,
         title: str,
         remarks: Remarks | None = None,
         show: int = ROWS_SHOWN,
@@ -121,8 +119,6 @@ class RowList(View):
 
     def to_pandas(self) -> pd.DataFrame:
         """These rows, indexed by their numbers."""
-        from kiln_core.report.exports import Sheet
-
         taken = self._rows.take(self.numbers)
         columns = list({name: None for row in taken for name in row.input})
         sheet = Sheet(taken, columns, self._rows.scores, any(row.printed for row in taken))
@@ -131,14 +127,13 @@ class RowList(View):
     def facts(self) -> dict[str, Any]:
         return {"count": len(self), "first_rows": self[:MAX_ROWS_SHOWN].numbers}
 
-    @cached_property
-    def _first(self) -> list[ScoredRow]:
-        return self._rows.take(self[: self._show].numbers)
-
     def folds(self) -> list[Fold]:
-        return [row_block(self._rows, row, self._remarks) for row in self._first]
+        first = self._rows.take(self[: self._show].numbers)
+        return [row_block(self._rows, row, self._remarks) for row in first]
 
-    def blocks(self) -> Iterator[Block]:
-        part = f"the first {self._show} of " * (len(self) > self._show)
-        yield Heading(self.title, part + counted(len(self), "row"))
+    def blocks(self, among: int | None = None) -> Iterator[Block]:
+        """`among` is the length of a longer list that this one starts."""
+        count = among or len(self)
+        part = f"the first {self._show} of " * (count > self._show)
+        yield Heading(self.title, part + counted(count, "row"))
         yield from self.folds()

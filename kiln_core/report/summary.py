@@ -1,19 +1,16 @@
 """Each score's mean, interval, counts and distribution."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from kiln_core.report.blocks import Block, Cell, Histogram, Table, TableRow
 from kiln_core.report.intervals import Estimate, estimate
-from kiln_core.scoring.results import RANGES, ScoreColumn
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from kiln_core.report.tally import Tally
+from kiln_core.report.sample import Sample
+from kiln_core.report.tally import Tally
+from kiln_core.scoring.results import ScoreColumn
+from kiln_core.store import SCORE_RANGES
 
 BINS = 20
 _LEVEL_NAMES = {-1.0: "critical", 0.0: "fail", 1.0: "pass"}
@@ -35,39 +32,33 @@ class ScoreSummary(Figures):
 
 
 def level_name(level: float, bounds: tuple[float, float]) -> str:
-    if bounds == RANGES["five_star"]:
+    if bounds == SCORE_RANGES["five_star"]:
         return f"{level:g}★"
-    names = _LEVEL_NAMES if bounds in RANGES.values() else {}
+    names = _LEVEL_NAMES if bounds in SCORE_RANGES.values() else {}
     return names.get(level, f"{level:g}")
 
 
-def is_whole(values: pl.Series) -> bool:
-    return not (values.to_numpy() % 1).any()
-
-
-def _distribution(values: pl.Series, bounds: tuple[float, float]) -> dict[float, int]:
-    import numpy as np
-
+def _distribution(sample: Sample, bounds: tuple[float, float]) -> dict[float, int]:
     floor, top = bounds
-    step, bins = (1, int(top - floor) + 1) if is_whole(values) else ((top - floor) / BINS, BINS)
-    edges = (floor + step * np.arange(bins)).round(6)
-    counts, _ = np.histogram(values.to_numpy(), [*edges, np.inf])
-    return dict(zip(edges.tolist(), counts.tolist(), strict=True))
+    step, bins = (1, int(top - floor) + 1) if sample.is_whole else ((top - floor) / BINS, BINS)
+    edges = (floor + step * np.arange(bins)).round(6).tolist()
+    counts = np.sum([np.histogram(values, [*edges, np.inf])[0] for values, _ in sample], axis=0)
+    return dict(zip(edges, counts.tolist(), strict=True))
 
 
 def summarise(tally: Tally, name: str, column: ScoreColumn) -> ScoreSummary:
-    frame, bounds = tally.frame(name), RANGES[column.type]
+    sample = tally.sample(name)
     return ScoreSummary(
-        **vars(estimate(frame, bounds, repeated=tally.repeated)),
+        **vars(estimate(sample, column.bounds)),
         type=column.type,
         errors=int(tally.failed(column.source, ours=False).sum()),
         machinery_errors=int(tally.failed(column.source, ours=True).sum()),
-        distribution=_distribution(frame["value"], bounds),
+        distribution=_distribution(sample, column.bounds),
     )
 
 
 def _histogram(summary: ScoreSummary) -> Histogram:
-    counts, bounds = tuple(summary.distribution.values()), RANGES[summary.type]
+    counts, bounds = tuple(summary.distribution.values()), SCORE_RANGES[summary.type]
     if not summary.scored:
         return Histogram((), (), "")
     if len(counts) < BINS:

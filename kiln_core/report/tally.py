@@ -1,82 +1,78 @@
-"""The one pass that every report makes. It keeps a few bytes a row, and no row's input."""
-
-from __future__ import annotations
+"""The one pass that every report makes. It keeps scores and tasks, and no row's input."""
 
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
-from typing import TYPE_CHECKING
+from math import nan
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kiln_core.report.causes import Causes
-from kiln_core.report.values import key_of
+from kiln_core.report.columns import Integers, Scores, batches, distinct, keys, places
+from kiln_core.report.sample import Sample
 from kiln_core.scoring.results import ScoredRow, ScoredRows
 
-if TYPE_CHECKING:
-    import numpy as np
-    import polars as pl
-
-#: Rows held at once. They may be long, so few.
-BATCH = 200
 MAX_WARNINGS = 20
 
 
 class Tally:
-    """`scores` has a column for each score, null where it is missing, and `tasks` numbers tasks."""
-
     def __init__(self, rows: ScoredRows, task: Sequence[str]) -> None:
-        import numpy as np
-        import polars as pl
-
+        self._rows = rows
+        self.scores = {name: Scores() for name in rows.scores}
         self.causes = Causes(rows)
         self.warnings: Counter[str] = Counter()
         self.usage: Counter[str] = Counter()
         self.rows_with_usage = 0
         self.printed = False
         columns: dict[str, object] = {}
-        values = {name: array("d") for name in rows.scores}
-        tasks = array("q")
-        missing = float("nan")
-        remaining = iter(rows)
-        while batch := list(islice(remaining, BATCH)):
-            for name, column in values.items():
-                column.extend([row.scores.get(name, missing) for row in batch])
-            if task:
-                tasks.extend([key_of(row.input, task) or row.row for row in batch])
+        task_keys = array("q")
+        for batch in batches(rows):
+            for name, scores in self.scores.items():
+                scores.extend([row.scores.get(name, nan) for row in batch])
+            if task:  # A row that names no task is one of its own.
+                found = zip(keys(batch, task), batch, strict=True)
+                task_keys.extend([key or row.row for key, row in found])
             for row in batch:
                 columns.update(row.input)
                 if row.errors or row.warnings or row.usage or row.printed:
                     self._note(row)
         self.columns = list(columns)
-        self.scores = pl.DataFrame(
-            [
-                pl.Series(name, np.asarray(column), nan_to_null=True)
-                for name, column in values.items()
-            ]
-        )
-        if task:
-            distinct, numbers = np.unique(tasks, return_inverse=True)
-            self.tasks, self.task_count = pl.Series(numbers, dtype=pl.UInt32), len(distinct)
-        else:
-            self.tasks = pl.int_range(len(rows), dtype=pl.UInt32, eager=True)
-            self.task_count = len(rows)
+        known = distinct(np.asarray(task_keys))
+        self.task_count = len(known) if task else len(rows)
         self.repeated = self.task_count < len(rows)
+        #: Each row's task, numbered from 0. None unless one is repeated.
+        self.tasks = places(np.asarray(task_keys), known) if self.repeated else None
 
-    def frame(self, score: str) -> pl.DataFrame:
-        """The `row`, `task` and `value` of each row that has this score."""
-        import polars as pl
+    def sample(self, score: str) -> Sample:
+        return Sample.of(self.scores[score], self.tasks)
 
-        frame = pl.DataFrame({"task": self.tasks, "value": self.scores[score]})
-        return frame.with_row_index("row").drop_nulls("value")
+    def tasks_of(self, numbers: Integers) -> Integers | None:
+        return None if self.tasks is None else self.tasks[numbers]
 
-    def failed(self, source: str, *, ours: bool) -> np.typing.NDArray[np.bool_]:
+    def failed(self, source: str, *, ours: bool) -> NDArray[np.bool_]:
         """For each row, whether this source failed: in our machinery, or in any other way."""
-        import numpy as np
-
-        failed = np.zeros(len(self.tasks), bool)
+        failed = np.zeros(len(self._rows), bool)
         for numbers in self.causes.rows_failed(source, ours=ours):
             failed[numbers] = True
         return failed
+
+    def lowest(self, names: Sequence[str], most: int | None = None) -> tuple[Integers, int]:
+        """Up to `most` of the rows short of full marks, lowest first, and how many there are."""
+        numbers, shortfalls, start, count = [], [], 0, 0
+        for slices in zip(*(self.scores[name] for name in names), strict=True):
+            shortfall = np.zeros(len(slices[0]))
+            for name, values in zip(names, slices, strict=True):
+                floor, top = self._rows.scores[name].bounds
+                # A missing score is not a low one.
+                shortfall += np.nan_to_num(top - values) / (top - floor)
+            short = int(np.count_nonzero(shortfall))
+            order = (-shortfall).argsort(kind="stable")[:short][:most]
+            numbers.append(start + order)
+            shortfalls.append(shortfall[order])
+            start, count = start + len(shortfall), count + short
+        order = (-np.concatenate(shortfalls)).argsort(kind="stable")[:most]
+        return np.concatenate(numbers)[order], count
 
     def _note(self, row: ScoredRow) -> None:
         self.printed |= bool(row.printed)

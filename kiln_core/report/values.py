@@ -1,6 +1,6 @@
 """Rows' values as text and as keys, and the columns that hold them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from math import isnan
 from typing import Any
 
@@ -8,9 +8,8 @@ import msgspec
 
 from kiln_core.batch.sinks import encode
 from kiln_core.errors import KilnError
-from kiln_core.markup import clip
 from kiln_core.masking import masked
-from kiln_core.scoring.arguments import match_column
+from kiln_core.scoring.arguments import listed, match_column
 from kiln_core.scoring.results import ScoredRows
 from kiln_sandbox.secrets import mask
 
@@ -56,22 +55,11 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.format(masked_json(value), indent=0)
 
 
-def key_of(values: Mapping[str, Any], columns: Sequence[str]) -> int | None:
-    """A hash of these columns, small enough to keep for every row. None if all are blank."""
-    texts = tuple(map(spelled, map(values.get, columns)))
-    return hash(texts) if any(texts) else None
-
-
 def task_columns(rows: ScoredRows) -> tuple[str, ...]:
     """The columns that tell tasks apart by default: the question, with its reference if any."""
     if "task_input" not in rows.columns:
         return ()
     return tuple(rows.columns[n] for n in ("task_input", "reference_data") if n in rows.columns)
-
-
-def listed(names: Iterable[str], limit: int = 30) -> str:
-    quoted = [repr(clip(name, 60)) for name in names]
-    return ", ".join(quoted[:limit]) + ", …" * (len(quoted) > limit) or "none"
 
 
 def require_columns(wanted: Iterable[str], found: Sequence[str]) -> list[str]:

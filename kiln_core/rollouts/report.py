@@ -156,6 +156,12 @@ class RolloutReport(Report):
             facts[name] = groups().facts()["groups"] if len(self) else []
         return facts
 
+    def _counts(self) -> tuple[int, int]:
+        episodes, tasks = super()._counts()
+        if left_out := self.outcomes.left_out:
+            return episodes - left_out, tasks - len(self.outcomes.passes_untouched)
+        return episodes, tasks
+
     def _remarks(self) -> Iterator[Block]:
         found = self.outcomes
         if self.gave_up:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import reprlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -14,6 +14,7 @@ import msgspec
 
 from kiln_core.scoring.needs import ARGUMENTS, Needs
 from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table
+from kiln_sandbox.secrets import mask
 
 AS_TEXT = (
     "Read it as text, so that 007 and 1.10 stay as written: pass the file's path, or use "
@@ -110,7 +111,7 @@ class Feed:
             elif name == "reference_data" and self.gathers_reference:
                 arguments[name] = self._remaining(row) or None
             elif column is not None and name in self.needed:
-                raise BadArgument(f"This row has no {column!r}. It has {_listed(list(row))}.")
+                raise BadArgument(f"This row has no {column!r}. It has {listed(row)}.")
             else:
                 arguments[name] = None
         return arguments
@@ -143,7 +144,7 @@ def plan_feed(
         if not found and sample and isinstance(sample[0], BadRow):
             cause = f"{sample[0].problem} {table.advice}".strip()
             return DataError(f"{table.name} starts with no row that can be read. {cause}")
-        cause = f"Its columns are {_listed(found)}."
+        cause = f"Its columns are {listed(found)}."
         return DataError(f"{table.name} has no column {column!r}. {cause} {way_out}".strip())
 
     matched: dict[str, str] = {}
@@ -213,6 +214,7 @@ def _loosely(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def _listed(columns: Sequence[str]) -> str:
-    shown = ", ".join(repr(column[:80]) for column in columns[:40]) or "none"
-    return shown + (f" and {len(columns) - 40} more" if len(columns) > 40 else "")
+def listed(names: Iterable[str], limit: int = 40) -> str:
+    quoted = [repr(mask(name)[:80]) for name in names]
+    more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return (", ".join(quoted[:limit]) or "none") + more

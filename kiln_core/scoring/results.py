@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import zlib
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
-from itertools import islice
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import msgspec
 from kiln_core.errors import KilnError
 from kiln_core.store import SCORE_RANGES
 
-RANGES = SCORE_RANGES
+BLOCK_BYTES = 64_000
 
 
 class RowError(msgspec.Struct, omit_defaults=True):
@@ -56,13 +56,18 @@ class ScoredRow(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class ScoreColumn(msgspec.Struct, frozen=True):
-    """A score's type (a key of RANGES), and the `RowError.source` of whatever gives it."""
+    """A score's type (a key of SCORE_RANGES), and the `RowError.source` of whatever gives it."""
 
     type: str
     source: str
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return SCORE_RANGES[self.type]
 
-decode_row = msgspec.json.Decoder(ScoredRow).decode
+
+_decoder = msgspec.json.Decoder(ScoredRow)
+decode_row = _decoder.decode
 
 
 def _widened(row: ScoredRow) -> ScoredRow:
@@ -71,12 +76,51 @@ def _widened(row: ScoredRow) -> ScoredRow:
     return msgspec.structs.replace(row, input=row.input | row.outputs, outputs=None)
 
 
+class _RowFile:
+    """The first `count` rows of an output file, read a block of lines at a time.
+
+    A later run may add to the file, which is harmless, or replace it, which the checksums tell.
+    """
+
+    def __init__(self, path: Path, count: int) -> None:
+        self._path = path
+        self._first_rows: list[int] = []
+        self._blocks: list[tuple[int, int, int]] = []  # Each one's offset, length and checksum.
+        row = offset = 0
+        with path.open("rb") as file:
+            while lines := file.readlines(BLOCK_BYTES)[: count - row]:
+                block = b"".join(lines)
+                self._first_rows.append(row)
+                self._blocks.append((offset, len(block), zlib.crc32(block)))
+                row, offset = row + len(lines), offset + len(block)
+
+    def __iter__(self) -> Iterator[ScoredRow]:
+        blocks = map(self._read, range(len(self._blocks)))
+        return chain.from_iterable(map(_decoder.decode_lines, blocks))
+
+    def pick(self, numbers: Iterable[int]) -> dict[int, ScoredRow]:
+        found = {}
+        for index, inside in groupby(sorted(numbers), lambda n: bisect(self._first_rows, n) - 1):
+            lines, first = self._read(index).split(b"\n"), self._first_rows[index]
+            found.update({number: decode_row(lines[number - first]) for number in inside})
+        return found
+
+    def _read(self, index: int) -> bytes:
+        offset, length, checksum = self._blocks[index]
+        try:
+            with self._path.open("rb") as file:
+                file.seek(offset)
+                block = file.read(length)
+        except FileNotFoundError:
+            raise KilnError(f"{self._path} held this report's rows and is gone.") from None
+        if zlib.crc32(block) != checksum:
+            raise KilnError(f"{self._path} no longer holds this report's rows. Run them again.")
+        return block
+
+
 @dataclass
 class ScoredRows:
-    """The finished rows of one run, in input order: a list, or the first `count` lines of a file.
-
-    Every method makes one pass and keeps only what it returns, so a file may be of any length.
-    """
+    """One run's finished rows, in input order: a list, or the first `count` lines of a file."""
 
     scores: Mapping[str, ScoreColumn]
     stored: list[ScoredRow] | Path
@@ -98,43 +142,17 @@ class ScoredRows:
     arguments: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
     def __post_init__(self) -> None:
-        if isinstance(self.stored, Path):
-            self._seen, self._checksum = _stat(self.stored), self._sum(self.stored)
+        stored = self.stored
+        self._source = _RowFile(stored, self.count) if isinstance(stored, Path) else stored
 
     def __len__(self) -> int:
         return self.count
 
     def __iter__(self) -> Iterator[ScoredRow]:
-        if isinstance(self.stored, Path):
-            return map(_widened, map(decode_row, self._lines(self.stored)))
-        return map(_widened, self.stored)
+        return map(_widened, self._source)
 
     def take(self, numbers: Iterable[int]) -> list[ScoredRow]:
         """The rows with these numbers, in the order asked."""
-        wanted = list(numbers)
-        if not isinstance(self.stored, Path):
-            return [_widened(self.stored[number]) for number in wanted]
-        chosen = set(wanted)
-        lines = enumerate(islice(self._lines(self.stored), max(wanted, default=-1) + 1))
-        found = {number: decode_row(line) for number, line in lines if number in chosen}
+        wanted, source = list(numbers), self._source
+        found = source.pick(wanted) if isinstance(source, _RowFile) else source
         return [_widened(found[number]) for number in wanted]
-
-    def _lines(self, path: Path) -> Iterator[bytes]:
-        # A later run may add to the file, which is harmless, or replace it, which is not.
-        try:
-            if (seen := _stat(path)) != self._seen and self._sum(path) != self._checksum:
-                raise KilnError(f"{path} no longer holds this report's rows. Run them again.")
-        except FileNotFoundError:
-            raise KilnError(f"{path} held this report's rows and is gone.") from None
-        self._seen = seen
-        with path.open("rb") as file:
-            yield from islice(file, self.count)
-
-    def _sum(self, path: Path) -> int:
-        with path.open("rb") as file:
-            return reduce(lambda total, line: zlib.crc32(line, total), islice(file, self.count), 0)
-
-
-def _stat(path: Path) -> tuple[int, int, int]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns

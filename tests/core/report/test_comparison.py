@@ -111,3 +111,8 @@ def test_scores_of_different_types_are_refused():
     with pytest.raises(ReportError, match="five_star"):
         report_of([1]).compare(report_of([1], kind="five_star"))
     assert len(report_of([1], name="new").compare(report_of([0], name="old")).flipped) == 1
+
+
+def test_the_pairing_column_may_be_spelt_differently_in_each_report():
+    old, new = report_of([0, 1], ID=[1, 2]), report_of([1, 1], id=[2, 1])
+    assert new.compare(old, on="id").flipped.numbers == [1]

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -158,7 +159,7 @@ def test_control_characters_do_not_reach_the_terminal():
 def test_a_text_summary_loads_no_plotting_or_pandas():
     code = (
         "import sys; from tests.core.report.made import report_of; str(report_of([1, 0]));"
-        "assert not {'matplotlib', 'pandas', 'scipy'} & set(sys.modules)"
+        "assert not {'matplotlib', 'pandas', 'polars', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -183,3 +184,34 @@ def test_in_a_browser_text_stays_text_in_both_themes_with_no_requests(tmp_path):
         worst.locator("summary").first.click()
         assert worst.locator("pre").first.inner_text() == text
         assert requests == [path.as_uri()]
+
+
+def test_slices_and_blocks_change_no_figure(tmp_path, monkeypatch):
+    def figures():
+        values, tasks = [1, 0, CRASH, 0.5, 0] * 30, [n // 3 for n in range(150)]
+        columns = {"task_input": tasks, "label": [1, 0, 0] * 50, "model": list("ab") * 75}
+        report = report_of(values, file=tmp_path / "out", **columns)
+        baseline = report_of(values[::-1], **columns)
+        views = [report, report.by("model"), report.agreement("label"), report.compare(baseline)]
+        return [*map(str, views), [(row.number, row.input) for row in report.worst()]]
+
+    whole = figures()
+    monkeypatch.setattr("kiln_core.report.columns.BATCH", 7)
+    monkeypatch.setattr("kiln_core.report.columns.SLICE", 20)
+    monkeypatch.setattr("kiln_core.scoring.results.BLOCK_BYTES", 500)
+    assert figures() == whole
+
+
+def test_a_summarys_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
+    def peak(count):
+        report = report_of([1, 0, 0, 1, 1] * (count // 5), file=tmp_path / "out")
+        tracemalloc.start()
+        try:
+            str(report)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr("kiln_core.report.columns.SLICE", 2000)
+    peak(5)
+    assert peak(50_000) - peak(10_000) < 2 * 40_000

@@ -1,13 +1,13 @@
 from itertools import combinations
 
 import numpy as np
-import polars as pl
 import pytest
 from pytest import approx
 from scipy import stats
 
 from kiln_core.report import ReportError
 from kiln_core.report.intervals import estimates, paired_shares
+from kiln_core.report.sample import Sample
 from tests.core.report.made import CRASH, assert_extends, report_of
 
 
@@ -40,8 +40,8 @@ def test_a_graded_score_has_students_interval(kind, values):
 @pytest.mark.parametrize("chances", [[0.05, 0, 0, 0.15, 0.8], [0.1, 0.2, 0.3, 0.25, 0.15]])
 def test_intervals_cover_the_truth_for_stars_however_lopsided(chances, size):
     stars = np.random.default_rng(3).choice([1.0, 2, 3, 4, 5], 2000 * size, p=chances)
-    frame = pl.DataFrame({"group": np.arange(len(stars)) // size, "value": stars})
-    truth, found = np.dot([1, 2, 3, 4, 5], chances), estimates(frame, (1, 5), repeated=False)
+    sample = Sample.of([stars], None, groups=np.arange(len(stars)) // size)
+    truth, found = np.dot([1, 2, 3, 4, 5], chances), estimates(sample, (1, 5))
     assert 0.93 < np.mean([f.low <= truth <= f.high for f in found.values()]) < 0.98
 
 
@@ -88,8 +88,8 @@ def test_intervals_cover_the_truth_95_times_in_100_with_uneven_repeats(a, b):
     random, trials, tasks = np.random.default_rng(1), 2000, 40
     task = np.arange(trials * tasks).repeat(random.integers(1, 9, trials * tasks))
     passed = random.random(len(task)) < random.beta(a, b, trials * tasks)[task]
-    frame = pl.DataFrame({"group": task // tasks, "task": task, "value": passed.astype(float)})
-    found = estimates(frame, (0, 1), repeated=True).values()
+    sample = Sample.of([passed.astype(float)], task, groups=task // tasks)
+    found = estimates(sample, (0, 1)).values()
     assert 0.93 < np.mean([f.low <= a / (a + b) <= f.high for f in found]) < 0.98
 
 

@@ -65,6 +65,7 @@ def test_the_report_keeps_the_agents_failures_apart_from_the_tasks(warm_runner, 
         for part in ("careful", "pass^2", "left out of the figures", "KeyError", "Tool errors"):
             assert part in text
     assert 'add_book({"title": "Dune"})' in str(report.row(0))
+    assert "6 episodes of 3 tasks" in str(report).splitlines()[0]
     assert json.loads(json.dumps(report.to_dict()))["worlds"][0]["mean"] == 0.5
 
     kept = rollout(warm_runner, lazy, folder, only="town_library/2", keep_untouched=True)
