@@ -49,6 +49,7 @@ def check(project: Project) -> Checked:
     """Look at every artifact, task, eval, stored run and server file of a project."""
     findings = [*_unusable(project), *_refused_by_kiln(project.path), *_default_judges(project)]
     findings += _uncompilable(project.folder / "conftest.py")
+    unloadable = {finding.path.parent.name.partition(" ")[0] for finding in findings}
     counts = {}
     for collection in project.collections:
         versions = collection.all()
@@ -56,7 +57,7 @@ def check(project: Project) -> Checked:
         counts[collection.kind] = len(current)
         findings += _halves(collection)
         for artifact in current:
-            findings += [*_references(project, artifact), *_tests(artifact)]
+            findings += [*_references(project, artifact, unloadable), *_tests(artifact)]
         if collection in (project.tools, project.scorers):  # Kiln reads no worlds.
             for artifact in versions:
                 findings += _pair_refused_by_kiln(artifact)
@@ -84,18 +85,19 @@ def _halves(collection: Collection[Any]) -> Iterator[Finding]:
                 yield Finding("broken", record, f"the file is missing, so {code.name} is unused.")
 
 
-def _references(project: Project, artifact: Artifact) -> Iterator[Finding]:
+def _references(project: Project, artifact: Artifact, unloadable: set[str]) -> Iterator[Finding]:
+    """`unloadable` are the ids that start the names of folders with a broken file."""
     assert artifact.path
     for id in artifact.tool_allowlist:
         try:
-            found = _reference(project, id)
+            found = _reference(project, id, unloadable)
         except (LoadError, Ambiguous):
             found = "broken", f"it uses {id}, which cannot be loaded."
         if found:
             yield Finding(found[0], artifact.path, found[1], artifact.key)
 
 
-def _reference(project: Project, id: str) -> tuple[Category, str] | None:
+def _reference(project: Project, id: str, unloadable: set[str]) -> tuple[Category, str] | None:
     if id.startswith("mcp::"):
         server = project.servers.by_id(id.split("::")[2])
         if server is None:
@@ -105,7 +107,7 @@ def _reference(project: Project, id: str) -> tuple[Category, str] | None:
     elif id.startswith(CODE_TOOL_PREFIX):
         tool = project.tools.by_id(number := id.removeprefix(CODE_TOOL_PREFIX))
         if tool is None:
-            if any(p.path.parent.name.startswith(f"{number} ") for p in project.tools.problems):
+            if number in unloadable:
                 return "broken", f"it uses {id}, which cannot be loaded."
             return "broken", f"it uses {id}, which is not in the project."
         if tool.is_archived and (current := project.tools.current(tool)):
@@ -140,7 +142,7 @@ def _uncompilable(file: Path, name: str = "") -> Iterator[Finding]:
 
 
 def _default_judges(project: Project) -> Iterator[Finding]:
-    archived = {scorer.id: scorer for scorer in project.scorers.all() if scorer.is_archived}
+    archived = {scorer.id: scorer for scorer in project.scorers.listing() if scorer.archived}
     for task in project.tasks:
         assert task.path
         yield from _refused_by_kiln(task.path)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic
 
 from kiln_core.authoring.advice import advice, unfit_defaults
 from kiln_core.authoring.schemas import Description, carry_over, describe
@@ -14,12 +14,12 @@ from kiln_core.authoring.signatures import mismatch
 from kiln_core.authoring.source import CodeError, quote, undefined_names
 from kiln_core.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, InvalidArtifact, Origin, to_kiln_name
+from kiln_core.store.artifact import A
 from kiln_sandbox.loading import source_lines
 
 if TYPE_CHECKING:
     from kiln_core import Runner
 
-A = TypeVar("A", bound=Artifact)
 NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
@@ -118,24 +118,20 @@ def draft_scorer(
 
 def check_names(artifact: Artifact, outside: Mapping[str, object]) -> list[str]:
     """Refuse code that leans on a name in `outside`, and warn of names that nothing defines."""
-    errors, warnings = {}, []
-    for name, line in undefined_names(artifact.code, artifact.origin.first_line).items():
-        if name not in outside:
-            hint = f" Add `from kiln import {name}`." if name in ("tools", "async_tools") else ""
-            warnings.append(f"Line {line} uses `{name}`, which this code never defines.{hint}")
-            continue
-        errors[name] = (
-            line,
-            (
-                f"{quote(artifact, line)}\n"
-                f"NameError: `{name}` is defined only in the notebook, so the sandbox will not "
-                f"have it. {_how_to_bring(name, outside[name])}"
-            ),
+    undefined = undefined_names(artifact.code, artifact.origin.first_line)
+    if leaned_on := {name: line for name, line in undefined.items() if name in outside}:
+        messages = (
+            f"{quote(artifact, line)}\n"
+            f"NameError: `{name}` is defined only in the notebook, so the sandbox will not "
+            f"have it. {_how_to_bring(name, outside[name])}"
+            for name, line in leaned_on.items()
         )
-    if errors:
-        lines, messages = zip(*errors.values(), strict=True)
-        raise CodeError("\n".join(messages), lines[0])
-    return warnings
+        raise CodeError("\n".join(messages), min(leaned_on.values()))
+    return [
+        f"Line {line} uses `{name}`, which this code never defines."
+        + (f" Add `from kiln import {name}`." if name in ("tools", "async_tools") else "")
+        for name, line in undefined.items()
+    ]
 
 
 def _how_to_bring(name: str, value: object) -> str:

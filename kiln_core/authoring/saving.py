@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
-from kiln_core.store import CODE_TOOL_PREFIX, Artifact, CodeTool, Project, SaveResult
+from kiln_core.store import Artifact, CodeTool, Project, SaveResult
+from kiln_core.store.artifact import A
 
 if TYPE_CHECKING:
     from kiln_core import Runner
-
-A = TypeVar("A", bound=Artifact)
 
 
 def save(runner: Runner, artifact: A, replace: bool = False) -> SaveResult[A]:
@@ -25,7 +25,7 @@ def callers_of(project: Project, tool: CodeTool) -> list[Artifact]:
         caller
         for collection in project.collections
         for caller in collection.using(tool.tool_id)
-        if not _is_version_of(caller, tool)
+        if (caller.kind, caller.key) != (tool.kind, tool.key)
     ]
 
 
@@ -35,55 +35,64 @@ def update_callers(runner: Runner, name: str | None = None) -> list[SaveResult[A
     That supersedes the callers in turn, so their own callers follow.
     """
     project = _project(runner)
-    only = project.tools[name].key if name else None
-    callers = _callers(project)
-    moved = {
-        (caller.id, old.tool_id): current.tool_id
-        for caller in callers
-        for old, current in runner.catalog.stale(caller)
-        if only in (None, old.key) and not _is_version_of(caller, old)
-    }
+    callers, current = _out_of_date(project, project.tools[name].key if name else None)
     # Every successor gets its id before any is saved, so that tools may call each other in a ring.
-    successors: dict[str, Artifact] = {}
-    reached = {id for id, _ in moved}
-    while fresh := [caller for caller in callers if caller.id in reached - successors.keys()]:
-        successors |= {caller.id: caller.clone() for caller in fresh}
-        reached = {caller.id for caller in callers if successors.keys() & _callees(caller, moved)}
-    waiting = set(successors)
-    results: list[SaveResult[Any]] = []
-
-    def save_after_its_callees(id: str, caller: Artifact) -> None:
-        waiting.remove(id)
-        for callee in _callees(caller, moved):
-            if callee in waiting:
-                save_after_its_callees(callee, by_id[callee])
-        allowlist = [moved.get((id, entry), entry) for entry in caller.tool_allowlist]
-        renamed = {CODE_TOOL_PREFIX + old: CODE_TOOL_PREFIX + a.id for old, a in successors.items()}
-        allowlist = list(dict.fromkeys(renamed.get(entry, entry) for entry in allowlist))
-        successor = successors[id].changed(tool_allowlist=allowlist)
-        results.append(project.collection(caller.kind).save_version(successor, replace=True))
+    successors = {id: caller.clone() for id, caller in callers.items()}
+    lists = {
+        id: [_moved(entry, id, current) for entry in caller.tool_allowlist]
+        for id, caller in callers.items()
+    }
+    results = []
+    for id in _callees_first(lists):
+        renewed = (_id_of(successors[e]) if e in successors else e for e in lists[id])
+        successor = successors[id].changed(tool_allowlist=list(dict.fromkeys(renewed)))
+        results.append(project.collection(successor.kind).save_version(successor, replace=True))
         successors[id] = results[-1].artifact  # An archived version may have matched.
-
-    by_id = {caller.id: caller for caller in callers}
-    for id, caller in by_id.items():
-        if id in waiting:
-            save_after_its_callees(id, caller)
     return results
 
 
-def _callees(caller: Artifact, moved: dict[tuple[str, str], str]) -> list[str]:
-    entries = (moved.get((caller.id, entry), entry) for entry in caller.tool_allowlist)
-    return [entry.removeprefix(CODE_TOOL_PREFIX) for entry in entries]
+def _out_of_date(project: Project, key: str | None) -> tuple[dict[str, Artifact], dict[str, str]]:
+    """The callers that need a new version, and each superseded tool's current one, by tool id."""
+    for collection in project.scorers, project.worlds, project.verifiers:
+        collection.listing()  # So that `using` knows of allowlists that were edited by hand.
+    waiting: list[CodeTool] = []
+    current = {}
+    for version in project.tools.listing():
+        if version.archived and key in (None, version.key):
+            with suppress(KilnError):  # `check` reports one that is broken.
+                if (old := project.tools.by_id(version.id)) and (new := project.tools.current(old)):
+                    current[old.tool_id] = new.tool_id
+                    waiting.append(old)
+    callers = {}
+    while waiting:
+        for caller in callers_of(project, waiting.pop()):
+            if _id_of(caller) not in callers:
+                callers[_id_of(caller)] = caller
+                waiting += [caller] if isinstance(caller, CodeTool) else []
+    return callers, current
 
 
-def _callers(project: Project) -> list[Artifact]:
-    return [
-        each for collection in project.collections for each in collection if each.tool_allowlist
-    ]
+def _moved(entry: str, caller: str, current: dict[str, str]) -> str:
+    """A tool may list an old version of itself, and keeps it."""
+    return entry if current.get(entry) in (None, caller) else current[entry]
 
 
-def _is_version_of(artifact: Artifact, tool: CodeTool) -> bool:
-    return (artifact.kind, artifact.key) == (tool.kind, tool.key)
+def _id_of(artifact: Artifact) -> str:
+    return artifact.tool_id if isinstance(artifact, CodeTool) else f"{artifact.kind}::{artifact.id}"
+
+
+def _callees_first(lists: dict[str, list[str]]) -> list[str]:
+    """The keys, each after those that it lists. A ring is broken at any point."""
+    unseen, path, order = dict(lists), [], []
+    for start in lists:
+        path += [start] if unseen.pop(start, None) is not None else []
+        while path:
+            if callee := next((entry for entry in lists[path[-1]] if entry in unseen), None):
+                del unseen[callee]
+                path.append(callee)
+            else:
+                order.append(path.pop())
+    return order
 
 
 def _project(runner: Runner) -> Project:

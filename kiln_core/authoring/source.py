@@ -3,10 +3,10 @@
 import ast
 import builtins
 import symtable
-import warnings
 from collections.abc import Iterator
 
 from kiln_core.store import Artifact, InvalidArtifact
+from kiln_core.store.source import quietly
 from kiln_sandbox.loading import source_lines
 from kiln_sandbox.secrets import mask
 
@@ -26,8 +26,7 @@ class CodeError(InvalidArtifact):
 
 
 def parse(code: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The author hears of these when the code runs.
+    with quietly():
         return ast.parse(code)
 
 
@@ -39,8 +38,7 @@ def quote(artifact: Artifact, line: int) -> str:
 
 def undefined_names(code: str, first_line: int = 1) -> dict[str, int]:
     """Names that the code reads but nothing in it defines, each with its first line."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with quietly():
         module = symtable.symtable(code, "<cell>", "exec")
     known = (set(vars(builtins)) - KERNEL_BUILTINS) | MODULE_NAMES
     read = set()

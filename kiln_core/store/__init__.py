@@ -1,17 +1,18 @@
 """A Kiln project on disk: tools, scorers, worlds and verifiers, and the records around them.
 
-Models validate (record, artifact, kinds), `index` reads and caches, `disk` writes atomically, and
-`collection` applies the rules of versions. Nothing here runs an artifact's code.
+Models validate (`record`, `artifact`, `kinds`), `index` caches what `reading` reads, `catalogue`
+finds versions, `collection` saves them, and `disk` writes atomically. No artifact's code runs here.
 """
 
 from kiln_core.store.artifact import Artifact, Origin
-from kiln_core.store.collection import Collection, Problem
+from kiln_core.store.collection import Collection
 from kiln_core.store.errors import (
     Ambiguous,
     Conflict,
     InvalidArtifact,
     LoadError,
     NotFound,
+    Problem,
     SaveError,
     StoreError,
 )

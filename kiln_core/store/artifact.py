@@ -5,7 +5,7 @@ import os
 import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
@@ -83,6 +83,12 @@ class Artifact(Record):
         return ()
 
     @property
+    def own_timeout(self) -> int | None:
+        """Its timeout, unless that is the usual one for its kind."""
+        usual = type(self).model_fields["timeout_seconds"].default
+        return None if self.timeout_seconds == usual else self.timeout_seconds
+
+    @property
     def code_path(self) -> Path | None:
         return self.path and self.path.with_name(self.code_file)
 
@@ -102,8 +108,7 @@ class Artifact(Record):
 
     def changed(self, /, **changes: Any) -> Self:
         """A validated copy with other values, and the same id and path."""
-        kept = {name: getattr(self, name) for name in {*self.model_fields_set, *HEADER}}
-        return type(self)(**kept | changes)
+        return type(self)(**vars(self) | changes)
 
     def clone(self, /, **changes: Any) -> Self:
         """An unsaved copy with a new id."""
@@ -113,11 +118,13 @@ class Artifact(Record):
 
     def own_copy(self, /, **unchecked: Any) -> Self:
         """A copy that shares no list or dict with this one."""
-        for name, value in self.__dict__.items():
-            if type(value) in (list, dict) and name != "stored" and name not in unchecked:
+        copy = self.model_copy(update=unchecked)
+        fields = vars(copy)
+        for name, value in fields.items():
+            if type(value) in (list, dict) and name != "stored":
                 # Pickling is several times quicker than deepcopy.
-                unchecked[name] = pickle.loads(pickle.dumps(value)) if value else type(value)()
-        return self.model_copy(update=unchecked)
+                fields[name] = pickle.loads(pickle.dumps(value)) if value else type(value)()
+        return copy
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -167,7 +174,7 @@ class Artifact(Record):
             fields["code"] = read_code(code_path, cls.max_code_bytes)
         fields.setdefault("created_by", "unknown")
         try:
-            return cls(**fields, path=path, origin=_FROM_DISK, stored=document)
+            return cls(**fields, path=path, origin=Origin(from_disk=True), stored=document)
         except InvalidArtifact as error:
             in_code = error.field == "code" and not inline
             raise LoadError(code_path if in_code else path, str(error)) from None
@@ -198,4 +205,4 @@ class Artifact(Record):
         return self.changed()
 
 
-_FROM_DISK = Origin(from_disk=True)
+A = TypeVar("A", bound=Artifact)

@@ -6,34 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic
 from unicodedata import normalize
 
-from kiln_core.store.artifact import Artifact
-from kiln_core.store.errors import Ambiguous, LoadError, NotFound
-from kiln_core.store.index import Entry, Shelf, lock, shelf_at
-from kiln_core.store.reading import Document
+from kiln_core.store.artifact import A
+from kiln_core.store.errors import Ambiguous, LoadError, NotFound, Problem
+from kiln_core.store.index import Entry, Shelf, lock, shelf_at, using_label
 
 if TYPE_CHECKING:
     from kiln_core.store.project import Project
 
-A = TypeVar("A", bound=Artifact)
-
 # Up to this many artifacts, it costs next to nothing to look at all before saying "none".
 _FEW = 100
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A file that cannot be used, or (`duplicate`) one that shares its name or id."""
-
-    path: Path
-    cause: str
-    name: str = ""
-    duplicate: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.cause}"
 
 
 @dataclass(frozen=True)
@@ -47,9 +31,19 @@ class Place:
 
 @dataclass
 class Version:
+    """One saved version, as far as its JSON tells: no code is read to make it."""
+
     entry: Entry
     place: Place
     archived: bool
+
+    @property
+    def id(self) -> str:
+        return self.entry.id
+
+    @property
+    def key(self) -> str:
+        return self.entry.key or ""
 
     @property
     def path(self) -> Path:
@@ -57,11 +51,11 @@ class Version:
 
     @property
     def family(self) -> tuple[str, str]:
-        return self.place.group, self.entry.key or ""
+        return self.place.group, self.key
 
     @property
     def full_name(self) -> str:
-        return "/".join((*self.place.scope, self.entry.key or ""))
+        return "/".join((*self.place.scope, self.key))
 
     @property
     def retiring(self) -> list[str] | None:
@@ -72,7 +66,7 @@ class Version:
     def __str__(self) -> str:
         made = self.entry.document
         day = str(made.get("created_at", "an unknown day"))[:16].replace("T", " ")
-        return f"{self.entry.id} (by {made.get('created_by', 'someone')}, {day})"
+        return f"{self.id} (by {made.get('created_by', 'someone')}, {day})"
 
 
 def _without_one_current(versions: list[Version]) -> set[tuple[str, str]]:
@@ -102,14 +96,14 @@ class Catalogue(Generic[A]):
 
     def by_id(self, id: str) -> A | None:
         """The version with this id, archived or not. A broken one raises LoadError."""
-        return self._load_chosen(id, [v for v in self._find(id) if v.entry.id == id])
+        return self._load_chosen(id, [v for v in self._find(id) if v.id == id])
 
     def __contains__(self, name: str) -> bool:
-        return any(not v.archived or v.entry.id == name for v in self._find(name))
+        return any(not v.archived or v.id == name for v in self._find(name))
 
     def __iter__(self) -> Iterator[A]:
         """The current versions that load, by key."""
-        return iter(self._load_each([v for v in self._everything() if not v.archived]))
+        return iter(self._load_each([v for v in self.listing() if not v.archived]))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -120,9 +114,22 @@ class Catalogue(Generic[A]):
     def _ipython_key_completions_(self) -> list[str]:
         return self.keys()
 
+    def listing(self, within: str | None = None) -> list[Version]:
+        """Every version by key, archived and broken ones too. No code is read."""
+        places = self._places(within)
+        with lock:
+            versions = self._settle(
+                [(e, p) for p in places for e in p.shelf.all() if e.key is not None]
+            )
+        if odd := _without_one_current(versions):  # See `_find_in`.
+            again = {v.family: v for v in versions if v.family in odd}.values()
+            versions = [version for version in versions if version.family not in odd]
+            versions += [other for version in again for other in self._family(version)]
+        return sorted(versions, key=lambda version: version.key)
+
     def keys(self) -> list[str]:
         """The keys of the current versions, broken ones too. No code is read."""
-        return sorted({v.entry.key for v in self._everything() if v.entry.key and not v.archived})
+        return sorted({v.key for v in self.listing() if v.key and not v.archived})
 
     def folders(self) -> list[Path]:
         """The folders, such as `code_tools`, whose subfolders hold this kind."""
@@ -130,18 +137,12 @@ class Catalogue(Generic[A]):
 
     def all(self) -> list[A]:
         """Every version that loads, archived ones too."""
-        return self._load_each(self._everything())
+        return self._load_each(self.listing())
 
-    def using(self, *tool_ids: str) -> list[A]:
-        """The current versions whose allowlist has any of these ids. No other code is read."""
-
-        def lists_one(document: Document) -> bool:
-            holder = document.get("properties") or document
-            listed = holder.get("tool_allowlist") if isinstance(holder, dict) else None
-            return isinstance(listed, list) and any(id in listed for id in tool_ids)
-
-        current = [version for version in self._everything() if not version.archived]
-        return self._load_each([v for v in current if lists_one(v.entry.document)])
+    def using(self, tool_id: str) -> list[A]:
+        """The current versions whose allowlist has this id. No other code is read."""
+        found = self._find_in(self._places(), using_label(tool_id))
+        return sorted(self._load_each([v for v in found if not v.archived]), key=lambda a: a.key)
 
     def versions(self, of: str | A) -> list[A]:
         """Every version of a name, or of a saved artifact, oldest first."""
@@ -157,21 +158,24 @@ class Catalogue(Generic[A]):
     @property
     def problems(self) -> list[Problem]:
         """Each file that does not load, and each name or id that is in use twice."""
-        errors = [(error, "") for error in self._unreadable()]
+        return self.problems_in(self.listing())
+
+    def problems_in(self, listing: list[Version], read_code: bool = True) -> list[Problem]:
+        """The same, given a `listing`. Without `read_code`, only those that its JSON shows."""
+        found = self._unreadable()
         sharing: dict[tuple[str, ...], list[Version]] = defaultdict(list)
-        for version in self._everything():
+        for version in listing:
             try:
-                with lock:
+                if read_code or version.entry.error:
                     version.entry.load(self.model)
             except LoadError as error:
-                errors.append((error, version.entry.key or ""))
-            sharing[version.entry.id,].append(version)
+                found.append(Problem(error.path, error.cause, version.key))
+            sharing[version.id,].append(version)
             if not version.archived:
                 sharing[version.family].append(version)
-        found = [Problem(error.path, error.cause, name) for error, name in errors]
         for same in sharing.values():
             if len(same) > 1:
-                key = same[0].entry.key or ""
+                key = same[0].key
                 found.append(Problem(same[0].path, str(self._ambiguous(key, same)), key, True))
         return list(dict.fromkeys(found))
 
@@ -190,21 +194,8 @@ class Catalogue(Generic[A]):
             )
         return shelf
 
-    def _unreadable(self) -> list[LoadError]:
-        entries = [entry for place in self._places() for entry in place.shelf.all()]
-        return [entry.error for entry in entries if entry.error and entry.key is None]
-
-    def _everything(self, within: str | None = None) -> list[Version]:
-        places = self._places(within)
-        with lock:
-            versions = self._settle(
-                [(e, p) for p in places for e in p.shelf.all() if e.key is not None]
-            )
-        if odd := _without_one_current(versions):  # See `_find`.
-            again = {v.family: v for v in versions if v.family in odd}.values()
-            versions = [version for version in versions if version.family not in odd]
-            versions += [other for version in again for other in self._family(version)]
-        return sorted(versions, key=lambda version: version.entry.key or "")
+    def _unreadable(self) -> list[Problem]:
+        return [problem for place in self._places() for problem in place.shelf.unreadable()]
 
     def _find(self, name: str, thorough: bool = False) -> list[Version]:
         """Every version that a key, name or id fits, which may be written `scope/name`."""
@@ -231,7 +222,7 @@ class Catalogue(Generic[A]):
             if not _without_one_current(found):
                 break
         # A key or an id beats a display name.
-        exact = [v for v in found if label in (v.entry.key, v.entry.id)]
+        exact = [v for v in found if label in (v.key, v.id)]
         return exact or [v for v in found if normalize("NFKD", label) in v.entry.labels]
 
     def _labelled(self, places: list[Place], label: str) -> list[Version]:
@@ -252,12 +243,16 @@ class Catalogue(Generic[A]):
         ]
         for rising in [version for version in versions if version.retiring is not None]:
             for version in versions:
-                version.archived |= version.entry.id in (rising.retiring or ())
+                version.archived |= version.id in (rising.retiring or ())
             rising.archived = False
         return versions
 
+    def _keyed(self, key: str, scope: str = "") -> list[Version]:
+        """Every version with this very key, and not merely this display name or id."""
+        return [v for v in self._find(f"{scope}/{key}" if scope else key) if v.key == key]
+
     def _family(self, version: Version) -> list[Version]:
-        found = self._beside(version, version.entry.key or "")
+        found = self._beside(version, version.key)
         return [other for other in found if other.family == version.family]
 
     def _beside(self, version: Version, label: str) -> list[Version]:
@@ -271,26 +266,26 @@ class Catalogue(Generic[A]):
         return self._load(version) if version else None
 
     def _choose(self, name: str, found: list[Version]) -> Version | None:
-        fitting = [v for v in found if not v.archived or v.entry.id == name]
+        fitting = [v for v in found if not v.archived or v.id == name]
         if len(fitting) > 1:
             raise self._ambiguous(name, fitting)
         return fitting[0] if fitting else None
 
     def _ambiguous(self, name: str, found: list[Version]) -> Ambiguous:
         home = f"project.{self.kind}s"
-        if len({version.entry.id for version in found}) == 1:
+        if len({version.id for version in found}) == 1:
             folders = " and ".join(version.entry.folder for version in found)
             return Ambiguous(
-                f"{folders} hold the same id, {found[0].entry.id}. Remove the copy, or give it "
+                f"{folders} hold the same id, {found[0].id}. Remove the copy, or give it "
                 f'another "id" in its {self.model.stem}.kiln.'
             )
         if len({version.family for version in found}) > 1:
-            choices = ", ".join(f"{v.full_name!r} ({v.entry.id})" for v in found)
+            choices = ", ".join(f"{v.full_name!r} ({v.id})" for v in found)
             return Ambiguous(f"{name!r} fits several {self.kind}s. Use one of: {choices}.")
         return Ambiguous(
             f"The {self.kind} {name} has {len(found)} current versions, as after a git merge: "
             f"{' and '.join(map(str, found))}. Choose by archiving the one you do not want, "
-            f"as in {home}.archive({found[0].entry.id!r})."
+            f"as in {home}.archive({found[0].id!r})."
         )
 
     def _require(self, name: str) -> Version:
@@ -303,22 +298,21 @@ class Catalogue(Generic[A]):
                 f"project.{self.kind}s.unarchive({name!r}) brings it back."
             )
         missing = NotFound.among(self.kind, name, self.keys())
-        if errors := self._unreadable():
-            raise NotFound(f"{missing} It may be in a file that does not load: {errors[0]}")
+        if unread := self._unreadable():
+            raise NotFound(f"{missing} It may be in a file that does not load: {unread[0]}")
         raise missing
 
     def _version(self, of: str | A) -> Version:
         if isinstance(of, str):
             return self._require(of)
         near = self._find_in(self._places(of.scope[-1] if of.scope else None), of.id)
-        found = [version for version in near or self._find(of.id) if version.entry.id == of.id]
+        found = [version for version in near or self._find(of.id) if version.id == of.id]
         if version := self._choose(of.id, [v for v in found if v.path == of.path] or found):
             return version
         raise NotFound(f"The {self.kind} {of.key} ({of.id}) is not saved in this project.")
 
     def _load(self, version: Version) -> A:
-        with lock:
-            artifact = version.entry.load(self.model)
+        artifact = version.entry.load(self.model)
         if artifact.is_archived != version.archived:
             artifact = artifact.own_copy(is_archived=version.archived)
         return artifact.own_copy(as_loaded=artifact)

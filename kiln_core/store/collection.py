@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from kiln_core.store import pair
-from kiln_core.store.artifact import Artifact
-from kiln_core.store.catalogue import A, Catalogue, Version
-from kiln_core.store.catalogue import Problem as Problem
+from kiln_core.store.artifact import A, Artifact
+from kiln_core.store.catalogue import Catalogue, Version
 from kiln_core.store.disk import Writer, writing
 from kiln_core.store.errors import Conflict, InvalidArtifact, LoadError, StoreError
+from kiln_core.store.listeners import announce
 from kiln_core.store.names import NOTES_FILE, folder_name, to_kiln_name
 from kiln_core.store.record import current_user, header, now
 from kiln_core.store.versions import SaveResult, Status, companions, difference
@@ -52,7 +52,7 @@ class Collection(Catalogue[A]):
         if result.status != "superseded":
             self.mark_opened(result.artifact)
         if result.status not in ("unchanged", "superseded"):
-            pair.Listeners.tell(result.artifact)
+            announce(result.artifact)
         return result
 
     def mark_opened(self, artifact: A) -> None:
@@ -71,7 +71,7 @@ class Collection(Catalogue[A]):
             old = self._load(version)
             self._edit(writer, version, old, old.changed(**changes))
             edited = self._reload(version)
-        pair.Listeners.tell(edited)
+        announce(edited)
         return edited
 
     def archive(self, saved: str | A) -> A:
@@ -81,7 +81,7 @@ class Collection(Catalogue[A]):
             self._finish(writer, self._family(version))
             pair.write_fields(writer, self.model, version.path, {"is_archived": True})
             archived = self._reload(version)
-        pair.Listeners.tell(archived)
+        announce(archived)
         return archived
 
     def unarchive(self, saved: str | A) -> A:
@@ -93,7 +93,7 @@ class Collection(Catalogue[A]):
             self._load(version)
             self._restore(writer, version, self._family(version))
             restored = self._reload(version)
-        pair.Listeners.tell(restored)
+        announce(restored)
         return restored
 
     def delete(self, saved: str | A) -> None:
@@ -105,7 +105,7 @@ class Collection(Catalogue[A]):
             self._before_delete(writer, version)
             writer.remove(version.path.parent)
         for artifact in loaded:
-            pair.Listeners.tell(artifact)
+            announce(artifact)
 
     def save_file(self, saved: str | A, name: str, text: str) -> Path:
         """Write a file, such as a test, beside a saved artifact's pair."""
@@ -118,7 +118,7 @@ class Collection(Catalogue[A]):
             if path.is_symlink() or not path.exists() or path.read_bytes() != text.encode():
                 writer.put(path, text.encode())
         for artifact in self._load_each([version]):
-            pair.Listeners.tell(artifact)
+            announce(artifact)
         return path
 
     @contextmanager
@@ -177,7 +177,7 @@ class Collection(Catalogue[A]):
 
     def _add(self, writer: Writer, draft: A, to: Destination, current: Version | None) -> A:
         folder = to.shelf / folder_name(draft.id, draft.name)
-        notes = {"replaces": current.entry.id, "retiring": [current.entry.id]} if current else {}
+        notes = {"replaces": current.id, "retiring": [current.id]} if current else {}
         files: dict[Path, bytes | Path] = dict(to.parents)
         by_age = sorted(to.family, key=lambda v: str(v.entry.document.get("created_at")))
         if source := current or (by_age[-1] if by_age else None):
@@ -190,8 +190,8 @@ class Collection(Catalogue[A]):
         return self._load(self._version(draft))
 
     def _destination(self, draft: A, replace: bool) -> tuple[A, Destination]:
-        family = [version for version in self._find(draft.key) if version.entry.key == draft.key]
-        return self._stamped(draft), Destination(Path(self._only_place.shelf.folder), family)
+        shelf = Path(self._only_place.shelf.folder)
+        return self._stamped(draft), Destination(shelf, self._keyed(draft.key))
 
     def _stamped(self, draft: A) -> A:
         """The draft as a new version, under an id that no other has."""
@@ -203,7 +203,7 @@ class Collection(Catalogue[A]):
 
     def _refuse_if_unseen(self, current: Version, draft: A) -> None:
         mine = current.entry.document.get("created_by", current_user()) == current_user()
-        if not mine and current.entry.id not in {draft.origin.based_on, *self.project.opened}:
+        if not mine and current.id not in {draft.origin.based_on, *self.project.opened}:
             raise Conflict(
                 f"The current version of {draft.key}, {current}, is someone else's and has not "
                 f"been opened here. See it with %kiln_edit {draft.key}, or supersede it with "
@@ -212,7 +212,7 @@ class Collection(Catalogue[A]):
 
     def _restore(self, writer: Writer, version: Version, family: list[Version]) -> None:
         self._finish(writer, family)
-        others = [v.entry.id for v in family if not v.archived and v.entry is not version.entry]
+        others = [v.id for v in family if not v.archived and v.entry is not version.entry]
         if others:
             writer.patch(version.path.with_name(NOTES_FILE), {"retiring": others})
             self._finish(writer, [self._reload_version(version)])
@@ -224,8 +224,8 @@ class Collection(Catalogue[A]):
         for rising in family:
             if (retiring := rising.retiring) is None:
                 continue
-            for old in self._find(rising.entry.key or ""):
-                if old.entry.id in retiring and old.entry is not rising.entry:
+            for old in self._find(rising.key):
+                if old.id in retiring and old.entry is not rising.entry:
                     pair.write_fields(writer, self.model, old.path, {"is_archived": True})
                     self._hand_over(writer, old, rising)
             if rising.entry.document.get("is_archived") or rising.entry.notes.get("is_archived"):
@@ -236,7 +236,7 @@ class Collection(Catalogue[A]):
         changes = {k: v for k, v in pair.edits(new, old).items() if k != "is_archived"}
         renamed = []
         if new.key != old.key:  # Its name is what ties the versions together.
-            if any(other.entry.key == new.key for other in self._beside(version, new.key)):
+            if any(other.key == new.key for other in self._beside(version, new.key)):
                 raise Conflict(f"There is already a {self.kind} named {new.key}. Choose another.")
             renamed = sorted(self._family(version), key=lambda other: other.archived)
             self._before_rename(writer, renamed)
@@ -246,7 +246,7 @@ class Collection(Catalogue[A]):
             self._reload_version(other)
 
     def _reload_version(self, version: Version) -> Version:
-        found = self._find_in([version.place], version.entry.id)
+        found = self._find_in([version.place], version.id)
         return next(other for other in found if other.entry is version.entry)
 
     def _reload(self, version: Version) -> A:

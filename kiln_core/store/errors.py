@@ -1,6 +1,7 @@
-"""What the store raises."""
+"""What the store raises, and reports."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from kiln_core.errors import KilnError
@@ -26,6 +27,19 @@ class LoadError(StoreError, ValueError):
         super().__init__(path, cause)
         self.path = Path(path)
         self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file that cannot be used, or (`duplicate`) one that shares its name or id."""
+
+    path: Path
+    cause: str
+    name: str = ""
+    duplicate: bool = False
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"

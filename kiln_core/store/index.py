@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from unicodedata import normalize
 from zlib import crc32
 
-from kiln_core.store.errors import LoadError
+from kiln_core.store.errors import LoadError, Problem
 from kiln_core.store.names import NOTES_FILE
 from kiln_core.store.reading import Document, read_json, read_record, stamp
 
@@ -71,18 +71,34 @@ class Entry:
         self.key = self._key_in(self.document) if self.document else None
         self.labels = set()
         if self.key is not None:
-            self.labels = {normalize("NFKD", text) for text in (self.id, self.name, self.key)}
+            labels = self.id, self.name, self.key, *map(using_label, _allowlist_in(self.document))
+            self.labels = {normalize("NFKD", text) for text in labels}
         return True
 
     def load(self, kind: type[A]) -> A:
         """The artifact, which the caller must copy before handing it on."""
-        if self.error:
+        with lock:
+            self.raise_if_unreadable()
+            stamps = [stamp(path) for path in kind.inputs(self.folder)]
+            if self._loaded is None or self._loaded[0] != stamps:
+                self._loaded = stamps, kind.from_files(Path(self.file), self.document, self.notes)
+            artifact: A = self._loaded[1]
+            return artifact
+
+    def raise_if_unreadable(self) -> None:
+        if self.error:  # A new one each time, since raising adds to an error's traceback.
             raise LoadError(self.error.path, self.error.cause)
-        stamps = [stamp(path) for path in kind.inputs(self.folder)]
-        if self._loaded is None or self._loaded[0] != stamps:
-            self._loaded = stamps, kind.from_files(Path(self.file), self.document, self.notes)
-        artifact: A = self._loaded[1]
-        return artifact
+
+
+def using_label(tool_id: object) -> str:
+    """What the records that may call a tool are filed under. No name holds a slash."""
+    return f"uses/{tool_id}"
+
+
+def _allowlist_in(document: Document) -> list[object]:
+    holder = document.get("properties") or document
+    listed = holder.get("tool_allowlist") if isinstance(holder, dict) else None
+    return listed if isinstance(listed, list) else []
 
 
 def _name_in(document: Document) -> str:
@@ -121,6 +137,12 @@ class Shelf:
             label = normalize("NFKD", label)
             self._refresh([*self._labelled.get(label, ()), *self._unsettled])
             return list(self._labelled.get(label, ()))
+
+    def unreadable(self) -> list[Problem]:
+        """The records whose JSON cannot be read, of those that `all` last saw."""
+        with lock:
+            errors = [entry.error for entry in self._unsettled if entry.exists and entry.error]
+        return sorted((Problem(error.path, error.cause) for error in errors), key=str)
 
     def _list_folder(self) -> set[str]:
         seen = stamp(self.folder)

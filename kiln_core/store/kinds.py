@@ -12,13 +12,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from kiln_core.store.artifact import Artifact
 from kiln_core.store.errors import InvalidArtifact, LoadError
-from kiln_core.store.names import (
-    CODE_TOOL_PREFIX,
-    checked_name,
-    identifier,
-    score_key,
-    to_kiln_name,
-)
+from kiln_core.store.names import CODE_TOOL_PREFIX, checked_name, score_key, to_kiln_name
 from kiln_core.store.reading import Document, read_bytes, read_record, refuse_escape
 from kiln_core.store.record import Text
 
@@ -160,12 +154,15 @@ class CodeScorer(Artifact):
     def scope(self) -> tuple[str, ...]:
         return tuple(name for name in (self.task, self.eval) if name)
 
-    def own_copy(self, /, **unchecked: Any) -> Self:
-        given = "scores" in self.model_fields_set or "scores" in unchecked
-        copy = super().own_copy(**unchecked)
-        if not given:
-            copy.model_fields_set.discard("scores")
-        return copy
+    @property
+    def scores_were_given(self) -> bool:
+        return "scores" in self.model_fields_set or self.scores != _own_score(vars(self))
+
+    def changed(self, /, **changes: Any) -> Self:
+        kept = dict(vars(self))
+        if not self.scores_were_given:
+            del kept["scores"]
+        return type(self)(**kept | changes)
 
     @classmethod
     def key_in(cls, document: Document) -> str | None:
@@ -303,5 +300,5 @@ class Verifier(Artifact):
     def fields_in(cls, path: Path, document: Document) -> Document:
         fields = super().fields_in(path, document)
         if os.path.exists(world_file := cls.inputs(str(path.parent))[-1]):
-            fields["world"] = identifier(str(read_record(world_file, "world").get("name")), "world")
+            fields["world"] = World.key_in(read_record(world_file, "world"))
         return fields

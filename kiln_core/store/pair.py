@@ -1,13 +1,12 @@
 """Changing one artifact's folder in place. Versions are the business of `collection`."""
 
 import os
-import weakref
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from kiln_core.store.disk import Writer, project_folder, writing
 from kiln_core.store.errors import Conflict, StoreError
+from kiln_core.store.listeners import announce
 from kiln_core.store.names import NOTES_FILE, PROJECT_FILE, new_id
 from kiln_core.store.reading import Document, read_code, read_json
 
@@ -16,29 +15,6 @@ if TYPE_CHECKING:
     from kiln_core.store.collection import Collection
 
 EDITABLE = ("name", "description", "is_archived")
-
-
-class Listeners:
-    """Callbacks for this process's changes to the project in one folder."""
-
-    _everyone: ClassVar["weakref.WeakSet[Listeners]"] = weakref.WeakSet()
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.callbacks: list[Callable[[Artifact], object]] = []
-        self._everyone.add(self)
-
-    @classmethod
-    def tell(cls, artifact: "Artifact") -> None:
-        for listeners in list(cls._everyone):
-            if artifact.path and artifact.path.is_relative_to(listeners.folder):
-                for callback in list(listeners.callbacks):
-                    try:
-                        callback(artifact)
-                    except Exception:  # The change is made, and must not seem to have failed.
-                        import logging
-
-                        logging.getLogger(__name__).exception("A project's subscriber failed")
 
 
 def write_fields(writer: Writer, kind: "type[Artifact]", path: Path, fields: Document) -> None:
@@ -87,7 +63,7 @@ def save(artifact: "Artifact", to: str | os.PathLike[str] | None) -> None:
             _create(writer, checked, path)
     artifact.path = path
     artifact.as_loaded = artifact.own_copy(as_loaded=None)
-    Listeners.tell(artifact)
+    announce(artifact)
 
 
 def _create(writer: Writer, artifact: "Artifact", path: Path) -> None:

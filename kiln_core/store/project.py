@@ -10,8 +10,8 @@ from kiln_core.store.collection import Collection
 from kiln_core.store.disk import encode, writing
 from kiln_core.store.errors import Ambiguous, LoadError, SaveError, StoreError
 from kiln_core.store.kinds import CodeScorer, CodeTool, Verifier, World
+from kiln_core.store.listeners import Listeners
 from kiln_core.store.names import PROJECT_FILE, to_kiln_name
-from kiln_core.store.pair import Listeners
 from kiln_core.store.reading import read_record
 from kiln_core.store.record import header
 from kiln_core.store.scorers import Scorers

@@ -27,10 +27,6 @@ def _with_offset(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.astimezone()
 
 
-def _checked_name(name: str) -> str:
-    return checked_name(name)
-
-
 def _encodable(text: str) -> str:
     text.encode()
     return text
@@ -54,7 +50,7 @@ class Record(BaseModel):
         default_factory=now, repr=False
     )
     created_by: str = Field(default_factory=current_user, repr=False)
-    name: Annotated[str, AfterValidator(_checked_name)]
+    name: Annotated[str, AfterValidator(checked_name)]
     path: Path | None = Field(default=None, exclude=True, repr=False)
     """Its .kiln file, once it is saved."""
 
@@ -101,7 +97,7 @@ class Record(BaseModel):
         return self.path and self.path.parent
 
 
-def header(id: str | None = None) -> Document:
+def header() -> Document:
     """The first keys of a new file."""
     made = now().isoformat().replace("+00:00", "Z")
-    return {"v": 1, "id": id or new_id(), "created_at": made, "created_by": current_user()}
+    return {"v": 1, "id": new_id(), "created_at": made, "created_by": current_user()}

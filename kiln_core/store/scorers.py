@@ -7,7 +7,7 @@ from pathlib import Path
 from kiln_core.store.catalogue import Place, Version
 from kiln_core.store.collection import Collection, Destination
 from kiln_core.store.disk import Writer, encode
-from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, LoadError
+from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, Problem
 from kiln_core.store.eval_runs import save_eval_runs
 from kiln_core.store.kinds import CodeScorer
 from kiln_core.store.names import checked_name, folder_name
@@ -23,7 +23,7 @@ class Scorers(Collection[CodeScorer]):
 
         Scores that were given stay as they are.
         """
-        if "scores" in scorer.model_fields_set:
+        if scorer.scores_were_given:
             return scorer
         _, eval = self._home(scorer)
         return scorer.changed(scores=eval.scores) if eval else scorer
@@ -41,8 +41,8 @@ class Scorers(Collection[CodeScorer]):
             for task, eval in self.project.tasks.eval_entries()
         ]
 
-    def _unreadable(self) -> list[LoadError]:
-        return [*self.project.tasks.errors(), *super()._unreadable()]
+    def _unreadable(self) -> list[Problem]:
+        return [*self.project.tasks.problems, *super()._unreadable()]
 
     def _home(self, scorer: CodeScorer) -> tuple[Task | None, Eval | None]:
         """The task and the eval that a scorer belongs in, where they exist."""
@@ -72,7 +72,7 @@ class Scorers(Collection[CodeScorer]):
     def _holding(
         self, scorer: CodeScorer, homes: list[tuple[Task, Eval]]
     ) -> list[tuple[Task, Eval]]:
-        versions = [v for v in self._find(scorer.key) if v.entry.key == scorer.key]
+        versions = self._keyed(scorer.key)
         groups = {v.place.group for v in [v for v in versions if not v.archived] or versions}
         return [home for home in homes if str(home[1].folder) in groups]
 
@@ -82,11 +82,7 @@ class Scorers(Collection[CodeScorer]):
             for version in self._find(draft.key):
                 self._load(version)  # Its eval does not load: say so, rather than make a second.
         draft = self._stamped(self.place(draft))
-        family = [
-            version
-            for version in self._find(draft.key)
-            if eval and version.place.group == str(eval.folder) and version.entry.key == draft.key
-        ]
+        family = [v for v in self._keyed(draft.key) if eval and v.place.group == str(eval.folder)]
         if eval and eval.score_keys == draft.score_keys:
             assert eval.folder
             return draft, Destination(eval.folder / "configs", family)
@@ -110,15 +106,15 @@ class Scorers(Collection[CodeScorer]):
 
     def _hand_over(self, writer: Writer, old: Version, new: Version) -> None:
         if old.place.group == new.place.group:
-            self._replace_default(writer, old, new.entry.id)
+            self._replace_default(writer, old, new.id)
 
     def _before_delete(self, writer: Writer, version: Version) -> None:
         current = [v for v in self._family(version) if not v.archived and v.path != version.path]
-        self._replace_default(writer, version, current[0].entry.id if current else None)
+        self._replace_default(writer, version, current[0].id if current else None)
 
     def _replace_default(self, writer: Writer, old: Version, id: str | None) -> None:
         eval_file = Path(old.place.group, "eval.kiln")
-        if read_json(eval_file).get("current_config_id") == old.entry.id:
+        if read_json(eval_file).get("current_config_id") == old.id:
             writer.patch(eval_file, {"current_config_id": id})
 
 

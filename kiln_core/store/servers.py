@@ -1,18 +1,17 @@
 """Kiln's external tool server files. Secret values are never in them, only their names."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from kiln_core.store.catalogue import Problem
 from kiln_core.store.disk import encode, writing
-from kiln_core.store.errors import Ambiguous, InvalidArtifact, LoadError, NotFound
-from kiln_core.store.index import Entry, shelf_at
+from kiln_core.store.errors import InvalidArtifact
+from kiln_core.store.index import Entry
 from kiln_core.store.names import folder_name
 from kiln_core.store.record import Record, Text
+from kiln_core.store.records import Records
 
 _SHAPES = {
     "args": list,
@@ -72,40 +71,12 @@ def _invalid(rule: str) -> InvalidArtifact:
     return InvalidArtifact(f"properties: {rule}.", "properties")
 
 
-class Servers:
-    """A project's tool servers, by name or id."""
+class Servers(Records[ToolServer]):
+    """A project's tool servers. Iteration and names leave out the archived."""
 
     def __init__(self, folder: Path) -> None:
+        super().__init__(ToolServer, folder / "external_tool_servers")
         self._folder = folder
-        self._shelf = shelf_at(folder / "external_tool_servers", ToolServer.stem)
-
-    def __iter__(self) -> Iterator[ToolServer]:
-        """Those that load and are not archived."""
-        return (server for server in self.all() if not server.is_archived)
-
-    def all(self) -> list[ToolServer]:
-        return [found for found in self._read() if isinstance(found, ToolServer)]
-
-    @property
-    def problems(self) -> list[Problem]:
-        return [Problem(e.path, e.cause) for e in self._read() if isinstance(e, LoadError)]
-
-    def __getitem__(self, name: str) -> ToolServer:
-        if server := self.get(name):
-            return server
-        raise NotFound.among("server", name, (server.name for server in self))
-
-    def get(self, name: str) -> ToolServer | None:
-        self._shelf.all()
-        named = map(_load, self._shelf.find(name))
-        found = [server for server in named if not server.is_archived or server.id == name]
-        if len(found) > 1:
-            ids = " or ".join(server.id for server in found)
-            raise Ambiguous(f"Several servers are named {name!r}. Use an id: {ids}.")
-        return found[0] if found else None
-
-    def by_id(self, id: str) -> ToolServer | None:
-        return next((_load(entry) for entry in self._shelf.find(id) if entry.id == id), None)
 
     def save(self, server: ToolServer) -> ToolServer:
         """Add a server, or update the one with its id or name: allowlists keep pointing at it."""
@@ -127,20 +98,13 @@ class Servers:
                 changes["description"] = server.description or old.description
                 writer.patch(old.path, changes | {"properties": unknown | fields["properties"]})
                 return self[old.id]
-            folder = Path(self._shelf.folder, folder_name(server.id, server.name))
+            folder = Path(self.shelf.folder, folder_name(server.id, server.name))
             record = encode(fields | {"model_type": server.stem})
             writer.publish(folder, {folder / f"{server.stem}.kiln": record})
             return self[server.id]
 
-    def _read(self) -> Iterator[ToolServer | LoadError]:
-        for entry in self._shelf.all():
-            try:
-                yield _load(entry)
-            except LoadError as error:
-                yield error
+    def _is_current(self, record: ToolServer) -> bool:
+        return not record.is_archived
 
-
-def _load(entry: Entry) -> ToolServer:
-    if entry.error:
-        raise LoadError(entry.error.path, entry.error.cause)
-    return ToolServer.from_record(Path(entry.file), entry.document).model_copy(deep=True)
+    def _load(self, entry: Entry) -> ToolServer:
+        return super()._load(entry).model_copy(deep=True)  # Its lists are the cache's own.

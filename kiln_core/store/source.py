@@ -3,11 +3,20 @@
 import ast
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 from kiln_core.store.errors import InvalidArtifact
 
 _filters_lock = threading.Lock()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the compiler's warnings. The author hears of them when the code runs."""
+    with _filters_lock, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def check_code(
@@ -44,8 +53,7 @@ def check_code(
 # One draft is validated several times on its way to a save.
 @lru_cache(maxsize=32)
 def _top_level_functions(code: str) -> tuple[str, ...]:
-    with _filters_lock, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The author hears of these when the code runs.
+    with quietly():
         tree = ast.parse(code)
         compile(tree, "<artifact>", "exec", dont_inherit=True)
     kinds = (ast.FunctionDef, ast.AsyncFunctionDef)

@@ -3,18 +3,20 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from unicodedata import normalize
 
 from pydantic import Field
 
-from kiln_core.store.errors import Ambiguous, LoadError, NotFound
-from kiln_core.store.index import Entry, Shelf, shelf_at
+from kiln_core.store.errors import LoadError, Problem
+from kiln_core.store.index import Entry
 from kiln_core.store.kinds import scores_in
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import Document, read_record
 from kiln_core.store.record import Record, header
+from kiln_core.store.records import Records
 
 
 def new_task(name: str) -> Document:
@@ -47,10 +49,6 @@ class _Parent(Record):
     name: str  # Not ours to judge: older Kiln allowed more.
     description: str | None = None
 
-    @classmethod
-    def from_entry(cls, entry: Entry) -> Self:
-        return cls.from_record(Path(entry.file), entry.document)
-
     def is_called(self, name: str) -> bool:
         return name == self.id or normalize("NFKD", name) == normalize("NFKD", self.name)
 
@@ -63,9 +61,8 @@ class Eval(_Parent):
     """The id of its default judge."""
 
     @classmethod
-    def from_entry(cls, entry: Entry) -> Self:
-        path = Path(entry.file)
-        return cls.from_record(path, entry.document | {"scores": scores_in(path, entry.document)})
+    def from_record(cls, path: Path, document: Document) -> Self:
+        return super().from_record(path, document | {"scores": scores_in(path, document)})
 
     @property
     def score_keys(self) -> dict[str, str]:
@@ -96,7 +93,7 @@ class Task(_Parent):
     def evals(self) -> list[Eval]:
         """Its evals that can be read."""
         assert self.folder
-        return _loadable(Eval, shelf_at(self.folder / "evals", "eval"))
+        return Records(Eval, self.folder / "evals").all()
 
     def runs(self, problems: list[LoadError] | None = None) -> list[TaskRun]:
         """The runs in Kiln's default dataset: not those made by an eval, nor earlier turns.
@@ -143,59 +140,22 @@ class Task(_Parent):
         return {key: float(value) for key, value in values.items() if value is not None}
 
 
-P = TypeVar("P", bound=_Parent)
-
-
-def _loadable(kind: type[P], shelf: Shelf, errors: list[LoadError] | None = None) -> list[P]:
-    loaded, failed = [], [] if errors is None else errors
-    for entry in shelf.all():
-        try:
-            if entry.error:
-                failed.append(entry.error)
-            else:
-                loaded.append(kind.from_entry(entry))
-        except LoadError as error:
-            failed.append(error)
-    return sorted(loaded, key=lambda record: record.name)
-
-
-class Tasks:
-    """A project's tasks, by name or id."""
-
+class Tasks(Records[Task]):
     def __init__(self, folder: Path) -> None:
-        self._shelf = shelf_at(folder / "tasks", "task")
-        self._evals: dict[str, Shelf] = {}
-
-    def __iter__(self) -> Iterator[Task]:
-        return iter(_loadable(Task, self._shelf))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __getitem__(self, name: str) -> Task:
-        if task := self.get(name):
-            return task
-        raise NotFound.among("task", name, (task.name for task in self))
-
-    def get(self, name: str) -> Task | None:
-        found = [task for task in self if task.is_called(name)]
-        if len(found) > 1:
-            ids = " or ".join(task.id for task in found)
-            raise Ambiguous(f"Several tasks are named {name!r}. Use an id: {ids}.")
-        return found[0] if found else None
+        super().__init__(Task, folder / "tasks")
+        self._evals: dict[str, Records[Eval]] = {}  # Held, so that their shelves stay cached.
 
     def eval_entries(self) -> list[tuple[Entry, Entry]]:
-        return [(task, eval) for task in self._shelf.all() for eval in self._evals_of(task).all()]
+        tasks = self.shelf.all()
+        return [(task, eval) for task in tasks for eval in self._evals_of(task).shelf.all()]
 
-    def errors(self) -> list[LoadError]:
-        """Why some tasks and evals do not load."""
-        errors: list[LoadError] = []
-        _loadable(Task, self._shelf, errors)
-        for task in self._shelf.all():
-            _loadable(Eval, self._evals_of(task), errors)
-        return errors
+    @property
+    def problems(self) -> list[Problem]:
+        """The tasks and the evals that do not load."""
+        of_evals = (self._evals_of(task).problems for task in self.shelf.all())
+        return [*super().problems, *chain.from_iterable(of_evals)]
 
-    def _evals_of(self, task: Entry) -> Shelf:
+    def _evals_of(self, task: Entry) -> Records[Eval]:
         if task.folder not in self._evals:
-            self._evals[task.folder] = shelf_at(f"{task.folder}/evals", "eval")
+            self._evals[task.folder] = Records(Eval, Path(task.folder, "evals"))
         return self._evals[task.folder]

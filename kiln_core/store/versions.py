@@ -3,12 +3,11 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal
 
-from kiln_core.store.artifact import Artifact
+from kiln_core.store.artifact import A, Artifact
 from kiln_core.store.names import NOTES_FILE
 
-A = TypeVar("A", bound=Artifact)
 Status = Literal["created", "unchanged", "edited", "updated", "superseded", "restored"]
 
 _CACHES = ("__pycache__", ".pytest_cache", ".ipynb_checkpoints", ".hypothesis", ".mypy_cache")

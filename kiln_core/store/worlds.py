@@ -29,7 +29,7 @@ class Verifiers(Collection[Verifier]):
     def of(self, world: str | World) -> list[Verifier]:
         """The current verifiers of a world, whichever of its versions they were saved in."""
         key = (self.project.worlds[world] if isinstance(world, str) else world).key
-        return self._load_each([v for v in self._everything(key) if not v.archived])
+        return self._load_each([v for v in self.listing(key) if not v.archived])
 
     def _places(self, within: str | None = None) -> list[Place]:
         shelf = self.project.worlds._only_place.shelf
@@ -46,7 +46,6 @@ class Verifiers(Collection[Verifier]):
         if not draft.world:
             raise InvalidArtifact(f"Say which world {draft.key} verifies, with world=.", "world")
         world = self.project.worlds._require(draft.world)
-        draft = draft.own_copy(world=world.entry.key)
-        found = self._find(f"{world.entry.key}/{draft.key}")
-        family = [version for version in found if version.entry.key == draft.key]
+        draft = draft.own_copy(world=world.key)
+        family = self._keyed(draft.key, world.key)
         return self._stamped(draft), Destination(Path(world.entry.folder, "verifiers"), family)

@@ -1,3 +1,6 @@
+import inspect
+import sys
+
 from kiln_core import CodeScorer, CodeTool, authoring
 
 
@@ -62,3 +65,25 @@ def test_going_back_to_an_old_version_brings_back_its_callers(runner, project):
     project.tools.unarchive(first)
     updated(runner)
     assert project.tools["top"].id == top.id
+
+
+def test_a_chain_of_callers_may_be_longer_than_the_stack(runner, project):
+    names = [f"link_{number}" for number in range(120, 0, -1)]
+    for name, callee in zip(names, [None, *names], strict=False):
+        save(runner, name, "1", *filter(None, [callee]))
+    save(runner, names[0], "2")
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 60)
+    try:
+        assert updated(runner) == sorted(names[1:])
+    finally:
+        sys.setrecursionlimit(limit)
+    assert updated(runner) == []
+
+
+def test_a_tool_keeps_the_old_version_of_itself_that_it_lists(runner, project):
+    leaf, old = save(runner, "leaf", "1"), save(runner, "wrapper", "1")
+    save(runner, "wrapper", "2", tool_allowlist=[old.tool_id, leaf.tool_id])
+    leaf = save(runner, "leaf", "2")
+    assert updated(runner) == ["wrapper"]
+    assert project.tools["wrapper"].tool_allowlist == [old.tool_id, leaf.tool_id]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kiln_core.store import Ambiguous, Conflict, NotFound, Project, World
+from kiln_core.store import Ambiguous, CodeScorer, Conflict, NotFound, Project, World
 from tests.core.store.samples import (
     MAKERS,
     change,
@@ -130,6 +130,16 @@ def test_everything_that_a_tool_does_counts_as_a_change(project, fields):
     assert project.tools["add"].behaviour() == tool(**fields).behaviour()
     assert result.artifact.name == "Add up"
     assert "reuse" not in read(result.artifact.path)
+
+
+def test_a_change_inside_a_default_list_or_dict_is_saved(project):
+    made, judge = tool(), CodeScorer(name="judge", code=scorer().code)
+    made.tool_allowlist.append("kiln_tool::add_numbers")
+    judge.reference_keys.append("answer")
+    judge.scores["tone"] = "five_star"
+    assert project.tools.save(made).tool_allowlist == ["kiln_tool::add_numbers"]
+    saved = project.scorers.save(judge)
+    assert (saved.reference_keys, list(saved.scores)) == (["answer"], ["judge", "tone"])
 
 
 def test_unarchiving_through_a_copy_leaves_one_current(project):

@@ -1,0 +1,32 @@
+"""Telling this process's open projects of the changes that it makes."""
+
+import logging
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kiln_core.store.artifact import Artifact
+
+
+class Listeners:
+    """The callbacks of one open project. They last as long as it does."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.callbacks: list[Callable[[Artifact], object]] = []
+        _everyone.add(self)
+
+
+_everyone: weakref.WeakSet[Listeners] = weakref.WeakSet()
+
+
+def announce(changed: "Artifact") -> None:
+    for listeners in list(_everyone):
+        if changed.path and changed.path.is_relative_to(listeners.folder):
+            for callback in list(listeners.callbacks):
+                try:
+                    callback(changed)
+                except Exception:  # The change is made, and must not seem to have failed.
+                    logging.getLogger(__name__).exception("A project's subscriber failed")
