@@ -5,15 +5,18 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from kiln_core import agents, authoring
 from kiln_core.errors import KilnError
 from kiln_core.masking import masked
+from kiln_nb import display
+from kiln_nb.display.cards import parameters_of
 from kiln_nb.options import cell_line, grant_flags
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core import CallResult, Project
+    from kiln_core import CallResult
     from kiln_core.report import Report
     from kiln_core.store import SaveResult
     from kiln_nb.session import Session
@@ -34,31 +37,34 @@ class _ArtifactDoc:
 class Bound:
     """An artifact in a session. `last` is the latest call's whole result, even if it failed."""
 
-    def __init__(self, session: Session, artifact: Any) -> None:
-        self.session = session
-        self.kind: str = artifact.kind
-        self.key: str = artifact.key
+    def __init__(self, session: Session, kind: str, key: str, artifact: Any = None) -> None:
+        """It runs `artifact`, or without one whichever version is current in the open project."""
+        self.session, self.kind, self.key = session, kind, key
         self.last: Any = None
         self.saved: SaveResult[Any] | None = None
-        #: The project whose current version it runs; None if it runs the code of its cell.
-        self.follows: Project | None = None
-        self._artifact = artifact
+        self._own = artifact
+        self._project = session.project
         self._warned: set[tuple[int, str]] = set()
         self._compared_in_cell: int | None = None
 
     @property
     def artifact(self) -> Any:
-        if self.follows is None:
-            return self._artifact
-        if self.session.project is None or self.session.project.path != self.follows.path:
+        if self._own is not None:
+            return self._own
+        assert self._project
+        if self.session.project is None or self.session.project.path != self._project.path:
             raise KilnError(
-                f"{self.key} belongs to {self.follows.folder}, which is no longer open."
+                f"{self.key} belongs to {self._project.folder}, which is no longer open."
             )
-        return self.follows.collection(self.kind)[self.key]
+        return self._project.collection(self.kind)[self.key]
 
     @property
     def is_saved(self) -> bool:
-        return self._artifact.path is not None
+        return self._own is None or self._own.path is not None
+
+    def follow_project(self) -> None:
+        """From now on run the current version, and not the code of its cell."""
+        self._own, self._project = None, self.session.project
 
     def facts(self) -> dict[str, str]:
         """Rows that only this kind's card has."""
@@ -71,13 +77,12 @@ class Bound:
     def cell(self) -> str:
         """The text of a cell that defines it, and whose save would write nothing."""
         artifact, session = self.artifact, self.session
-        usual_timeout = type(artifact).model_fields["timeout_seconds"].default
         flags = {
             "--save": self.is_saved,
             "--from": self.is_saved and artifact.id,
             **self.flags(),
             "--uses": ",".join(self._uses()),
-            "--timeout": artifact.timeout_seconds != usual_timeout and artifact.timeout_seconds,
+            "--timeout": artifact.own_timeout,
             "--reuse": artifact.reuse,
             **grant_flags(session.own_grants.of_cell(artifact)),
         }
@@ -113,7 +118,7 @@ class Bound:
 
     def _overtaken(self) -> list[str]:
         """A cell's name runs the cell's code, so say when the files have moved on without it."""
-        session, mine = self.session, self._artifact
+        session, mine = self.session, self._own
         is_its_cells = session.defined.get((self.kind, self.key)) is self
         if not (is_its_cells and self.is_saved and session.project) or mine.is_archived:
             return []
@@ -136,13 +141,9 @@ class Bound:
         return f"<{self.kind} {self.key}{'' if self.is_saved else ', a draft'}>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        from kiln_nb import display
-
         return display.bundle_of(self)
 
     def _ipython_display_(self) -> None:
-        from kiln_nb import display
-
         display.show_page(self)
 
 
@@ -151,10 +152,8 @@ class _Callable(Bound):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        from kiln_core.authoring import signature_of
-
         artifact = self.artifact
-        return signature_of(artifact.code, artifact.entry_point)
+        return authoring.signature_of(artifact.code, artifact.entry_point)
 
     def _wait(self, call: Callable[..., T], /, *values: Any, **named: Any) -> T:
         """An interrupt shows none of the sandbox's frames, and leaves no older call in `last`."""
@@ -201,25 +200,28 @@ class BoundTool(_Callable):
 
     def as_function(self) -> Callable[..., Any]:
         """A typed function that Pydantic AI, Strands and LangChain accept as a tool."""
-        from kiln_core import agents
-
         return agents.as_function(self.session.runner, self.artifact)
+
+    # A framework that is handed the name itself asks for one of these two first.
+    @property
+    def __name__(self) -> NoReturn:
+        raise AttributeError(self._not_for_agents())
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(self._not_for_agents())
+
+    def _not_for_agents(self) -> str:
+        return f"{self.key} is a notebook's tool. Give an agent {self.key}.as_function() instead."
 
     def as_openai(self, responses: bool = False) -> dict[str, Any]:
         """Its definition for OpenAI's Chat Completions API, or the Responses API."""
-        from kiln_core import agents
-
         return agents.as_openai(self.artifact, responses=responses)
 
     def as_anthropic(self) -> dict[str, Any]:
         """Its definition for Anthropic's Messages API."""
-        from kiln_core import agents
-
         return agents.as_anthropic(self.artifact)
 
     def documentation(self) -> str:
-        from kiln_nb.display.cards import parameters_of
-
         tool = self.artifact
         rows = [f"    {each.name}: {each.description or each.type}" for each in parameters_of(tool)]
         return mask("\n".join([tool.tool_description, *(["", "Args:", *rows] if rows else [])]))

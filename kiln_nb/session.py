@@ -6,26 +6,29 @@ import atexit
 import builtins
 import keyword
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack
-from importlib import import_module
+from contextlib import ExitStack
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from kiln_core import Grants, Limits, Project, Runner
+from kiln_core import Grants, Limits, Project, Runner, authoring
 from kiln_core.errors import KilnError
 from kiln_core.store import Artifact, CodeTool, NotFound
-from kiln_nb.bound import Bound
+from kiln_nb import display
+from kiln_nb.bound import Bound, BoundScorer, BoundTool
 from kiln_nb.grants import Key, OwnGrants
 from kiln_nb.secrecy import OutputMask
+from kiln_nb.worlds.bound import BoundVerifier, BoundWorld
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-BOUND_CLASSES = {
-    "tool": ("kiln_nb.bound", "BoundTool"),
-    "scorer": ("kiln_nb.bound", "BoundScorer"),
-    "world": ("kiln_nb.worlds.bound", "BoundWorld"),
-    "verifier": ("kiln_nb.worlds.bound", "BoundVerifier"),
+    from kiln_core.store.catalogue import Version
+
+BOUND: dict[str, type[Bound]] = {
+    "tool": BoundTool,
+    "scorer": BoundScorer,
+    "world": BoundWorld,
+    "verifier": BoundVerifier,
 }
 
 
@@ -102,24 +105,30 @@ class Session:
         if bound is None or not bound.is_saved or changed.is_archived:
             return
         if changed.id != bound.artifact.id and changed.scope == bound.artifact.scope:
-            self.defined.pop(key).follows = self.project
+            self.defined.pop(key).follow_project()
 
-    def bind_saved(self) -> tuple[list[Artifact], list[str]]:
-        """Bind the project's names. Returns its artifacts, and the names that were not free."""
-        project, names = self.require_project(), self.shell.user_ns
-        saved = [artifact for collection in project.collections for artifact in collection]
+    def bind_saved(self) -> tuple[dict[str, list[Version]], list[str]]:
+        """Bind the project's names. Returns each kind's listing, and the names that were not free.
+
+        No code is read until a name is used.
+        """
+        listings = {each.kind: each.listing() for each in self.require_project().collections}
         taken = []
-        for artifact in saved:
-            key, present = artifact.key, names.get(artifact.key)
-            is_ours = isinstance(present, Bound) and present.key == key
-            if isinstance(present, Bound) and is_ours and present.session is self:
-                taken += [key] * (present.kind != artifact.kind)
-            elif (key in names and not is_ours) or hasattr(builtins, key) or keyword.iskeyword(key):
-                taken.append(key)
-            else:
-                names[key] = self.bound(artifact)
-                names[key].follows = project
-        return saved, taken
+        for kind, listing in listings.items():
+            for key in dict.fromkeys(version.key for version in listing if not version.archived):
+                if key.isidentifier() and not self._bind_if_free(kind, key):
+                    taken.append(key)
+        return listings, taken
+
+    def _bind_if_free(self, kind: str, key: str) -> bool:
+        names = self.shell.user_ns
+        if isinstance(present := names.get(key), Bound) and present.key == key:
+            if present.session is self:  # Otherwise it is left from before a %reload_ext.
+                return present.kind == kind
+        elif key in names or hasattr(builtins, key) or keyword.iskeyword(key):
+            return False
+        names[key] = BOUND[kind](self, kind, key)
+        return True
 
     # Names
 
@@ -130,11 +139,11 @@ class Session:
                 return cast(Artifact, bound.artifact)
         if saved := self.find_saved(name, kind):
             return saved
-        collections = self.project.collections if self.project else ()
-        known = [key for each in collections if kind in (None, each.kind) for key in each.keys()]  # noqa: SIM118
-        known += [key for its_kind, key in self.defined if kind in (None, its_kind)]
         if self.project is None:
             raise NotFound(f"No cell has defined {name!r}, and no project is open (%kiln_project).")
+        known = [key for its_kind, key in self.defined if kind in (None, its_kind)]
+        for collection in self.project.collections:
+            known += collection.keys() if kind in (None, collection.kind) else []
         raise NotFound.among(kind or "artifact", name, known)
 
     def find_saved(self, name: str, kind: str | None = None) -> Artifact | None:
@@ -144,13 +153,11 @@ class Session:
 
     def bound(self, artifact: Artifact) -> Any:
         """The object that the artifact's name would be bound to."""
-        module, name = BOUND_CLASSES[artifact.kind]
-        return getattr(import_module(module), name)(self, artifact)
+        return BOUND[artifact.kind](self, artifact.kind, artifact.key, artifact)
 
     def define(
         self,
         artifact: Artifact,
-        grants: Grants | None = None,
         save: bool = False,
         replace: bool = False,
         warnings: Iterable[str] = (),
@@ -160,13 +167,6 @@ class Session:
 
         If the save is refused, the name stays bound to the draft.
         """
-        from kiln_core import authoring
-        from kiln_nb import display
-
-        if replace and not save:
-            raise KilnError("--replace only means something with --save.")
-        if grants is not None:
-            self.own_grants.set_for_cell(artifact.kind, artifact.key, grants)
         warnings = [*warnings, *self._hidden_by(artifact.key)]
         bound = self._bind(artifact)
         if save:
@@ -198,10 +198,6 @@ class Session:
             self.runner.catalog.drafts[artifact.key] = artifact
         elif isinstance(artifact, CodeTool):
             self.runner.catalog.drafts.pop(artifact.key, None)
-
-    def granting(self, kind: str, name: str, grants: Grants) -> AbstractContextManager[None]:
-        """Give a cell's grants while its draft is made, and take them back if that fails."""
-        return self.own_grants.on_trial(kind, name, grants)
 
     # Cells
 

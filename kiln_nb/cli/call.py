@@ -75,7 +75,16 @@ def _read(given: str) -> dict[str, Any]:
 
 def _summary(result: CallResult) -> dict[str, Any]:
     failure = result.failure
-    plain = ("output", "error", "stdout", "stderr", "seconds", "warnings", "usage")
+    plain = (
+        "output",
+        "error",
+        "stdout",
+        "stderr",
+        "printed_by_tools",
+        "seconds",
+        "warnings",
+        "usage",
+    )
     of_failure = ("kind", "type", "message", "line", "traceback")
     of_call = ("name", "arguments", "output", "error", "seconds")
     return _fields(result, plain) | {

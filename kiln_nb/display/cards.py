@@ -29,11 +29,10 @@ def card(bound: Bound, warnings: Iterable[str] = (), just_defined: bool = False)
     if isinstance(artifact, CodeTool):
         view.summary, view.parameters = clip(artifact.tool_description), parameters_of(artifact)
         view.facts["Notes"] = clip(artifact.description or "")
-    usual_timeout = type(artifact).model_fields["timeout_seconds"].default
     view.facts |= {
         "Uses": _spell_uses(artifact, runner),
         "Granted": spell_grants(runner.grants_for(artifact)),
-        "Timeout": f"{artifact.timeout_seconds} s" * (artifact.timeout_seconds != usual_timeout),
+        "Timeout": f"{artifact.own_timeout} s" if artifact.own_timeout else "",
         "Reuse": "one process serves many calls" * artifact.reuse,
     }
     view.warnings = list(warnings)
@@ -93,7 +92,7 @@ def _tell_of_save(view: View, bound: Bound) -> None:
     saved, project = bound.saved, bound.session.project
     if saved is None or project is None:
         return
-    if saved.status == "superseded":
+    if is_old := saved.status == "superseded":
         view.warnings.append(f"{saved.message} Here, the name runs this cell's code.")
     else:
         view.notes = [saved.message]
@@ -103,7 +102,6 @@ def _tell_of_save(view: View, bound: Bound) -> None:
             names = clip(", ".join(caller.key for caller in callers), 300)
             stale = f"Still calling the old version: {names}. Run `%kiln_update {bound.key}`."
             view.warnings.append(stale)
-    is_old = saved.status == "superseded"
     label = "From the current version to this one" if is_old else "Changes"
     view.blocks = [Block(label, clip(saved.diff, SHOWN_CHARS), "diff", folded=is_old)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kiln_nb.display.cards import spell_grants
@@ -11,23 +12,23 @@ from kiln_nb.options import LIMITS
 from kiln_sandbox import Limits
 
 if TYPE_CHECKING:
-    from kiln_core.store import Artifact
+    from kiln_core.store.catalogue import Version
     from kiln_nb.session import Session
 
 SHOWN_NAMES = 30
 SHOWN_PROBLEMS = 10
+MOST_COMPILED = 2_000  # Each version takes most of a millisecond.
 
 
-def project_card(session: Session, saved: list[Artifact], taken: list[str]) -> View:
+def project_card(session: Session, listings: dict[str, list[Version]], taken: list[str]) -> View:
     """`taken` are the saved names that could not be bound."""
     project, runner = session.require_project(), session.runner
-    near = project.folder.is_relative_to(os.getcwd()) and project.folder != project.folder.cwd()
+    near = Path.cwd() in project.folder.parents
     facts = {
         "Folder": f".{os.sep}{os.path.relpath(project.folder)}" if near else str(project.folder)
     }
-    for collection in project.collections:
-        names = [artifact.key for artifact in saved if artifact.kind == collection.kind]
-        facts[f"{collection.kind.capitalize()}s"] = _listed(names)
+    for kind, listing in listings.items():
+        facts[f"{kind.capitalize()}s"] = _listed([v.key for v in listing if not v.archived])
     usual = Limits()
     facts |= {
         "Sandbox": runner.enforced if runner.confined else "",
@@ -45,15 +46,26 @@ def project_card(session: Session, saved: list[Artifact], taken: list[str]) -> V
             f"Not bound, because the name is in use: {_listed(taken)}. "
             f"`name = %kiln_get {taken[0]}` binds another."
         )
-    problems = [problem for each in project.collections for problem in each.problems]
+    read_code = sum(map(len, listings.values())) <= MOST_COMPILED
+    problems = [
+        problem
+        for each in project.collections
+        for problem in each.problems_in(listings[each.kind], read_code)
+    ]
     for problem in problems[:SHOWN_PROBLEMS]:
         warnings.append(f"{os.path.relpath(problem.path, project.folder)}: {problem.cause}")
     if more := len(problems[SHOWN_PROBLEMS:]):
         warnings.append(f"{more:,} more files have problems. `kiln-nb check` lists them all.")
     state = "created" if project.created else "opened"
-    return View(
+    view = View(
         project.name, [("project", "muted"), (state, "good")], facts=facts, warnings=warnings
     )
+    if not read_code:
+        view.notes = [
+            f"With over {MOST_COMPILED:,} versions, each is checked when it is first used. "
+            "`kiln-nb check` checks them all."
+        ]
+    return view
 
 
 def _listed(names: list[str]) -> str:

@@ -16,13 +16,13 @@ from IPython.core.magic import Magics, no_var_expand
 
 from kiln_core.errors import KilnError
 from kiln_core.extras import missing_extra
+from kiln_nb.magics import cells
 from kiln_nb.options import add_grant_flags, grants_from, names, positive
 
 if TYPE_CHECKING:
     from kiln_core.authoring import Draft
     from kiln_nb.session import Session
 
-RAW_CELL = "kiln_raw_cell"
 LIST_FLAGS = (["--uses"], ["--env"], ["--scores"])  # Their commas may have a space after them.
 
 
@@ -35,41 +35,32 @@ class KilnMagics(Magics):
         return Session.of(self.shell)
 
     def typed(self, cell: str) -> tuple[str, int]:
-        """A cell's body as it was typed, and the number that the gutter shows on its first line.
-
-        IPython has already stripped from `cell` what looks like a prompt, and spaces on empty
-        lines. That would change the text of strings in a file that we go on to save.
-        """
         assert self.shell is not None
-        lines = self.shell.meta.get(RAW_CELL, "").splitlines(keepends=True)
-        start = next((index for index, line in enumerate(lines) if line.strip()), 0)
-        is_this_cell = self.shell.transform_cell("".join(lines)).endswith(f", {cell!r})\n")
-        if not (lines and lines[start].startswith("%%kiln") and is_this_cell):
-            return cell, 2
-        body = "".join(lines[start + 1 :])
-        return body if body.endswith("\n") else body + "\n", start + 2
+        return cells.typed(self.shell, cell)
 
     def define(
         self, kind: str, draft: Callable[..., Draft[Any]], args: Namespace, cell: str, **own: Any
     ) -> None:
-        """Run a tool's or scorer's cell: draft it under its grants, bind it, perhaps save it."""
+        """Run an artifact's cell: draft it under its grants, bind it, perhaps save it."""
         session, (code, first_line) = self.session, self.typed(cell)
         if not args.name.isidentifier() or keyword.iskeyword(args.name):
             raise UsageError(f"{args.name!r} cannot be a Python name. Try one like word_count.")
+        if args.replace and not args.save:
+            raise UsageError("--replace only means something with --save.")
         base = session.find_saved(args.base, kind) if args.base else None
         if args.base and base is None:
             raise UsageError(
                 f"--from: the open project has no {kind} {args.base}. Open its project, or remove "
                 "--from to go by the code alone."
             )
-        with session.granting(kind, args.name, grants_from(args)):
+        if "uses" in args:
+            own |= {"uses": args.uses, "reuse": args.reuse}
+        with session.own_grants.on_trial(kind, args.name, grants_from(args)):
             made = draft(
                 session.runner,
                 args.name,
                 code,
-                uses=args.uses,
                 timeout=args.timeout,
-                reuse=args.reuse,
                 base=base,
                 first_line=first_line,
                 outside=session.shell.user_ns,
@@ -132,7 +123,7 @@ def parsed_by(parser: MagicParser, *, rest: bool = False) -> Callable[[Callable[
 
 
 def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
-    """NAME, --save, --replace, --timeout and the grants; with `uses`, --uses and --reuse too."""
+    """The flags of every artifact's cell; with `uses`, --uses and --reuse too."""
     parser = MagicParser(prog)
     add = parser.add_argument
     add("name", metavar="NAME", help="the name to bind in the notebook")
@@ -153,14 +144,15 @@ def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
             help="the tools that it may call through `from kiln import tools`",
         )
         add("--reuse", action="store_true", help="run the top level once, and serve many calls")
-    add_grant_flags(parser)
-    return parser
-
-
-def add_from_flag(parser: MagicParser) -> None:
-    parser.add_argument(
+    add(
         "--from",
         dest="base",
         metavar="ID",
         help="the saved version that this edits, whose details it keeps (see %%kiln_edit)",
     )
+    add_grant_flags(parser)
+    return parser
+
+
+def add_from_flag(parser: MagicParser) -> None:
+    """`artifact_parser` adds it."""

@@ -2,7 +2,7 @@ from argparse import ArgumentTypeError, Namespace
 
 from IPython.core.magic import cell_magic, magics_class
 
-from kiln_nb.magics.base import KilnMagics, add_from_flag, artifact_parser, parsed_by
+from kiln_nb.magics.base import KilnMagics, artifact_parser, parsed_by
 from kiln_nb.options import names
 
 
@@ -23,7 +23,6 @@ SCORER.add_argument(
 )
 SCORER.add_argument("--task", metavar="NAME", help="the Kiln task to save it in")
 SCORER.add_argument("--eval", metavar="NAME", help="the eval to save it in, whose scores it takes")
-add_from_flag(SCORER)
 
 
 @magics_class

@@ -5,14 +5,13 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import cell_magic, magics_class
 
-from kiln_nb.magics.base import KilnMagics, add_from_flag, artifact_parser, parsed_by
+from kiln_nb.magics.base import KilnMagics, artifact_parser, parsed_by
 
 TOOL = artifact_parser("%%kiln_tool")
 TOOL.add_argument("--description", metavar="TEXT", help="what a model is told, not the docstring")
 TOOL.add_argument(
     "--schema", metavar="VARIABLE", help="a variable that holds the parameters' JSON Schema"
 )
-add_from_flag(TOOL)
 
 
 @magics_class

@@ -155,3 +155,15 @@ def test_links_in_the_copied_tutorials_stay_inside_the_folder(tmp_path):
     ]
     assert tmp_path / "docs" / "testing.md" in links
     assert [link for link in links if not (link.is_relative_to(tmp_path) and link.exists())] == []
+
+
+def test_json_has_what_nested_tools_printed(call, project):
+    echo = project.tools["echo"]
+    code = "from kiln import tools\ndef run(): return tools.echo(text='a')"
+    project.tools.save(
+        echo.clone(
+            name="outer", tool_function_name="outer", code=code, tool_allowlist=[echo.tool_id]
+        )
+    )
+    report = json.loads(call("outer", "--json")[1])
+    assert (report["printed_by_tools"], report["stdout"]) == ("[echo] working\n", "")

@@ -41,6 +41,21 @@ def test_saved_names_never_cover_a_builtin_or_a_variable(kernel, project):
     assert kernel.run("total = %kiln_get sum\ntotal()").result == "'saved'"
 
 
+def test_a_large_project_is_checked_as_it_is_used(kernel, project):
+    project.tools.save(tool("sound"))
+    project.tools.save(tool("broken")).code_path.write_text("def run(:")
+    project.tools.save(tool("merged")).path.write_text("{\n=======\n")
+    text = kernel.run(
+        "from unittest.mock import patch\n"
+        "with patch('kiln_nb.display.project.MOST_COMPILED', 1):\n"
+        "    %kiln_project demo"
+    ).text
+    assert "when it is first used" in text and "merge conflict" in text
+    assert "SyntaxError" not in text
+    assert kernel.run("sound()").result == "'saved'"
+    assert "SyntaxError in tool.py" in kernel.fails("broken()").error
+
+
 def test_a_saved_name_follows_the_disk(kernel, project):
     project.tools.save(tool("greet"))
     kernel.run("%kiln_project demo")

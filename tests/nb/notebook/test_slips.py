@@ -87,3 +87,30 @@ def test_a_name_that_hides_a_builtin_or_a_module_is_told(kernel):
 def test_a_wrong_schema_says_what_to_give(kernel, given, told):
     kernel.run(f"given = {given!r}")
     assert told in kernel.fails("%%kiln_tool f --schema given\ndef run(a=1): ...").text
+
+
+@pytest.mark.parametrize("above", ["\n\n", "# %%\n\n", "\n  # Halves a number.\n"])
+def test_comments_and_blank_lines_may_stand_above_a_cell_magic(kernel, above):
+    body = 'def run():\n    text = """\n    \n"""\n    return 1 / 0\n'
+    kernel.run(f"{above}%%kiln_tool half\n{body}")
+    assert kernel.run("print(end=half.artifact.code)").stdout == body
+    assert "line 8" in kernel.fails("half()").error
+
+
+def test_code_above_a_cell_magic_is_refused_before_any_of_it_runs(kernel):
+    cell = kernel.fails("ran = True\n%%kiln_tool half\ndef run(): ...")
+    assert "%%kiln_tool must start its cell" in cell.text
+    assert kernel.run("'ran' in dir()").result == "False"
+    assert kernel.run('text = """\n%%kiln_tool half\n"""\nlen(text)').result == "18"
+
+
+@pytest.mark.parametrize(
+    "handing",
+    [
+        "from pydantic_ai import Tool; Tool(price)",
+        "from langchain_core.tools import StructuredTool; StructuredTool.from_function(price)",
+        "from strands.tools.registry import ToolRegistry; ToolRegistry().process_tools([price])",
+    ],
+)
+def test_an_agent_framework_given_the_bare_name_is_told_of_as_function(kernel, saved, handing):
+    assert "Give an agent price.as_function()" in kernel.fails(handing).error.splitlines()[-1]
