@@ -15,8 +15,7 @@ class Rest:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._rows = self._read()
-        self._next: ScoredRow | None = None
-        self._has_ended = False
+        self._next: ScoredRow | None = ScoredRow(-1, {}, {})  # None once all are read.
 
     def put_first(self, lines: Iterable[bytes], number: int) -> None:
         """Keep these lines, which start at row `number`, and then any later rows that it has."""
@@ -31,20 +30,15 @@ class Rest:
 
     def find(self, number: int) -> ScoredRow | None:
         """Numbers must be asked for in rising order."""
-        while not self._has_ended and (self._next is None or self._next.row <= number):
-            found = self._next
-            if (following := next(self._rows, None)) is None:
-                self._has_ended = True
-            else:
-                self._next = following[0]
-                if found and found.row == number:
-                    return found
+        while self._next and self._next.row < number:
+            self._next, _ = next(self._rows, (None, b""))
         return self._next if self._next and self._next.row == number else None
 
     def close(self, written: int) -> None:
         """The file goes once the output has all of its rows again."""
+        self.find(written)
         self._rows.close()
-        if self._has_ended and (self._next is None or self._next.row < written):
+        if self._next is None:
             self._path.unlink(missing_ok=True)
 
     def _read(self) -> Generator[tuple[ScoredRow, bytes], None, None]:

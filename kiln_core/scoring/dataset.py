@@ -47,7 +47,9 @@ def score_rows(
     cancel: Cancel | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    quoting: bool | None = None,
     skip_rows: int | None = None,
+    skip_footer: int | None = None,
     sheet: str | None = None,
 ) -> Report:
     """Score each row with each scorer. A bad row is an error in that row, and never a zero.
@@ -64,14 +66,22 @@ def score_rows(
             run resumes, unless `overwrite` is set.
         save_runs: Also save the scores of a task's runs as Kiln eval runs.
         cancel: Ends the run from another thread. Like an interrupt, it returns what is finished.
-        separator, encoding, skip_rows, sheet: How a file was saved, where it does not say.
+        separator, encoding, sheet: How a file was saved, where it does not say.
+        quoting: False where a CSV's quotes are just text.
+        skip_rows, skip_footer: Lines above the header, and rows such as totals below the data.
     """
     from kiln_core.report import Report
 
     chosen = _chosen(runner, scorers)
     options = Options(workers, ray, output_path(out, rows), overwrite, progress, cancel)
     table = read_table(
-        rows, separator=separator, encoding=encoding, skip_rows=skip_rows, sheet=sheet
+        rows,
+        separator=separator,
+        encoding=encoding,
+        quoting=quoting,
+        skip_rows=skip_rows,
+        skip_footer=skip_footer,
+        sheet=sheet,
     )
     if save_runs:
         _check_can_save(runner, chosen, table, columns)

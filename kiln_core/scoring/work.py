@@ -48,6 +48,14 @@ def seat(scorers: Sequence[CodeScorer]) -> list[Seat]:
     return seats
 
 
+def score_columns(seats: Sequence[Seat]) -> dict[str, ScoreColumn]:
+    return {
+        seat.columns[key]: ScoreColumn(type, seat.source)
+        for seat in seats
+        for key, type in seat.types.items()
+    }
+
+
 @dataclass(frozen=True)
 class Scoring:
     """The job: everything but the runner that scoring a row takes."""
@@ -72,11 +80,7 @@ class Scoring:
 
     @property
     def scores(self) -> dict[str, ScoreColumn]:
-        return {
-            seat.columns[key]: ScoreColumn(type, seat.source)
-            for seat in self.seats
-            for key, type in seat.types.items()
-        }
+        return score_columns(self.seats)
 
     def open(self, runner: Runner) -> AbstractContextManager[Work]:
         return nullcontext(partial(self._run, runner))
@@ -136,10 +140,7 @@ def _number_for_text(seat: Seat, result: CallResult) -> str | None:
     if isinstance(reference, dict) and isinstance(output, str) and len(output) < 30:
         for key in needs_of(seat.scorer.code).reference_keys:
             number = reference.get(key)
-            if type(number) in (int, float) and output in (
-                str(number),
-                str(number).removesuffix(".0"),
-            ):
+            if type(number) in (int, float) and str(number) in (output, f"{output}.0"):
                 return (
                     f"An output that reads the same as {key!r} scored 0. That column holds "
                     'numbers, and "7" == 7 is false: convert one in the scorer.'

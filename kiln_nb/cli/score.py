@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from typing import Any
 
     from kiln_core.report import Report
+    from kiln_core.store import CodeScorer
 
 PASSED_ON = (
     *("reuse", "workers", "ray", "out", "overwrite", "save_runs"),
-    *("separator", "encoding", "skip_rows", "sheet"),
+    *("separator", "encoding", "quoting", "skip_rows", "skip_footer", "sheet"),
 )
 
 
@@ -60,7 +61,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--separator", metavar="CHAR", help="between a CSV's cells; 'tab' for a tab")
     add("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8, or the file's BOM)")
+    add("--no-quoting", dest="quoting", action="store_const", const=False, help="quotes are text")
     add("--skip-rows", type=int, metavar="N", help="lines above the header")
+    add("--skip-footer", type=int, metavar="N", help="rows below the data, such as totals")
     add("--sheet", metavar="NAME", help="of a workbook that has several")
 
     add = parser.add_argument_group("results").add_argument
@@ -97,8 +100,6 @@ def _minimum(text: str) -> tuple[str, float]:
 
 
 def run(args: Namespace) -> int:
-    from kiln_core.scoring.work import seat
-    from kiln_core.store import SCORE_RANGES
     from kiln_sandbox.secrets import mask
 
     if (args.data is None) == (args.task is None):
@@ -106,19 +107,7 @@ def run(args: Namespace) -> int:
     with runner_from(args) as runner:
         assert runner.project is not None
         scorers = [runner.project.scorers[name] for name in args.scorers]
-        known = {
-            place.columns[key]: SCORE_RANGES[type]
-            for place in seat(scorers)
-            for key, type in place.types.items()
-        }
-        for name, minimum in args.min:
-            if name not in known:
-                raise KilnError(f"--min names {name!r}, and the scores are {', '.join(known)}.")
-            low, high = known[name]
-            if minimum > high:
-                raise KilnError(
-                    f"{name} runs from {low:g} to {high:g}, so it cannot reach {minimum:g}."
-                )
+        _check_minimums(args.min, scorers)
         for export in filter(None, (args.csv, args.html)):
             if args.data and os.path.realpath(export) == os.path.realpath(args.data):
                 raise KilnError(f"{export} is the file to score. Choose another path.")
@@ -148,6 +137,20 @@ def run(args: Namespace) -> int:
     for failure in failures:
         print(f"kiln-nb: {failure}", file=sys.stderr)
     return INTERRUPTED if report.rows.interrupted else int(bool(failures))
+
+
+def _check_minimums(minimums: list[tuple[str, float]], scorers: list[CodeScorer]) -> None:
+    from kiln_core.scoring.work import score_columns, seat
+
+    known = score_columns(seat(scorers))
+    for name, minimum in minimums:
+        if name not in known:
+            raise KilnError(f"--min names {name!r}, and the scores are {', '.join(known)}.")
+        low, high = known[name].bounds
+        if minimum > high:
+            raise KilnError(
+                f"{name} runs from {low:g} to {high:g}, so it cannot reach {minimum:g}."
+            )
 
 
 def _views(report: Report, args: Namespace) -> dict[str, Any]:

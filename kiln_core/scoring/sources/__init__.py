@@ -4,23 +4,38 @@ from __future__ import annotations
 
 import os
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
 from kiln_core.scoring.sources.files import DataFile
 from kiln_core.scoring.sources.frames import from_iterable, from_pandas, from_polars
+from kiln_core.scoring.sources.grids import read_delimited, read_workbook
+from kiln_core.scoring.sources.objects import read_json_array, read_json_lines, read_parquet
 from kiln_core.scoring.sources.runs import from_runs, from_task
 from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table
 from kiln_core.store import Task, TaskRun
 
 __all__ = ["BadRow", "DataError", "Row", "Table", "read_table"]
 
+_TEXT, _GRID = {"encoding", "skip_rows"}, {"skip_rows", "skip_footer"}
+#: Each format's reader, and the options that it takes.
+FORMATS = {
+    **dict.fromkeys(
+        (".csv", ".tsv", ".txt"), (read_delimited, {*_TEXT, *_GRID, "separator", "quoting"})
+    ),
+    **dict.fromkeys((".jsonl", ".ndjson"), (read_json_lines, _TEXT)),
+    ".json": (read_json_array, _TEXT),
+    ".parquet": (read_parquet, set()),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), (read_workbook, {*_GRID, "sheet"})),
+}
+
 
 def read_table(source: Any, **file_options: Any) -> Table:
     """`file_options` are those of `DataFile`; None leaves one at its default."""
     given = {name: value for name, value in file_options.items() if value is not None}
     if isinstance(source, str | os.PathLike):
-        return DataFile(Path(source).expanduser(), **given).read()
+        return _read_file(Path(source).expanduser(), given)
     if given:
         raise DataError(f"{min(given)} says how to read a file, and these rows are not in one.")
     if isinstance(source, Task):
@@ -33,3 +48,24 @@ def read_table(source: Any, **file_options: Any) -> Table:
     if (pl := sys.modules.get("polars")) and isinstance(source, pl.DataFrame | pl.LazyFrame):
         return from_polars(source)
     return from_iterable(source)
+
+
+def _read_file(path: Path, options: dict[str, Any]) -> Table:
+    """Each reader goes through its file once first, to count it and to fail before any scoring."""
+    file = DataFile(path, **options)
+    if not path.is_file():
+        raise DataError(f"There is no file at {path.absolute()}.")
+    if file.suffix not in FORMATS:
+        endings = ", ".join(FORMATS)
+        raise DataError(f"Cannot tell the format of {path}. Its name must end in one of {endings}.")
+    reader, takes = FORMATS[file.suffix]
+    if unused := options.keys() - takes:
+        raise DataError(f"{min(unused)} does not apply to a {file.suffix} file. Leave it out.")
+    if file.is_packed and "encoding" not in takes:
+        raise DataError(f"Only text is read from a .gz file. Unpack {path} first.")
+    try:
+        return reader(file)
+    except (EOFError, zlib.error) as error:
+        raise DataError(f"{path} is cut short or damaged: {error}.") from None
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None

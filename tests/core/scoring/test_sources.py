@@ -133,6 +133,10 @@ def test_a_bad_line_of_json_is_an_error_in_its_row(runner, tmp_path):
         ("a.csv", "output\n1\n", "no column 'reference_data'"),
         ("a.json", '{"output": "a"}\n{"output": "b"}', r"name it \.jsonl"),
         ("a.json", '[{"output": "a"}, {"out', "not valid JSON"),
+        ("a.json", '[{"output": "a"}, {"output": NaN}]', "at row 1,.*NaN"),
+        ("a.csv", "sep=;\noutput;answer\n1;1\n", "columns are 'sep='.*skip_rows="),
+        ("a.csv", "output,answer\n1,1\nTotal:,1.5\n", "Line 3 .* totals.*skip_footer=1"),
+        ("a.tsv", 'output\tanswer\n"Hi" he said\t1\n', "line 2.*quoting=False"),
         ("a.jsonl", '{\n"output": "a"\n}', "Line 1 is not JSON"),
         ("a.parquet", "output\n1\n", "not a Parquet file"),
         ("a.xlsx", "output\n1\n", "as a workbook"),
@@ -151,6 +155,26 @@ def test_a_workbook_gives_cells_as_excel_shows_them(runner, tmp_path):
         seen_by_scorer(runner, path)
     seen = seen_by_scorer(runner, path, sheet="data", skip_rows=1)
     assert seen == [["42", {"answer": "0.3"}], ["TRUE", {"answer": "x"}]]
+
+
+def test_a_workbooks_totals_are_neither_scored_nor_dropped_unasked(runner, tmp_path):
+    rows = [["id", "output", "answer"], [1, "a", "a"], [], ["", "Grand Total", 1]]
+    path = write_workbook(tmp_path / "a.xlsx", data=rows)
+    with pytest.raises(DataError, match=r"Line 4 .*'Grand Total 1'"):
+        runner.score_rows(scorer(), path)
+    assert scores_of(runner.score_rows(scorer(), path, skip_footer=1)) == [1.0]
+
+
+@pytest.mark.parametrize(("source", "option"), [("parquet", "skip_rows"), ("json", "skip_footer")])
+def test_an_option_that_a_format_cannot_honour_is_refused(tmp_path, source, option):
+    with pytest.raises(DataError, match=f"{option} does not apply"):
+        read_table(SOURCES[source](tmp_path), **{option: 1})
+
+
+def test_stray_characters_are_named_and_never_scored(runner, tmp_path):
+    path = saved(tmp_path / "a.csv", "output,answer\u200b\n1,1\n\x1a")
+    unseen, end_of_file = runner.score_rows(scorer(), path).rows
+    assert r"has 'answer\u200b'" in unseen.error and "Line 3 has 1 cells" in end_of_file.error
 
 
 def test_merged_cells_and_errors_in_a_workbook_are_not_read_as_empty(runner, tmp_path):
@@ -237,15 +261,22 @@ ONE = {"output": "1,5", "answer": "é"}
 @pytest.mark.parametrize(
     ("name", "content", "options", "rows"),
     [
-        ("a.csv", "sep=;\r\noutput;answer\r\n1,5;é\r\n", {}, [ONE]),
+        ("a.csv", "sep=;\r\noutput;answer\r\n1,5;é\r\n", {"skip_rows": 1}, [ONE]),
         ("a.csv", "output ; answer\n1,5    ; é\n", {}, [ONE]),
         ("a.csv", "output ;answer\n1,5 ;é\n", {}, [ONE | {"output": "1,5 "}]),
-        ("a.csv", "output;answer\u200b\n1,5;é\n\x1a", {}, [ONE]),
+        ("a.csv", "output;answer\n1,5;é\nTotal;1\n\nNotes\n", {"skip_footer": 2}, [ONE]),
+        ("a.csv", "output,n\nSum,1\n", {"skip_footer": 0}, [{"output": "Sum", "n": "1"}]),
+        ("a.csv", "output,n\nmean,kind\n", {}, [{"output": "mean", "n": "kind"}]),
         ("a.csv", "\ufeffoutput;answer\n1,5;é\n", {"encoding": "cp1252"}, [ONE]),
         ("a.csv.gz", "output;answer\n1,5;é\n", {}, [ONE]),
-        ("a.jsonl.gz", json.dumps(ONE) + "\n\0\0", {}, [ONE]),
-        ("a.tsv", 'output\tn\n"Hi" he said\t1\n', {}, [{"output": '"Hi" he said', "n": "1"}]),
-        ("a.json", json.dumps([{"a": 10**30, "b": 1e999}]), {}, [{"a": 10**30, "b": 1e999}]),
+        ("a.jsonl.gz", f"\ufeff{json.dumps(ONE)}\n" * 2, {}, [ONE, ONE]),
+        (
+            "a.tsv",
+            'output\tn\n"Hi" he said\t1\n',
+            {"quoting": False},
+            [{"output": '"Hi" he said', "n": "1"}],
+        ),
+        ("a.jsonl", json.dumps({"a": 10**30, "b": 1e999}), {}, [{"a": 10**30, "b": 1e999}]),
     ],
 )
 def test_files_as_other_programs_write_them(tmp_path, name, content, options, rows):
