@@ -67,6 +67,7 @@ def main(command: str = "", *arguments: str) -> None:
         run("ruff", "check")
         run("ruff", "format", "--check")
         run("mypy")
+        run("deptry", "kiln_nb", "kiln_core", "sandbox")
         run("pytest", "-n", "auto", "--dist", "loadfile", *arguments)
     elif command == "benchmark":
         set_up("-e", ".[worlds,ray]", "--group", "dev")
