@@ -33,7 +33,28 @@ async def dial(url: str, **http_options: Any) -> AsyncIterator[Any]:
         httpx.AsyncClient(**http_options) as http,
         streamable_http_client(url, http_client=http) as (read, write, _),
     ):
+
+        async def watch(response: httpx.Response) -> None:
+            if response.request.method == "POST":
+                response.stream = _Reply(response.stream, on_break=write.close)
+
+        http.event_hooks["response"].append(watch)
         yield read, write
+
+
+class _Reply(httpx.AsyncByteStream):
+    """When a reply breaks off, the SDK waits on for ever. Closing its connection ends that."""
+
+    def __init__(self, stream: httpx.AsyncByteStream, on_break: Callable[[], None]) -> None:
+        self._stream, self._on_break, self.aclose = stream, on_break, stream.aclose
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._stream:
+                yield chunk
+        except httpx.TransportError:
+            self._on_break()
+            raise
 
 
 class Client:

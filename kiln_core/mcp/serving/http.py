@@ -45,6 +45,7 @@ class HttpServer:
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
         self._started: Future[None] = Future()
+        self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="kiln-serve", daemon=True)
         self._thread.start()
         self._started.result()
@@ -63,7 +64,7 @@ class HttpServer:
         return {"mcpServers": {self.service.name: entry}}
 
     def wait(self) -> None:
-        self._thread.join()
+        self._stopped.wait()  # An interrupted `join` would mark the thread as ended.
 
     def stop(self) -> None:
         """End the calls in progress, and free the port."""
@@ -94,6 +95,8 @@ class HttpServer:
             if self._started.done():
                 raise
             self._started.set_exception(error)
+        finally:
+            self._stopped.set()
 
     async def _serve(self) -> None:
         ours = [f"127.0.0.1:{self.port}", f"localhost:{self.port}"]

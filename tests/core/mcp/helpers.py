@@ -1,8 +1,10 @@
 import sys
+import threading
 import time
 from pathlib import Path
 
 from kiln_core import CodeTool
+from kiln_core.mcp.serving.service import Reply, ServedTool
 
 DESK = {"command": sys.executable, "args": [str(Path(__file__).with_name("desk_server.py"))]}
 PLAIN = DESK | {"args": [str(Path(__file__).with_name("plain_server.py"))]}
@@ -29,6 +31,35 @@ def relay(runner, name, /, **arguments):
     result = runner.call(tool, {"tool": name.rpartition(".")[2], "arguments": arguments})
     result.raise_for_failure()
     return result.output
+
+
+class Tally:
+    """A service with state: each session counts its own calls."""
+
+    name, instructions, stateful = "tally", None, True
+
+    def __init__(self):
+        self.sessions = []
+
+    def tools(self):
+        return [ServedTool("next", "Count.", {"type": "object"})]
+
+    def open(self):
+        self.sessions.append(TallySession())
+        return self.sessions[-1]
+
+
+class TallySession:
+    def __init__(self):
+        self.calls = 0
+        self.closed = threading.Event()
+
+    def call(self, name, arguments, cancel):
+        self.calls += 1
+        return Reply(str(self.calls))
+
+    def close(self):
+        self.closed.set()
 
 
 def eventually(condition):

@@ -15,9 +15,10 @@ import pytest
 from dev import ROOT, peer_python
 from kiln_core import CodeScorer, KilnError, Project, Runner
 from kiln_core.errors import NotTrusted
+from kiln_core.mcp.serving.http import HttpServer
 from kiln_core.store import ToolServer
 from kiln_sandbox import Cancel
-from tests.core.mcp.helpers import DESK, PLAIN, RELAY, eventually, make_tool, relay
+from tests.core.mcp.helpers import DESK, PLAIN, RELAY, Tally, eventually, make_tool, relay
 
 SECRET = 'desk-"secret"-value'
 
@@ -276,6 +277,21 @@ def test_a_remote_server_gets_its_headers_and_survives_a_restart(
     assert "/mcp?key=" in caplog.text and "remote-secret" not in caplog.text
 
 
+def test_a_session_that_the_server_forgot_is_opened_again(runner):
+    with HttpServer(Tally(), require_token=False) as server:
+        runner.catalog.servers.add("tally", {"url": server.url})
+        assert [relay(runner, "next") for _ in range(2)] == ["1", "2"]
+    assert server.service.sessions[0].closed.is_set()
+    with HttpServer(Tally(), server.port, require_token=False):
+        assert relay(runner, "next") == "1"
+
+
+def test_a_remote_server_that_goes_away_fails_the_call_at_once(runner, servers):
+    with http_desk() as port:
+        servers.add("far", {"url": f"http://127.0.0.1:{port}/mcp"})
+        assert "may have taken effect" in relay(runner, "die")
+
+
 def test_a_server_that_does_not_open_is_explained_and_not_saved(servers, project):
     with pytest.raises(KilnError, match="there is no command 'no-such-server'"):
         servers.add("missing", {"command": "no-such-server"})
@@ -388,6 +404,19 @@ def test_secrets_come_from_the_most_particular_source(project, tmp_path, monkeyp
     assert resolve(server, {}).env["DESK_KEY"] == "kilns-secret"
     monkeypatch.setenv("KILN_MCP_MY_DESK_DESK_KEY", "its-own-secret")
     assert resolve(server, {}).env["DESK_KEY"] == "its-own-secret"
+
+
+def test_calling_works_beside_kiln_ai(beside_kiln_ai):
+    """Runs again, on version 1 of the SDK, the tests in which that could matter."""
+    check = "import kiln_ai.tools.mcp_session_manager, kiln_core.mcp.sdk as sdk; sdk.v1"
+    subprocess.run([sys.executable, "-c", check], env=beside_kiln_ai, check=True)
+    chosen = (
+        "(results_and_errors and not misshapen) or every_page or older_dialect or stuck or "
+        "own_error or concurrent or out_of_time or gains or loses or idle or remote or forgot"
+    )
+    pytest_command = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-k", chosen]
+    env = beside_kiln_ai | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    subprocess.run([*pytest_command, __file__], env=env, check=True)
 
 
 def test_the_sdk_is_imported_only_for_a_server():

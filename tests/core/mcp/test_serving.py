@@ -5,10 +5,10 @@ import json
 import ssl
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import httpx2
@@ -19,9 +19,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from kiln_core import Grants, KilnError, Project, Runner
 from kiln_core.mcp.serving.http import HttpServer
-from kiln_core.mcp.serving.service import Reply, ServedTool
 from kiln_core.mcp.serving.tools import ToolService
-from tests.core.mcp.helpers import eventually, make_tool, relay
+from tests.core.mcp.helpers import Tally, eventually, make_tool
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused; each client would load certificates.
 MODES = pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -115,8 +114,10 @@ class LineClient:
         return result["content"][0]["text"], result["isError"]
 
 
-def test_stdio_line_by_line(project, shared, tmp_path):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+@pytest.mark.parametrize("sdk", [1, 2])
+def test_stdio_line_by_line(project, shared, tmp_path, beside_kiln_ai, sdk):
+    env = beside_kiln_ai if sdk == 1 else None
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": env}
     with subprocess.Popen(serve(project, "--allow-write", shared), **pipes) as process:
         client = LineClient(process)
         assert client.hello["capabilities"]["tools"]["listChanged"]
@@ -141,6 +142,8 @@ def test_stdio_line_by_line(project, shared, tmp_path):
         hanging = hanging_process(shared / "pid")
         client.send(method="notifications/cancelled", params={"requestId": 2})
         eventually(lambda: not hanging.is_running())
+        if sdk == 1:
+            assert client.receive()["error"]["message"] == "Request cancelled"
 
         project.tools.save(make_tool("fresh", "def run(): return 'new'"))
         assert client.receive()["method"] == "notifications/tools/list_changed"
@@ -186,6 +189,53 @@ def test_the_printed_settings_work_in_both_versions_of_the_official_client(proje
         assert report["schemas"]["twice"] == project.tools["twice"].parameters_schema
         doubled, (text, failed), unknown = report["replies"]
         assert doubled == ["8", False] and failed and "integer" in text and unknown == -32602
+
+
+@pytest.mark.parametrize("sdk", [1, 2])
+def test_requests_may_come_from_a_file(project, tmp_path, beside_kiln_ai, sdk):
+    hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+    (tmp_path / "requests").write_text(json.dumps(hello) + "\n")
+    with open(tmp_path / "requests") as requests:
+        env = beside_kiln_ai if sdk == 1 else None
+        printed = subprocess.check_output(serve(project), stdin=requests, env=env)
+    assert json.loads(printed)["result"]["serverInfo"]["name"] == "demo"
+
+
+def test_http_beside_kiln_ai(project, shared, beside_kiln_ai):
+    async def use(server):
+        told = anyio.Event()
+
+        async def on_message(message):
+            if isinstance(message, types.ToolListChangedNotification):
+                told.set()
+
+        async with connect(server, message_handler=on_message) as client:
+            assert client.protocol_version < "2026"
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(client.call_tool, "hang", {"path": str(shared / "pid")})
+                hanging = await anyio.to_thread.run_sync(hanging_process, shared / "pid")
+                tasks.cancel_scope.cancel()
+            await anyio.to_thread.run_sync(eventually, lambda: not hanging.is_running())
+            project.tools.save(make_tool("fresh", "def run(): return 'new'"))
+            await told.wait()
+            assert await text_of(client, "fresh") == "new"
+
+            calling = asyncio.create_task(client.call_tool("hang", {"path": str(shared / "last")}))
+            hanging = await anyio.to_thread.run_sync(hanging_process, shared / "last")
+            process.terminate()
+            assert await anyio.to_thread.run_sync(process.wait) == 0
+            assert not hanging.is_running()
+            with pytest.raises(MCPError):
+                await calling
+
+    command = serve(project, "--http", "--json", "--allow-write", shared)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=beside_kiln_ai) as process:
+        try:
+            entry = json.loads(process.stdout.readline())["mcpServers"]["demo"]
+            assert httpx2.post(entry["url"], trust_env=False).status_code == 401
+            anyio.run(use, SimpleNamespace(**entry))
+        finally:
+            process.kill()
 
 
 def test_only_current_tools_are_served(project, runner):
@@ -311,35 +361,6 @@ def test_fifty_clients_lose_no_call(server):
     assert answers == {n: str(2 * n) for n in range(150)}
 
 
-class Tally:
-    """A service with state: each session counts its own calls."""
-
-    name, instructions, stateful = "tally", None, True
-
-    def __init__(self):
-        self.sessions = []
-
-    def tools(self):
-        return [ServedTool("next", "Count.", {"type": "object"})]
-
-    def open(self):
-        self.sessions.append(TallySession())
-        return self.sessions[-1]
-
-
-class TallySession:
-    def __init__(self):
-        self.calls = 0
-        self.closed = threading.Event()
-
-    def call(self, name, arguments, cancel):
-        self.calls += 1
-        return Reply(str(self.calls))
-
-    def close(self):
-        self.closed.set()
-
-
 def test_a_stateful_service_has_a_session_for_each_client():
     service = Tally()
 
@@ -357,12 +378,3 @@ def test_a_stateful_service_has_a_session_for_each_client():
     with HttpServer(service) as server:
         anyio.run(use)
     assert [session.closed.is_set() for session in service.sessions] == [True, True]
-
-
-def test_a_session_that_the_server_forgot_is_opened_again(runner):
-    with HttpServer(Tally(), require_token=False) as server:
-        runner.catalog.servers.add("tally", {"url": server.url})
-        assert [relay(runner, "next") for _ in range(2)] == ["1", "2"]
-    assert server.service.sessions[0].closed.is_set()
-    with HttpServer(Tally(), server.port, require_token=False):
-        assert relay(runner, "next") == "1"
