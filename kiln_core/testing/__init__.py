@@ -1,11 +1,13 @@
 """Testing artifacts with pytest: in a plain run, in a kernel, and in the sandbox.
 
-    plugin, folders, imports, stubs, calls, awaiting   what a test meets, wherever it runs
-    harness, lines                                     one pytest session of ours, with coverage
-    inline, confined, inside                           where such a session runs
-    sharing, turns                                     one session for many artifacts
-    host                                               the runner's side of the fixtures
-    results, wording, junit, saving, recording         what comes of a run, and new tests
+    plugin, folders, binding, stubs, calls, seeded   what a test meets, wherever it runs
+    harness, lines                                   one pytest session of ours, with coverage
+    inline                                           such a session in this process
+    project, confined, bundle, starting              sending tests to the sandbox
+    inside, prepared                                 the session there
+    host, episodes, questions                        the runner's side of the fixtures
+    results, junit                                   what comes of a run
+    recording, replaying, literals, saving           new tests
 
 Every pytest run imports this package, so names load on first use.
 """

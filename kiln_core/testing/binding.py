@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
 import pytest
 
-from kiln_core.testing.awaiting import blocking, is_async
-from kiln_core.testing.folders import Folder, Folders
+from kiln_core.testing.folders import KINDS, Folder, Folders
 from kiln_core.testing.stubs import FakeToolBridge
-from kiln_core.testing.wording import import_advice
 from kiln_sandbox import surface
+
+_ENTRY_POINTS = {"tool": "run", "scorer": "score"}
 
 
 class Binding:
+    """Enters each test's folder, awaits what is async, and explains the usual mistakes."""
+
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
         self._current: Folder | None = None
@@ -42,8 +46,8 @@ class Binding:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
         __tracebackhide__ = True
         function = pyfuncitem.obj
-        if self._current and is_async(function) and "anyio_backend" not in pyfuncitem.fixturenames:
-            pyfuncitem.obj = blocking(function, self._loop)
+        if self._current and _is_async(function) and "anyio_backend" not in pyfuncitem.fixturenames:
+            pyfuncitem.obj = _blocking(function, self._loop)
         stubs = surface.use_bridge(None)
         surface.use_bridge(stubs)
         refusals = stubs.refusals if isinstance(stubs, FakeToolBridge) else deque()
@@ -51,7 +55,7 @@ class Binding:
         try:
             return (yield)
         except Exception as error:
-            if self._current and (advice := import_advice(error, self._current.kind)):
+            if self._current and (advice := _import_advice(error, self._current.kind)):
                 error.add_note(advice)
             for refusal in dict.fromkeys(refusals):
                 if refusal not in str(error):
@@ -64,9 +68,54 @@ class Binding:
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
         __tracebackhide__ = True
         function = fixturedef.func
-        if self._current and is_async(function):
-            fixturedef.func = blocking(function, self._loop)
+        if self._current and _is_async(function):
+            fixturedef.func = _blocking(function, self._loop)
         try:
             return (yield)
         finally:
             fixturedef.func = function
+
+
+def _import_advice(error: BaseException, kind: str) -> str | None:
+    """For a test that reached for its artifact by the wrong name."""
+    if not isinstance(error, NameError | ModuleNotFoundError):
+        return None
+    if error.name in KINDS.values():
+        return f"A test reaches this {kind} with `import {kind}`."
+    if isinstance(error, NameError) and error.name == _ENTRY_POINTS.get(kind, ""):
+        return f"A test reaches it with `from {kind} import {error.name}`."
+    return None
+
+
+def _is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    __tracebackhide__ = True
+    return await awaitable
+
+
+def _blocking(function: Callable[..., Any], loop: asyncio.Runner) -> Callable[..., Any]:
+    """An async test or fixture as a plain one."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return loop.run(_awaited(function(*args, **kwargs)))
+
+    def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        __tracebackhide__ = True
+        steps, end = function(*args, **kwargs), object()
+        while (value := loop.run(_awaited(anext(steps, end)))) is not end:
+            yield value
+
+    return generate if inspect.isasyncgenfunction(function) else call
+
+
+def wait_for(awaitable: Awaitable[Any]) -> Any:
+    """Await it on a loop of its own, even from inside an async test."""
+    __tracebackhide__ = True
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(_awaited(awaitable))
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, _awaited(awaitable)).result()

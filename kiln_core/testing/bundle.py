@@ -10,10 +10,10 @@ from pathlib import Path
 from kiln_core.errors import KilnError
 from kiln_core.store import Artifact, Project
 from kiln_core.testing.folders import NOT_THE_AUTHORS
+from kiln_core.testing.starting import SETTINGS
 
 MOST_BYTES = 256 * 2**20
 MOST_FILES = 10_000
-SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 
 
 @dataclass

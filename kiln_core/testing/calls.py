@@ -11,8 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from kiln_core.errors import KilnError
-from kiln_core.testing.folders import Folder
-from kiln_core.testing.imports import modules_replaced
+from kiln_core.testing.folders import Folder, modules_replaced
 from kiln_core.testing.stubs import Arguments, FakeToolBridge, RecordedToolCall
 from kiln_sandbox import surface
 from kiln_sandbox.inside.values import to_text
@@ -92,7 +91,7 @@ class CallHere:
             else:
                 value = module.run(**arguments)
             if inspect.isawaitable(value):
-                from kiln_core.testing.awaiting import wait_for
+                from kiln_core.testing.binding import wait_for
 
                 value = wait_for(value)
         value = _plain(value)
@@ -119,7 +118,10 @@ class EpisodeInSandbox:
         text, is_error = self._do("call", tool=tool, arguments=arguments)
         if is_error:
             raise surface.ToolCallError(tool, text, text)
-        return parsed_reply(text)
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text
 
     def changes(self) -> Any:
         """The rows that differ from the seed, by table."""
@@ -149,13 +151,6 @@ def _require_names(fixture: str, unnamed: tuple[Any, ...]) -> None:
     __tracebackhide__ = True
     if unnamed:
         raise TypeError(f"{fixture} takes arguments by name, as in {fixture}(name=value).")
-
-
-def parsed_reply(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
 
 
 def require_kind(folder: Folder | None, fixture: str, *kinds: str) -> Folder:

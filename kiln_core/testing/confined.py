@@ -5,8 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from functools import lru_cache
-from typing import Any
 
 import msgspec
 
@@ -15,15 +13,14 @@ from kiln_core.runner import Runner, program_of
 from kiln_core.store import Artifact
 from kiln_core.testing.bundle import Bundle, gather
 from kiln_core.testing.host import Host
-from kiln_core.testing.installed import installed_plugins
 from kiln_core.testing.questions import Questions
 from kiln_core.testing.results import TestRun
-from kiln_sandbox import Cancel, Process, Program
+from kiln_core.testing.starting import DRIVER, installed_plugins, program_for
+from kiln_sandbox import Cancel
 from kiln_sandbox.loading import padded
-from kiln_sandbox.outcome import StartFailed
+from kiln_sandbox.outcome import Outcome, StartFailed
 
 TIME_LIMIT = 300
-_DRIVER = "kiln_core.testing.inside"
 
 
 def run_saved(
@@ -33,13 +30,21 @@ def run_saved(
     *,
     time_limit: float = TIME_LIMIT,
     cancel: Cancel | None = None,
+    imports: tuple[str, ...] | None = None,
 ) -> TestRun:
-    """Run the tests in a saved artifact's folder. `args` go to pytest."""
-    _require_trust(runner, artifact)
+    """Run the tests in a saved artifact's folder. `args` go to pytest.
+
+    `imports` are kept warm in the place of the artifact's own.
+    """
+    if not runner.confined and not runner.trusted:
+        raise NotTrusted(
+            f"The tests of {artifact.key} come from files, and cannot be confined here: "
+            f"{runner.sandbox.unconfined_because}. Read them, then use --trust (trust=True)."
+        )
     bundle = gather(runner.project, artifact)
     if not bundle.tests:
         return TestRun(artifact, runner.confined)
-    return run_alone(Host(runner, artifact), bundle, None, args, time_limit, cancel)
+    return _run(Host(runner, artifact), bundle, None, args, time_limit, cancel, imports)
 
 
 def run_source(
@@ -57,76 +62,47 @@ def run_source(
     may_use_files = runner.confined or runner.trusted
     bundle = gather(runner.project, artifact) if may_use_files else Bundle()
     host = Host(runner, artifact, drafts)
-    return run_alone(host, bundle, padded(code, first_line), args, time_limit, cancel)
+    return _run(host, bundle, padded(code, first_line), args, time_limit, cancel)
 
 
-def _require_trust(runner: Runner, artifact: Artifact) -> None:
-    if not runner.confined and not runner.trusted:
-        raise NotTrusted(
-            f"The tests of {artifact.key} come from files, and cannot be confined here: "
-            f"{runner.sandbox.unconfined_because}. Read them, then use --trust (trust=True)."
-        )
-
-
-def program_for(imports: tuple[str, ...], args: Sequence[str]) -> Program:
-    """Runs nothing itself. Artifacts share one, and with it what pytest turned out to import."""
-    plugins = (place.partition(":")[0] for place in installed_plugins(args).values())
-    return _program((*plugins, *imports))
-
-
-@lru_cache(maxsize=256)
-def _program(imports: tuple[str, ...]) -> Program:
-    return Program("", "<tests>", "kiln_tests", imports=[*imports, _DRIVER])
-
-
-def job_of(artifact: Artifact, bundle: Bundle, args: Sequence[str]) -> dict[str, Any]:
-    code = padded(artifact.code, artifact.origin.first_line).encode()
-    return {
-        "kind": artifact.kind,
-        "home": bundle.home,
-        "files": bundle.files | {f"{bundle.home}/{artifact.code_file}": code},
-        "tests": bundle.tests,
-        "args": list(args),
-        "plugins": installed_plugins(args),
-    }
-
-
-def run_alone(
+def _run(
     host: Host,
     bundle: Bundle,
     cell: str | None,
     args: Sequence[str],
     time_limit: float,
     cancel: Cancel | None,
+    imports: tuple[str, ...] | None = None,
 ) -> TestRun:
     runner, artifact, started = host.runner, host.artifact, time.monotonic()
-    job = job_of(artifact, bundle, args) | {"cell": cell}
-    program = program_for(program_of(artifact).imports, args)
+    own, code = program_of(artifact), padded(artifact.code, artifact.origin.first_line)
+    imports = imports if imports and own.learns else own.imports
+    program = program_for(args, imports, own.learns)
+    job = {
+        "kind": artifact.kind,
+        "home": bundle.home,
+        "files": bundle.files | {f"{bundle.home}/{artifact.code_file}": code.encode()},
+        "tests": bundle.tests,
+        "cell": cell,
+        "args": list(args),
+        "plugins": installed_plugins(args),
+    }
+    run = TestRun(artifact, runner.confined)
     try:
-        with runner.start(artifact, program, cancel=cancel) as process:
-            run = run_in(process, f"{_DRIVER}:main", job, host, time_limit, cancel)
-    except StartFailed as error:
-        run = TestRun(artifact, runner.confined, problem=str(error))
-    run.seconds = time.monotonic() - started
+        with (
+            runner.start(artifact, program, cancel=cancel) as process,
+            closing(Questions(host, run)) as questions,
+        ):
+            _conclude(run, process.call(f"{DRIVER}:main", job, time_limit, questions, cancel))
+    except (StartFailed, msgspec.ValidationError) as error:
+        run.problem = str(error)
+    run.ran_elsewhere, run.seconds = host.ran_elsewhere, time.monotonic() - started
     return run
 
 
-def run_in(
-    process: Process,
-    entry: str,
-    job: dict[str, Any],
-    host: Host,
-    time_limit: float,
-    cancel: Cancel | None,
-) -> TestRun:
-    run = TestRun(host.artifact, host.runner.confined)
-    with closing(Questions(host, run)) as questions:
-        outcome = process.call(entry, job, time_limit, questions, cancel)
+def _conclude(run: TestRun, outcome: Outcome) -> None:
     if outcome.failure is None:
-        try:
-            run.end(outcome.value)
-        except msgspec.ValidationError as error:
-            run.problem = str(error)
+        run.end(outcome.value)
         run.warnings += outcome.refusals
     elif case := run.running:
         case.outcome, case.detail = "error", outcome.failure.traceback
@@ -134,6 +110,3 @@ def run_in(
         run.problem = f"The run ended in {case.name}, so any tests after it did not run."
     else:
         run.problem = outcome.failure.traceback
-    run.timed_out = outcome.failure is not None and outcome.failure.kind == "timeout"
-    run.ran_elsewhere, run.seconds = host.ran_elsewhere, outcome.seconds
-    return run

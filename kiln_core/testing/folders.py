@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib.machinery import ModuleSpec
@@ -72,7 +72,6 @@ class Folder:
         if self._is_entered:
             yield
             return
-        from kiln_core.testing.imports import modules_replaced
         from kiln_core.testing.stubs import FakeToolBridge
         from kiln_sandbox import eval_helpers, surface
 
@@ -167,3 +166,37 @@ def _read_object(path: str) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+class _KilnAsLastResort:
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, cls, is_package=True) if name == "kiln" else None  # type: ignore[arg-type]
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        from kiln_sandbox import surface
+
+        surface.install()  # An import returns whatever is in sys.modules when it ends.
+
+
+def offer_kiln() -> None:
+    """Make `from kiln import tools` work where it would otherwise fail."""
+    if _KilnAsLastResort not in sys.meta_path:
+        sys.meta_path.append(_KilnAsLastResort)
+
+
+@contextmanager
+def modules_replaced(modules: Mapping[str, ModuleType]) -> Iterator[None]:
+    hidden = {name: sys.modules[name] for name in modules if name in sys.modules}
+    sys.modules.update(modules)
+    try:
+        yield
+    finally:
+        for name in modules:
+            sys.modules.pop(name, None)
+        sys.modules.update(hidden)

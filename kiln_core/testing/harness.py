@@ -16,12 +16,11 @@ from types import ModuleType
 from typing import Any
 
 import pytest
-from _pytest.assertion.rewrite import rewrite_asserts
+from _pytest.assertion import rewrite
 
-from kiln_core.testing.folders import Folder
+from kiln_core.testing.folders import Folder, Folders, modules_replaced
 from kiln_core.testing.lines import Lines
-from kiln_core.testing.plugin import folders_of
-from kiln_core.testing.wording import BAD_ARGUMENTS, redefined_tests
+from kiln_core.testing.plugin import FOLDERS
 
 CELL = "cell"
 MOST_CHARS = 20_000
@@ -32,71 +31,73 @@ OPTIONS = [
     *("-o", "addopts=", "-o", "required_plugins=", *(f"-pno:{name}" for name in _OFF)),
 ]
 _BAD_ARGUMENTS = re.compile(r"ERROR: usage: .*\n.*: error: (.*)")
+_UNFINISHED = (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 Tell = Callable[[str, dict[str, Any]], object]
 
 
 class Harness:
-    """A pytest plugin. `tell` hears of each "start" and "case" at once, in case the process dies.
+    """A pytest plugin, which loads the installed `plugins` and reports on one artifact's tests."""
 
-    `cell` is test code without a file, and `names` the globals that it starts with.
-    """
-
-    def __init__(
-        self,
-        folder: Folder,
-        plugins: Mapping[str, str],
-        tell: Tell,
-        cell: str | None = None,
-        names: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.folder, self.cell = folder, cell
-        self.module = ModuleType("kiln_test_cell")
-        vars(self.module).update(names or {})
-        self.cell_path = os.path.join(folder.path, f"test_{CELL}.py")
-        if cell is not None:
-            Path(self.cell_path).write_bytes(cell.encode())
-        self._plugins, self._tell = dict(plugins), tell
+    def __init__(self, plugins: Mapping[str, str]) -> None:
+        self._plugins = dict(plugins)
+        self._log = io.StringIO()
+        self._folders = Folders()
         self._case: dict[str, Any] = {}
         self._warnings: dict[str, None] = {}
         self._was_interrupted = self._was_stopped = False
         self._lines = Lines()
 
-    def turn_to(self, folder: Folder) -> None:
-        """Go on to another artifact in the same session."""
-        self.folder = folder
-        self._warnings = {k: None for k in self._warnings if k.startswith("The pytest plugin")}
+    def take(
+        self, folder: Folder, tell: Tell, cell: str | None, names: Mapping[str, Any] | None = None
+    ) -> None:
+        """`tell` hears of each "start" and "case" at once, in case the process dies.
+
+        `cell` is test code without a file, and `names` the globals that it starts with.
+        """
+        self._folder, self._tell, self._cell = folder, tell, cell
+        self._folders.add(folder)
+        self._log.seek(0)
+        self._log.truncate()
+        self.module = ModuleType("kiln_test_cell")
+        vars(self.module).update(names or {})
+        self.cell_path = os.path.join(folder.path, f"test_{CELL}.py")
+        if cell is not None:
+            Path(self.cell_path).write_bytes(cell.encode())
 
     @contextmanager
-    def surroundings(self, args: Sequence[str]) -> Iterator[io.StringIO]:
-        """What pytest runs in. Gives what it prints."""
-        log = io.StringIO()
+    def surroundings(self, args: Sequence[str]) -> Iterator[None]:
+        """What pytest runs in."""
         with ExitStack() as stack:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+            patch.setenv("PYTEST_VERSION", pytest.__version__)
             patch.setenv("COLUMNS", "100")
             patch.setenv("PY_COLORS", "0")  # ipykernel sets FORCE_COLOR.
             for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
                 patch.delenv(variable, raising=False)
             if not {"--pdb", "--trace"} & set(args):
-                stack.enter_context(redirect_stdout(log))
-                stack.enter_context(redirect_stderr(log))
-            stack.enter_context(self.folder.entered())
-            yield log
+                stack.enter_context(redirect_stdout(self._log))
+                stack.enter_context(redirect_stderr(self._log))
+            yield
 
     def run(self, main: Callable[[list[str]], int], args: Sequence[str]) -> dict[str, Any]:
         """Run `main`, which starts pytest with these arguments and with us among its plugins."""
-        with self.surroundings(args) as log:
+        cell_module = modules_replaced({self.module.__name__: self.module})
+        with self.surroundings(args), self._folder.entered(), cell_module:
             status = int(main([*OPTIONS, *args]))
         if self._was_interrupted:
             raise KeyboardInterrupt
-        statements, missed = self._lines.of(self.folder.code_path)
-        for path in (self.cell_path, self.folder.code_path):
+        statements, missed = self._lines.of(self._folder.code_path)
+        for path in (self.cell_path, self._folder.code_path):
             linecache.cache.pop(path, None)
-        text = self._tidy(log.getvalue())
-        if status == pytest.ExitCode.USAGE_ERROR and (wrong := _BAD_ARGUMENTS.search(text)):
-            text = f"{BAD_ARGUMENTS} {wrong[1]}"
+        text = problem = self._tidy(self._log.getvalue())
+        if refused := status == pytest.ExitCode.USAGE_ERROR and _BAD_ARGUMENTS.search(text):
+            text = problem = f"pytest refused its arguments: {refused[1]}"
+        elif status not in _UNFINISHED and not self._was_stopped:
+            problem = ""
         return {
-            "problem": text if status > 2 and status != 5 else self._was_stopped * text,
+            "problem": problem,
+            "args_refused": bool(refused),
             "log": text,
             "warnings": list(self._warnings)[:20],
             "statements": statements,
@@ -105,10 +106,10 @@ class Harness:
 
     def _tidy(self, text: str) -> str:
         """Files go by their own names, and not by where their copies were."""
-        inside = re.escape(os.path.basename(self.folder.path) + os.sep)
-        text = text.replace(self.folder.path + os.sep, "")
+        inside = re.escape(os.path.basename(self._folder.path) + os.sep)
+        text = text.replace(self._folder.path + os.sep, "")
         text = re.sub(rf"(?<![^\s'\"])[^\s'\"]*{inside}", "", text).strip("\n")
-        if self.cell is not None:
+        if self._cell is not None:
             text = text.replace(f"test_{CELL}.py", CELL)
         if len(text) > MOST_CHARS:
             text = f"{text[: MOST_CHARS // 2]}\n[...]\n{text[-MOST_CHARS // 2 :]}"
@@ -135,13 +136,14 @@ class Harness:
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config
     ) -> Generator[None, Any, Any]:
-        folders_of(early_config).add(self.folder)
+        early_config.stash[FOLDERS] = self._folders
+        early_config.add_cleanup(self._folders.close)
         return (yield)
 
     def pytest_pycollect_makemodule(
         self, module_path: Path, parent: pytest.Collector
     ) -> pytest.Module | None:
-        if self.cell is None or str(module_path) != self.cell_path:
+        if self._cell is None or str(module_path) != self.cell_path:
             return None
         collector = _Cell.from_parent(parent, path=module_path)
         collector.obj = self.module
@@ -149,7 +151,7 @@ class Harness:
 
     def _new_case(self, nodeid: str) -> dict[str, Any]:
         file, _, name = nodeid.partition("::")
-        file = self._tidy(file.rpartition(os.path.basename(self.folder.path) + "/")[2])
+        file = self._tidy(file.rpartition(os.path.basename(self._folder.path) + "/")[2])
         return {"file": file, "name": name or file, "outcome": "passed", "seconds": 0.0}
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -183,7 +185,7 @@ class Harness:
 
     def pytest_warning_recorded(self, warning_message: Any) -> None:
         place = f"{warning_message.filename}:{warning_message.lineno}"
-        if self.folder.holds(warning_message.filename):
+        if self._folders.owner(os.path.dirname(warning_message.filename)):
             text = f"{place}: {warning_message.category.__name__}: {warning_message.message}"
             self._warnings[self._tidy(text)] = None
 
@@ -200,9 +202,9 @@ class _Cell(pytest.Module):
         source, self.obj.__file__ = self.path.read_bytes(), str(self.path)
         try:
             tree = ast.parse(source.decode(), self.path)
-            for line, text in redefined_tests(tree):
+            for line, text in _redefined_tests(tree):
                 warnings.warn_explicit(text, pytest.PytestCollectionWarning, str(self.path), line)
-            rewrite_asserts(tree, source, str(self.path), self.config)
+            rewrite.rewrite_asserts(tree, source, str(self.path), self.config)
             exec(compile(tree, self.path, "exec", dont_inherit=True), vars(self.obj))
         except (Exception, SystemExit) as error:
             raise self.CollectError(self._described(error)) from None
@@ -215,3 +217,16 @@ class _Cell(pytest.Module):
             return info.exconly()
         info.traceback = own
         return str(info.getrepr(style="short", tbfilter=False))
+
+
+def _redefined_tests(scope: ast.Module | ast.ClassDef) -> Iterator[tuple[int, str]]:
+    """pytest silently runs only the last of two tests with one name."""
+    lines: dict[str, int] = {}
+    for node in scope.body:
+        if isinstance(node, ast.ClassDef):
+            yield from _redefined_tests(node)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            if node.name in lines and node.name.startswith(("test", "Test")):
+                earlier = f"the one on line {lines[node.name]} never runs"
+                yield node.lineno, f"{node.name} is defined again, so {earlier}. Rename one."
+            lines[node.name] = node.lineno

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import builtins
 import os
 import sys
@@ -18,13 +19,11 @@ from _pytest.fixtures import getfixturemarker
 from kiln_core.errors import NotTrusted
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
-from kiln_core.testing.awaiting import outside_running_loop
 from kiln_core.testing.folders import Folder
 from kiln_core.testing.harness import Harness
 from kiln_core.testing.host import Host
-from kiln_core.testing.imports import modules_replaced
-from kiln_core.testing.installed import installed_plugins
 from kiln_core.testing.results import TestRun
+from kiln_core.testing.starting import installed_plugins
 from kiln_sandbox.loading import padded
 
 
@@ -51,13 +50,10 @@ def run_inline(
         )
         # With settings of its own and no conftest, pytest runs nothing that it finds on disk.
         Path(path, "pytest.ini").touch()
-        plugins = installed_plugins(args)
-        harness = Harness(
-            folder, plugins, run.hear, padded(code, first_line), _globals(names or {})
-        )
+        harness = Harness(installed_plugins(args))
+        harness.take(folder, run.hear, padded(code, first_line), _globals(names or {}))
         stack.enter_context(_local_imports_forgotten())
-        stack.enter_context(outside_running_loop())
-        stack.enter_context(modules_replaced({harness.module.__name__: harness.module}))
+        stack.enter_context(_outside_running_loop())
         if not os.access(".", os.W_OK):  # ipytest keeps an empty file here while it runs.
             stack.enter_context(chdir(path))
 
@@ -86,6 +82,29 @@ def _globals(names: Mapping[str, Any]) -> dict[str, Any]:
     functions = {k: v for k, v in names.items() if type(v).__module__.startswith("_pytest.")}
     fixtures = {k: v for k, v in functions.items() if getfixturemarker(v) and k[0] != "_"}
     return fixtures | {"__builtins__": vars(builtins) | dict(names)}
+
+
+@contextmanager
+def _outside_running_loop() -> Iterator[None]:
+    """Set aside a loop that is blocked on us anyway, so that `asyncio.run` works.
+
+    A thread would do that too, but the kernel's interrupt could not stop it.
+    """
+    loop = asyncio._get_running_loop()
+    if loop is None:
+        yield
+        return
+    if task := asyncio.current_task():
+        asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
+    asyncio.set_event_loop(None)
+    try:
+        yield
+    finally:
+        asyncio.set_event_loop(loop)
+        asyncio._set_running_loop(loop)
+        if task:
+            asyncio._enter_task(loop, task)
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
 import sys
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,9 @@ import pytest
 from kiln_core.errors import KilnError
 from kiln_core.testing.folders import Folder
 from kiln_core.testing.harness import Harness
+from kiln_core.testing.prepared import PREPARED
 from kiln_core.testing.stubs import Arguments, to_plain
 from kiln_sandbox import surface
-
-# coverage.py reads the stack as it starts, for which `inspect` first resolves the path of every
-# loaded module. Done here, that happens once in the template, and not in each process.
-inspect.stack()
 
 
 class Outside:
@@ -63,27 +60,36 @@ def main(
 ) -> dict[str, Any]:
     """`files` are laid out as in the project, where `home` is the artifact's folder."""
     root = Path.cwd() / "project"
-    lay_out(root, files)
+    _lay_out(root, files)
     os.chdir(root / home)
     sys.path.append(str(root))  # As a plain run does for a conftest there.
     outside = Outside()
-    harness = Harness(Folder(str(root / home), kind, outside), plugins, outside.send, cell)
-    sys.modules[harness.module.__name__] = harness.module
+    prepared = PREPARED if PREPARED and PREPARED.suits(plugins, files, args) else None
+    harness = prepared.harness if prepared else Harness(plugins)
+    harness.take(Folder(str(root / home), kind, outside), outside.send, cell)
     targets = tests if cell is None else [harness.cell_path]
-    where = [*places(root), *targets]
-    return harness.run(lambda words: pytest.main([*words, *where], [harness]), args)
+    places = [f"--rootdir={root}", f"--confcutdir={root}", f"--basetemp={root.with_name('tmp')}"]
+
+    def run_pytest(words: list[str]) -> int:
+        if prepared:
+            return prepared.finish(root, targets, args)
+        return pytest.main([*words, *places, *targets], [harness])
+
+    before = len(sys.modules)
+    ending = harness.run(run_pytest, args)
+    # The sandbox notes what was imported, to keep it warm. Test files are of no use to it.
+    for name in list(islice(reversed(sys.modules), max(len(sys.modules) - before, 0))):
+        if name.partition(".")[0] == home.partition("/")[0]:
+            del sys.modules[name]
+    return ending
 
 
-def lay_out(root: Path, files: dict[str, bytes]) -> None:
+def _lay_out(root: Path, files: dict[str, bytes]) -> None:
     """Write the files, and go there. The sandbox looks into every absolute path that is used."""
     sys.dont_write_bytecode = True
-    root.mkdir(exist_ok=True)
+    root.mkdir()
     os.chdir(root)
     for folder in {os.path.dirname(name) for name in files} - {""}:
         os.makedirs(folder, exist_ok=True)
     for name, content in files.items():
         Path(name).write_bytes(content)
-
-
-def places(root: Path) -> list[str]:
-    return [f"--rootdir={root}", f"--confcutdir={root}", f"--basetemp={root.with_name('tmp')}"]

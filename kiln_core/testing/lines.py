@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
 
 import coverage
 import pytest
+from _pytest.assertion import rewrite
 
 from kiln_core.testing.folders import KINDS
 
 Wrapper = Generator[None, Any, Any]
+
+
+def _untraced(function: Callable[..., None], *arguments: Any) -> None:
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        function(*arguments)
+    finally:
+        sys.settrace(tracer)
 
 
 class Lines:
@@ -64,7 +75,9 @@ class Lines:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Wrapper:
-        return (yield from self._measured(paused=True))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(rewrite, "rewrite_asserts", partial(_untraced, rewrite.rewrite_asserts))
+            return (yield from self._measured(paused=True))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Wrapper:
@@ -72,7 +85,8 @@ class Lines:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
-        if isinstance(collector, pytest.Session | pytest.Dir):
+        is_folder = isinstance(collector, pytest.Session | pytest.Dir)
+        if is_folder and not (collector.path / "conftest.py").exists():
             return (yield)
         return (yield from self._resumed())
 

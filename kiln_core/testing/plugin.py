@@ -10,27 +10,26 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from kiln_core.testing.folders import Folder, Folders
-from kiln_core.testing.imports import modules_replaced, offer_kiln
+from kiln_core.testing.folders import Folder, Folders, modules_replaced, offer_kiln
 
 if TYPE_CHECKING:
     from kiln_core.testing.calls import EpisodeInSandbox, SandboxedCall
     from kiln_core.testing.stubs import FakeToolBridge
 
-_FOLDERS = pytest.StashKey[Folders]()
+FOLDERS = pytest.StashKey[Folders]()
 _SHELVES = {"code_tools", "configs", "worlds", "verifiers"}
 _WITH_RUNS = ("task.kiln", "eval_config.kiln")
 
 
-def folders_of(config: pytest.Config) -> Folders:
-    if _FOLDERS not in config.stash:
-        config.stash[_FOLDERS] = Folders()
-        config.add_cleanup(config.stash[_FOLDERS].close)
-    return config.stash[_FOLDERS]
+def _folders(config: pytest.Config) -> Folders:
+    if FOLDERS not in config.stash:
+        config.stash[FOLDERS] = Folders()
+        config.add_cleanup(config.stash[FOLDERS].close)
+    return config.stash[FOLDERS]
 
 
 def _owner(config: pytest.Config, path: Path) -> Folder | None:
-    return folders_of(config).owner(str(path if path.is_dir() else path.parent))
+    return _folders(config).owner(str(path if path.is_dir() else path.parent))
 
 
 def _named(config: pytest.Config, argument: str) -> Folder | None:
@@ -67,7 +66,7 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
     parent = collection_path.parent
     if collection_path.name == "runs" and any((parent / name).exists() for name in _WITH_RUNS):
         return True
-    folder = folders_of(config).owner(str(collection_path if parent.name in _SHELVES else parent))
+    folder = _folders(config).owner(str(collection_path if parent.name in _SHELVES else parent))
     if folder is None or not folder.is_archived:
         return None
     # An archived world's verifiers serve its current version.
@@ -86,13 +85,13 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
     if not config.pluginmanager.has_plugin("kiln_nb_binding"):
         from kiln_core.testing.binding import Binding
 
-        config.pluginmanager.register(Binding(folders_of(config)), "kiln_nb_binding")
+        config.pluginmanager.register(Binding(_folders(config)), "kiln_nb_binding")
     with folder.entered():
         return (yield)
 
 
 def _folder(request: pytest.FixtureRequest) -> Folder | None:
-    return folders_of(request.config).owner(str(request.path.parent))
+    return _folders(request.config).owner(str(request.path.parent))
 
 
 def _stubs(request: pytest.FixtureRequest) -> Iterator[FakeToolBridge]:

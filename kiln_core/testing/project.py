@@ -10,16 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kiln_core.errors import KilnError, NotTrusted
-from kiln_core.runner import Runner
+from kiln_core.runner import Runner, program_of
 from kiln_core.store import Artifact
-from kiln_core.testing.bundle import gather, has_tests
+from kiln_core.testing.bundle import has_tests
 from kiln_core.testing.confined import TIME_LIMIT, run_saved
 from kiln_core.testing.junit import write_junit
 from kiln_core.testing.results import TestRun, summary_of
-from kiln_core.testing.sharing import SharedSessions, may_share, only_selects
 from kiln_sandbox import Cancel
-
-MOST_ALONE = 10
 
 
 @dataclass
@@ -64,43 +61,33 @@ def run_project(
     args: Sequence[str] = (),
     *,
     time_limit: float = TIME_LIMIT,
-    isolate: bool = False,
     progress: Callable[[TestRun], object] = lambda run: None,
 ) -> ProjectRun:
-    """Test these saved artifacts, or every current one. `progress` is given each run, in order.
-
-    Where there are many, those that can share a pytest session do, unless `isolate` is set.
-    """
+    """Test these saved artifacts, or every current one. `progress` is given each run, in order."""
     whole, cancel, started = ProjectRun(), Cancel(), time.monotonic()
-    if artifacts is None and runner.project is None:
-        raise KilnError("This runner has no project to test. Make it with Runner(project).")
-    sessions = SharedSessions(runner, args, time_limit, cancel)
+    tested = _tested(runner, artifacts, whole)
+    # One template for them all: each takes longer to start than many tests take to run.
+    imports = tuple(dict.fromkeys(name for each in tested for name in program_of(each).imports))
 
     def run_one(artifact: Artifact) -> TestRun:
         try:
-            if shares and may_share(runner, artifact, bundle := gather(runner.project, artifact)):
-                return sessions.run(artifact, bundle)
-            return run_saved(runner, artifact, args, time_limit=time_limit, cancel=cancel)
+            return run_saved(
+                runner, artifact, args, time_limit=time_limit, cancel=cancel, imports=imports
+            )
         except NotTrusted:
             raise
         except (KilnError, OSError) as error:  # One broken folder hides no other's result.
             return TestRun(artifact, runner.confined, problem=str(error))
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "kiln-test") as threads:
+    # One more than the cores, since each also waits for its process to be cleared away.
+    with ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 16), "kiln-test") as threads:
         try:
-            if artifacts is None and runner.confined:
-                threads.submit(sessions.warm_up)  # While the project loads. An error will recur.
-            tested = _tested(runner, artifacts, whole)
-            shares = (
-                len(tested) > MOST_ALONE and runner.confined and only_selects(args) and not isolate
-            )
             for run in threads.map(run_one, tested):
                 whole.runs.append(run)
                 progress(run)
         finally:
             cancel.set()
             threads.shutdown(cancel_futures=True)
-            sessions.close()
     whole.seconds = time.monotonic() - started
     return whole
 
@@ -110,7 +97,8 @@ def _tested(
 ) -> list[Artifact]:
     """Those that have tests. The rest are noted in `whole`."""
     if artifacts is None:
-        assert runner.project is not None
+        if runner.project is None:
+            raise KilnError("This runner has no project to test. Make it with Runner(project).")
         collections = runner.project.collections
         artifacts = [artifact for collection in collections for artifact in collection]
         whole.broken = [str(problem) for each in collections for problem in each.problems]

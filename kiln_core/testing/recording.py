@@ -6,39 +6,56 @@ import builtins
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.authoring.source import undefined_names
 from kiln_core.errors import KilnError
 from kiln_core.masking import masked
-from kiln_core.store import SCORE_RANGES, score_key
-from kiln_core.testing.calls import parsed_reply
+from kiln_core.store import SCORE_RANGES, CodeScorer, CodeTool, score_key
 from kiln_core.testing.literals import Code, call, literal
-from kiln_core.testing.saving import undefined_names
+from kiln_core.testing.replaying import (
+    ANY,
+    EpisodeReplays,
+    Place,
+    common,
+    is_about_now,
+    is_stamp,
+    replays,
+)
+from kiln_core.testing.stubs import FakeToolBridge
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:
     from kiln_core.report.rows import Row
     from kiln_core.results import CallResult
     from kiln_core.runner import Runner
-    from kiln_core.store import CodeScorer
     from kiln_core.worlds import Episode
 
 MOST_CHARS = 1_000_000
+_LOOSENED = "# ANY stands for what comes from the clock, or differed when this was run again."
 
 
-def from_call(result: CallResult, name: str | None = None) -> str:
-    """A test that repeats a tool's or a scorer's call, with its nested calls stubbed."""
+def from_call(result: CallResult, name: str | None = None, *, runner: Runner | None = None) -> str:
+    """A test that repeats a tool's or a scorer's call, with its nested calls stubbed.
+
+    With a `runner` the call is made again, stubbed, and only what repeats is asserted.
+    """
     failure = result.failure
     if failure and failure.kind in ("cancelled", "machinery"):
         raise KilnError(f"That call did not finish ({failure}), so there is nothing to keep.")
     arguments = _given(result)
+    given = str([arguments, [nested.output for nested in result.tool_calls]])
     if failure is None:
-        value = getattr(result, "scores", result.value)
+        value = _value(result)
         # NaN equals nothing, and what the sandbox refused would be allowed outside it.
         if "NaN" in json.dumps(value) or result.refusals:
             checks = [_equal(call("kiln_run", **arguments) + ".output", result.output)]
         else:
+            if runner:
+                again = replays(runner, result.artifact, lambda: _stubbed_again(runner, result))
+                values = [_value(each) for each in (result, *again) if each.failure is None]
+                value = common(values, lambda part: is_about_now(part) and str(part) not in given)
             checks = [f"result = {call('kiln_call', **arguments)}", _equal("result", value)]
     elif failure.kind == "exception" and (raised := _nameable(failure.type)):
         checks = [
@@ -93,42 +110,66 @@ def from_row(
 
 
 def from_episode(episode: Episode, name: str | None = None) -> str:
-    """A test, for the episode's world, that repeats its calls and expects its verdicts."""
+    """A test, for the episode's world, that repeats its calls and expects its verdicts.
 
-    def verdicts_after(steps: int) -> Iterator[str]:
-        for verdict in episode.verdicts:
-            if verdict.after_steps == steps and verdict.failure is None:
-                key = getattr(verdict.verifier, "key", verdict.verifier)
-                answer = {"final_answer": verdict.final_answer} if verdict.final_answer else {}
-                yield _equal(call("kiln_episode.verify", 4, key, **answer), verdict.reward)
-
-    checks = list(verdicts_after(0))
-    for number, step in enumerate(episode.steps, 1):
-        text = call("kiln_episode.call", 8, step.name, **step.arguments)
-        reply = _without_clock(parsed_reply(step.output))
-        if step.is_error:
-            checks += ["with pytest.raises(tools.ToolCallError):", f"    {text}"]
-        else:
-            checks += [f"reply = {call('kiln_episode.call', 4, step.name, **step.arguments)}"]
-            checks += [_equal("reply", reply)]
-        checks += verdicts_after(number)
-    if not checks:
+    The episode is played again, and only what repeats is asserted.
+    """
+    if not episode.steps and all(verdict.failure for verdict in episode.verdicts):
         raise KilnError(
             "This episode has no calls and no verdicts yet, so there is nothing to keep."
         )
-    checks.append(_equal("kiln_episode.counts()", episode.changes().counts))
-    last = next((step.name for step in reversed(episode.steps)), "untouched")
+    replayed = EpisodeReplays(episode)
+    plays, names = replayed.plays, dict[int, str]()
+
+    def earlier(place: Place) -> Code:
+        number, _, *keys = place
+        names[number] = f"reply_{number + 1}"
+        return Code(names[number] + "".join(f"[{literal(key)}]" for key in keys))
+
+    def verdicts_after(steps: int) -> list[str]:
+        lines = []
+        for index, verdict in enumerate(episode.verdicts):
+            rewards = [play.rewards[index] for play in plays]
+            if verdict.after_steps == steps and None not in rewards:
+                answer = {"final_answer": verdict.final_answer} if verdict.final_answer else {}
+                verify = call("kiln_episode.verify", 4, verdict.verifier.key, **answer)
+                lines.append(_equal(verify, common(rewards, is_stamp)))
+        return lines
+
+    given = [replayed.arguments(number, earlier) for number in range(len(episode.steps))]
+    checks = verdicts_after(0)
+    for number, (step, arguments) in enumerate(zip(episode.steps, given, strict=True)):
+        replies = [play.replies[number] for play in plays]
+        if all(replies):
+            reply = names.get(number, "reply")
+            checks.append(f"{reply} = {call('kiln_episode.call', 4, step.name, **arguments)}")
+            checks.append(_equal(reply, common(replies, is_stamp)[0]))
+        else:
+            if any(replies):
+                checks.append("with suppress(tools.ToolCallError):  # It fails only at times.")
+            else:
+                checks.append("with pytest.raises(tools.ToolCallError):")
+            checks.append(f"    {call('kiln_episode.call', 8, step.name, **arguments)}")
+        checks += verdicts_after(number + 1)
+    checks.append(_equal("kiln_episode.counts()", common([p.counts for p in plays], is_stamp)))
+    last = episode.steps[-1].name if episode.steps else "untouched"
     return _function(name or f"{episode.world.key}_{last}", [], checks)
 
 
-def _without_clock(value: Any) -> Any:
-    """Worlds stamp rows with the time and with random ids, which no second episode repeats."""
-    if isinstance(value, dict):
-        return {key: _without_clock(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_clock(item) for item in value]
-    fleeting = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}"
-    return Code("ANY") if isinstance(value, str) and re.match(fleeting, value) else value
+def _value(result: CallResult) -> Any:
+    return getattr(result, "scores", result.value)
+
+
+def _stubbed_again(runner: Runner, result: CallResult) -> CallResult:
+    stubs, artifact = FakeToolBridge(), result.artifact
+    for nested in result.tool_calls:
+        kind = EXCEPTIONS[nested.error_type or "ToolTimeout"]
+        reply = kind(nested.name, nested.error or "") if nested.output is None else nested.output
+        stubs.expect(nested.name, nested.arguments, reply)
+    if isinstance(artifact, CodeScorer):
+        return runner.score(artifact, **_given(result), reuse=False, stubs=stubs.answer)
+    assert isinstance(artifact, CodeTool)
+    return runner.call(artifact, result.arguments, reuse=False, stubs=stubs.answer)
 
 
 def _given(result: CallResult) -> dict[str, Any]:
@@ -187,7 +228,9 @@ def _function(name: str, stubs: list[str], checks: list[str], verify: bool = Tru
         )
     used = undefined_names(f"def test():\n{body}")
     fixtures = [f for f in ("kiln_tools", "kiln_call", "kiln_run", "kiln_episode") if f in used]
+    body = f"    {_LOOSENED}\n" * (ANY in used) + body
     imports = {
+        "suppress": "from contextlib import suppress\n",
         "ANY": "from unittest.mock import ANY\n",
         "pytest": "import pytest\n",
         "tools": "from kiln import tools\n",

@@ -47,7 +47,7 @@ class _Ending(msgspec.Struct):
     warnings: list[str]
     statements: int
     missed: list[int]
-    left_threads: bool = False
+    args_refused: bool
 
 
 @dataclass(repr=False)
@@ -70,8 +70,7 @@ class TestRun:
     """Whether a test used kiln_run or kiln_episode, whose processes coverage does not see."""
     seconds: float = 0.0
     running: Case | None = None
-    timed_out: bool = False
-    left_threads: bool = False
+    args_refused: bool = False
 
     def hear(self, event: str, case: dict[str, Any]) -> None:
         """Take in news from the harness, which may be a stranger's code by now."""

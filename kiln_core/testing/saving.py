@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import re
-import symtable
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+from kiln_core.authoring.source import undefined_names
 from kiln_core.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
@@ -18,10 +17,6 @@ from kiln_core.testing.bundle import is_test_file
 
 RECORDED_FILE = "test_recorded.py"
 MOST_BYTES = 16 * 2**20
-_ALWAYS_DEFINED = (
-    {*vars(builtins), "__file__", "__annotations__", "__builtins__", "__conditional_annotations__"}
-    - {"display", "get_ipython", "_"}  # IPython adds these.
-)
 
 
 def saved_version(runner: Runner, artifact: Artifact) -> Artifact:
@@ -50,8 +45,8 @@ def check_save(
     """Raise what `save_tests` would. Gives the saved version and the file's name."""
     saved = saved_version(runner, artifact)
     name = _file_name(file or f"test_{saved.kind}.py")
-    tests = set(tests_in(_parse(code, name)))
-    if unknown := undefined_names(code):
+    tests = set(_tests_in(_parse(code, name)))
+    if unknown := sorted(undefined_names(code).keys() - {"__file__"}):
         raise KilnError(
             f"Nothing was saved: {name} has to stand alone, and it uses {', '.join(unknown)} "
             "from outside. Import or define what it needs in the cell."
@@ -59,7 +54,7 @@ def check_save(
     if not replace:
         try:
             lost = [
-                test for test in tests_in(_parse(_read(saved, name), name)) if test not in tests
+                test for test in _tests_in(_parse(_read(saved, name), name)) if test not in tests
             ]
         except KilnError as error:
             raise KilnError(f"{error} --replace (replace=True) overwrites that file.") from None
@@ -119,30 +114,15 @@ def _opening(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
         yield node
 
 
-def tests_in(node: ast.AST, within: str = "") -> Iterator[str]:
+def _tests_in(node: ast.AST, within: str = "") -> Iterator[str]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.ClassDef):
-            yield from tests_in(child, f"{within}{child.name}::")
+            yield from _tests_in(child, f"{within}{child.name}::")
         elif isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             if child.name.startswith("test"):
                 yield within + child.name
         elif not isinstance(child, ast.expr):
-            yield from tests_in(child, within)
-
-
-def undefined_names(code: str) -> list[str]:
-    """The globals that the code reads and never binds. A star import could bind any."""
-    try:
-        tables = [symtable.symtable(code, "cell", "exec")]
-    except (SyntaxError, ValueError):
-        return []
-    if any(isinstance(n, ast.alias) and n.name == "*" for n in ast.walk(ast.parse(code))):
-        return []
-    for table in tables:
-        tables += table.get_children()
-    symbols = [each for table in tables for each in table.get_symbols() if each.is_global()]
-    bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
-    return sorted({each.get_name() for each in symbols} - bound - _ALWAYS_DEFINED)
+            yield from _tests_in(child, within)
 
 
 def _file_name(given: str) -> str:

@@ -3,12 +3,25 @@
 Archived versions are skipped. It fails if a test fails, an artifact does not load, or no test runs.
 """
 
+from __future__ import annotations
+
 import sys
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from kiln_nb.cli import print_json
 from kiln_nb.cli.check import printable
-from kiln_nb.options import add_project_arguments, names, positive, runner_from
+from kiln_nb.options import (
+    add_project_arguments,
+    grants_from,
+    limits_from,
+    names,
+    positive,
+    runner_from,
+)
+
+if TYPE_CHECKING:
+    from kiln_core import Runner
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,42 +36,46 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="SECONDS",
         help="for all the tests of one artifact (default: 300)",
     )
-    add("--isolate", action="store_true", help="give every artifact a process of its own")
     parser.set_defaults(rest=[])
 
 
 def run(args: Namespace) -> int:
+    from kiln_core.testing.starting import warming_sandbox
+
+    # Importing the store and starting pytest take about as long as each other.
+    with (
+        warming_sandbox(grants_from(args), limits_from(args), args.rest) as sandbox,
+        runner_from(args) as runner,
+    ):
+        runner.sandbox = sandbox
+        return _test(runner, args)
+
+
+def _test(runner: Runner, args: Namespace) -> int:
     from kiln_core.store import NotFound
     from kiln_core.testing import TestRun, run_project
-    from kiln_core.testing.wording import BAD_ARGUMENTS
 
     refused: list[TestRun] = []
 
     def progress(run: TestRun) -> None:
-        if run.problem.startswith(BAD_ARGUMENTS):
+        if run.args_refused:
             refused.append(run)
         elif not args.json and (run.cases or run.problem):
             print(printable(f"{run}\n{run.log}" if is_verbose else str(run)), flush=True)
 
     is_verbose = any(word.startswith(("-v", "-s", "-r", "--durations")) for word in args.rest)
-    with runner_from(args) as runner:
-        project, artifacts = runner.project, []
-        assert project is not None
-        for name in args.only or ():
-            if (artifact := project.find(name)) is None:
-                known = [each.key for collection in project.collections for each in collection]
-                raise NotFound.among("artifact", name, known)
-            artifacts.append(artifact)
-        whole = run_project(
-            runner,
-            artifacts or None,
-            args.rest,
-            time_limit=args.time_limit,
-            isolate=args.isolate,
-            progress=progress,
-        )
-        if not runner.confined:
-            print(runner.enforced, file=sys.stderr)
+    project, artifacts = runner.project, []
+    assert project is not None
+    for name in args.only or ():
+        if (artifact := project.find(name)) is None:
+            known = [each.key for collection in project.collections for each in collection]
+            raise NotFound.among("artifact", name, known)
+        artifacts.append(artifact)
+    whole = run_project(
+        runner, artifacts or None, args.rest, time_limit=args.time_limit, progress=progress
+    )
+    if not runner.confined:
+        print(runner.enforced, file=sys.stderr)
     if refused and len(refused) == len(whole.runs):  # Else some conftest knows the flag.
         if args.json:
             print_json({"error": refused[0].problem})

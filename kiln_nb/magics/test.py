@@ -7,7 +7,7 @@ from typing import Any
 
 from IPython.core.magic import line_cell_magic, line_magic, magics_class
 
-from kiln_core.testing.imports import offer_kiln
+from kiln_core.testing.folders import offer_kiln
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
 
 
@@ -36,9 +36,6 @@ _test.add_argument("--save", action="store_true", help="save the cell beside the
 _test.add_argument("--file", metavar="NAME", help="with --save: the file, if not the default one")
 _test.add_argument("--replace", action="store_true", help="with --save: let it remove saved tests")
 _test.add_argument("--junit", metavar="FILE", help="for saved tests: write JUnit XML")
-_test.add_argument(
-    "--isolate", action="store_true", help="for a project: a process for each artifact"
-)
 
 _keep = MagicParser("%kiln_to_test")
 _keep.add_argument("variable", metavar="NAME", help="a tool, scorer, result, report or episode")
@@ -74,7 +71,7 @@ class TestMagics(KilnMagics):
         if cell is None:
             if args.save:
                 _test.error("--save needs a cell of tests, under %%kiln_test NAME")
-            running.run_saved(self.session, args.name, args.rest, args.junit, args.isolate)
+            running.run_saved(self.session, args.name, args.rest, args.junit)
             return
         if args.name is None:
             _test.error("Name what to test first, as in %%kiln_test NAME")

@@ -40,7 +40,7 @@ def keep(
         if isinstance(held, Bound) and (held := held.last) is None:
             raise KilnError(f"{variable} has not been called since it was defined. Call it first.")
         if isinstance(held, CallResult):
-            artifact, code = held.artifact, testing.from_call(held, name)
+            artifact, code = held.artifact, testing.from_call(held, name, runner=session.runner)
         elif hasattr(held, "verdicts"):
             artifact, code = held.world, testing.from_episode(held, name)
         else:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from kiln_core import testing
+from kiln_core.authoring.source import undefined_names
 from kiln_core.errors import KilnError
 from kiln_core.testing import TestRun, TestsFailed
 from kiln_core.testing.bundle import has_tests
-from kiln_core.testing.saving import check_save, saved_version, undefined_names
+from kiln_core.testing.saving import check_save, saved_version
 from kiln_nb.display.view import Tone, View, show
 from kiln_nb.session import Session
 from kiln_nb.testing.view import view
@@ -51,7 +53,10 @@ def run_cell(
                 "Nothing was saved: a saved file has to run its tests without the notebook."
             )
     elif runner.permissions.is_from_disk(artifact):
-        if leaned_on := [each for each in undefined_names(code) if each in names]:
+        leaned_on = []
+        with suppress(SyntaxError, ValueError):  # pytest reports these.
+            leaned_on = [each for each in undefined_names(code) if each in names]
+        if leaned_on:
             raise KilnError(
                 f"{artifact.key} was read from disk, so its tests run in the sandbox, where the "
                 f"notebook's names are out of reach: {', '.join(leaned_on)}. Import or define "
@@ -68,13 +73,7 @@ def run_cell(
     return run
 
 
-def run_saved(
-    session: Session,
-    name: str | None,
-    args: Sequence[str],
-    junit: str | None,
-    isolate: bool = False,
-) -> None:
+def run_saved(session: Session, name: str | None, args: Sequence[str], junit: str | None) -> None:
     """Run one artifact's saved tests, or the whole project's, confined."""
     project, artifacts = session.require_project(), None
     if name:
@@ -84,7 +83,7 @@ def run_saved(
         artifacts = [saved or saved_version(session.runner, artifact)]
         if not has_tests(artifacts[0]):
             raise KilnError(f"{name} has no saved tests. `%%kiln_test {name} --save` writes some.")
-    whole = testing.run_project(session.runner, artifacts, args, isolate=isolate)
+    whole = testing.run_project(session.runner, artifacts, args)
     if junit:
         whole.to_junit(junit)
     if name:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kiln_core import KilnError, testing
+from kiln_core import Grants, KilnError, testing
 from kiln_core.testing.literals import call
 from tests.core.testing.helpers import saved, scorer, tool
 
@@ -38,6 +38,26 @@ def test_a_tool_that_writes_a_file_gets_a_scratch_folder(runner, tmp_path, monke
     draft = tool("note", "def run():\n with open('note.txt', 'x') as file: return file.write('a')")
     assert testing.run_inline(runner, draft, testing.from_call(runner.call(draft))).ok
     assert not (tmp_path / "note.txt").exists()
+
+
+def test_only_what_repeats_is_asserted(runner):
+    code = (
+        "import datetime, random\nfrom kiln import tools\n"
+        "def run(): return [tools.add(a=1, b=2), random.random(), str(datetime.date.today())]"
+    )
+    draft = tool("draw", code, uses=("add",))
+    test = testing.from_call(runner.call(draft), runner=runner)
+    assert 'assert result == ["3", ANY, ANY]' in test
+    assert testing.run_inline(runner, draft, test).ok
+
+
+def test_code_with_real_effects_is_not_run_again(runner, tmp_path):
+    draft = tool(
+        "log", f"def run():\n with open({str(tmp_path / 'log')!r}, 'a') as f: f.write('x')"
+    )
+    runner.grant(draft, Grants(write=[tmp_path]))
+    testing.from_call(runner.call(draft), runner=runner)
+    assert (tmp_path / "log").read_text() == "x"
 
 
 def test_it_reads_well(runner):

@@ -63,6 +63,37 @@ def test_an_episode_becomes_a_test_that_runs_anywhere(project, runner, farm):
     assert "2 passed" in plain_pytest(project.folder)
 
 
+CHANCE = """\
+import random, time
+from fastapi import FastAPI, HTTPException
+app, tickets = FastAPI(), set()
+
+@app.post("/open", operation_id="open")
+def open_ticket() -> dict:
+    tickets.add(number := random.randrange(10**9))
+    return {"ticket": {"number": number, "state": "open"}, "at": int(time.time())}
+
+@app.post("/close", operation_id="close")
+def close(number: int) -> dict:
+    if number not in tickets:
+        raise HTTPException(404)
+    return {"closed": number, "queue": [0] * random.randrange(1000), "state": "closed"}
+"""
+
+
+def test_a_recorded_episode_asserts_only_what_repeats(project, runner):
+    world = saved(project, World(name="desk", code=CHANCE))
+    with Episode(runner, world) as episode:
+        episode.call("close", number=episode.call("open")["ticket"]["number"])
+        test = testing.from_episode(episode)
+    assert 'number=reply_1["ticket"]["number"]' in test
+    assert '{"ticket": {"number": ANY, "state": "open"}, "at": ANY}' in test
+    assert "# ANY stands for" in test
+    assert testing.run_source(runner, world, test).ok
+    changed = world.clone(code=CHANCE.replace('"state": "closed"', '"state": "shut"'))
+    assert testing.run_source(runner, changed, test).summary == "1 failed"
+
+
 def test_an_imported_world_works_on_a_copy_of_its_seed(runner, farm, monkeypatch):
     world, _ = farm
     monkeypatch.chdir(world.folder)

@@ -24,5 +24,5 @@ def test_status_text_json_and_junit(project, capsys, tmp_path):
         assert json.loads(capsys.readouterr().out)["summary"] == "1 passed"
     assert main(["test", folder, "--only", "god"]) == 1
     assert "good" in capsys.readouterr().err
-    assert main(["test", folder, "--isolate", "--no-such"]) == 2
+    assert main(["test", folder, "--no-such"]) == 2
     assert capsys.readouterr().err.count("unrecognized arguments: --no-such") == 1

@@ -1,0 +1,127 @@
+"""A pytest session that is started before there is anything to test.
+
+Starting one takes longer than most artifacts' tests. The sandbox's template does it once, as it
+imports this module, and every process that is forked from it finds its own unused copy.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from _pytest.config import _prepareconfig
+
+from kiln_core.testing.folders import Folder
+from kiln_core.testing.harness import OPTIONS, Harness
+from kiln_core.testing.starting import SETTINGS, installed_plugins
+
+_HOOK = re.compile(rb"\bpytest_[a-z]|import\s+\*")
+_SELECTING = {"-k": "keyword", "-m": "markexpr"}
+_REHEARSAL = "import tool\ndef test_it(kiln_tools):\n    assert tool.run() == [1]\n"
+
+
+class Prepared:
+    """`pytest.main` with no settings, in two halves: up to its session's start, and the rest."""
+
+    def __init__(self) -> None:
+        # The template has imported the plugins that its tests want, and no others.
+        found = installed_plugins().items()
+        self._plugins = {k: place for k, place in found if place.partition(":")[0] in sys.modules}
+        self.harness = Harness(self._plugins)
+        words = [*OPTIONS, "-c", os.devnull, "--noconftest", "--rootdir=.", "."]
+        words += ["-o", "console_output_style=classic"]
+        with self.harness.surroundings(words):
+            self._config = config = _prepareconfig(words, [self.harness])
+            self._session = pytest.Session.from_config(config)
+            config._do_configure()
+            config.hook.pytest_sessionstart(session=self._session)
+        self._reporter = config.pluginmanager.getplugin("terminalreporter")
+        with pytest.MonkeyPatch.context() as patch:
+            # For a note that only its own debugging reads, it resolves the path of every module.
+            patch.setattr("coverage.collector.short_stack", str, raising=False)
+            self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Fill the caches of pytest and coverage.py now, or each process would."""
+        with TemporaryDirectory() as scratch:
+            root = Path(scratch).resolve()
+            (root / "tool.py").write_text("def run():\n    return [1]\n")
+            folder = Folder(str(root), "tool", lambda *_: None)
+            self.harness.take(folder, lambda *_: None, _REHEARSAL)
+            self.harness.run(lambda _: self._run(root, [self.harness.cell_path]), ())
+
+    def suits(
+        self, plugins: Mapping[str, str], files: Mapping[str, bytes], args: Sequence[str]
+    ) -> bool:
+        """Whether nothing that these tests bring could have changed how a session starts."""
+        named = [(name.rpartition("/")[2], content) for name, content in files.items()]
+        return (
+            plugins == self._plugins
+            and self._options(args) is not None
+            and not any(name in SETTINGS and b"pytest" in name.encode() + t for name, t in named)
+            and not any(name == "conftest.py" and _HOOK.search(text) for name, text in named)
+        )
+
+    def _options(self, args: Sequence[str]) -> dict[str, object] | None:
+        """What flags that only select tests set. None if there is any other flag."""
+        options: dict[str, object] = {}
+        words = iter(args)
+        for word in words:
+            if word == "-p":
+                word += next(words, "")
+            if word in _SELECTING and (expression := next(words, None)):
+                options[_SELECTING[word]] = expression
+            elif word == "-x":
+                options["maxfail"] = 1
+            elif not word.startswith("-pno:") or self._config.pluginmanager.has_plugin(word[5:]):
+                return None
+        return options
+
+    def finish(self, root: Path, targets: list[str], args: Sequence[str]) -> int:
+        """Run the tests as if the session had started here, with this root. Gives the status."""
+        vars(self._config.option).update(self._options(args) or {})
+        self._reporter.stats.clear()  # Of the rehearsal.
+        self._reporter.pytest_sessionstart(self._session)
+        if status := self._run(root, targets):  # Else it would only print a summary.
+            self._config.hook.pytest_sessionfinish(session=self._session, exitstatus=status)
+        return status
+
+    def _run(self, root: Path, targets: list[str]) -> int:
+        config, session = self._config, self._session
+        self._move_to(root)
+        config.args = targets
+        status = pytest.ExitCode.OK
+        try:
+            config.hook.pytest_collection(session=session)
+            config.hook.pytest_runtestloop(session=session)
+        except (session.Failed, session.Interrupted):
+            status = pytest.ExitCode.TESTS_FAILED
+        except (pytest.exit.Exception, KeyboardInterrupt):
+            status = pytest.ExitCode.INTERRUPTED
+            config.hook.pytest_keyboard_interrupt(excinfo=pytest.ExceptionInfo.from_current())
+        except pytest.UsageError as error:
+            status = pytest.ExitCode.USAGE_ERROR
+            print(f"ERROR: {error}")
+        return status
+
+    def _move_to(self, root: Path) -> None:
+        """Each place in which pytest has noted a folder."""
+        config, manager = self._config, self._config.pluginmanager
+        config.invocation_params = replace(config.invocation_params, dir=Path.cwd())
+        config._rootpath = manager._confcutdir = self._session.path = root
+        config._inipath, manager._noconftest = None, False
+        self._session._bestrelpathcache.path = root  # type: ignore[attr-defined]
+        self._reporter.startpath = Path.cwd()
+        config._tmp_path_factory._given_basetemp = root.with_name("tmp")  # type: ignore[attr-defined]
+
+
+try:
+    PREPARED: Prepared | None = Prepared()
+except Exception:  # A session of the tests' own meets the same error, and reports it.
+    PREPARED = None

@@ -1,0 +1,148 @@
+"""Find which parts of a recorded run repeat, by running it again."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from kiln_core.testing.literals import Code
+
+if TYPE_CHECKING:
+    from kiln_core.runner import Runner
+    from kiln_core.store import Artifact
+    from kiln_core.worlds import Episode
+
+MOST_REPLAYS = 10
+REPLAY_SECONDS = 2
+ANY = Code("ANY")
+_DAY = 86_400
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}")
+T = TypeVar("T")
+Place = tuple[Any, ...]
+"""A step's number, a 0, then the keys that lead to a value in its reply."""
+
+
+class Play(NamedTuple):
+    """What came of an episode. A reply is `[its value]`, or None where it was an error."""
+
+    replies: list[list[Any] | None]
+    rewards: list[float | None]
+    counts: Any
+
+
+def replays(runner: Runner, artifact: Artifact, replay: Callable[[], T]) -> list[T]:
+    """Several, since chance can repeat itself. None of code whose effects would be real."""
+    grants, deadline = runner.grants_for(artifact), time.monotonic() + REPLAY_SECONDS
+    done: list[T] = []
+    while not (grants.net or grants.write) and len(done) < MOST_REPLAYS:
+        done.append(replay())
+        if time.monotonic() > deadline:
+            break
+    return done
+
+
+def common(values: Sequence[Any], is_fleeting: Callable[[Any], bool]) -> Any:
+    """The first value, with ANY wherever the others differ from it."""
+    first = values[0]
+    if isinstance(first, dict | list):
+        keys = _keys(first)
+        if any(type(value) is not type(first) or _keys(value) != keys for value in values):
+            return ANY
+        parts = [common([value[key] for value in values], is_fleeting) for key in keys]
+        return dict(zip(keys, parts, strict=True)) if isinstance(first, dict) else parts
+    return ANY if is_fleeting(first) or any(value != first for value in values[1:]) else first
+
+
+def _keys(value: dict[str, Any] | list[Any]) -> Any:
+    return value.keys() if isinstance(value, dict) else range(len(value))
+
+
+def is_about_now(value: Any) -> bool:
+    """The clock can read the same in every replay, and differently a moment later."""
+    if isinstance(value, str):
+        return str(date.today()) in value or str(datetime.now(UTC).date()) in value
+    return isinstance(value, int | float) and time.time() - _DAY < value < time.time() + _DAY
+
+
+def is_stamp(value: Any) -> bool:
+    """Worlds stamp rows with times and ids of their own making."""
+    return is_about_now(value) or (isinstance(value, str) and bool(_STAMP.search(value)))
+
+
+class EpisodeReplays:
+    """`plays` are the episode and its replays, in which a made-up id is passed on as it was."""
+
+    def __init__(self, episode: Episode) -> None:
+        self._episode = episode
+        self.plays = [_play_of(episode)]
+        self._places: dict[str, Place] = {}
+        for number, reply in enumerate(self.plays[0].replies):
+            for place, value in _leaves(reply, (number,)):
+                self._places.setdefault(repr(value), place)
+        self.plays += replays(episode.runner, episode.world, self._replay)
+
+    def arguments(self, number: int, spell: Callable[[Place], Any]) -> dict[str, Any]:
+        """A step's arguments, with `spell(place)` for each that an earlier reply made up."""
+
+        def linked(value: Any, place: Place) -> Any:
+            found = [_at(play.replies, place) for play in self.plays]
+            return spell(place) if None not in found and common(found, is_stamp) is ANY else value
+
+        arguments: dict[str, Any] = self._swapped(
+            self._episode.steps[number].arguments, number, linked
+        )
+        return arguments
+
+    def _swapped(self, value: Any, number: int, swap: Callable[[Any, Place], Any]) -> Any:
+        if isinstance(value, dict):
+            return {key: self._swapped(item, number, swap) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._swapped(item, number, swap) for item in value]
+        place = self._places.get(repr(value))
+        return swap(value, place) if place and place[0] < number else value
+
+    def _replay(self) -> Play:
+        first = self._episode
+        replies: list[list[Any] | None] = []
+
+        def this_time(value: Any, place: Place) -> Any:
+            return value if (found := _at(replies, place)) is None else found
+
+        with type(first)(first.runner, first.world, timeout=first.timeout) as episode:
+            for number in range(len(first.steps) + 1):
+                for verdict in first.verdicts:
+                    if verdict.after_steps == number:
+                        episode.verify(verdict.verifier, verdict.final_answer)
+                for step in first.steps[number : number + 1]:
+                    arguments = self._swapped(step.arguments, number, this_time)
+                    again = episode.try_call(step.name, arguments)
+                    replies.append(None if again.is_error else [again.value])
+            return _play_of(episode)
+
+
+def _play_of(episode: Episode) -> Play:
+    return Play(
+        [None if step.is_error else [step.value] for step in episode.steps],
+        [None if verdict.failure else verdict.reward for verdict in episode.verdicts],
+        episode.changes().counts,
+    )
+
+
+def _leaves(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    if isinstance(value, dict | list):
+        for key in _keys(value):
+            yield from _leaves(value[key], (*place, key))
+    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+        yield place, value
+
+
+def _at(value: Any, place: Place) -> Any:
+    try:
+        for key in place:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value

@@ -1,0 +1,67 @@
+"""What pytest needs in order to start. This module imports neither pytest nor the store."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache
+from importlib.metadata import entry_points
+
+import kiln_sandbox
+from kiln_sandbox.installation import stamp
+
+DRIVER = "kiln_core.testing.inside"
+SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+
+
+def installed_plugins(args: Sequence[str] = ()) -> dict[str, str]:
+    """Each plugin's name and where it is defined, apart from Kiln's, which ours stands in for.
+
+    Those that `args` turn off are left out too, so that they are never imported.
+    """
+    off = re.findall(r"(?:^| )-p ?no:(\S+)", " ".join(args))
+    return {name: place for name, place in _search(tuple(stamp())).items() if name not in off}
+
+
+@lru_cache(maxsize=1)
+def _search(installed_at: tuple[int, ...]) -> dict[str, str]:
+    """pytest's own search, at each run, takes longer than a cell's tests do."""
+    found = {each.name: each.value for each in entry_points(group="pytest11")}
+    others = {name: place for name, place in found.items() if not place.startswith("kiln_ai.")}
+    return others | {"kiln_nb": "kiln_core.testing.plugin"}
+
+
+def program_for(
+    args: Sequence[str], imports: tuple[str, ...] = (), learns: bool = True
+) -> kiln_sandbox.Program:
+    """Runs nothing itself. Artifacts share one, and with it what pytest turned out to import.
+
+    Code that prepares for its imports must find none made, so its program `learns` none. That one
+    has another name for pytest, which gets it a template of its own.
+    """
+    plugins = (place.partition(":")[0] for place in installed_plugins(args).values())
+    return _program(("pytest" if learns else "_pytest", *plugins, *imports, DRIVER), learns)
+
+
+@lru_cache(maxsize=256)
+def _program(imports: tuple[str, ...], learns: bool) -> kiln_sandbox.Program:
+    program = kiln_sandbox.Program("", "<tests>", "kiln_tests", imports=imports)
+    program.learns = learns
+    return program
+
+
+@contextmanager
+def warming_sandbox(
+    grants: kiln_sandbox.Grants, limits: kiln_sandbox.Limits, args: Sequence[str]
+) -> Iterator[kiln_sandbox.Sandbox]:
+    """A sandbox that starts pytest while its caller gets ready. An error in that will recur."""
+    cancel = kiln_sandbox.Cancel()
+    with kiln_sandbox.Sandbox() as sandbox, ThreadPoolExecutor(1) as thread:
+        program = program_for(args)
+        thread.submit(lambda: sandbox.start(program, grants, limits, cancel=cancel).close())
+        try:
+            yield sandbox
+        finally:
+            cancel.set()
