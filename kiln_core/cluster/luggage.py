@@ -14,7 +14,6 @@ from kiln_core.cluster.connection import ClusterError, environment
 from kiln_core.errors import KilnError
 from kiln_core.llm.client import CONCURRENCY_VARIABLE
 from kiln_core.llm.providers import MODELS_VARIABLE, PROVIDERS
-from kiln_core.nested.allowed import Allowed
 from kiln_core.nested.catalog import Catalog
 from kiln_core.permissions import Permissions
 from kiln_core.runner import Runner
@@ -104,7 +103,7 @@ def pack(runner: Runner, job: Job) -> tuple[Luggage, Keys]:
 
 def _tool_ids(runner: Runner, artifact: Artifact) -> list[str]:
     catalog = runner.catalog
-    for tool in Allowed(catalog, artifact, from_disk=False).declarations(connect=False):
+    for tool in catalog.list_tools(artifact):
         if tool["name"] in catalog.provided:
             raise ClusterError(
                 f"{artifact.key} uses {tool['name']}, which an episode in this process answers, "
