@@ -5,10 +5,13 @@ median. A nested call is timed inside a sandboxed tool that calls the FastMCP se
 the official client calling that server directly. Each has its own server process, and those differ
 in speed, so the figure is the middle one of five pairs. Fifty HTTP clients connect, then make 10
 calls each; every answer is checked. Model calls go to a loopback server that takes 100 ms to
-answer.
+answer. Large texts are echoed, and so travel both ways; `serve` is then called line by line, and
+the nested server uses no SDK, so that the other end's cost stays small. Many tools are copies of
+one, and the server that has many lists 50 a page.
 """
 
 import asyncio
+import json
 import os
 import socket
 import ssl
@@ -26,10 +29,11 @@ import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from benchmarks.harness import Figure
+from benchmarks.harness import Figure, median_time
 from dev import peer_python
 from kiln_core import CodeScorer, CodeTool, Project, Runner
 from tests.core.llm.model_server import JUDGED, ModelServer
+from tests.core.mcp.helpers import PLAIN, LineClient, relay
 
 ROUNDS, CALLS, CLIENTS = 20, 20, 50
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused; each client would load certificates.
@@ -158,6 +162,46 @@ def judged_rate() -> float:
     return len(rows) / seconds
 
 
+def project_of(folder: Path, count: int) -> Project:
+    project = Project.open(folder / f"{count} tools", create=True)
+    echo = project.tools.save(tool("echo", "def run(text): return text", {"text": {}}))
+    fields = json.loads(echo.path.read_text())
+    for number in range(1, count):
+        name = f"echo_{number}"
+        (copy := echo.folder.with_name(f"{number} - {name}")).mkdir()
+        own = {"id": str(number), "name": name, "tool_function_name": name}
+        (copy / echo.path.name).write_text(json.dumps(fields | own))
+        (copy / echo.code_path.name).write_text(f"def {name}(): pass\n{echo.code}")
+    return project
+
+
+def serving_at_size(folder: Path, count: int, megabytes: int) -> Iterator[Figure]:
+    command = [sys.executable, "-m", "kiln_nb", "serve", project_of(folder, count).folder]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        client = LineClient(process)
+        yield Figure(f"`serve` with {count:,} tools: ready", time.perf_counter() - started)
+        assert len(client.ask("tools/list")["result"]["tools"]) == count
+        yield Figure("the same: a listing", median_time(lambda: client.ask("tools/list"), 3, 0))
+        yield Figure("the same: a call", median_time(lambda: client.call("echo", text="a"), 50))
+        text = "a" * megabytes * 10**6
+        assert client.call("echo", text=text) == (text, False)
+        seconds = median_time(lambda: client.call("echo", text=text), 3, 0)
+        yield Figure(f"the same: {megabytes} MB both ways", seconds)
+
+
+def calling_at_size(count: int, megabytes: int) -> Iterator[Figure]:
+    with Runner() as runner:
+        started = time.perf_counter()
+        status = runner.catalog.servers.add("many", PLAIN | {"env": {"MORE_TOOLS": count}})
+        yield Figure(f"adding a server with {count:,} tools", time.perf_counter() - started)
+        assert len(status.tools) > count
+        text = "a" * megabytes * 10**6
+        assert relay(runner, "echo", text=text) == text
+        seconds = median_time(lambda: relay(runner, "echo", text=text), 3, 0)
+        yield Figure(f"the same: a nested call, {megabytes} MB both ways", seconds)
+
+
 def measure() -> Iterator[Figure]:
     peer = [str(peer_python("fastmcp")), str(Path(__file__).parent / "peers/fastmcp_tools.py")]
     with tempfile.TemporaryDirectory() as folder:
@@ -181,6 +225,9 @@ def measure() -> Iterator[Figure]:
         for mode, flags in (("fresh processes", []), ("`--reuse`", ["--reuse"])):
             rate = asyncio.run(crowd_rate([*ours, *flags, "--http", "--no-token", "--port"]))
             yield Figure(f"50 HTTP clients, {mode}", rate, theirs, "FastMCP", "none lost", "/s")
+        for count, megabytes in (1_000, 1), (10_000, 10):
+            yield from serving_at_size(Path(folder), count, megabytes)
+            yield from calling_at_size(count, megabytes)
     yield Figure(
         "rows judged by a model", judged_rate(), target="160 at most: 16 at once", unit="/s"
     )

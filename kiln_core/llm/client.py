@@ -1,7 +1,6 @@
 """One endpoint's traffic: a bounded number of requests at once, and rate limits waited out."""
 
 import asyncio
-import itertools
 import json
 import os
 import random
@@ -56,8 +55,8 @@ class ModelClient:
 
     async def _send(self, question: Question, deadline: float) -> Answer:
         """A request keeps its slot while it waits, so a rate limit slows all of them down."""
-        backoff = FIRST_WAIT_SECONDS
-        for attempt in itertools.count(1):
+        attempt, backoff = 1, FIRST_WAIT_SECONDS
+        while True:
             try:
                 return await self._wire.send(question)
             except Refused as refusal:
@@ -71,8 +70,7 @@ class ModelClient:
                         "the caller's time limit, so raise its --timeout)"
                     ) from None
             await asyncio.sleep(wait)
-            backoff = min(2 * backoff, LONGEST_WAIT_SECONDS)
-        raise AssertionError("unreachable")
+            attempt, backoff = attempt + 1, min(2 * backoff, LONGEST_WAIT_SECONDS)
 
 
 def _checked(text: str, question: Question) -> str:

@@ -20,7 +20,7 @@ from kiln_nb.options import LIMITS, add_project_arguments, names, runner_from
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kiln_core.mcp.serving.service import Service
-    from kiln_core.runner import Runner
+    from kiln_core.store import Project
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -55,10 +55,8 @@ def run(args: Namespace) -> int:
         assert runner.project
         world = runner.project.worlds[args.world] if args.world else None
         service = service_for(runner, only=args.tools, reuse=args.reuse, world=world)
-        for problem in [] if world else runner.project.tools.problems:
-            print(f"Not served: {problem}", file=sys.stderr)
-        if not world and not args.trust:
-            _warn_of_trust(runner, service)
+        if not world:
+            _warn(runner.project, args)
         if args.print_config:
             entry = {"command": sys.executable, "args": _words(args, str(runner.project.folder))}
             print_json({"mcpServers": {service.name: entry}})
@@ -71,9 +69,14 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _warn_of_trust(runner: Runner, service: Service) -> None:
-    """Otherwise only the agent would hear of it."""
-    tools = filter(None, (runner.catalog.code_tool(tool.name) for tool in service.tools()))
+def _warn(project: Project, args: Namespace) -> None:
+    """Otherwise only the agent would find out."""
+    if not args.tools:  # A chosen tool that is broken has been refused already.
+        for problem in project.tools.problems:
+            print(f"Not served: {problem}", file=sys.stderr)
+    if args.trust:
+        return
+    tools = [project.tools[name] for name in args.tools] or project.tools
     outside = ("mcp::", "kiln_tool::llm")
     if needy := [t.key for t in tools if any(id.startswith(outside) for id in t.tool_allowlist)]:
         print(

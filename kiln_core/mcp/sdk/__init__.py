@@ -17,7 +17,7 @@ elif (1, 30) <= _installed < (2, 0):
 else:
     raise KilnError(
         f"mcp {version('mcp')} is too old to call or serve MCP tools here. "
-        f"Run: pip install -U 'mcp<{max(_installed[0], 1) + 1}'"
+        f"Run: pip install -U 'mcp<{3 if _installed >= (2, 0) else 2}'"
     )
 
 __all__ = ["Client", "ConnectError", "Server", "dial"]

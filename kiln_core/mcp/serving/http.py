@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import socket
+import textwrap
 import threading
 from concurrent.futures import Future
 from typing import Any, Self
@@ -83,6 +84,7 @@ class HttpServer:
         if not self._thread.is_alive():
             return f"The MCP server at {self.url} has stopped."
         names = ", ".join(tool.name for tool in self.service.tools()) or "no tools yet"
+        names = textwrap.shorten(names, 1000, placeholder=" and more")
         settings = json.dumps(self.settings(reveal_token=False), indent=2)
         token = "\n`.token` is the token, and `.settings()` has it filled in." if self.token else ""
         return f"Serving {names}. The settings for a client:\n{settings}{token}"

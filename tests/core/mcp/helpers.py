@@ -1,3 +1,4 @@
+import json
 import sys
 import threading
 import time
@@ -8,6 +9,8 @@ from kiln_core.mcp.serving.service import Reply, ServedTool
 
 DESK = {"command": sys.executable, "args": [str(Path(__file__).with_name("desk_server.py"))]}
 PLAIN = DESK | {"args": [str(Path(__file__).with_name("plain_server.py"))]}
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}}
+HELLO["clientInfo"] = {"name": "by hand", "version": "1"}
 RELAY = """\
 from kiln import tools
 
@@ -31,6 +34,30 @@ def relay(runner, name, /, **arguments):
     result = runner.call(tool, {"tool": name.rpartition(".")[2], "arguments": arguments})
     result.raise_for_failure()
     return result.output
+
+
+class LineClient:
+    """JSON-RPC over standard input and output, sharing no code with the SDK."""
+
+    def __init__(self, process):
+        self.process = process
+        self.hello = self.ask("initialize", **HELLO)["result"]
+        self.send(method="notifications/initialized")
+
+    def send(self, **message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def receive(self):
+        return json.loads(self.process.stdout.readline())
+
+    def ask(self, method, **params):
+        self.send(id=1, method=method, params=params)
+        return self.receive()
+
+    def call(self, tool, /, **arguments):
+        result = self.ask("tools/call", name=tool, arguments=arguments)["result"]
+        return result["content"][0]["text"], result["isError"]
 
 
 class Tally:

@@ -1,6 +1,7 @@
 """An MCP server with no SDK, which starts at once and, like many, does one thing at a time.
 
 It appends "started", and then the name of each tool that it begins, to the file $JOURNAL.
+$MORE_TOOLS is how many further copies of `echo` it offers, 50 to a page.
 """
 
 import json
@@ -11,6 +12,7 @@ import time
 TEXT = {"properties": {"text": {"type": "string"}}, "required": ["text"]}
 PAIR = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}
 PAIR["properties"] = {"pair": {"items": [{"type": "integer"}, {"type": "string"}]}}
+OUTPUTS = {"pair": PAIR, "count": {"type": "object", "required": ["count"]}}
 TOOLS = {
     "echo": lambda text: text,
     "pid": lambda: str(os.getpid()),
@@ -20,6 +22,7 @@ TOOLS = {
     "pair": lambda pair: {"pair": pair},
     "count": lambda: {"count": 2},
 }
+TOOLS |= {f"echo_{n}": TOOLS["echo"] for n in range(int(os.environ.get("MORE_TOOLS", 0)))}
 
 
 def note(event):
@@ -27,23 +30,22 @@ def note(event):
         print(event, file=journal)
 
 
+def describe(name):
+    schema = {"type": "object"} | (TEXT if name.startswith("echo") else {})
+    tool = {"name": name, "description": f"The {name} tool.", "inputSchema": schema}
+    return tool | ({"outputSchema": OUTPUTS[name]} if name in OUTPUTS else {})
+
+
 def answer(method, params):
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "plain", "version": "1"}}
         return {"result": {"protocolVersion": "2025-06-18", **about}}
     if method == "tools/list":
-        tools = {
-            name: {
-                "name": name,
-                "description": f"The {name} tool.",
-                "inputSchema": {"type": "object"},
-            }
-            for name in TOOLS
+        start = int((params or {}).get("cursor", 0))
+        page = {"tools": [describe(name) for name in list(TOOLS)[start : start + 50]]}
+        return {
+            "result": page | ({"nextCursor": str(start + 50)} if start + 50 < len(TOOLS) else {})
         }
-        tools["echo"]["inputSchema"] |= TEXT
-        tools["pair"]["outputSchema"] = PAIR
-        tools["count"]["outputSchema"] = {"type": "object", "required": ["count"]}
-        return {"result": {"tools": list(tools.values())}}
     if method == "tools/call":
         note(params["name"])
         value = TOOLS[params["name"]](**params.get("arguments", {}))

@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -417,6 +418,13 @@ def test_calling_works_beside_kiln_ai(beside_kiln_ai):
     pytest_command = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-k", chosen]
     env = beside_kiln_ai | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     subprocess.run([*pytest_command, __file__], env=env, check=True)
+
+
+@pytest.mark.parametrize(("version", "limit"), [("1.29.0", 2), ("2.2.0", 3)])
+def test_an_sdk_that_is_too_old_is_upgraded_within_its_major_version(monkeypatch, version, limit):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: version)
+    with pytest.raises(KilnError, match=f"mcp {version} is too old.*'mcp<{limit}'"):
+        runpy.run_path(ROOT / "kiln_core/mcp/sdk/__init__.py")
 
 
 def test_the_sdk_is_imported_only_for_a_server():

@@ -20,12 +20,10 @@ from mcp.client.streamable_http import streamable_http_client
 from kiln_core import Grants, KilnError, Project, Runner
 from kiln_core.mcp.serving.http import HttpServer
 from kiln_core.mcp.serving.tools import ToolService
-from tests.core.mcp.helpers import Tally, eventually, make_tool
+from tests.core.mcp.helpers import HELLO, LineClient, Tally, eventually, make_tool
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused; each client would load certificates.
 MODES = pytest.mark.parametrize("mode", ["auto", "legacy"])
-HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}}
-HELLO["clientInfo"] = {"name": "by hand", "version": "1"}
 NOISY = """\
 import os
 print("at import")
@@ -88,30 +86,6 @@ def serve(project, *flags):
 
 def hanging_process(path):
     return psutil.Process(int(eventually(lambda: path.exists() and path.read_text())))
-
-
-class LineClient:
-    """JSON-RPC over standard input and output, sharing no code with the SDK."""
-
-    def __init__(self, process):
-        self.process = process
-        self.hello = self.ask("initialize", **HELLO)["result"]
-        self.send(method="notifications/initialized")
-
-    def send(self, **message):
-        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-        self.process.stdin.flush()
-
-    def receive(self):
-        return json.loads(self.process.stdout.readline())
-
-    def ask(self, method, **params):
-        self.send(id=1, method=method, params=params)
-        return self.receive()
-
-    def call(self, tool, /, **arguments):
-        result = self.ask("tools/call", name=tool, arguments=arguments)["result"]
-        return result["content"][0]["text"], result["isError"]
 
 
 @pytest.mark.parametrize("sdk", [1, 2])
