@@ -2,12 +2,14 @@
 
 The cell has three tests of one tool. It runs in a real kernel, in turn with the same tests in a
 plain %%ipytest cell, and the time is the median round trip of 15. Ours also measures coverage.
+Cells of 30 and 300 such tests are timed once each.
 
 The project has 100 tools with three tests each, and each tool makes one stubbed nested call.
 Each of our commands is timed whole, from a new process, after a first run has compiled the
 bytecode. Kiln's plugin needs one pytest run for each folder: five are timed, and their median is
 multiplied by 100. Our commands load the pytest plugins of the development environment but
 LangSmith's, which only our tests of LangChain bring; one row shows what it costs.
+The same commands are then timed once on 1,000 tools.
 
 The plugin's cost is what its import and hooks add to a run of 100 unrelated tests in 10 files:
 the difference between the quickest of 15 runs with it and of 15 without.
@@ -28,6 +30,10 @@ from dev import peer_python
 from kiln_core import CodeTool, Project
 
 TOOLS = 100
+COMMANDS = {
+    "pytest PROJECT": "pytest -q many -pno:langsmith_plugin",
+    "kiln-nb test PROJECT (confined, with coverage)": "kiln_nb test many -pno:langsmith_plugin",
+}
 CODE = '''\
 from kiln import tools
 
@@ -64,6 +70,7 @@ def cells(folder: Path) -> Iterator[Figure]:
         reply = client.execute_interactive(cell, output_hook=lambda message: None)["content"]
         assert reply["status"] == "ok", reply
 
+    larger = []
     try:
         run("%load_ext kiln_nb\nimport ipytest, types\nipytest.autoconfig(raise_on_error=True)")
         run("%kiln_project cells")
@@ -80,6 +87,14 @@ def cells(folder: Path) -> Iterator[Figure]:
         for _ in range(17):
             for name, cell in turns.items():
                 seconds[name] += timings(lambda cell=cell: run(cell), 1, warm_up=0)
+        for count in (30, 300):
+            body = tests.removeprefix("import tool")
+            body = "".join(body.replace("test_", f"test_{n}_") for n in range(count // 3))
+            ours, peer = (
+                median_time(lambda cell=head + body: run(cell), 1, 0)
+                for head in ("%%kiln_test plus\nimport tool\n", "%%ipytest\n")
+            )
+            larger.append(Figure(f"a cell of {count} tests", ours, peer, "%%ipytest"))
     finally:
         client.stop_channels()
         manager.shutdown_kernel()
@@ -88,11 +103,11 @@ def cells(folder: Path) -> Iterator[Figure]:
         "a warm cell of three tests", here, plain, "%%ipytest", "at most 1.2 times as long"
     )
     yield Figure("the same cell, confined and saved", confined, plain, "%%ipytest")
+    yield from larger
 
 
-def whole_project(folder: Path) -> Iterator[Figure]:
-    project = Project.open(folder / "many", create=True)
-    for number in range(TOOLS):
+def add_tools(project: Project, numbers: range) -> None:
+    for number in numbers:
         tool = CodeTool(
             name=f"Plus {number}",
             tool_function_name=f"plus_{number}",
@@ -101,22 +116,25 @@ def whole_project(folder: Path) -> Iterator[Figure]:
             tool_allowlist=["kiln_tool::add_numbers"],
             code=CODE.format(number),
         )
-        project.tools.save_file(project.tools.save(tool), "test_tool.py", TESTS.format(number))
+        (project.tools.save(tool).folder / "test_tool.py").write_text(TESTS.format(number))
+
+
+def whole_project(folder: Path) -> Iterator[Figure]:
+    def timed(words: str, *counts: int) -> float:
+        return median_time(lambda: command(folder, sys.executable, "-m", *words.split()), *counts)
+
+    project = Project.open(folder / "many", create=True)
+    add_tools(project, range(TOOLS))
     homes, kiln = iter([tool.folder for tool in project.tools]), peer_python("kiln")
-    peer = TOOLS * median_time(lambda: command(next(homes), kiln, "-m", "pytest", "-q"), 5, 1)
-    slow_plugin_off = "-pno:langsmith_plugin"
-    for name, words in {
-        "pytest PROJECT": ("pytest", "-q", "many", slow_plugin_off),
-        "kiln-nb test PROJECT (confined, with coverage)": (
-            "kiln_nb",
-            "test",
-            "many",
-            slow_plugin_off,
-        ),
-        "the same, with LangSmith's plugin loaded": ("kiln_nb", "test", "many"),
-    }.items():
-        ours = median_time(lambda w=words: command(folder, sys.executable, "-m", *w), 3, 1)
-        yield Figure(f"{TOOLS} tools: {name}", ours, peer, "kiln-ai, a run a folder", "20×")
+    each = median_time(lambda: command(next(homes), kiln, "-m", "pytest", "-q"), 5, 1)
+    peer = "kiln-ai, a run a folder"
+    for name, words in COMMANDS.items():
+        yield Figure(f"{TOOLS} tools: {name}", timed(words, 3, 1), TOOLS * each, peer, "20×")
+    loaded = timed("kiln_nb test many", 1, 0)
+    yield Figure("the same, with LangSmith's plugin loaded", loaded, TOOLS * each, peer)
+    add_tools(project, range(TOOLS, 10 * TOOLS))
+    for name, words in COMMANDS.items():
+        yield Figure(f"{10 * TOOLS:,} tools: {name}", timed(words, 1, 0), 10 * TOOLS * each, peer)
 
 
 def unrelated_run(folder: Path) -> Iterator[Figure]:

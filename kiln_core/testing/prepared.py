@@ -23,7 +23,13 @@ from kiln_core.testing.starting import SETTINGS, installed_plugins
 
 _HOOK = re.compile(rb"\bpytest_[a-z]|import\s+\*")
 _SELECTING = {"-k": "keyword", "-m": "markexpr"}
-_REHEARSAL = "import tool\ndef test_it(kiln_tools):\n    assert tool.run() == [1]\n"
+_TOOL = 'def run(n):\n    """Echo."""\n    return [n]\n'
+_TESTS = """\
+import pytest, tool
+@pytest.mark.parametrize("n", range(4))
+def test_it(kiln_tools, n):
+    assert tool.run(n=n)[0] == n
+"""
 
 
 class Prepared:
@@ -51,9 +57,9 @@ class Prepared:
         """Fill the caches of pytest and coverage.py now, or each process would."""
         with TemporaryDirectory() as scratch:
             root = Path(scratch).resolve()
-            (root / "tool.py").write_text("def run():\n    return [1]\n")
+            (root / "tool.py").write_text(_TOOL)
             folder = Folder(str(root), "tool", lambda *_: None)
-            self.harness.take(folder, lambda *_: None, _REHEARSAL)
+            self.harness.take(folder, lambda *_: None, _TESTS)
             self.harness.run(lambda _: self._run(root, [self.harness.cell_path]), ())
 
     def suits(

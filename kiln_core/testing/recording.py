@@ -44,6 +44,7 @@ def from_call(result: CallResult, name: str | None = None, *, runner: Runner | N
     failure = result.failure
     if failure and failure.kind in ("cancelled", "machinery"):
         raise KilnError(f"That call did not finish ({failure}), so there is nothing to keep.")
+    _require_small(result.output or "")
     arguments = _given(result)
     given = str([arguments, [nested.output for nested in result.tool_calls]])
     if failure is None:
@@ -213,6 +214,13 @@ def _words(arguments: dict[str, Any]) -> str:
     return "_".join(re.findall(r"[a-z0-9]+", " ".join(values)[:60].lower())[:4])
 
 
+def _require_small(text: str) -> None:
+    if len(text) > MOST_CHARS:
+        raise KilnError(
+            f"That test would have over {MOST_CHARS:,} characters. Keep a smaller call."
+        )
+
+
 def _function(name: str, stubs: list[str], checks: list[str], verify: bool = True) -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "_", name.removeprefix("test_")).strip("_")
     lines = [
@@ -222,10 +230,7 @@ def _function(name: str, stubs: list[str], checks: list[str], verify: bool = Tru
         *["kiln_tools.verify()"] * bool(stubs and verify),
     ]
     body = "".join(f"    {line}\n" if line else "\n" for line in lines)
-    if len(body) > MOST_CHARS:
-        raise KilnError(
-            f"That test would have over {MOST_CHARS:,} characters. Keep a smaller call."
-        )
+    _require_small(body)
     used = undefined_names(f"def test():\n{body}")
     fixtures = [f for f in ("kiln_tools", "kiln_call", "kiln_run", "kiln_episode") if f in used]
     body = f"    {_LOOSENED}\n" * (ANY in used) + body

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from markupsafe import Markup
-
 from kiln_core import markup
 from kiln_core.testing.results import TestRun
 from kiln_nb.display.view import Block, Tone, View
@@ -14,10 +12,6 @@ from kiln_sandbox.loading import source_lines
 MOST_FAILURES = 10
 MOST_LINES = 12
 MOST_LISTED = 200
-
-
-def html(run: TestRun) -> Markup:
-    return view(run).html
 
 
 def view(run: TestRun, notes: Sequence[str] = (), with_log: bool = False) -> View:

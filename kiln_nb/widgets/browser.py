@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kiln_core import Project
 from kiln_core.markup import clip
-from kiln_core.store import Artifact, CodeScorer, CodeTool, Problem
+from kiln_core.store import Artifact, LoadError, Problem
 from kiln_nb.display.view import View
 from kiln_nb.widgets.desk import Desk
 from kiln_nb.widgets.detail import detail_of
@@ -19,30 +23,43 @@ from kiln_nb.widgets.servers import Servers
 from kiln_nb.widgets.tool_form import ToolForm
 
 if TYPE_CHECKING:
+    from kiln_core.store.catalogue import Version
     from kiln_nb.session import Session
 
 PAGE_ROWS = 50
+# More tools are listed from their JSON alone, since reading code takes ten times as long.
+MOST_READ = 2_000
 KINDS = ("tool", "scorer", "world", "verifier")
 
 
 class Entry(NamedTuple):
-    artifact: Artifact
+    """A row of the list. A draft has no `version`."""
+
+    kind: str
+    id: str
     key: str
     version: int
+    is_archived: bool
     summary: str
     searched: str
 
 
-def _entry(artifact: Artifact, version: int) -> Entry:
-    summary = artifact.description or getattr(artifact, "task", None) or ""
-    if isinstance(artifact, CodeTool):
-        summary = artifact.tool_description
-    elif isinstance(artifact, CodeScorer):
-        scores = ", ".join(f"{name} ({type})" for name, type in artifact.scores.items())
-        summary = artifact.description or scores
-    key = artifact.key
-    words = key, artifact.name, artifact.id, summary, artifact.description or "", *artifact.scope
-    return Entry(artifact, key, version, summary, " ".join(words).casefold())
+def _entry(kind: str, of: Artifact | Version, said: Mapping[str, Any], version: int = 0) -> Entry:
+    """`said` holds its fields."""
+    scope = of.scope if isinstance(of, Artifact) else of.place.scope
+    is_archived = not isinstance(of, Artifact) and of.archived
+    scores = said["scores"] if kind == "scorer" else {}
+    listed = ", ".join(f"{name} ({type})" for name, type in scores.items())
+    texts = said.get("tool_description"), said.get("description"), listed, said.get("task")
+    told = [str(text) for text in texts if text]
+    searched = " ".join([of.key, of.id, str(said.get("name")), *told, *scope]).casefold()
+    return Entry(kind, of.id, of.key, version, is_archived, told[0] if told else "", searched)
+
+
+def _age(version: Version) -> float:
+    with suppress(ValueError):
+        return datetime.fromisoformat(str(version.entry.document.get("created_at"))).timestamp()
+    return math.inf
 
 
 class Browser(Page):
@@ -58,18 +75,21 @@ class Browser(Page):
         with self.reporting():
             self.reload()
 
-    def reload(self) -> None:
+    def reload(self, read_code: bool = False) -> None:
         project = self.session.project
         drafts = [bound.artifact for bound in self.session.defined.values() if not bound.is_saved]
-        entries, problems = [_entry(draft, 0) for draft in drafts], []
+        entries, problems = [_entry(draft.kind, draft, vars(draft)) for draft in drafts], []
         for collection in project.collections if project else ():
-            families = defaultdict(list)
-            for artifact in collection.all():
-                families[artifact.scope, artifact.key].append(artifact)
-            for versions in families.values():
-                versions.sort(key=lambda artifact: artifact.created_at)
-                entries += [_entry(each, number) for number, each in enumerate(versions, 1)]
-            problems += collection.problems
+            kind, listing = collection.kind, collection.listing()
+            loads = read_code or kind != "tool" or len(listing) <= MOST_READ
+            problems += collection.problems_in(listing, loads)
+            numbers = Counter[tuple[str, str]]()
+            for each in sorted(listing, key=_age):
+                with suppress(LoadError):  # It is among the problems.
+                    each.entry.raise_if_unreadable()
+                    said = vars(each.entry.load(collection.model)) if loads else each.entry.document
+                    numbers[each.family] += 1
+                    entries.append(_entry(kind, each, said, numbers[each.family]))
         self.entries = sorted(entries, key=lambda e: (e.version > 0, e.key, -e.version))
         self.problems = problems
 
@@ -78,7 +98,7 @@ class Browser(Page):
         return list(Desk.of(self.session).unsaved.values())
 
     def kinds(self) -> list[tuple[str, str]]:
-        counts = Counter(e.artifact.kind for e in self.entries if not e.artifact.is_archived)
+        counts = Counter(e.kind for e in self.entries if not e.is_archived)
         named = [(kind, f"{kind.title()}s ({counts[kind]:,})") for kind in KINDS]
         return [("", f"All kinds ({counts.total():,})"), *named]
 
@@ -87,8 +107,8 @@ class Browser(Page):
         return [
             entry
             for entry in self.entries
-            if kind in ("", entry.artifact.kind)
-            and (self.values["archived"] or not entry.artifact.is_archived)
+            if kind in ("", entry.kind)
+            and (self.values["archived"] or not entry.is_archived)
             and all(word in entry.searched for word in words)
         ]
 
@@ -104,7 +124,7 @@ class Browser(Page):
     def static(self) -> View:
         project, current = self.session.project, self.matching()
         names = {
-            f"{kind.title()}s": clip(", ".join(e.key for e in current if e.artifact.kind == kind))
+            f"{kind.title()}s": clip(", ".join(e.key for e in current if e.kind == kind))
             for kind in KINDS
         }
         title = project.name if project else "No project is open"
@@ -118,13 +138,14 @@ class Browser(Page):
         self.limit += 4 * PAGE_ROWS
 
     def on_reload(self) -> None:
-        self.reload()
+        self.reload(read_code=True)
 
     def on_open(self, id: str = "") -> None:
         """Open an entry, or the first that fits the search."""
         for entry in self.matching():
-            if id in ("", entry.artifact.id):
-                self.go_to(detail_of(self.session, entry.artifact))
+            if id in ("", entry.id):
+                name = entry.id if entry.version else entry.key
+                self.go_to(detail_of(self.session, self.session.find(name, entry.kind)))
                 return
 
     def on_new_tool(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -35,9 +36,14 @@ def detail_of(session: Session, artifact: Artifact) -> Detail:
     return WorldPage(session, artifact)
 
 
+def numbered_from_one(artifact: Any) -> Any:
+    """A cell counts its %% line. A page numbers code as its editor and its saved file do."""
+    return artifact.own_copy(origin=replace(artifact.origin, first_line=1))
+
+
 @lru_cache(maxsize=16)
-def _highlighted(masked_code: str, first_line: int, line: int) -> Markup:
-    return markup.code(masked_code, first_line, [line])
+def _highlighted(masked_code: str, line: int) -> Markup:
+    return markup.code(masked_code, marked=[line])
 
 
 class Detail(ArtifactPage):
@@ -45,7 +51,7 @@ class Detail(ArtifactPage):
 
     def __init__(self, session: Session, artifact: Any) -> None:
         super().__init__(session)
-        self.shown, self.kind, self.tab = artifact, artifact.kind, "run"
+        self.shown, self.kind, self.tab = numbered_from_one(artifact), artifact.kind, "run"
         self.project = session.project if artifact.path else None
         self.values |= {"name": artifact.name, "description": artifact.description or ""}
         self.versions: list[Artifact] = []
@@ -82,7 +88,7 @@ class Detail(ArtifactPage):
         return display.card(self.session.bound(self.shown))
 
     def highlighted(self) -> Markup:
-        return _highlighted(mask(self.code), self.shown.origin.first_line, self.line)
+        return _highlighted(mask(self.code), self.line)
 
     def version_number(self, artifact: Artifact) -> int:
         return next((n for n, v in enumerate(self.versions, 1) if v.id == artifact.id), 0)
@@ -103,7 +109,7 @@ class Detail(ArtifactPage):
             if (now := self.collection.by_id(self.shown.id)) is None:
                 self.tell(f"This version of {self.key} has been deleted.", "warn")
                 return
-            self.shown = now
+            self.shown = numbered_from_one(now)
             self.tests.reload(now)
         if self.kind == "scorer":
             self.run.reload()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,7 @@ from kiln_core import testing
 from kiln_core.store import Artifact
 from kiln_core.store.reading import read_code
 from kiln_core.testing.saving import RECORDED_FILE, appended
+from kiln_nb.testing.view import view
 from kiln_nb.widgets.page import FieldError
 from kiln_sandbox import Cancel
 
@@ -25,8 +28,6 @@ FILE, TEXT = "test file", "test code"
 
 
 def _shown(title: str, run: TestRun) -> Markup:
-    from kiln_nb.testing.view import view
-
     for case in run.cases:  # Unsaved text is run as a cell is, but here it has a file's name.
         case.name = title if case.name == "cell" else case.name
         case.detail = re.sub(AS_A_CELL, lambda _: title, case.detail)
@@ -129,9 +130,13 @@ class Tests:
 
     def on_keep(self) -> None:
         assert self.page.run.result is not None
-        self.keep(testing.from_call(self.page.run.result))
+        self.keep(partial(testing.from_call, self.page.run.result, runner=self.page.session.runner))
 
-    def keep(self, test: str) -> None:
+    def keep(self, record: Callable[[], str]) -> None:
+        """Recording a run repeats it, which may take a while."""
+        self.page.start("keep", lambda cancel: partial(self._add, record()))
+
+    def _add(self, test: str) -> None:
         name = RECORDED_FILE
         if self.saves and self.home and name not in self.unsaved:
             testing.append_test(self.page.session.runner, self.home, test)

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from kiln_core import testing, worlds
 from kiln_core.store import Artifact, Verifier, World
-from kiln_nb.widgets.detail import Detail
+from kiln_nb.widgets.detail import Detail, numbered_from_one
 from kiln_nb.widgets.inputs import Inputs
 from kiln_sandbox import Cancel
 
@@ -34,7 +34,7 @@ class WorldPage(Detail):
     def _world(self) -> Any:
         if self.kind == "world":
             return self.shown
-        return self.session.find(self.shown.world or "", "world")
+        return numbered_from_one(self.session.find(self.shown.world or "", "world"))
 
     def _verifiers(self, world: World) -> dict[str, Verifier]:
         if self.kind == "verifier":
@@ -42,7 +42,7 @@ class WorldPage(Detail):
         project = self.session.project
         found = project.verifiers.of(world) if project else []
         found += [b.artifact for b in self.session.defined.values() if b.kind == "verifier"]
-        return {each.key: each for each in found if each.world == world.key}
+        return {each.key: numbered_from_one(each) for each in found if each.world == world.key}
 
     @property
     def tool(self) -> WorldTool | None:
@@ -122,7 +122,7 @@ class WorldPage(Detail):
 
     def on_keep(self) -> None:
         assert self.episode is not None
-        self.tests.keep(testing.from_episode(self.episode))
+        self.tests.keep(partial(testing.from_episode, self.episode))
 
     def on_check(self) -> None:
         world, runner = self._world(), self.session.runner

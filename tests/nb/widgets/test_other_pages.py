@@ -43,6 +43,17 @@ def test_the_browser_searches_filters_and_names_broken_files(show, project):
     assert "tool_59" in form.cell.text  # The static view.
 
 
+def test_a_large_project_is_listed_without_its_code(show, kernel, project):
+    saved_tool(project, "fine")
+    saved_tool(project, "spoilt").code_path.write_text("def run(:\n")
+    kernel.run("import kiln_nb.widgets.browser as b; most, b.MOST_READ = b.MOST_READ, 1")
+    form = show("%kiln")
+    kernel.run("b.MOST_READ = most")
+    assert "spoilt The tool spoilt. tool v1" in form.part("Artifacts")
+    assert "tool.py" in form.click("spoilt").notices
+    assert "tool.py" in form.click("Refresh").part("Broken files")
+
+
 def test_the_browser_follows_cells(show, kernel):
     form = show("%kiln")
     kernel.run(DOUBLE)

@@ -132,6 +132,15 @@ def test_stop_stops_and_the_kernel_stays_free(show, kernel, top_level):
     assert "Keep as test" not in form.text
 
 
+@pytest.mark.parametrize("flag", ["", " --save"])
+def test_a_cells_tool_has_the_same_line_numbers_on_its_page_and_in_the_editor(show, kernel, flag):
+    kernel.run(DOUBLE.replace(" --save", flag).replace("n * 2", "n / 0"))
+    form = show("double").fill({"n": "1"}).click("Run")
+    assert "line 3" in form.part("Result")
+    assert form.page.select_one(".kiln-marked").text.split()[:2] == ["3", "return"]
+    assert form.click("Edit", "Run").control("Code")["data-line"] == "3"
+
+
 def test_a_syntax_error_marks_its_line(show):
     form = new_tool(show, "def run(text):\n    return (\n").click("Save")
     assert "never closed" in form.error("Code")
