@@ -56,16 +56,14 @@ class Writer:
 
     def publish(self, folder: Path, files: Mapping[Path, bytes | Path]) -> None:
         """Make a new folder appear whole. Each file below it is given as bytes or one to copy."""
-        staged = self._stage(folder)
-        for path, content in files.items():
-            target = staged / path.relative_to(folder)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, bytes):
-                _write(target, content)
-            else:
-                shutil.copy(content, target, follow_symlinks=False)
-        _sync(staged)
-        self.move(staged, folder)
+        self.move(self._build(folder, files), folder)
+
+    def publish_each(self, parent: Path, files: Mapping[Path, bytes]) -> None:
+        """Make many new subfolders appear, each whole. Their parent is synced only once."""
+        parent.mkdir(exist_ok=True)
+        for folder in list(self._build(parent, files).iterdir()):
+            os.rename(folder, parent / folder.name)
+        _sync(parent)
 
     def move(self, source: Path, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -80,6 +78,18 @@ class Writer:
     def clean_up(self) -> None:
         for staging in {self._root / STAGING_FOLDER, *self._staging}:
             _clear(staging)
+
+    def _build(self, folder: Path, files: Mapping[Path, bytes | Path]) -> Path:
+        staged = self._stage(folder)
+        for path, content in files.items():
+            target = staged / path.relative_to(folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, bytes):
+                _write(target, content)
+            else:
+                shutil.copy(content, target, follow_symlinks=False)
+        _sync(staged)
+        return staged
 
     def _stage(self, target: Path) -> Path:
         near = next(folder for folder in target.parents if folder.is_dir())

@@ -27,7 +27,8 @@ def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]
                 f"The run {min(strangers)} is not in {task.name!r}, the task of {scorer.key}. "
                 "Save the scorer in the runs' task, with --task (task=)."
             )
-        for _, old in records_in(scorer.folder / "runs", "eval_run"):
+        runs, files = scorer.folder / "runs", {}
+        for _, old in records_in(runs, "eval_run"):
             if isinstance(old, dict) and old.get("eval_config_eval"):
                 rows.pop(str(old.get("dataset_id")), None)
         for id, scores in rows.items():
@@ -39,8 +40,9 @@ def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]
                 "scores": scores,
                 "model_type": "eval_run",
             }
-            folder = scorer.folder / "runs" / str(record["id"])
-            writer.publish(folder, {folder / "eval_run.kiln": encode(record)})
+            files[runs / str(record["id"]) / "eval_run.kiln"] = encode(record)
+        if files:
+            writer.publish_each(runs, files)
     return len(rows)
 
 
