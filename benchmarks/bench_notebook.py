@@ -2,6 +2,8 @@
 last output, so they include Jupyter's own round trip. "First" figures are medians over five new
 kernels; the others over many runs in one. Kiln's figure is the import that its code tools need, in
 a new interpreter. Commands are timed as whole processes. Bytecode is compiled on both sides.
+The large projects are those of the store's benchmark, in which each tool has its own code; opening
+and checking one are timed once.
 """
 
 import compileall
@@ -18,9 +20,9 @@ from pathlib import Path
 
 from jupyter_client.manager import start_new_kernel
 
+from benchmarks.bench_store import fill
 from benchmarks.harness import Figure, median_time
 from dev import ROOT, peer_python
-from kiln_core import CodeTool, Project
 
 CODE = '''from collections import Counter
 
@@ -35,12 +37,14 @@ def run(text: str, top: int = 3) -> dict:
 '''
 TOOL = f"%%kiln_tool words\n{CODE}"
 SAVE = f"%%kiln_tool words --save\n{CODE}"
+TEXT = '{"text": "a b a"}'
 FIRSTS = {
     "`%load_ext kiln_nb`": "%load_ext kiln_nb",
     "first `%kiln_project`": "%kiln_project demo",
     "first tool cell": TOOL,
     "first call": "words(text='a b a')",
 }
+KILN_NB = sys.executable, "-m", "kiln_nb"
 KILN_IMPORT = """
 import time
 started = time.perf_counter()
@@ -115,25 +119,27 @@ def later_cells(folder: str) -> Iterator[Figure]:
         yield Figure("a call by its bound name", bound)
         yield Figure("the same through `runner.call`", direct)
 
-        large = Project.open(Path(folder, "large"), create=True)
-        fields = {"tool_description": "Count.", "code": CODE}
-        fields["parameters_schema"] = {"type": "object", "properties": {}}
-        for number in range(1000):
-            large.tools.save(CodeTool(name=f"t{number}", tool_function_name=f"t{number}", **fields))
-        work = "`%kiln_project`, 1,000 tools"
-        yield Figure(work, median_time(lambda: run("%kiln_project large"), 1, warm_up=0))
-        work = "saving a version among 1,000 tools"
-        yield Figure(work, median_time(lambda: run(f"{SAVE}# {next(edits)}"), 10))
-
 
 def commands(folder: str) -> Iterator[Figure]:
-    ours = sys.executable, "-m", "kiln_nb"
     bare = median_time(lambda: printed_by(sys.executable, "-c", "pass"), 10)
-    help = median_time(lambda: printed_by(*ours, "--help"), 10)
+    help = median_time(lambda: printed_by(*KILN_NB, "--help"), 10)
     yield Figure("starting Python, for scale", bare)
     yield Figure("`kiln-nb --help`", help)
-    call = "call", Path(folder, "demo"), "words", '{"text": "a b a"}'
-    yield Figure("`kiln-nb call`", median_time(lambda: printed_by(*ours, *call), 5, warm_up=1))
+    call = "call", Path(folder, "demo"), "words", TEXT
+    yield Figure("`kiln-nb call`", median_time(lambda: printed_by(*KILN_NB, *call), 5, warm_up=1))
+
+
+def in_a_large_project(folder: str, size: int) -> Iterator[Figure]:
+    large, edits = fill(Path(folder, f"large{size}"), size).folder, count()
+    with notebook(folder) as run:
+        run("%load_ext kiln_nb\n%kiln_project demo")
+        for work, action, runs, warm_up in (
+            ("`%kiln_project`", lambda: run(f"%kiln_project {large.name}"), 1, 0),
+            ("a cell that saves a version", lambda: run(f"{SAVE}# {next(edits)}"), 10, 3),
+            ("`kiln-nb call`", lambda: printed_by(*KILN_NB, "call", large, "words", TEXT), 3, 0),
+            ("`kiln-nb check`", lambda: printed_by(*KILN_NB, "check", large), 1, 0),
+        ):
+            yield Figure(f"{work}, among {size:,} tools", median_time(action, runs, warm_up))
 
 
 def measure() -> Iterator[Figure]:
@@ -142,3 +148,5 @@ def measure() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         for part in (first_cells, later_cells, commands):
             yield from part(folder)
+        for size in 1_000, 10_000:
+            yield from in_a_large_project(folder, size)

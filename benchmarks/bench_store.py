@@ -101,6 +101,11 @@ def in_new_process(script: str, *arguments: Path) -> str:
 
 def listings(project: Project, size: int) -> Iterator[Figure]:
     ours = json.loads(in_new_process(LIST, project.path))
+    if size > 1_000:  # Kiln would take minutes.
+        yield from (
+            Figure(f"list {size:,} tools, {when}", ours[when]) for when in ("first", "again")
+        )
+        return
     theirs = ask_peer("kiln", "kiln_store.py", project.path)
     assert ours["count"] == theirs["count"] == size
     for when in "first", "again":
@@ -131,6 +136,5 @@ def measure() -> Iterator[Figure]:
     for size in 1_000, 10_000:
         with tempfile.TemporaryDirectory() as folder:
             project = fill(Path(folder), size)
-            if size == 1_000:
-                yield from listings(project, size)
+            yield from listings(project, size)
             yield from lookups_and_saves(project, size)
