@@ -45,6 +45,11 @@ def write_rows(path: Path, count: int) -> None:
             file.write(encode(row) + b"\n")
 
 
+def peak_megabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def time_report(folder: Path, count: int) -> dict[str, float]:
     def opened(name: str, count: int) -> Report:
         return Report(ScoredRows(SCORES, folder / name, count, COLUMNS))
@@ -57,8 +62,7 @@ def time_report(folder: Path, count: int) -> dict[str, float]:
     report = opened("rows", count)
     html = report._repr_html_()
     figures["show"] = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    figures["memory"] = peak / (2**20 if sys.platform == "darwin" else 2**10)
+    figures["memory"] = peak_megabytes()
     figures["size"] = len(html.encode()) / 1000
     figures["groups"] = once(lambda: report.by("model")._repr_html_())
     figures["agreement"] = once(lambda: report.agreement("label", score="exact")._repr_html_())
@@ -66,6 +70,7 @@ def time_report(folder: Path, count: int) -> dict[str, float]:
     baseline._repr_html_()
     figures["comparison"] = once(lambda: report.compare(baseline)._repr_html_())
     figures["csv"] = once(lambda: report.to_csv(folder / "rows.csv"))
+    figures["all memory"] = peak_megabytes()
     return figures
 
 
@@ -86,6 +91,7 @@ def measure() -> Iterator[Figure]:
         yield Figure(f"agreement with labels, {rows}", found["agreement"])
         yield Figure(f"paired comparison, {rows}", found["comparison"])
         yield Figure(f"write CSV, {rows}", found["csv"])
+        yield Figure(f"peak memory after all of these, {rows}", found["all memory"], unit="MB")
 
 
 if __name__ == "__main__":

@@ -7,8 +7,11 @@ scorer in their own process, and Inspect also writes its log.
 The streamed figures are of the whole `kiln-nb score --reuse --out` command, start-up and summary
 included. Memory is that process's peak; the sandbox's processes are not counted in it. Long rows
 have an output of 100,000 characters, or a trace of 200 messages and about 110,000 characters.
+"With every view" is the whole command on a CSV file, with --reuse, --by, --labels, --audit, --html
+and --csv; beside it is the Python call alone, in a warm process.
 """
 
+import csv
 import json
 import subprocess
 import sys
@@ -68,14 +71,17 @@ def peer_rate(peer, folder, count, *arguments):
     return rate
 
 
-def streamed(project, path):
+def whole_command(project, path, *flags):
     """The seconds and the peak megabytes of the command."""
-    out = path.with_name("scores.jsonl")
-    flags = ["--reuse", "--out", out, "--overwrite", "--min", "exact=0.666"]
-    command = [sys.executable, "-c", MEASURED_COMMAND, "score", project.path, "exact", path, *flags]
+    line = ["score", project.path, "exact", path, "--reuse", "--min", "exact=0.666", *flags]
+    command = [sys.executable, "-c", MEASURED_COMMAND, *line]
     started = time.perf_counter()
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return time.perf_counter() - started, int(printed.split()[-1]) / 1024
+
+
+def streamed(project, path):
+    return whole_command(project, path, "--out", path.with_name("scores.jsonl"), "--overwrite")
 
 
 def beside_peers(runner, exact, folder):
@@ -102,6 +108,22 @@ def long_rows(runner, exact, folder):
     yield Figure("Memory, 3,000 long traces streamed", peak, target="300 MB", unit="MB")
 
 
+def every_view(runner, exact, folder):
+    path = folder / "rows.csv"
+    flags = ["--by", "model", "--labels", "label", "--audit"]
+    flags += ["--html", folder / "report.html", "--csv", folder / "scored.csv"]
+    for count in (3_000, 30_000):
+        with path.open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["task_input", "output", "answer", "model", "label"])
+            for n in range(count):
+                writer.writerow([f"Task {n // 4}", n, n if n % 3 else "x", n % 2, n % 3 > 0])
+        seconds = count / our_rate(runner, exact, path, reuse=True)
+        yield Figure(f"{count:,} CSV rows from Python", seconds)
+        seconds, _ = whole_command(runner.project, path, *flags)
+        yield Figure(f"{count:,} CSV rows from a shell, with every view", seconds)
+
+
 def many_rows(runner, exact, folder):
     for count in (100_000, 1_000_000):
         seconds, peak = streamed(runner.project, write_rows(folder, count))
@@ -109,7 +131,7 @@ def many_rows(runner, exact, folder):
         yield Figure(f"Memory, {count:,} rows streamed", peak, target="300 MB", unit="MB")
 
 
-def measure(parts=(beside_peers, long_rows, many_rows)):
+def measure(parts=(beside_peers, long_rows, every_view, many_rows)):
     with tempfile.TemporaryDirectory() as name:
         project = Project.open(Path(name, "demo"), create=True)
         exact = project.scorers.save(CodeScorer(name="exact", code=EXACT))

@@ -58,8 +58,8 @@ def read_json_array(file: DataFile) -> Table:
     except ijson.JSONError as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise DataError(
-            f"{file.path} is not valid JSON at row {count:,}, counting from 0: {cause}. If it holds "
-            "NaN or integers past 64 bits, save it as JSON Lines, which may."
+            f"{file.path} is not valid JSON at row {count:,}, counting from 0: {cause}. "
+            "If it holds NaN or integers past 64 bits, save it as JSON Lines, which may."
         ) from None
     return Table(str(file.path), map(as_row, items()), count)
 
