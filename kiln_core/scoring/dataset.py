@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.errors import KilnError
-from kiln_core.scoring.arguments import BadArgument, Feed, plan_feed
+from kiln_core.scoring.feed import plan_feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.results import ScoredRows
 from kiln_core.scoring.single import find_scorer
@@ -114,16 +112,8 @@ def _run(
 
     scored = run_job(runner, scoring, rows, total, options)
     scored.columns, scored.rescore = fed, rescore
-    scored.arguments = partial(_offered, scoring.feed)
+    scored.arguments = scoring.feed.offered
     return scored
-
-
-def _offered(feed: Feed, row: Row) -> dict[str, Any]:
-    offered: dict[str, Any] = {}
-    for name in feed.columns:
-        with suppress(BadArgument):
-            offered |= feed.arguments(row, [name])
-    return offered
 
 
 def _chosen(runner: Runner, scorers: Any) -> list[CodeScorer]:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
-from kiln_core.scoring.arguments import BadArgument, Feed
+from kiln_core.scoring.arguments import BadArgument
+from kiln_core.scoring.feed import Feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow
 from kiln_core.scoring.single import judge

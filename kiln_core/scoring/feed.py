@@ -1,0 +1,153 @@
+"""Which of a table's columns feed which of a scorer's arguments."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from kiln_core.scoring.arguments import BadArgument, checked, is_empty, sendable
+from kiln_core.scoring.names import listed, match_column
+from kiln_core.scoring.needs import ARGUMENTS, Needs
+from kiln_core.scoring.sources import BadRow, DataError, Row, Table
+
+AS_TEXT = (
+    "Read it as text, so that 007 and 1.10 stay as written: pass the file's path, or use "
+    "pd.read_csv(path, dtype=str, keep_default_na=False) or pl.read_csv(path, infer_schema=False). "
+    "If the numbers are as you want them, cast the column to text."
+)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Which column gives each argument, for one table. It is plain data, and so can travel."""
+
+    #: Argument to column; None where the author asked for None.
+    columns: dict[str, str | None]
+    #: Column to its key in `reference_data`, where they differ.
+    keys: dict[str, str]
+    needed: frozenset[str]
+    has_header: bool
+    gathers_reference: bool
+
+    def arguments(self, row: Row, wanted: Collection[str] = ARGUMENTS) -> dict[str, Any]:
+        """Raises BadArgument."""
+        if isinstance(row, BadRow):
+            raise BadArgument(row.problem)
+        arguments = {}
+        for name in wanted:
+            column = self.columns[name]
+            if column in row:
+                arguments[name] = checked(name, row[column])
+            elif name == "reference_data" and self.gathers_reference:
+                arguments[name] = self._remaining(row) or None
+            elif column is not None and name in self.needed:
+                raise BadArgument(f"This row has no {column!r}. It has {listed(row)}.")
+            else:
+                arguments[name] = None
+        return arguments
+
+    def offered(self, row: Row) -> dict[str, Any]:
+        """Those of the arguments that can be made from this row."""
+        offered: dict[str, Any] = {}
+        for name in ARGUMENTS:
+            with suppress(BadArgument):
+                offered |= self.arguments(row, [name])
+        return offered
+
+    def _remaining(self, row: Row) -> Row:
+        taken = self.columns.values()
+        return {
+            self.keys.get(column, column): cell if type(cell) is str else self._cell(column, cell)
+            for column, cell in row.items()
+            if column not in taken
+        }
+
+    def _cell(self, column: str, cell: Any) -> Any:
+        if cell is None and not self.has_header:
+            return None  # A JSON null, which is not an empty cell.
+        return "" if is_empty(cell) else sendable(column, cell)
+
+
+class _Columns:
+    """The columns that a table has, by its header or its first rows."""
+
+    def __init__(self, table: Table, sample: Sequence[Row]) -> None:
+        self._table, self._sample = table, sample
+        readable = [row for row in sample if not isinstance(row, BadRow)]
+        self.found = list(table.header or dict.fromkeys(name for row in readable for name in row))
+
+    def match(self, names: Sequence[str], renames: Mapping[str, str | None]) -> dict[str, str]:
+        """The column for each rename, and then for each of these names that has one left."""
+        matched: dict[str, str] = {}
+        for name, column in renames.items():
+            if column is not None:
+                if (match := match_column(column, self.found)) is None:
+                    example = 'Write {"output": "completion"} to feed output from completion.'
+                    raise self._missing(column, example)
+                matched[name] = match
+        for name in names:
+            free = [column for column in self.found if column not in matched.values()]
+            if name not in renames and (match := match_column(name, free)):
+                matched[name] = match
+        return matched
+
+    def unfed(self, argument: str, matched: Mapping[str, str]) -> DataError:
+        way_out = f'Name it with columns={{"{argument}": "NAME"}} (--column {argument}=NAME)'
+        if taker := next((name for name in matched if matched[name] == argument), None):
+            cause = f"The column {argument!r} was given to {taker!r}, so {argument} has none."
+            return DataError(f"{cause} {way_out}.")
+        optional = "" if argument == "output" else f", or give {argument} a default in score()"
+        return self._missing(argument, f"{way_out}{optional}.")
+
+    def _missing(self, column: str, way_out: str) -> DataError:
+        if not self.found and self._sample and isinstance(self._sample[0], BadRow):
+            cause = f"starts with no row that can be read. {self._sample[0].problem}"
+        else:
+            cause = f"has no column {column!r}. Its columns are {listed(self.found)}. {way_out}"
+        return DataError(f"{self._table.name} {cause} {self._table.advice}".strip())
+
+
+def plan_feed(
+    table: Table,
+    sample: Sequence[Row],
+    all_needs: Collection[Needs],
+    renames: Mapping[str, str | None],
+) -> tuple[Feed, dict[str, str]]:
+    """Match the table's columns to what the scorers ask for. Also gives the matches found."""
+    columns = _Columns(table, sample)
+    keys = {key for needs in all_needs for key in needs.reference_keys}
+    matched = columns.match([*ARGUMENTS, *sorted(keys)], renames)
+    fed = {name: matched[name] for name in ARGUMENTS if name in matched}
+
+    needed = frozenset(name for needs in all_needs for name in needs.needed)
+    if not fed.keys() & {"output", "trace"} and "trace" not in needed:
+        needed |= {"output"}
+    if table.runs is not None:
+        needed = frozenset()
+    supplied = {*fed, *renames}
+    if not set(columns.found) <= set(fed.values()):
+        supplied.add("reference_data")  # The other columns become it.
+    for name in ARGUMENTS:
+        if name in needed - supplied and (sample or columns.found):
+            raise columns.unfed(name, matched)
+    sent = {name for needs in all_needs for name in needs.sent}
+    for name in ("output", "task_input"):
+        if name in sent and fed.get(name) in table.numeric:
+            raise DataError(f"{table.name} holds {fed[name]!r} as numbers. {AS_TEXT}")
+
+    # A later row may have a column that the sample lacks.
+    unclaimed = {name: name for name in ARGUMENTS if name not in (*renames, *matched.values())}
+    renamed = {column: key for key, column in matched.items() if key not in ARGUMENTS}
+    for column in columns.found:  # A column whose name was given to another must not overwrite it.
+        if column in renamed.values() and column not in renamed:
+            renamed[column] = f"{column}_original"
+    asks_for_keys = bool(renames.keys() - set(ARGUMENTS))
+    feed = Feed(
+        {name: (unclaimed | fed).get(name) for name in ARGUMENTS},
+        renamed,
+        # Kiln passes None for a run that has no trace, and so does a dataset for such a row.
+        needed - {"trace"} if "output" in needed else needed,
+        has_header=table.header is not None,
+        gathers_reference="reference_data" not in renames and (table.runs is None or asks_for_keys),
+    )
+    return feed, fed

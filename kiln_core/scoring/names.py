@@ -1,0 +1,24 @@
+"""Finding a column by the name that an author gave, and listing those that there are."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from kiln_sandbox.secrets import mask
+
+
+def match_column(name: str, columns: Sequence[str]) -> str | None:
+    """The column of this name, else the only one that differs in case, spaces or hyphens."""
+    if name in columns:
+        return name
+    close = [column for column in columns if _loosely(column) == _loosely(name)]
+    return close[0] if len(close) == 1 else None
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def listed(names: Iterable[str], limit: int = 40) -> str:
+    quoted = [repr(mask(name)[:80]) for name in names]
+    more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return (", ".join(quoted[:limit]) or "none") + more
