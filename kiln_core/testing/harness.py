@@ -106,9 +106,10 @@ class Harness:
 
     def _tidy(self, text: str) -> str:
         """Files go by their own names, and not by where their copies were."""
-        inside = re.escape(os.path.basename(self._folder.path) + os.sep)
-        text = text.replace(self._folder.path + os.sep, "")
-        text = re.sub(rf"(?<![^\s'\"])[^\s'\"]*{inside}", "", text).strip("\n")
+        inside = os.path.basename(self._folder.path) + os.sep
+        text = text.replace(self._folder.path + os.sep, "").strip("\n")
+        if inside in text:
+            text = re.sub(rf"(?<![^\s'\"])[^\s'\"]*{re.escape(inside)}", "", text)
         if self._cell is not None:
             text = text.replace(f"test_{CELL}.py", CELL)
         if len(text) > MOST_CHARS:

@@ -10,6 +10,7 @@ from typing import Any
 import coverage
 import pytest
 from _pytest.assertion import rewrite
+from coverage.python import PythonFileReporter
 
 from kiln_core.testing.folders import KINDS
 
@@ -36,16 +37,22 @@ class Lines:
 
     def of(self, path: str) -> tuple[int, list[int]]:
         """How many statements it has, and the lines of those that never ran."""
+        reporter = PythonFileReporter(path, self._coverage)
         try:
-            _, statements, _, missed, _ = self._coverage.analysis2(path)
+            statements = reporter.lines()
         except coverage.CoverageException:
             return 0, []
-        return len(statements), missed
+        # Straight from its collector, since storing them in SQLite takes as long as a few tests.
+        ran: Any = self._coverage._collector.data if self._coverage._collector else {}
+        missed = statements - reporter.translate_lines(ran.get(reporter.filename, ()))
+        return len(statements), sorted(missed)
 
     def _measured(self, *, paused: bool) -> Wrapper:
         """A pause is for this thread only, since a fixture's threads outlive its set-up."""
         outer = sys.gettrace()
         self._coverage.start()
+        # It would look for libraries each time sys.path changes, which `include` makes needless.
+        vars(self._coverage._inorout)["set_matchers_depending_on_syspath"] = lambda: None
         if paused and sys.gettrace() is not outer:  # Newer Pythons measure without tracing.
             self._tracer = sys.gettrace()
             sys.settrace(None)

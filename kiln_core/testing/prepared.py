@@ -61,6 +61,8 @@ class Prepared:
             folder = Folder(str(root), "tool", lambda *_: None)
             self.harness.take(folder, lambda *_: None, _TESTS)
             self.harness.run(lambda _: self._run(root, [self.harness.cell_path]), ())
+        if self._session.testsfailed:
+            raise RuntimeError("An installed plugin fails every test, or needs settings.")
 
     def suits(
         self, plugins: Mapping[str, str], files: Mapping[str, bytes], args: Sequence[str]
