@@ -55,15 +55,15 @@ def t_quantile(size: float) -> float:
 
 def estimates(sample: Sample, bounds: tuple[float, float]) -> dict[int, Estimate]:
     """Each group's mean over its rows. Where it has several tasks, the error is clustered."""
-    by_unit, by_group = sample.by_unit, sample.by_group
     binary = bounds == (0, 1) and sample.is_whole
-    rows, tasks = by_group(sample.sizes), by_group(sample.sizes > 0)
-    means = by_group(by_unit(lambda values, groups: values)) / rows.clip(1)
+    rows, tasks = (np.bincount(sample.owners, each) for each in (sample.sizes, sample.sizes > 0))
+    means = sample.by_group(lambda values, groups: values) / rows.clip(1)
     if not binary:
         # Take out the sum's rounding, or ten scores of 0.9 would average just below it.
-        means += by_group(by_unit(lambda values, groups: values - means[groups])) / rows.clip(1)
-    clustered = by_group(by_unit(lambda values, groups: values - means[groups]) ** 2)
-    independent = by_group(by_unit(lambda values, groups: (values - means[groups]) ** 2))
+        means += sample.by_group(lambda values, groups: values - means[groups]) / rows.clip(1)
+    independent = sample.by_group(lambda values, groups: (values - means[groups]) ** 2)
+    residuals = sample.by_unit(lambda values, groups: values - means[groups])
+    clustered = np.bincount(sample.owners, residuals**2)
     # Attempts at a single task are independent draws for that task.
     sizes, squares = np.where(tasks > 1, [tasks, clustered], [rows, independent])
     variances = squares * sizes / (sizes - 1).clip(1) / rows.clip(1) ** 2

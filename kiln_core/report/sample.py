@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from kiln_core.report.columns import Floats, Integers, distinct, places
 
+Term = Callable[[Floats, Integers], ArrayLike]
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -43,15 +45,20 @@ class Sample:
             units = np.zeros(len(values), np.intp) if self.units is None else self.units[start:end]
             yield values[scored], units[scored]
 
-    def by_unit(self, term: Callable[[Floats, Integers], ArrayLike]) -> Floats:
+    def by_unit(self, term: Term) -> Floats:
         """Each unit's sum of `term(values, groups)`."""
         sums = np.zeros(len(self.owners))
         for values, units in self:
             np.add.at(sums, units, np.asarray(term(values, self.owners[units]), float))
         return sums
 
-    def by_group(self, of_units: ArrayLike) -> Floats:
-        return np.bincount(self.owners, np.asarray(of_units, float)).astype(float)
+    def by_group(self, term: Term) -> Floats:
+        """Likewise for each group. Added in row order, since tasks are numbered anew each run."""
+        sums = np.zeros(self.owners.max(initial=0) + 1)
+        for values, units in self:
+            groups = self.owners[units]
+            np.add.at(sums, groups, np.asarray(term(values, groups), float))
+        return sums
 
     @cached_property
     def sizes(self) -> Floats:

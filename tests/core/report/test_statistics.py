@@ -180,3 +180,10 @@ def test_every_score_is_in_one_bar_of_the_distribution():
         0.35: 1,
         0.95: 2,
     }
+
+
+def test_a_mean_is_the_same_to_the_last_digit_however_tasks_are_numbered():
+    random = np.random.default_rng(4)
+    values, tasks = random.uniform(-1, 1, 300), np.arange(300) // 3
+    samples = [Sample.of([values], random.permutation(100)[tasks]) for _ in range(10)]
+    assert len({estimates(sample, (-1, 1))[0].mean for sample in samples}) == 1
