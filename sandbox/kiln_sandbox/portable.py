@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ import psutil
 
 from kiln_sandbox import launch, warden
 from kiln_sandbox.cancel import Cancel
-from kiln_sandbox.cleanup import remove_tree
+from kiln_sandbox.cleanup import has_exited, remove_tree
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.printed import TAIL_BYTES
 from kiln_sandbox.source import Child, Source
@@ -113,6 +114,15 @@ class Interpreter(Child):
 
     def ask_where(self) -> None:
         """It set its own alarm."""
+
+    def await_exit(self, seconds: float) -> bool:
+        # Not reaped here: its id must go on naming its group until that has been killed.
+        deadline = time.monotonic() + seconds
+        while not has_exited(self.pid):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.001)
+        return True
 
     def members(self) -> list[int]:
         return [process.pid for process in family(self.pid, self.scratch)]

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from kiln_sandbox import failures, messages, warden, wire
 from kiln_sandbox.cancel import Cancel
-from kiln_sandbox.cleanup import has_exited
 from kiln_sandbox.link import Broken, Link, encode
 from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
@@ -210,7 +209,7 @@ class Process:
             if time.monotonic() >= next_look:
                 next_look = time.monotonic() + _LONG_TICK
                 # Its children may hold the channel open after it has died.
-                if self._has_spawned and has_exited(self.pid) and not self.child.wait(0):
+                if self._has_spawned and self.child.await_exit(0) and not self.child.wait(0):
                     raise Broken("closed")
                 self._watch()
 
@@ -256,7 +255,7 @@ class Process:
         if how == "stuck":
             child.ask_where()
         if how in ("stuck", "closed") and not self._was_killed:
-            self._await_exit(_LAST_WORDS)
+            child.await_exit(_LAST_WORDS)
         self._has_spawned = True  # We can no longer be sure that it did not.
         exit_code = child.exit_code()
         child.drain()
@@ -281,17 +280,11 @@ class Process:
     def _last_words(self) -> str:
         """What an interrupted call had printed, and where it was."""
         self.child.ask_where()
-        self._await_exit(0.05)
+        self.child.await_exit(0.05)
         self.child.drain()
         where = failures.interrupted(self.program, failures.take_stack(self.child.stderr)).message
         printed = self.child.stdout.take() + self.child.stderr.take()
         return f"{where}\nIt had printed:\n{printed}".rstrip() if printed else where
-
-    def _await_exit(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not has_exited(self.pid) and time.monotonic() < deadline:
-            self.child.drain()
-            time.sleep(0.001)
 
     def kill(self) -> None:
         """End the call that is running, from any thread. `close` is still needed."""
@@ -313,7 +306,7 @@ class Process:
         try:
             if grace:
                 self.child.stop(gently=True)
-                self._await_exit(grace)
+                self.child.await_exit(grace)
         finally:
             self._is_released = True
             self.child.stop()

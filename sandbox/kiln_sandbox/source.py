@@ -47,6 +47,10 @@ class Child(ABC):
         """Have the process write its stack to standard error and exit."""
 
     @abstractmethod
+    def await_exit(self, seconds: float) -> bool:
+        """Whether the process itself has ended, after waiting that long at most."""
+
+    @abstractmethod
     def members(self) -> list[int]:
         """The process and those that it started."""
 

@@ -46,7 +46,7 @@ def test_a_timeout_names_the_line_and_keeps_what_was_printed(run, line):
         ),
         ("input()", "exception", "EOF"),
         ("os.closerange(0, 999)", "crash", "closed the sandbox's own descriptor"),
-        ("[junk(fd) for fd in range(3, 64)]", "crash", "wrote to the sandbox's own descriptor"),
+        ("[junk(fd) for fd in range(3, 1024)]", "crash", "wrote to the sandbox's own descriptor"),
         ("run()", "exception", "recursion"),
         ("bytearray(10**10)", "limit", "--memory-mb"),
         ("hog = [str(n) * 99 for n in range(10**9)]", "limit", "--memory-mb"),

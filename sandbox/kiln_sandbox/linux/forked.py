@@ -5,12 +5,13 @@ import os
 import select
 import signal
 import socket
+import time
 from typing import TYPE_CHECKING
 
 from landlockpy import Ruleset
 
 from kiln_sandbox.cleanup import pids_by
-from kiln_sandbox.source import Child
+from kiln_sandbox.source import TICK, Child
 
 if TYPE_CHECKING:
     from kiln_sandbox.linux.templates import Template
@@ -75,6 +76,22 @@ class Forked(Child):
     def ask_where(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)
+
+    def await_exit(self, seconds: float) -> bool:
+        deadline, events = time.monotonic() + seconds, select.poll()
+        try:
+            exit_event = os.pidfd_open(self.pid)
+        except OSError:
+            return True
+        try:
+            events.register(exit_event, select.POLLIN)
+            while not events.poll(min(seconds, TICK) * 1000):
+                self.drain()  # It may be stuck on a full pipe.
+                if time.monotonic() >= deadline:
+                    return False
+            return True
+        finally:
+            os.close(exit_event)
 
     def members(self) -> list[int]:
         return pids_by(os.getpgid).get(self.pid, [])

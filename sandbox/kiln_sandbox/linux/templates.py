@@ -4,7 +4,6 @@ import contextlib
 import marshal
 import os
 import resource
-import select
 import socket
 import struct
 import subprocess
@@ -294,10 +293,7 @@ class LoadedTemplate(Template):
     def _close(self) -> None:
         super()._close()
         # Given a moment, it reaps its spare. Its own template would never know to.
-        with contextlib.suppress(OSError), open(os.pidfd_open(self.pid), "rb", 0) as exit_event:
-            events = select.poll()
-            events.register(exit_event, select.POLLIN)
-            events.poll(200)
+        self._worker.await_exit(0.2)
         self._worker.release(has_spawned=True)
 
 
