@@ -131,10 +131,10 @@ class Runner:
         if not isinstance(tool, CodeTool):
             raise KilnError(f"call takes a CodeTool or its name, not {type(tool).__name__}.")
         try:
-            plain = as_json({} if arguments is None else arguments)
+            plain = as_json(arguments)
             problem = argument_problem(tool.parameters_schema, plain)
         except BadResult as error:
-            plain, problem = {}, str(error).replace("The result", "the argument list", 1)
+            plain, problem = {}, str(error)
         if problem:
             failure = Failure("arguments", "BadArguments", mask(f"{tool.key}: {problem}"))
             return CallResult(failure=failure, artifact=tool, arguments=plain)
@@ -150,7 +150,7 @@ class Runner:
         self, tool: CodeTool | str, arguments: Mapping[str, Any] | None = None, **options: Any
     ) -> CallResult:
         """As `call`. Cancelling the task stops the call."""
-        return await self.in_thread(partial(self.call, tool, arguments, **options))
+        return await self._in_thread(partial(self.call, tool, arguments, **options))
 
     def score(self, scorer: CodeScorer | str, **arguments: Any) -> "ScoreResult":
         """Score one `output` or `trace`, with optional `task_input` and `reference_data`."""
@@ -159,7 +159,7 @@ class Runner:
         return score(self, scorer, **arguments)
 
     async def ascore(self, scorer: CodeScorer | str, **arguments: Any) -> "ScoreResult":
-        return await self.in_thread(partial(self.score, scorer, **arguments))
+        return await self._in_thread(partial(self.score, scorer, **arguments))
 
     def score_rows(self, scorers: Any, rows: Any, **options: Any) -> "Report":
         """Score a frame, a file or an iterable of dicts. See `kiln_core.scoring.score_rows`."""
@@ -167,19 +167,11 @@ class Runner:
 
         return score_rows(self, scorers, rows, **options)
 
-    async def in_thread(self, work: "partial[T]") -> T:
-        """Await `work(cancel=...)`. A cancelled task has stopped it by the time that it ends."""
-        import asyncio
+    async def _in_thread(self, work: "partial[T]") -> T:
+        from kiln_core.threads import in_thread
 
-        cancel = work.keywords.get("cancel") or Cancel()
-        running = self._threads.submit(work, cancel=cancel)
-        try:
-            return await asyncio.wrap_future(running)
-        except asyncio.CancelledError:
-            cancel.set()
-            if not running.cancel():
-                await asyncio.wait([asyncio.wrap_future(running)])
-            raise
+        given = work.keywords.get("cancel")
+        return await in_thread(lambda cancel: work(cancel=cancel), given, self._threads)
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:

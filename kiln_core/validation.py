@@ -142,11 +142,17 @@ def argument_problem(schema: Any, arguments: Any) -> str | None:
         return f"the arguments cannot be checked: {error}"
 
 
-def as_json(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def as_json(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
     """The arguments as a model would have sent them. Raises BadResult."""
+    if arguments is None:
+        return {}
     if not isinstance(arguments, Mapping):
         raise BadResult(f"arguments are a dict of names and values, not {type(arguments).__name__}")
     if all(type(name) is str and type(value) in _SCALARS for name, value in arguments.items()):
         return dict(arguments)
-    plain: dict[str, Any] = json.loads(to_text(dict(arguments))[0])
+    try:
+        plain: dict[str, Any] = json.loads(to_text(dict(arguments))[0])
+    except BadResult as error:
+        reworded = str(error).replace("The result", "the argument list", 1)
+        raise BadResult(reworded.replace("Return a", "Give a")) from None
     return plain

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,16 +23,14 @@ from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing
 from kiln_core.rollouts.plan import Attempt
 from kiln_core.rollouts.replies import RefuseMalformed, as_written
+from kiln_core.rollouts.untouched import Untouched
 from kiln_core.runner import Runner
 from kiln_core.scoring.results import ScoreColumn, ScoredRow
 from kiln_core.store import Artifact
-from kiln_core.worlds.check import IDLE_ANSWERS
 from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask
 from kiln_core.worlds.episode import Episode
-from kiln_core.worlds.errors import WorldFailed
 from kiln_core.worlds.results import RolloutResult
 from kiln_core.worlds.tasks import WorldTask
-from kiln_core.worlds.threads import in_thread
 from kiln_sandbox import Cancel
 
 REWARD = "reward"
@@ -82,9 +80,14 @@ class Episodes:
                 loop.wait(opened.aclose())
 
 
+class _LeftOut(Exception):
+    """The task passes with nothing done."""
+
+
 class _Env(AgentWorldModelEnv):
     """Keeps its one episode, which knows what its calls printed and what stopped it."""
 
+    before_playing: Callable[[Episode], Awaitable[None]]
     played: Episode
     offered: OfferedTools
     refused: RefuseMalformed
@@ -93,6 +96,7 @@ class _Env(AgentWorldModelEnv):
         await super().reset(task)
         assert self.episode is not None
         self.played, self.offered, self.refused = self.episode, OfferedTools(), RefuseMalformed()
+        await self.before_playing(self.played)
 
     def get_hooks(self) -> list[Any]:
         return [self.offered, self.refused]
@@ -101,8 +105,7 @@ class _Env(AgentWorldModelEnv):
 class _Player:
     def __init__(self, job: Episodes, runner: Runner, make_model: MakeModel) -> None:
         self._job, self._runner, self._make_model = job, runner, make_model
-        self._untouched: dict[str, bool] = {}
-        self._checking: dict[str, asyncio.Lock] = {}
+        self._untouched = Untouched()
 
     async def play_until(self, cancel: Cancel, number: int, attempt: Attempt) -> ScoredRow | None:
         """None if it was stopped, which it has been, and cleaned up, by the time this returns."""
@@ -141,17 +144,24 @@ class _Player:
         env = _Env(
             model_factory=partial(self._make_model, task), runner=self._runner, **self._job.config
         )
-        try:
-            untouched = await self._passes_untouched(env, task, attempt["version"])
+
+        async def before_playing(episode: Episode) -> None:
+            verifier = env.verifier_of(task, task.world)
+            untouched = await self._untouched.passes(attempt["version"], episode, verifier)
             row.outputs = {"passes_untouched": untouched}
             if untouched and not self._job.keep_untouched:
-                return None
+                raise _LeftOut
+
+        env.before_playing = before_playing
+        try:
             result = await env.rollout(task)
+        except _LeftOut:
+            return None
         except NotTrusted:
             raise
         except Exception as error:
             return fault_of(error)
-        row.outputs = _outputs(result, env.refused.by_tool) | row.outputs
+        row.outputs = _outputs(result, env.refused.by_tool) | (row.outputs or {})
         row.usage = _usage(result.metrics)
         row.printed = "".join(step.stdout for step in env.played.steps)
         row.printed += "".join(verdict.stdout for verdict in env.played.verdicts)
@@ -160,24 +170,6 @@ class _Player:
             row.scores[REWARD] = result.reward_result.reward
             row.outputs[PACKED] = env.offered.packed
         return fault
-
-    async def _passes_untouched(self, env: _Env, task: WorldTask, version: str) -> bool:
-        def check(cancel: Cancel) -> bool:
-            verifier = env.verifier_of(task, task.world)
-            with Episode(self._runner, task.world, cancel=cancel) as episode:
-                for answer in IDLE_ANSWERS:
-                    verdict = episode.verify(verifier, answer, cancel)
-                    if (failure := verdict.failure) and failure.kind in ("machinery", "cancelled"):
-                        raise WorldFailed(f"{verifier.key} could not be run.", failure)
-                    if verdict.complete:
-                        return True
-            return False
-
-        async with self._checking.setdefault(version, asyncio.Lock()):
-            if version not in self._untouched:
-                self._untouched[version] = await in_thread(check)
-        self._checking.pop(version, None)
-        return self._untouched[version]
 
 
 def _outputs(result: RolloutResult, refused: Counter[str]) -> dict[str, Any]:

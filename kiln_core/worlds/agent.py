@@ -1,9 +1,10 @@
 """What joins an episode to a Strands agent: its tools, the loop's limits, and how it ended."""
 
 import logging
-import pickle
+import marshal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 from strands import Agent
@@ -11,10 +12,10 @@ from strands.hooks import BeforeToolCallEvent, HookRegistry, MessageAddedEvent
 from strands.types.exceptions import ContextWindowOverflowException, MaxTokensReachedException
 from strands.types.tools import AgentTool, ToolGenerator, ToolResultContent, ToolSpec, ToolUse
 
+from kiln_core.threads import in_thread
 from kiln_core.worlds.connection import WorldTool
 from kiln_core.worlds.episode import Episode, Step
 from kiln_core.worlds.results import TerminationReason
-from kiln_core.worlds.threads import in_thread
 
 _BY_TYPE = {
     MaxTokensReachedException: TerminationReason.MAX_TOKENS_REACHED,
@@ -32,13 +33,16 @@ _BY_NAME = {
 
 
 class _Spec(dict[str, Any]):
-    """Strands deep-copies every tool's spec at each turn. Pickle does that many times faster."""
+    """Strands deep-copies every tool's spec at each turn, which is a quarter of what it does.
+
+    An episode has a copy of its own of each schema, and its turns share that.
+    """
 
     def copy(self) -> "_Spec":
         return _Spec(self)
 
     def __deepcopy__(self, memo: object) -> Any:
-        return pickle.loads(pickle.dumps(dict(self)))
+        return {**self, "inputSchema": dict(self["inputSchema"])}
 
 
 class AgentWorldModelTool(AgentTool):
@@ -52,10 +56,10 @@ class AgentWorldModelTool(AgentTool):
     def tool_name(self) -> str:
         return self._tool.name
 
-    @property
+    @cached_property
     def tool_spec(self) -> ToolSpec:
-        tool, schema = self._tool, {"json": self._tool.parameters_schema}
-        spec = _Spec(name=tool.name, description=tool.description, inputSchema=schema)
+        tool, schema = self._tool, marshal.loads(marshal.dumps(self._tool.parameters_schema))
+        spec = _Spec(name=tool.name, description=tool.description, inputSchema={"json": schema})
         return cast(ToolSpec, spec)
 
     @property

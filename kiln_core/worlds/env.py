@@ -21,6 +21,7 @@ from strands.tools.executors import SequentialToolExecutor
 
 from kiln_core.runner import Runner
 from kiln_core.store import Verifier, World
+from kiln_core.threads import in_thread
 from kiln_core.worlds.agent import (
     AgentWorldModelTool,
     LoopLimits,
@@ -37,7 +38,6 @@ from kiln_core.worlds.results import RolloutResult
 from kiln_core.worlds.reward import AgentWorldModelReward
 from kiln_core.worlds.shown import brief
 from kiln_core.worlds.tasks import AgentWorldModelTask, WorldTask
-from kiln_core.worlds.threads import in_thread
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 

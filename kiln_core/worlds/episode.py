@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from kiln_core.nested import CallContext, NestedTool
 from kiln_core.nested.tools import ANY_ARGUMENTS
 from kiln_core.store import Verifier, World
-from kiln_core.validation import schema_problem
+from kiln_core.validation import as_json, schema_problem
 from kiln_core.worlds.changes import Changes, changes_between
 from kiln_core.worlds.connection import GARBLED, Connection
 from kiln_core.worlds.errors import WorldError, WorldFailed
@@ -21,7 +21,7 @@ from kiln_core.worlds.seeds import seed_of
 from kiln_core.worlds.shown import Shown, brief, counted, spelled_call
 from kiln_core.worlds.verdict import Verdict, verify
 from kiln_sandbox import Cancel, Failure, failures
-from kiln_sandbox.inside.values import BadResult, to_text
+from kiln_sandbox.inside.values import BadResult
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.surface import ToolCallError, ToolTimeout
 
@@ -144,11 +144,9 @@ class Episode(Shown):
     ) -> Step:
         """Call a tool as an agent does. An error is a value."""
         try:
-            plain = json.loads(to_text([{} if arguments is None else arguments])[0])[0]
+            plain = as_json(arguments)
         except BadResult as error:
-            problem = str(error).replace("The result", "the argument list", 1)
-            problem = problem.replace("$[0]", "$").replace("Return a", "Give a")
-            return Step(name, {}, f"Input validation error: {problem}", is_error=True)
+            return Step(name, {}, f"Input validation error: {error}", is_error=True)
         parameters = {"name": name, "arguments": plain}
         result, outcome = self.connection.request("tools/call", parameters, self.timeout, cancel)
         step = Step(name, plain, "", True, None, outcome.failure, outcome.stdout + outcome.stderr)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kiln_core.store import Origin, Verifier, World
 from kiln_core.store.names import identifier
@@ -17,7 +17,7 @@ from kiln_core.worlds.tasks import WorldTask
 ENVS_FILE = "gen_envs.jsonl"
 VERIFIER_FILES = ("gen_verifier.pure_code.jsonl", "gen_verifier.jsonl")
 DATABASES = "databases"
-FROM_DISK = Origin(from_disk=True)
+A = TypeVar("A", World, Verifier)
 
 
 def world_name(scenario_key: str) -> str:
@@ -28,7 +28,12 @@ def world_in(envs: DataFile, scenario: str, **fields: Any) -> World:
     """Not compiled here, which would take as long as loading it. The sandbox finds any error."""
     key = envs.require(scenario)
     code = _code(envs, key)
-    return World.model_construct(name=world_name(key), code=code, origin=FROM_DISK, **fields)
+    return _unchecked(World, name=world_name(key), code=code, **fields)
+
+
+def _unchecked(kind: type[A], **fields: Any) -> A:
+    # Left to its default, the allowlist takes pydantic longer than all the rest.
+    return kind.model_construct(origin=Origin(from_disk=True), tool_allowlist=[], **fields)
 
 
 @lru_cache(maxsize=32)
@@ -46,9 +51,7 @@ def _code(envs: DataFile, key: str) -> str:
 def verifier_of(world: World, index: int, code: str, task: str) -> Verifier:
     """As `world_in`, not compiled here: a verifier that does not compile fails when it is run."""
     name = f"{world.key}_{index}"
-    return Verifier.model_construct(
-        name=name, code=code, task=task, world=world.key, origin=FROM_DISK
-    )
+    return _unchecked(Verifier, name=name, code=code, task=task, world=world.key)
 
 
 class AwmFolder:

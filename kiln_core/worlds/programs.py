@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 INSIDE = "kiln_core.worlds.inside"
 LIBRARIES = ("fastapi", "jsonschema", "sqlalchemy")
 # The same for every world, so that all of them are forked from one template.
-WORLD_IMPORTS = (*LIBRARIES, "_strptime", f"{INSIDE}.server", f"{INSIDE}.warm_up")
+WORLD_IMPORTS = (
+    "kiln_core.quick_jsonschema",
+    *LIBRARIES,
+    "_strptime",
+    f"{INSIDE}.server",
+    f"{INSIDE}.warm_up",
+)
 COMMON_IMPORTS = ("datetime", "_strptime", "math", "re", f"{INSIDE}.tables", f"{INSIDE}.verifying")
 
 _START = "<frozen start>"

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from kiln_core.errors import KilnError
+from kiln_core.threads import in_thread
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.results import RewardResult, RolloutResult
-from kiln_core.worlds.threads import in_thread
 
 if TYPE_CHECKING:
     from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask

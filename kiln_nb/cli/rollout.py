@@ -88,7 +88,7 @@ def _share(text: str) -> float:
 def run(args: Namespace) -> int:
     import fastapi  # noqa: F401  (Without the extra, say so once, and not for each episode.)
 
-    from kiln_core import Runner
+    from kiln_core import Runner, quick_jsonschema  # noqa: F401
     from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, rollout
     from kiln_core.worlds.sources import ProjectWorlds, open_worlds
     from kiln_sandbox.secrets import mask

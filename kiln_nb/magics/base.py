@@ -152,7 +152,3 @@ def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
     )
     add_grant_flags(parser)
     return parser
-
-
-def add_from_flag(parser: MagicParser) -> None:
-    """`artifact_parser` adds it."""

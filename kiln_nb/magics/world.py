@@ -1,31 +1,16 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import cell_magic, line_magic, magics_class
 
-from kiln_nb.magics.base import (
-    KilnMagics,
-    MagicParser,
-    add_from_flag,
-    artifact_parser,
-    parsed_by,
-)
+from kiln_nb.magics.base import KilnMagics, MagicParser, artifact_parser, parsed_by
 from kiln_nb.options import names
 
-
-def _parser(magic: str) -> MagicParser:
-    parser = artifact_parser(magic, uses=False)
-    parser.set_defaults(uses=(), reuse=False)
-    add_from_flag(parser)
-    return parser
-
-
-WORLD = _parser("%%kiln_world")
+WORLD = artifact_parser("%%kiln_world", uses=False)
 WORLD.add_argument(
     "--seed",
     metavar="VARIABLE_OR_FILE",
@@ -33,7 +18,7 @@ WORLD.add_argument(
     "a .sql file or a SQLite file",
 )
 
-VERIFIER = _parser("%%kiln_verifier")
+VERIFIER = artifact_parser("%%kiln_verifier", uses=False)
 VERIFIER.add_argument("--world", metavar="NAME", help="its world, unless there is only one")
 VERIFIER.add_argument(
     "--task", metavar="TEXT", help="what the agent is asked (default: the function's docstring)"
@@ -45,10 +30,6 @@ WORLDS.add_argument("folder", metavar="FOLDER", help="an AgentWorldModel folder"
 WORLDS.add_argument(
     "--only", type=names, action="extend", default=[], metavar="A,B", help="just these worlds"
 )
-
-
-def _calling_no_tools(draft: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *given, uses, reuse, **options: draft(*given, **options)
 
 
 @magics_class
@@ -64,7 +45,7 @@ class WorldMagics(KilnMagics):
         """
         from kiln_core.worlds import draft_world
 
-        self.define("world", _calling_no_tools(draft_world), args, cell, seed=self._seed(args.seed))
+        self.define("world", draft_world, args, cell, seed=self._seed(args.seed))
         vars(self.session.shell.user_ns[args.name])["seed_flag"] = args.seed
 
     def _seed(self, word: str | None) -> Any:
@@ -92,8 +73,7 @@ class WorldMagics(KilnMagics):
         world = self._world(args)
         if args.save and world not in self.session.require_project().worlds:
             raise UsageError(f"A verifier is saved in its world. Add --save to {world}'s cell.")
-        draft = _calling_no_tools(draft_verifier)
-        self.define("verifier", draft, args, cell, world=world, task=args.task)
+        self.define("verifier", draft_verifier, args, cell, world=world, task=args.task)
 
     def _world(self, args: Namespace) -> str:
         session = self.session

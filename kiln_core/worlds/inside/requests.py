@@ -2,24 +2,49 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
 
 from kiln_core.worlds.inside.schemas import Operation
 
 
 @dataclass
 class Response:
-    status: int = 500
-    body: bytes = b""
+    text: str = ""
+    status: int | None = None
+    """None if the call was refused before it reached the app."""
     error: Exception | None = None
-    """What the endpoint raised. The agent sees only the status and the body."""
+    """What the endpoint raised. The agent sees only the text."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.status is None or self.status >= 400
 
 
-async def request(
+async def call(
     app: Any, operation: Operation, arguments: dict[str, Any], state: dict[str, Any]
 ) -> Response:
+    """The text is worded as strands-env words it."""
+    if problem := best_match(Draft202012Validator(operation.schema).iter_errors(arguments)):
+        return Response(f"Input validation error: {problem.message}")
+    response = await _exchange(app, *_request(operation, arguments, state))
+    if response.is_error:
+        status, body = response.status, response.text
+        response.text = f"Error calling {operation.name}. Status code: {status}. Response: {body}"
+    else:
+        with suppress(ValueError):
+            response.text = json.dumps(json.loads(response.text), indent=2, ensure_ascii=False)
+    return response
+
+
+def _request(
+    operation: Operation, arguments: dict[str, Any], state: dict[str, Any]
+) -> tuple[dict[str, Any], bytes]:
     given: dict[str, dict[str, Any]] = {"path": {}, "query": {}, "header": {}, "body": {}}
     for name, value in arguments.items():
         given[operation.places.get(name, "body")][name] = value
@@ -50,7 +75,7 @@ async def request(
         "client": ("127.0.0.1", 0),
         "state": dict(state),
     }
-    return await _exchange(app, scope, body)
+    return scope, body
 
 
 def _in_query(value: Any) -> str:
@@ -60,7 +85,7 @@ def _in_query(value: Any) -> str:
 
 
 async def _exchange(app: Any, scope: dict[str, Any], body: bytes) -> Response:
-    response, chunks, finished = Response(), [], asyncio.Event()
+    response, chunks, finished = Response(status=500), [], asyncio.Event()
     unread = [{"type": "http.request", "body": body}]
 
     async def receive() -> dict[str, Any]:
@@ -81,5 +106,5 @@ async def _exchange(app: Any, scope: dict[str, Any], body: bytes) -> Response:
         await app(scope, receive, send)
     except Exception as error:
         response.error = error
-    response.body = b"".join(chunks)
+    response.text = b"".join(chunks).decode(errors="replace")
     return response

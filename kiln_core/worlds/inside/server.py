@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import json
 import os
 import stat
 import warnings
@@ -11,13 +10,10 @@ from typing import Any
 
 import sqlalchemy.orm
 from fastapi import FastAPI
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
 
-from kiln_core.worlds.inside import DATABASE, routes, schemas
+from kiln_core.worlds.inside import DATABASE, requests, routes, schemas
 from kiln_core.worlds.inside.forking import mappers_from_now_on, prepare_to_fork
 from kiln_core.worlds.inside.redirect import Redirect
-from kiln_core.worlds.inside.requests import request
 from kiln_sandbox import loading
 from kiln_sandbox.inside.errors import describe
 
@@ -95,25 +91,17 @@ class Server:
         self._state = dict(await self._lifespan.__aenter__() or {})
 
     async def _call(self, message: Message, name: str, arguments: dict[str, Any]) -> Message:
-        if (operation := self._operations.get(name)) is None:
-            return _text(message, f"Unknown tool: {name}", is_error=True)
-        if problem := best_match(Draft202012Validator(operation.schema).iter_errors(arguments)):
-            return _text(message, f"Input validation error: {problem.message}", is_error=True)
-        response = await request(self.app, operation, arguments, self._state)
-        text, is_error = response.body.decode(errors="replace"), response.status >= 400
-        if is_error:
-            text = f"Error calling {name}. Status code: {response.status}. Response: {text}"
+        if operation := self._operations.get(name):
+            response = await requests.call(self.app, operation, arguments, self._state)
         else:
-            with contextlib.suppress(ValueError):
-                text = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
-        reply = _text(message, text, is_error)
-        meta = reply["result"]["_meta"]
-        meta["status"] = response.status
+            response = requests.Response(f"Unknown tool: {name}")
+        meta: Message = {"status": response.status} if response.status else {}
         if response.error:
             meta["failure"], response.error = _described(response.error), None
-        if is_error:
+        if response.status and response.is_error:
             gc.collect()  # A session that was left open would keep the database locked.
-        return reply
+        content = [{"type": "text", "text": response.text}]
+        return _reply(message, {"content": content, "isError": response.is_error, "_meta": meta})
 
 
 def _app_of(namespace: dict[str, Any]) -> FastAPI:
@@ -149,8 +137,3 @@ def _tool(operation: schemas.Operation) -> Message:
 
 def _reply(message: Message, result: Message) -> Message:
     return {"jsonrpc": "2.0", "id": message["id"], "result": result}
-
-
-def _text(message: Message, text: str, is_error: bool) -> Message:
-    content = [{"type": "text", "text": text}]
-    return _reply(message, {"content": content, "isError": is_error, "_meta": {}})

@@ -1,67 +1,39 @@
-"""Importing this serves a tiny app, in the template that all worlds are forked from.
+"""Importing this serves a sample world, in the template that all worlds are forked from.
 
-The libraries import and build much on first use, so that is paid once and not by each world or
-episode. The same app shows whether two shortcuts through FastAPI are safe in the installed release.
+The libraries import and build much on first use, and Python tunes code that has run a few times,
+so that is paid once and not by each episode. The same world shows whether two shortcuts through
+FastAPI are safe in the installed release.
 """
 
 import asyncio
-import datetime
-import enum
 import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import anyio._backends._asyncio  # noqa: F401
 import sqlalchemy
-from fastapi import FastAPI
-from jsonschema import Draft202012Validator
-from pydantic import BaseModel
-from sqlalchemy import orm
 
-from kiln_core.worlds.inside import requests, schemas
+from kiln_core.worlds.inside import requests, sample, schemas
+
+ROUNDS = 4
 
 
-def _serve_tiny_app() -> object:
+def _serve_sample(rounds: int) -> object:
     """All that an agent would see of it."""
+    engine = sqlalchemy.create_engine("sqlite://", query_cache_size=0)
+    app = sample.make_app(engine)
+    operations = schemas.operations(app.openapi())
 
-    class Base(orm.DeclarativeBase):
-        pass
+    async def call_each() -> list[object]:
+        replies = [await requests.call(app, operations[n], given, {}) for n, given in sample.CALLS]
+        with engine.begin() as connection:
+            connection.exec_driver_sql("DELETE FROM boxes")
+        return [(reply.status, reply.text) for reply in replies]
 
-    class Row(Base):
-        __tablename__ = "rows"
-        id = sqlalchemy.Column(sqlalchemy.Integer, primary_key=True)
-        made = sqlalchemy.Column(sqlalchemy.DateTime)
-
-    class Size(enum.Enum):
-        SMALL = "small"
-
-    class Part(BaseModel):
-        """Nested, so that FastAPI has to find it."""
-
-        size: Size
-
-    class Body(BaseModel):
-        made: datetime.datetime | None = None
-        parts: list[Part] = []
-
-    app, engine = FastAPI(), sqlalchemy.create_engine("sqlite://")
-    Base.metadata.create_all(engine)
-
-    @app.post("/rows/{id}", operation_id="add")
-    async def add(id: int, body: Body, size: Size = Size.SMALL) -> Body:
-        with orm.Session(engine) as session:
-            session.add(Row(id=id, made=body.made))
-            session.query(Row).filter(Row.id == id).all()
-        return body
-
-    operation = schemas.operations(app.openapi())["add"]
-    good = {"id": 1, "made": "2000-01-01T00:00:00"}
-    Draft202012Validator(operation.schema).validate(good)
-    calls = (requests.request(app, operation, given, {}) for given in (good, {"id": "one"}))
-    replies = [(reply.status, reply.body) for reply in map(asyncio.run, calls)]
+    replies = [asyncio.run(call_each()) for _ in range(rounds)]
     engine.dispose()
-    Base.registry.dispose()
-    return operation, replies
+    sqlalchemy.orm.clear_mappers()
+    return operations, replies[0]
 
 
 def _no_models(*given: object, **named: object) -> set[Any]:
@@ -86,13 +58,13 @@ _SHORTCUTS = (
 
 def _warm_up() -> None:
     """The names are private. A release that drops one, or uses it otherwise, is only slower."""
-    expected = _serve_tiny_app()
+    expected = _serve_sample(1)
     with suppress(Exception), ExitStack() as undo:
         for module_name, name, shortcut in _SHORTCUTS:
             if original := getattr(module := sys.modules.get(module_name), name, None):
                 undo.callback(setattr, module, name, original)
                 setattr(module, name, shortcut)
-        if _serve_tiny_app() == expected:
+        if _serve_sample(ROUNDS) == expected:
             undo.pop_all()
 
 

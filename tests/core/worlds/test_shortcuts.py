@@ -114,3 +114,19 @@ def test_a_subclass_can_call_the_world_as_it_cleans_up_and_add_tools_as_it_goes(
     asyncio.run(env.rollout(WorldTask(world=library(), verifier=verifier())))
     assert offered[0] == offered[1] == offered[2][:-1] and "trainer's own" in offered[2][-1]
     assert last_words == [["Emma", "Kim", "Dune"]]
+
+
+def test_the_sample_world_works():
+    code = "from kiln_core.worlds.inside import warm_up; print(*dict(warm_up._serve_sample(2)[1]))"
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == b"200 None 404".split()
+
+
+def test_a_worlds_template_leaves_out_the_slow_grammar(warm_runner):
+    code = f"""{LIBRARY}
+import sys
+app.get("/modules", operation_id="modules")(lambda: list(sys.modules))
+"""
+    with Episode(warm_runner, library(code)) as episode:
+        modules = episode.call("modules")
+    assert "jsonschema" in modules
+    assert "rfc3987_syntax.syntax_helpers" not in modules

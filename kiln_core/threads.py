@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -19,18 +20,24 @@ def _threads(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MOST_THREADS, "kiln-episode")
 
 
-async def in_thread(work: Callable[[Cancel], T]) -> T:
-    """`work` always runs, and has ended when this does, however often the task is cancelled."""
-    cancel = Cancel()
-    running = asyncio.wrap_future(_threads(os.getpid()).submit(work, cancel))
+async def in_thread(
+    work: Callable[[Cancel], T], cancel: Cancel | None = None, queue: Executor | None = None
+) -> T:
+    """`work` has ended when this does, however often the task is cancelled.
+
+    It always runs, unless it is still waiting its turn in a `queue`.
+    """
+    cancel = cancel or Cancel()
+    submitted = (queue or _threads(os.getpid())).submit(work, cancel)
+    running = asyncio.wrap_future(submitted)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
         cancel.set()
+        if queue and submitted.cancel():
+            raise
         while not running.done():
-            try:
+            with suppress(asyncio.CancelledError):
                 await asyncio.wait([running])
-            except asyncio.CancelledError:
-                continue
         running.exception()  # Taken, so that the loop does not log it.
         raise

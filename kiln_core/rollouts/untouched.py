@@ -1,0 +1,47 @@
+"""Find the tasks whose verifier passes when nothing has been done."""
+
+import asyncio
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+
+from kiln_core.store import Verifier
+from kiln_core.threads import in_thread
+from kiln_core.worlds.check import IDLE_ANSWERS
+from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.errors import WorldFailed
+from kiln_core.worlds.verdict import verify
+from kiln_sandbox import Cancel
+
+TASKS_REMEMBERED = 1024
+"""A task's attempts come one after another, and no more episodes than this run at once."""
+
+
+@dataclass
+class _Answer:
+    passes: bool | None = None
+    finding_out: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Untouched:
+    """Asks once for each version of a task, in the first of its episodes."""
+
+    def __init__(self) -> None:
+        self._answer = lru_cache(TASKS_REMEMBERED)(lambda version: _Answer())
+
+    async def passes(self, version: str, fresh: Episode, verifier: Verifier) -> bool:
+        answer = self._answer(version)
+        async with answer.finding_out:
+            if answer.passes is None:
+                answer.passes = await in_thread(partial(_passes, fresh, verifier))
+        return answer.passes
+
+
+def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
+    database = fresh.database()
+    for answer in IDLE_ANSWERS:
+        verdict = verify(fresh.runner, verifier, fresh.initial, database, answer, cancel)
+        if (failure := verdict.failure) and failure.kind in ("machinery", "cancelled"):
+            raise WorldFailed(f"{verifier.key} could not be run.", failure)
+        if verdict.complete:
+            return True
+    return False
