@@ -54,7 +54,7 @@ def gather(project: Project | None, artifact: Artifact) -> Bundle:
     tests = [path for path in paths if is_test_file(path.name)]
     bundle.tests = [path.relative_to(artifact.folder).as_posix() for path in tests]
     if is_inside:
-        above = [folder for folder in artifact.folder.parents if folder.is_relative_to(root)]
+        above = artifact.folder.parents[: bundle.home.count("/") + 1]
         # A world's conftest is for the world's own tests, and may import it.
         paths += [f / "conftest.py" for f in above if not (f / "world.kiln").exists()]
         paths += [root / name for name in SETTINGS]

@@ -54,7 +54,7 @@ def from_call(result: CallResult, name: str | None = None, *, runner: Runner | N
             checks = [_equal(call("kiln_run", **arguments) + ".output", result.output)]
         else:
             if runner:
-                again = replays(runner, result.artifact, lambda: _stubbed_again(runner, result))
+                again = replays(runner, [result.artifact], lambda: _stubbed_again(runner, result))
                 values = [_value(each) for each in (result, *again) if each.failure is None]
                 value = common(values, lambda part: is_about_now(part) and str(part) not in given)
             checks = [f"result = {call('kiln_call', **arguments)}", _equal("result", value)]

@@ -33,14 +33,14 @@ class Play(NamedTuple):
     counts: Any
 
 
-def replays(runner: Runner, artifact: Artifact, replay: Callable[[], T]) -> list[T]:
+def replays(runner: Runner, artifacts: Sequence[Artifact], replay: Callable[[], T]) -> list[T]:
     """Several, since chance can repeat itself. None of code whose effects would be real."""
-    grants, deadline = runner.grants_for(artifact), time.monotonic() + REPLAY_SECONDS
+    if any(grants.net or grants.write for grants in map(runner.grants_for, artifacts)):
+        return []
+    deadline = time.monotonic() + REPLAY_SECONDS
     done: list[T] = []
-    while not (grants.net or grants.write) and len(done) < MOST_REPLAYS:
+    while len(done) < MOST_REPLAYS and time.monotonic() < deadline:
         done.append(replay())
-        if time.monotonic() > deadline:
-            break
     return done
 
 
@@ -82,7 +82,8 @@ class EpisodeReplays:
         for number, reply in enumerate(self.plays[0].replies):
             for place, value in _leaves(reply, (number,)):
                 self._places.setdefault(repr(value), place)
-        self.plays += replays(episode.runner, episode.world, self._replay)
+        artifacts = [episode.world, *(verdict.verifier for verdict in episode.verdicts)]
+        self.plays += replays(episode.runner, artifacts, self._replay)
 
     def arguments(self, number: int, spell: Callable[[Place], Any]) -> dict[str, Any]:
         """A step's arguments, with `spell(place)` for each that an earlier reply made up."""

@@ -173,5 +173,5 @@ class Browser(Page):
             session.shell.user_ns.setdefault("project", project)
             self.tell(f"{'Created' if project.created else 'Opened'} {project.folder}.")
             if self.form:
-                self.form.follow_project()
+                self.form.follow_session()
             self.reload()

@@ -55,8 +55,8 @@ class Form(anywidget.AnyWidget):
             self._adopt(page)
             super().__init__(shown=self._rendered())
         self.on_msg(lambda _, message, buffers: self.receive(message))
-        self._after_cell()
-        self.session.shell.events.register("post_run_cell", self._after_cell)
+        self.follow_session()
+        self.session.shell.events.register("post_run_cell", self.follow_session)
 
     def go_to(self, page: Page) -> None:
         with lock:
@@ -96,7 +96,8 @@ class Form(anywidget.AnyWidget):
         html = self.page.html().encode(errors="replace").decode()
         return {"html": html, "heard": dict(self._heard)}
 
-    def _after_cell(self, result: object = None) -> None:
+    def follow_session(self, result: object = None) -> None:
+        """Notice another project, or what a cell has defined. IPython gives the cell's `result`."""
         project, defined = self.session.project, list(self.session.defined.values())
         if result is not None and (project, defined) != (self._followed, self._defined):
             self._follow_soon()
@@ -119,16 +120,12 @@ class Form(anywidget.AnyWidget):
                     self.page.reload()
                 self.draw()
 
-    def follow_project(self) -> None:
-        """Notice that the session has another project."""
-        self._after_cell()
-
     def close(self) -> None:
         """Stop whatever it is running, and free it. Unsaved text stays on offer in `%kiln`."""
         if getattr(self, "comm", None) is None:
             return
         with lock:
-            self.session.shell.events.unregister("post_run_cell", self._after_cell)
+            self.session.shell.events.unregister("post_run_cell", self.follow_session)
             self._unsubscribe()
             self.page.leave()
             self.page.form = None
