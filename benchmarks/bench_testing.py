@@ -1,7 +1,7 @@
 """Testing: a cell, a whole project, and the plugin's cost to everyone else.
 
 The cell has three tests of one tool. It runs in a real kernel, in turn with the same tests in a
-plain %%ipytest cell, and the time is the median round trip of 15. Ours also measures coverage.
+plain %%ipytest cell, and the time is the median round trip of 10. Ours also measures coverage.
 Cells of 30 and 300 such tests are timed once each.
 
 The project has 100 tools with three tests each, and each tool makes one stubbed nested call.
@@ -12,7 +12,7 @@ LangSmith's, which only our tests of LangChain bring; one row shows what it cost
 The same commands are then timed once on 1,000 tools.
 
 The plugin's cost is what its import and hooks add to a run of 100 unrelated tests in 10 files:
-the difference between the quickest of 15 runs with it and of 15 without.
+the difference between the quickest of 10 runs with it and of 10 without.
 """
 
 import os
@@ -84,7 +84,7 @@ def cells(folder: Path) -> Iterator[Figure]:
             "confined": f"%%kiln_test saved --save\n{tests}",
         }
         seconds: dict[str, list[float]] = {name: [] for name in turns}
-        for _ in range(17):
+        for _ in range(12):
             for name, cell in turns.items():
                 seconds[name] += timings(lambda cell=cell: run(cell), 1, warm_up=0)
         for count in (30, 300):
@@ -145,7 +145,7 @@ def unrelated_run(folder: Path) -> Iterator[Figure]:
     # Other plugins are left out, since their start-up varies by more than all that ours costs.
     words = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload"]
     ours, without = [], []
-    for _ in range(15):
+    for _ in range(10):
         ours += timings(lambda: command(folder, *words, "-p", "kiln_nb"), 1, 0)
         without += timings(lambda: command(folder, *words, "-p", "gc"), 1, 0)  # The same search.
     added = max(min(ours) - min(without), 0)

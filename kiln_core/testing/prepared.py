@@ -23,13 +23,16 @@ from kiln_core.testing.starting import SETTINGS, installed_plugins
 
 _HOOK = re.compile(rb"\bpytest_[a-z]|import\s+\*")
 _SELECTING = {"-k": "keyword", "-m": "markexpr"}
-_TOOL = 'def run(n):\n    """Echo."""\n    return [n]\n'
-_TESTS = """\
+_REHEARSAL = {
+    "tool.py": 'from kiln import tools\ndef run(n):\n """Ask."""\n return int(tools.ask(n=n))\n',
+    "test_tool.py": """\
 import pytest, tool
 @pytest.mark.parametrize("n", range(4))
 def test_it(kiln_tools, n):
-    assert tool.run(n=n)[0] == n
-"""
+    kiln_tools.set("ask", "1")
+    assert tool.run(n=n) == 1
+""",
+}
 
 
 class Prepared:
@@ -57,10 +60,10 @@ class Prepared:
         """Fill the caches of pytest and coverage.py now, or each process would."""
         with TemporaryDirectory() as scratch:
             root = Path(scratch).resolve()
-            (root / "tool.py").write_text(_TOOL)
-            folder = Folder(str(root), "tool", lambda *_: None)
-            self.harness.take(folder, lambda *_: None, _TESTS)
-            self.harness.run(lambda _: self._run(root, [self.harness.cell_path]), ())
+            for name, text in _REHEARSAL.items():
+                (root / name).write_text(text)
+            self.harness.take(Folder(str(root), "tool", lambda *_: None), lambda *_: None, None)
+            self.harness.run(lambda _: self._run(root, [str(root / "test_tool.py")]), ())
         if self._session.testsfailed:
             raise RuntimeError("An installed plugin fails every test, or needs settings.")
 

@@ -79,8 +79,7 @@ def run_project(
         except (KilnError, OSError) as error:  # One broken folder hides no other's result.
             return TestRun(artifact, runner.confined, problem=str(error))
 
-    # One more than the cores, since each also waits for its process to be cleared away.
-    with ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 16), "kiln-test") as threads:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "kiln-test") as threads:
         try:
             for run in threads.map(run_one, tested):
                 whole.runs.append(run)
