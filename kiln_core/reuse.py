@@ -15,6 +15,10 @@ from kiln_sandbox.source import Gone
 MOST_IDLE = 64
 
 
+def owner_of(artifact: Artifact, entry: str = "") -> Hashable:
+    return artifact.kind, artifact.key, artifact.path, entry
+
+
 class Reuse:
     """Calls that overlap get a process each."""
 
@@ -37,19 +41,19 @@ class Reuse:
         cancel: Cancel | None,
     ) -> Iterator[Outcome]:
         """One outcome for each of `batch`, from as many processes as it takes."""
-        owner = artifact.kind, artifact.key, artifact.path, entry
+        owner = owner_of(artifact, entry)
         done = stillborn = 0
         while done < len(batch):
             idle = None
             try:
                 if cancel and cancel.is_set():
                     raise StartFailed(CANCELLED)
-                idle = self._take(owner, program, self._sandbox.setup(grants, limits))
+                idle = self.take(owner, program, self._sandbox.setup(grants, limits))
                 process = idle or self._sandbox.start(program, grants, limits, cancel=cancel)
                 for outcome in process.call_each(entry, batch[done:], timeout, nested_for, cancel):
                     done += 1
                     if done == len(batch):
-                        self._keep(owner, process)
+                        self.keep(owner, process)
                     yield outcome
                 continue
             except StartFailed as error:
@@ -63,7 +67,7 @@ class Reuse:
             done += 1
             yield Outcome(failure=failure)
 
-    def _take(self, owner: Hashable, program: Program, setup: Setup) -> Process | None:
+    def take(self, owner: Hashable, program: Program, setup: Setup) -> Process | None:
         """The owner's most recent process. Any with older code, grants or packages are closed."""
         if self._pid != os.getpid():
             self._pid, self._idle = os.getpid(), []
@@ -79,7 +83,7 @@ class Reuse:
                 return process
             process.close()
 
-    def _keep(self, owner: Hashable, process: Process) -> None:
+    def keep(self, owner: Hashable, process: Process) -> None:
         if process.alive:
             with self._lock:
                 self._idle.append((owner, process))

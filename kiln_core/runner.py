@@ -12,7 +12,7 @@ from kiln_core.nested.caller import Caller, Stubs
 from kiln_core.nested.catalog import Catalog
 from kiln_core.permissions import Permissions
 from kiln_core.results import CallResult
-from kiln_core.reuse import Reuse
+from kiln_core.reuse import Reuse, owner_of
 from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound, Project
 from kiln_core.validation import argument_problem, as_json
 from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
@@ -259,18 +259,27 @@ class Runner:
         program: Program | None = None,
         *,
         preload: bool = False,
+        reuse: bool = False,
         cancel: Cancel | None = None,
     ) -> Process:
-        """A fresh process with the artifact's rights, for the caller to keep and close."""
+        """A process with the artifact's rights, for the caller to close.
+
+        It is fresh, unless with `reuse` there is one that was given to `keep`.
+        """
         self._admit(artifact)
+        program, grants = program or program_of(artifact), self.grants_for(artifact)
+        if reuse:
+            setup = self.sandbox.setup(grants, self.limits)
+            if kept := self._reuse.take(owner_of(artifact), program, setup):
+                return kept
+        timeout = artifact.timeout_seconds
         return self.sandbox.start(
-            program or program_of(artifact),
-            self.grants_for(artifact),
-            self.limits,
-            preload=preload,
-            timeout=artifact.timeout_seconds,
-            cancel=cancel,
+            program, grants, self.limits, preload=preload, timeout=timeout, cancel=cancel
         )
+
+    def keep(self, artifact: Artifact, process: Process) -> None:
+        """Take over a process from `start`, in place of its being closed."""
+        self._reuse.keep(owner_of(artifact), process)
 
     def _admit(self, artifact: Artifact) -> bool:
         """Whether its code came from disk, which without confinement it takes trust to run."""

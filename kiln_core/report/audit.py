@@ -17,8 +17,9 @@ from kiln_core.report.rows import RowList, score_badge
 from kiln_core.report.summary import count_cell
 from kiln_core.report.tally import Tally
 from kiln_core.report.transcripts import content_of, messages_in
-from kiln_core.report.values import ReportError, counted, spelled
+from kiln_core.report.values import ReportError, spelled
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.words import counted
 
 PROBES = {
     "empty": "an empty output",

@@ -19,9 +19,10 @@ from kiln_core.report.rows import RowList
 from kiln_core.report.sample import Sample
 from kiln_core.report.summary import Figures, count_cell, mean_cell
 from kiln_core.report.tally import Tally
-from kiln_core.report.values import ReportError, counted, percent, plain, spelled
+from kiln_core.report.values import ReportError, percent, plain, spelled
 from kiln_core.scoring.names import listed
 from kiln_core.scoring.results import ScoredRow, ScoredRows
+from kiln_core.words import counted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -20,9 +20,10 @@ from kiln_core.report.repeats import PASS_MARKS, Repeats
 from kiln_core.report.rows import ROWS_SHOWN, Row, RowList
 from kiln_core.report.summary import ScoreSummary, summarise, summary_blocks
 from kiln_core.report.tally import Tally
-from kiln_core.report.values import ReportError, counted, require_columns, task_columns
+from kiln_core.report.values import ReportError, require_columns, task_columns
 from kiln_core.scoring.names import listed
 from kiln_core.scoring.results import ScoredRows
+from kiln_core.words import counted
 
 if TYPE_CHECKING:
     import pandas as pd

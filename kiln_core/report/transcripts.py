@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from kiln_core.report.blocks import Block, Note, Text
-from kiln_core.report.values import counted, plain, shown
+from kiln_core.report.values import plain, shown
+from kiln_core.words import counted
 
 Message = dict[str, Any]
 

@@ -74,7 +74,3 @@ def require_columns(wanted: Iterable[str], found: Sequence[str]) -> list[str]:
 
 def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -60,6 +60,9 @@ class OpenAIEndpoint:
         from strands.models.openai import OpenAIModel
 
         class CheckedModel(OpenAIModel):
+            def format_request(self, *given: Any, **named: Any) -> dict[str, Any]:
+                return _sent_as_it_is(super().format_request(*given, **named))
+
             def _format_non_streaming_response(self, response: Any) -> list[Any]:
                 return super()._format_non_streaming_response(checked_reply(response))
 
@@ -71,3 +74,12 @@ class OpenAIEndpoint:
             yield lambda _: CheckedModel(client, model_id=self.model, params=params, stream=False)
         finally:
             await wire.close()
+
+
+def _sent_as_it_is(request: dict[str, Any]) -> dict[str, Any]:
+    """The library walks each message and schema against its type hints, which takes longer than
+    all the rest of a turn. `extra_body` is not walked, and wins. Strands looks for a first tool.
+    """
+    bulk = {name: request[name] for name in ("messages", "tools")}
+    extra = request["extra_body"] | bulk
+    return request | {"messages": [], "tools": bulk["tools"][:1], "extra_body": extra}

@@ -37,9 +37,9 @@ class Untouched:
 
 
 def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
-    database = fresh.database()
+    databases = fresh.initial, fresh.database()
     for answer in IDLE_ANSWERS:
-        verdict = verify(fresh.runner, verifier, fresh.initial, database, answer, cancel)
+        verdict = verify(fresh.runner, verifier, *databases, answer, cancel, fresh.reuse)
         if (failure := verdict.failure) and failure.kind in ("machinery", "cancelled"):
             raise WorldFailed(f"{verifier.key} could not be run.", failure)
         if verdict.complete:

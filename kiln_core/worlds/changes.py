@@ -60,6 +60,10 @@ class Changes(Shown):
         self._tables = tables
         self._names = names
 
+    @classmethod
+    def unreadable(cls, problem: str) -> "Changes":
+        return cls(partial(_refuse, problem))
+
     @property
     def tables(self) -> Tables:
         if callable(self._tables):
@@ -76,7 +80,7 @@ class Changes(Shown):
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Changes, (partial(_refuse, self.problem) if self.problem else self.tables,)
+        return (Changes.unreadable, (self.problem,)) if self.problem else (Changes, (self.tables,))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Changes) and self.tables == other.tables
@@ -126,16 +130,10 @@ def differing_pages(before: bytes, after: bytes) -> dict[int, bytes]:
     return {at: page for at in starts if (page := after[at : at + PAGE]) != before[at : at + PAGE]}
 
 
-def changes_between(
-    runner: "Runner", world: World, before: bytes, after: Callable[[], bytes]
-) -> Changes:
-    """`after` is read now. Only the pages that differ are kept, since `before` is shared."""
-    try:
-        data = after()
-    except WorldError as error:
-        return Changes(partial(_refuse, str(error)))
-    starts = range(0, len(data), PAGE)
-    pages = {} if (is_same := data == before) else differing_pages(before, data)
+def changes_between(runner: "Runner", world: World, before: bytes, after: bytes) -> Changes:
+    """Only the pages that differ are kept, since `before` is shared."""
+    starts = range(0, len(after), PAGE)
+    pages = {} if (is_same := after == before) else differing_pages(before, after)
 
     def whole() -> bytes:
         return b"".join(pages.get(at) or before[at : at + PAGE] for at in starts)

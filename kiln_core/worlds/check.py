@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
 from kiln_core.store import Verifier, World
+from kiln_core.words import counted
 from kiln_core.worlds.connection import GARBLED, WorldTool
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
-from kiln_core.worlds.shown import Shown, brief, counted
+from kiln_core.worlds.shown import Shown, brief
 from kiln_core.worlds.sources import WorldSource
 from kiln_sandbox import Cancel
 from kiln_sandbox.sandbox import MOST_LOADED

@@ -6,6 +6,7 @@ import threading
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,11 @@ class WorldTool:
 class Connection:
     """Requests from several threads take turns. The database can be read even after the end."""
 
-    def __init__(self, runner: "Runner", world: World, seed: bytes, cancel: Cancel | None) -> None:
+    def __init__(
+        self, runner: "Runner", world: World, seed: bytes, reuse: bool, cancel: Cancel | None
+    ) -> None:
+        self._runner, self._world, self._reuse = runner, world, reuse
+        self._is_closed = False
         self.failure: Failure | None = None
         """What stopped the world, if it did not live until `close`."""
         self._ids = itertools.count(1)
@@ -50,7 +55,7 @@ class Connection:
         self._last_state: bytes | WorldError | None = None
         known = programs.known(world, seed)
         try:
-            self.process = _start(runner, world, known, cancel)
+            self.process = _start(runner, world, known, reuse, cancel)
         except StartFailed as error:
             raise _not_started(world, error.failure) from None
         self.path = self.process.scratch / DATABASE
@@ -59,6 +64,7 @@ class Connection:
         try:
             self.tools: tuple[WorldTool, ...] = self._greet(world, known, cancel)
         except BaseException:
+            self._reuse = False
             self.close()
             raise
 
@@ -79,7 +85,7 @@ class Connection:
 
     @property
     def alive(self) -> bool:
-        return self.process.alive
+        return self.process.alive and not self._is_closed
 
     def request(
         self, method: str, parameters: dict[str, Any], timeout: float, cancel: Cancel | None = None
@@ -121,18 +127,23 @@ class Connection:
         except WorldError as error:
             self._last_state = error
 
-    def _keep_and_remove(self) -> None:
-        if self._last_state is None:
-            with OpenDatabase(self.path) as database:
-                self._keep(database)
-            with suppress(OSError):  # The sandbox uses an empty folder again, which is quicker.
-                self.path.unlink()
+    def _finish(self) -> None:
+        """Keep the database, and find out whether the process can serve another episode."""
+        if self._last_state is not None:
+            return
+        with OpenDatabase(self.path) as database:
+            self._keep(database)
+        if self._reuse:
+            self._reuse = False  # Unless the answer comes.
+            self._reuse = self.request("kiln/end", {}, GRACE_SECONDS)[0] == {"is_clean": True}
+        with suppress(OSError):  # The sandbox uses an empty folder again, which is quicker.
+            self.path.unlink()
 
     def begin_closing(self) -> None:
         """Keep the database and ask the process to end. `close` then has less to wait for."""
         with self._turn:
-            if self.alive:
-                self._keep_and_remove()
+            if self.alive and not self._reuse:
+                self._finish()
                 self.process.child.stop(gently=True)
 
     def close(self) -> None:
@@ -141,11 +152,21 @@ class Connection:
             self.process.kill()
             self._turn.acquire()
         try:
-            self._keep_and_remove()
+            if not self._is_closed:
+                self._finish()
         finally:
-            self._if_dropped.detach()
+            self._is_closed = True
+            try:
+                if self._if_dropped.detach():
+                    self._let_go()
+            finally:
+                self._turn.release()
+
+    def _let_go(self) -> None:
+        if self._reuse and self.process.alive:
+            self._runner.keep(self._world, self.process)
+        else:
             self.process.close(GRACE_SECONDS)
-            self._turn.release()
 
 
 def _not_started(world: World, failure: Failure) -> WorldFailed:
@@ -161,15 +182,18 @@ def _close_soon(process: Process) -> None:
     _thread.start_new_thread(process.close, ())
 
 
-def _start(runner: "Runner", world: World, known: programs.Known, cancel: Cancel | None) -> Process:
+def _start(
+    runner: "Runner", world: World, known: programs.Known, reuse: bool, cancel: Cancel | None
+) -> Process:
+    start = partial(runner.start, world, reuse=reuse, cancel=cancel)
     if runner.confined and known.can_fork:
         try:
-            return runner.start(world, known.program(True), preload=True, cancel=cancel)
+            return start(known.program(True), preload=True)
         except StartFailed as error:
             if error.failure.type != UNSHAREABLE:
                 raise
             known.can_fork = False
-    return runner.start(world, known.program(False), cancel=cancel)
+    return start(known.program(False))
 
 
 def _tool(listed: dict[str, Any]) -> WorldTool:

@@ -61,6 +61,8 @@ class AgentWorldModelConfig(TypedDict, total=False):
     max_parallel_tool_calls: int | None
     max_messages: int | None
     verbose: bool
+    reuse: bool
+    """A process serves one episode after another. Only the database is put back."""
 
 
 @dataclass(eq=False)
@@ -187,7 +189,8 @@ class AgentWorldModelEnv:
             world, timeout = self.world_of(task), self.tool_call_timeout
             if isinstance(task, WorldTask) and not TIMEOUTS & self.config.keys():
                 timeout = world.timeout_seconds
-            slot.episode = Episode(self.runner, world, timeout=timeout, cancel=cancel)
+            reuse = bool(self.config.get("reuse"))
+            slot.episode = Episode(self.runner, world, timeout=timeout, reuse=reuse, cancel=cancel)
             return slot.episode
 
         try:

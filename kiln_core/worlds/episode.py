@@ -13,12 +13,13 @@ from kiln_core.nested import CallContext, NestedTool
 from kiln_core.nested.tools import ANY_ARGUMENTS
 from kiln_core.store import Verifier, World
 from kiln_core.validation import as_json, schema_problem
+from kiln_core.words import counted
 from kiln_core.worlds.changes import Changes, changes_between
 from kiln_core.worlds.connection import GARBLED, Connection
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
 from kiln_core.worlds.seeds import seed_of
-from kiln_core.worlds.shown import Shown, brief, counted, spelled_call
+from kiln_core.worlds.shown import Shown, brief, spelled_call
 from kiln_core.worlds.verdict import Verdict, verify
 from kiln_sandbox import Cancel, Failure, failures
 from kiln_sandbox.inside.values import BadResult
@@ -66,6 +67,7 @@ class Episode(Shown):
     """Starts the world in a confined process. Close it, or use it in a `with` statement.
 
     After it has ended, for any reason, its changes can still be seen and verified.
+    With `reuse`, the world's and the verifiers' processes go on to serve later episodes.
     """
 
     view = "episode"
@@ -76,6 +78,7 @@ class Episode(Shown):
         world: World,
         *,
         timeout: float | None = None,
+        reuse: bool = False,
         cancel: Cancel | None = None,
     ) -> None:
         if not isinstance(world, World):
@@ -83,11 +86,13 @@ class Episode(Shown):
         self.runner = runner
         self.world = world
         self.timeout = timeout or world.timeout_seconds
+        self.reuse = reuse
         self.steps: list[Step] = []
         self.verdicts: list[Verdict] = []
         self._provided: list[NestedTool] = []
+        self._compared: tuple[bytes, Changes] | None = None
         seed = seed_of(world)
-        self.connection = Connection(runner, world, seed, cancel)
+        self.connection = Connection(runner, world, seed, reuse, cancel)
         self.tools = self.connection.tools
         try:
             started = self.database()
@@ -174,7 +179,13 @@ class Episode(Shown):
 
     def changes(self) -> Changes:
         """The rows that differ from when it started."""
-        return changes_between(self.runner, self.world, self._started, self.database)
+        try:
+            now = self.database()
+        except WorldError as error:
+            return Changes.unreadable(str(error))
+        if not self._compared or self._compared[0] != now:  # Comparing reads every row.
+            self._compared = now, changes_between(self.runner, self.world, self._started, now)
+        return self._compared[1]
 
     def query(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         """Read the database. Each `?` takes one of the parameters."""
@@ -189,7 +200,8 @@ class Episode(Shown):
         verifier = getattr(verifier, "artifact", verifier)  # A name in a notebook.
         if not isinstance(verifier, Verifier):
             raise WorldError(f"verify takes a Verifier, not {type(verifier).__name__}.")
-        verdict = verify(self.runner, verifier, self.initial, self.database(), final_answer, cancel)
+        databases = self.initial, self.database()
+        verdict = verify(self.runner, verifier, *databases, final_answer, cancel, self.reuse)
         verdict.after_steps = len(self.steps)
         self.verdicts.append(verdict)
         return verdict

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field, InstanceOf
 
+from kiln_core.words import counted
 from kiln_core.worlds.changes import Changes
-from kiln_core.worlds.shown import Shown, brief, counted, spelled_call
+from kiln_core.worlds.shown import Shown, brief, spelled_call
 from kiln_sandbox import Failure
 from kiln_sandbox.secrets import mask
 

@@ -15,12 +15,12 @@ from typing import BinaryIO, Self
 from kiln_core.store.kinds import MAX_SEED_BYTES, World
 from kiln_core.store.reading import refuse_escape, stamp
 from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.inside import SUFFIXES
 
 HEADER = b"SQLite format 3\0"
 SQL_SECONDS = 60
 _MARK = slice(68, 72)
 """The header's application id, where a seed that we build has a checksum of its SQL."""
-_SUFFIXES = ("", "-wal", "-journal")
 _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
@@ -33,7 +33,7 @@ class OpenDatabase:
     def __init__(self, path: str | Path) -> None:
         self._files: dict[str, BinaryIO] = {}
         self._closing = ExitStack()
-        for suffix in _SUFFIXES:
+        for suffix in SUFFIXES:
             try:
                 file = open(f"{path}{suffix}", "rb", buffering=0, opener=_cautiously)  # noqa: SIM115
             except OSError as error:
@@ -93,7 +93,7 @@ def _cautiously(path: str, flags: int) -> int:
 def read_database(path: str | os.PathLike[str]) -> bytes:
     """A database file with all that its write-ahead log holds. Nothing beside it is touched."""
     real = os.path.realpath(os.path.expanduser(path))
-    return _read_database(real, tuple(stamp(real + suffix) for suffix in _SUFFIXES))
+    return _read_database(real, tuple(stamp(real + suffix) for suffix in SUFFIXES))
 
 
 @lru_cache(maxsize=16)

@@ -32,10 +32,6 @@ def brief(value: object, limit: int = 200) -> str:
     return " ".join(markup.clip(text, 20 * limit).split())[:limit]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def spelled_call(name: str, arguments: object) -> str:
     given = arguments.items() if isinstance(arguments, dict) else [("input", arguments)]
     from kiln_core import markup

@@ -13,12 +13,13 @@ from typing import Any
 
 from kiln_core.errors import KilnError
 from kiln_core.store import Project, Verifier, World
+from kiln_core.words import counted
 from kiln_core.worlds.awm_source import for_awm_runners
 from kiln_core.worlds.datafile import scenario_key
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import DATABASES, ENVS_FILE, VERIFIER_FILES, AwmFolder
 from kiln_core.worlds.seeds import seed_from_sql, seed_of, settled
-from kiln_core.worlds.shown import Shown, counted
+from kiln_core.worlds.shown import Shown
 
 
 @dataclass(repr=False)

@@ -85,6 +85,7 @@ def verify(
     final: bytes,
     final_answer: str | None = "",
     cancel: Cancel | None = None,
+    reuse: bool = False,
 ) -> Verdict:
     """Run a verifier in the sandbox, on its own copies of the two databases."""
     if not isinstance(final_answer, str | None):
@@ -92,6 +93,8 @@ def verify(
     answer, pages = str(final_answer or ""), differing_pages(initial, final)
     arguments = {"initial": initial, "pages": pages, "size": len(final), "final_answer": answer}
     program = verifier_program(verifier)
-    ran = runner.run(verifier, arguments, entry="verify", program=program, cancel=cancel)
+    ran = runner.run(
+        verifier, arguments, entry="verify", program=program, reuse=reuse, cancel=cancel
+    )
     result = ran.value.get("result") if isinstance(ran.value, dict) else None
     return Verdict(verifier, answer, result, ran.failure, ran.stdout + ran.stderr)

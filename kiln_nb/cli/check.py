@@ -8,6 +8,7 @@ import os
 from collections import Counter
 from textwrap import indent
 
+from kiln_core.words import counted
 from kiln_nb.cli import print_json
 
 
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     for finding in checked.findings:
         print(printable(f"{finding.category}: {os.path.relpath(finding.path, project.folder)}"))
         print(indent(printable(finding.message), "  "))
-    held = [f"{n:,} {kind}{'s' * (n != 1)}" for kind, n in checked.counts.items() if n]
+    held = [counted(n, kind) for kind, n in checked.counts.items() if n]
     totals = Counter(finding.category for finding in checked.findings)
     verdict = ", ".join(f"{n:,} {category}" for category, n in totals.items()) or "nothing wrong"
     print(printable(f"{project.name} ({', '.join(held) or 'no artifacts'}): {verdict}."))

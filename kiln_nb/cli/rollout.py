@@ -22,7 +22,7 @@ from kiln_nb.options import add_sandbox_flags, grants_from, limits_from, names, 
 
 PASSED_ON = (
     *("only", "k", "name", "keep_untouched", "retries", "workers", "ray", "out", "overwrite"),
-    *("system_prompt", "max_tool_iters", "max_tool_calls", "tool_call_timeout"),
+    *("system_prompt", "max_tool_iters", "max_tool_calls", "tool_call_timeout", "reuse"),
 )
 
 
@@ -34,6 +34,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--keep-untouched", action="store_true", help="count tasks that pass with nothing done")
     add("--retries", type=int, metavar="N", help="after a failure of the machinery (default: 2)")
     add("--workers", type=positive, metavar="N", help="episodes at once (default: 32)")
+    add(
+        "--reuse",
+        action="store_true",
+        default=None,
+        help="a process serves one episode after another; only the database is put back",
+    )
     add_ray_flag(parser)
 
     add = parser.add_argument_group("the model").add_argument

@@ -2,6 +2,7 @@ from argparse import Namespace
 
 from IPython.core.magic import line_magic, magics_class
 
+from kiln_core.words import counted
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
 
 EDIT = MagicParser("%kiln_edit")
@@ -35,6 +36,6 @@ class EditMagics(KilnMagics):
         from kiln_nb import display
 
         results = update_callers(self.session.runner, args.name)
-        title = f"Updated {len(results)} caller{'s' * (len(results) > 1)}"
+        title = f"Updated {counted(len(results), 'caller')}"
         notes = [result.message for result in results]
         display.show(display.View(title if results else "Every caller is up to date", notes=notes))

@@ -4,6 +4,7 @@ import gc
 import os
 import sqlite3
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -57,9 +58,12 @@ class Redirect:
         self.engines.add(engine)
         return engine
 
-    def disconnect(self, collect: bool = False) -> None:
-        """Close pooled connections. With `collect`, those of forgotten sessions too."""
-        if collect:
-            gc.collect()
+    def disconnect(self, is_enough: Callable[[], bool] = lambda: True) -> None:
+        """Close pooled connections and, if that is not enough, those of forgotten sessions."""
+        pools = [engine.pool for engine in self.engines]
         for engine in list(self.engines):
             engine.dispose()
+        if not is_enough():
+            gc.collect()
+            for pool in pools:  # A session gives its connection back to the pool that it came from.
+                pool.dispose()

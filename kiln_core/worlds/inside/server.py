@@ -32,7 +32,7 @@ class Server:
     ) -> None:
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.filterwarnings("ignore", ".* deprecated")  # FastAPI's are of another class.
-        self._pid, files_before = os.getpid(), _open_files()
+        self._files_before = _open_files()
         self._redirect = Redirect(DATABASE).__enter__()  # For the life of the process.
         Path(DATABASE).write_bytes(seed)
         os.environ["DATABASE_PATH"] = f"sqlite:///{self._redirect.path}"
@@ -44,14 +44,19 @@ class Server:
         finally:
             gc.enable()
         self._state: dict[str, Any] = {}
+        #: What each episode starts from. None if only one can, since the top level holds a file.
+        self._database = Path(DATABASE).read_bytes() if self._lets_go_of_files() else None
         if will_fork:
-            self._redirect.disconnect()
-            if _open_files() - files_before:
-                self._redirect.disconnect(collect=True)
-            if _open_files() - files_before or os.listdir() != [DATABASE]:
+            if self._database is None:
                 raise Unshareable
-            self._database = Path(DATABASE).read_bytes()
             prepare_to_fork(mappers, self._redirect.engines)
+
+    def _lets_go_of_files(self) -> bool:
+        def has_none_open() -> bool:
+            return _open_files() <= self._files_before
+
+        self._redirect.disconnect(has_none_open)
+        return has_none_open() and os.listdir() == [DATABASE]
 
     def _prepare(self) -> None:
         """Do once what each episode would otherwise do at its first call."""
@@ -77,6 +82,10 @@ class Server:
                 return _reply(message, {"tools": list(map(_tool, self._operations.values()))})
             case "tools/call":
                 return await self._call(message, parameters["name"], parameters["arguments"])
+            case "kiln/end":
+                await self._lifespan.__aexit__(None, None, None)
+                is_clean = self._database is not None and self._lets_go_of_files()
+                return _reply(message, {"is_clean": is_clean})
             case "kiln/unreachable":
                 found = routes.unreachable(self.app, self._operations.values())
                 return _reply(message, {"endpoints": list(found)})
@@ -84,7 +93,7 @@ class Server:
         return {"jsonrpc": "2.0", "id": message["id"], "error": error}
 
     async def _begin_episode(self) -> None:
-        if os.getpid() != self._pid:
+        if self._database is not None:
             self._redirect.path = os.path.abspath(DATABASE)
             Path(DATABASE).write_bytes(self._database)
         self._lifespan = self.app.router.lifespan_context(self.app)

@@ -8,6 +8,7 @@ import sqlite3
 from types import CodeType
 from typing import Any
 
+from kiln_core.worlds.inside import SUFFIXES
 from kiln_sandbox import loading
 
 DEEPEST = 32
@@ -24,29 +25,30 @@ def verify(
     final_answer: str,
 ) -> dict[str, Any]:
     """The final database is the initial one with `pages` written over it, cut to `size`."""
-    with open("initial.db", "wb") as before, open("final.db", "wb") as after:
-        before.write(initial)
-        for offset, data in ((0, initial), *pages.items()):
-            after.seek(offset)
-            after.write(data)
-        after.truncate(size)
-    paths = {
-        "initial_db_path": os.path.abspath("initial.db"),
-        "final_db_path": os.path.abspath("final.db"),
-    }
-    source, given = loading.padded(code, first_line), {"sqlite3": sqlite3, "json": json}
-    namespace = vars(loading.run_module(compiled, source, filename, "verifier", given))
-    if "verify_task_completion" not in namespace:
-        raise NameError("The code defines no function named verify_task_completion.")
-    result = namespace["verify_task_completion"](**paths, final_answer=final_answer)
-    if hasattr(result, "__await__"):
-        import asyncio
+    paths = {f"{name}_db_path": os.path.abspath(f"{name}.db") for name in ("initial", "final")}
+    try:
+        with open("initial.db", "wb") as before, open("final.db", "wb") as after:
+            before.write(initial)
+            for offset, data in ((0, initial), *pages.items()):
+                after.seek(offset)
+                after.write(data)
+            after.truncate(size)
+        source, given = loading.padded(code, first_line), {"sqlite3": sqlite3, "json": json}
+        namespace = vars(loading.run_module(compiled, source, filename, "verifier", given))
+        if "verify_task_completion" not in namespace:
+            raise NameError("The code defines no function named verify_task_completion.")
+        result = namespace["verify_task_completion"](**paths, final_answer=final_answer)
+        if hasattr(result, "__await__"):
+            import asyncio
 
-        result = asyncio.run(result)
-    for path in paths.values():  # The sandbox uses an empty folder again, which is quicker.
-        with contextlib.suppress(OSError):
-            os.remove(path)
-    return {"result": _plain(result)}
+            result = asyncio.run(result)
+        return {"result": _plain(result)}
+    finally:
+        # The folder is used again, and a journal that was left would be played into the next copy.
+        for path in paths.values():
+            for suffix in SUFFIXES:
+                with contextlib.suppress(OSError):
+                    os.remove(path + suffix)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
