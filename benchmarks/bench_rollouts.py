@@ -1,6 +1,7 @@
 """The 80 real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier.
 
-kiln-nb runs all 320 from a cold start, with its check of each task on an untouched database.
+kiln-nb runs all 320 from a cold start, with its check of each task on an untouched database: by
+default, and at 3 for each core at once, which suits a model that answers at once.
 strands-env 0.7 starts a server for every episode, so its rate does not depend on how many there
 are. It runs 16 of them, two from each world, at 1, 2 and 4 for each core at once, and its best rate
 counts. Its random start delay of 0 to 5 s is left out. With `BENCHMARK_IN_FULL=1` it runs all 320
@@ -29,12 +30,21 @@ def measure() -> Iterator[Figure]:
     if not (folder := real_folder()):
         return
     scripts, source = scripts_for(folder), AwmFolder(folder)
-    started = time.perf_counter()
-    with Runner() as runner:
-        model = scripted(scripts)
-        report = rollout(runner, model, source, k=K, keep_untouched=True, progress=False)
-    seconds = time.perf_counter() - started
-    assert not report.errors.by_origin["machinery"], report
+    few = 3 * cores()
+    ours, reports = {}, []
+    for label, options in (
+        ("a process each, 32 at once", {}),
+        (f"a process each, {few} at once", {"workers": few}),
+        (f"with `reuse`, {few} at once", {"workers": few, "reuse": True}),
+    ):
+        started = time.perf_counter()
+        with Runner() as runner:
+            options |= {"k": K, "keep_untouched": True, "progress": False}
+            report = rollout(runner, scripted(scripts), source, **options)
+        ours[label] = len(report) / (time.perf_counter() - started)
+        assert not report.errors.by_origin["machinery"], report
+        reports.append([row.scores for row in report.rows])
+    assert all(scores == reports[0] for scores in reports)
 
     step = 1 if os.environ.get("BENCHMARK_IN_FULL") else len(report) // 16
     tasks = [task for task in source.tasks() for _ in range(K)][::step]
@@ -50,5 +60,5 @@ def measure() -> Iterator[Figure]:
             rates[at_once] = len(episodes) / theirs["seconds"]
     best = max(rates, key=rates.__getitem__)
     peer = f"strands-env, {best} at once"
-    yield Figure("episodes", len(report) / seconds, rates[best], peer, "20×", "/s")
-    yield Figure(f"all {len(report)}", seconds)
+    for label, rate in ours.items():
+        yield Figure(f"episodes, {label}", rate, rates[best], peer, "20×", "/s")

@@ -105,6 +105,9 @@ class _Env(AgentWorldModelEnv):
     def get_hooks(self) -> list[Any]:
         return [self.offered, self.refused]
 
+    async def _final_changes(self, episode: Episode) -> None:
+        """A row has no place for them."""
+
 
 class _Player:
     def __init__(self, job: Episodes, runner: Runner, make_model: MakeModel) -> None:

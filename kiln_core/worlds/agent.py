@@ -1,11 +1,11 @@
 """What joins an episode to a Strands agent: its tools, the loop's limits, and how it ended."""
 
 import logging
-import marshal
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, cast
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from strands import Agent
 from strands.hooks import BeforeToolCallEvent, HookRegistry, MessageAddedEvent
@@ -32,35 +32,21 @@ _BY_NAME = {
 }
 
 
-class _Spec(dict[str, Any]):
-    """Strands deep-copies every tool's spec at each turn, which is a quarter of what it does.
-
-    An episode has a copy of its own of each schema, and its turns share that.
-    """
-
-    def copy(self) -> "_Spec":
-        return _Spec(self)
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return {**self, "inputSchema": dict(self["inputSchema"])}
-
-
 class AgentWorldModelTool(AgentTool):
     """One endpoint of one episode."""
 
     def __init__(self, episode: Episode, tool: WorldTool, failures: dict[str, str]) -> None:
         super().__init__()
-        self._episode, self._tool, self._failures = episode, tool, failures
+        self._episode, self.tool, self._failures = episode, tool, failures
 
     @property
     def tool_name(self) -> str:
-        return self._tool.name
+        return self.tool.name
 
-    @cached_property
+    @property
     def tool_spec(self) -> ToolSpec:
-        tool, schema = self._tool, marshal.loads(marshal.dumps(self._tool.parameters_schema))
-        spec = _Spec(name=tool.name, description=tool.description, inputSchema={"json": schema})
-        return cast(ToolSpec, spec)
+        tool, schema = self.tool, {"json": self.tool.parameters_schema}
+        return ToolSpec(name=tool.name, description=tool.description, inputSchema=schema)
 
     @property
     def tool_type(self) -> str:
@@ -85,18 +71,39 @@ class AgentWorldModelTool(AgentTool):
         yield {"toolUseId": tool_use["toolUseId"], "status": status, "content": content}
 
 
+class Conversation(list[Any]):
+    """Strands deep-copies all of it twice in each turn. Pickle does that ten times faster."""
+
+    def __deepcopy__(self, memo: object) -> "Conversation":
+        return Conversation(pickle.loads(pickle.dumps(list(self))))
+
+
+class _Spec(dict[str, Any]):
+    """An episode's own copy of a spec, which its turns can share."""
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return {**self, "inputSchema": dict(self["inputSchema"])}
+
+
+_normalized: WeakKeyDictionary[WorldTool, bytes] = WeakKeyDictionary()
+
+
 def remember_specs(agent: Agent) -> None:
-    """Strands normalizes every spec again for each turn and each call. A world's never change."""
+    """Strands normalizes and deep-copies every spec for each turn. A world's never change."""
     registry = agent.tool_registry
     normalize = registry.get_all_tools_config
-    known: dict[tuple[AgentTool, ...], dict[str, Any]] = {}
+    known: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def remembered() -> dict[str, Any]:
-        tools = (*registry.registry.values(), *registry.dynamic_tools.values())
-        if any(type(tool) is not AgentWorldModelTool for tool in tools):
-            return normalize()
+        tools: tuple[Any, ...] = (*registry.registry.values(), *registry.dynamic_tools.values())
         if tools not in known:
-            known[tools] = normalize()
+            if any(type(each) is not AgentWorldModelTool for each in tools):
+                return normalize()
+            if any(each.tool not in _normalized for each in tools):
+                valid = normalize()
+                _normalized.update({t.tool: pickle.dumps(valid.get(t.tool_name)) for t in tools})
+            specs = (pickle.loads(_normalized[each.tool]) for each in tools)
+            known[tools] = {spec["name"]: _Spec(spec) for spec in specs if spec}
         return dict(known[tools])
 
     registry.get_all_tools_config = remembered  # type: ignore[method-assign]

@@ -31,7 +31,7 @@ _HELLO = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WorldTool:
     name: str
     description: str

@@ -24,6 +24,7 @@ from kiln_core.store import Verifier, World
 from kiln_core.threads import in_thread
 from kiln_core.worlds.agent import (
     AgentWorldModelTool,
+    Conversation,
     LoopLimits,
     ending,
     metrics_of,
@@ -239,7 +240,7 @@ class AgentWorldModelEnv:
             if episode := slot.episode:
                 result.scenario, result.tool_failures = task.scenario, slot.failures
                 result.world_failure = episode.failure
-                result.changes = await in_thread(lambda _: self._final_changes(episode))
+                result.changes = await self._final_changes(episode)
             started = time.perf_counter()
             result.reward_result = await self.reward_fn.compute(task, result)
             result.metrics["reward_latency_s"] = round(time.perf_counter() - started, 4)
@@ -253,19 +254,23 @@ class AgentWorldModelEnv:
                 if _current.get() is slot:
                     _current.reset(token)
 
-    def _final_changes(self, episode: Episode) -> Changes:
+    async def _final_changes(self, episode: Episode) -> Changes | None:
         # The world may exit while it is verified, unless someone else's code could still call it.
         is_ours = type(self.reward_fn) is AgentWorldModelReward
-        if is_ours and type(self).cleanup is AgentWorldModelEnv.cleanup:
-            episode.connection.begin_closing()
-        return episode.changes()
+
+        def find(cancel: Cancel) -> Changes:
+            if is_ours and type(self).cleanup is AgentWorldModelEnv.cleanup:
+                episode.connection.begin_closing()
+            return episode.changes()
+
+        return await in_thread(find)
 
     async def _rollout(self, task: AnyTask) -> RolloutResult:
         limits = LoopLimits(*(getattr(self, name) for name in LIMITS))
         history: list[Any] = task.conversation_history
         agent = Agent(
             model=checked_model(self.model_factory()),
-            messages=list(history),
+            messages=Conversation(history),
             tools=self.get_tools(),
             system_prompt=self.system_prompt,
             hooks=[limits, *self.get_hooks()],

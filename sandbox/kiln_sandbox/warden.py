@@ -92,8 +92,8 @@ class Sampler:
                     self.watched.discard(leader)
             if self.watched:
                 self._wanted.set()
-            # Sampling takes a twentieth of a core at most, unless that would leave long gaps.
-            time.sleep(min(0.25, max(INTERVAL, (time.thread_time() - started) * 20)))
+            # Sampling takes a fiftieth of a core at most, unless that would leave long gaps.
+            time.sleep(min(0.25, max(INTERVAL, (time.thread_time() - started) * 50)))
 
     def _broken_limit(self, pids: list[int]) -> str | None:
         if len(pids) > self.settings["processes"]:

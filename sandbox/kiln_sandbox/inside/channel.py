@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import os
+from _socket import MSG_WAITALL
 from _thread import allocate_lock
 
 from kiln_sandbox import surface, wire
@@ -74,7 +75,7 @@ class Channel:
     def _read(self, size: int) -> bytes:
         parts = []
         while size:
-            if not (part := self.connection.recv(size)):
+            if not (part := self.connection.recv(size, MSG_WAITALL)):
                 os._exit(0)  # The caller has gone.
             parts.append(part)
             size -= len(part)
