@@ -1,20 +1,67 @@
-"""Print the tables of docs/benchmarks.md: `python -m benchmarks [TOPIC ...]`."""
+"""Print docs/benchmarks.md, or some of its sections: `python -m benchmarks [TOPIC ...]`."""
 
 import importlib
+import os
+import platform
+import subprocess
 import sys
-from pathlib import Path
+
+import psutil
 
 from benchmarks.harness import print_table
+from dev import peer_python
 
-TOPICS = sorted(
-    path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
-)
+TOPICS = [
+    *("calls", "endurance", "notebook", "store", "workbench", "testing", "scoring", "reports"),
+    *("mcp", "worlds", "episodes", "rollouts", "evaluations", "scale"),
+]
+PEERS = {
+    "kiln": "kiln-ai",
+    "strands": "strands-env",
+    "inspect": "inspect-ai",
+    "pydantic_evals": "pydantic-evals",
+    "fastmcp": "fastmcp",
+}
+HEAD = """\
+# Benchmarks
+
+`python dev.py benchmark` prints this page, in about an hour, and `python dev.py benchmark calls`
+one section. Those on real worlds need `AWM_DATA`; see [development](development.md). Confinement is
+on, and each peer is timed in the same run. Use an idle machine: on a shared one, times and ratios
+move by a third between runs.
+
+Measured on {machine}.
+The peers are {peers}."""
+
+
+def head() -> str:
+    def release(peer: str, name: str) -> str:
+        ask = f"from importlib.metadata import version; print(version({name!r}))"
+        return (
+            f"{name} {subprocess.check_output([peer_python(peer), '-c', ask], text=True).strip()}"
+        )
+
+    memory = psutil.virtual_memory().total / 2**30
+    machine = (
+        f"{os.cpu_count()} {platform.machine()} cores and {memory:.0f} GB, with {platform.system()}"
+        f" {platform.release().partition('-')[0]} and Python {platform.python_version()}"
+    )
+    return HEAD.format(machine=machine, peers=", ".join(map(release, PEERS, PEERS.values())))
+
+
+def print_section(topic: str) -> None:
+    module = importlib.import_module(f"benchmarks.bench_{topic}")
+    print(f"\n## {'MCP' if topic == 'mcp' else topic.capitalize()}\n\n{module.__doc__.strip()}\n")
+    print_table(module.measure())
+
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(TOPICS):
         sys.exit(f"No benchmark is called {', '.join(unknown)}. Choose from {', '.join(TOPICS)}.")
-    for topic in sys.argv[1:] or TOPICS:
-        module = importlib.import_module(f"benchmarks.bench_{topic}")
-        title = "MCP" if topic == "mcp" else topic.capitalize()
-        print(f"\n## {title}\n\n{module.__doc__}\n")
-        print_table(module.measure())
+    if len(sys.argv) == 2:
+        print_section(sys.argv[1])
+        sys.exit()
+    if len(sys.argv) == 1:
+        print(head(), flush=True)
+    for topic in sys.argv[1:] or TOPICS:  # A process each, so that none warms or bloats the next.
+        subprocess.run([sys.executable, "-m", "benchmarks", topic], check=True)

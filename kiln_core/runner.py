@@ -41,7 +41,8 @@ def program_of(artifact: Artifact, entry: str = "") -> Program:
 class Runner:
     """Safe from many threads. At most `max_calls` tool calls run at once; nested ones are extra.
 
-    `confined=False` takes the portable path even where the system could confine.
+    `confined=False` takes the portable path even where the system could confine. A `sandbox`
+    that is given has made that choice already, and is closed with the runner.
     """
 
     def __init__(
@@ -53,13 +54,14 @@ class Runner:
         trust: bool = False,
         confined: bool | None = None,
         max_calls: int = 64,
+        sandbox: Sandbox | None = None,
     ) -> None:
         if project is not None and not isinstance(project, Project):
             raise KilnError(f"Runner takes a Project, as from Project.open({project!r}).")
         self.project = project
         self.grants = grants or Grants()
         self.limits = limits or Limits()
-        self.sandbox = Sandbox(confined)
+        self.sandbox = sandbox or Sandbox(confined)
         self.confined = self.sandbox.confined
         self.catalog = Catalog(self)
         self.permissions = Permissions()

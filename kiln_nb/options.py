@@ -9,7 +9,7 @@ from collections.abc import Mapping
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kiln_core import Runner
-    from kiln_sandbox import Grants, Limits
+    from kiln_sandbox import Grants, Limits, Sandbox
 
 LIMITS = {
     "memory_mb": "memory that a call may use",
@@ -110,9 +110,9 @@ def add_project_arguments(parser: ArgumentParser) -> None:
     add_sandbox_flags(parser)
 
 
-def runner_from(args: Namespace) -> Runner:
+def runner_from(args: Namespace, sandbox: Sandbox | None = None) -> Runner:
     """The runner that `add_project_arguments` describes. Use it in a `with` statement."""
     from kiln_core import Project, Runner
 
     project = Project.open(args.project, trust=args.trust)
-    return Runner(project, grants=grants_from(args), limits=limits_from(args))
+    return Runner(project, grants=grants_from(args), limits=limits_from(args), sandbox=sandbox)

@@ -5,7 +5,7 @@ import json
 import threading
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from kiln_core.errors import KilnError
 from kiln_core.nested.allowed import Allowed
@@ -30,6 +30,12 @@ A = TypeVar("A", bound=Artifact)
 _BUILT_IN = {tool.name: tool.id for tool in ARITHMETIC} | {
     name: f"kiln_tool::{name}" for name in ("llm", "llm_judge", "call_kiln_api")
 }
+
+
+class Choice(NamedTuple):
+    id: str
+    name: str
+    description: str
 
 
 class Catalog:
@@ -161,12 +167,19 @@ class Catalog:
         hint = f"Did you mean {' or '.join(near)}?" if near else "Define it, or stub it in a test."
         raise NotFound(f"No tool is called {name!r}. {hint}")
 
-    def choices(self) -> list[NestedTool]:
-        """What a draft could use, for pickers."""
+    def choices(self) -> list[Choice]:
+        """What a draft could use, for pickers. No code is read."""
         project = self.runner.project
-        code = {tool.key: tool for tool in (project.tools if project else ())} | self.drafts
-        others = [*ARITHMETIC, *self.models.tools, *self.servers.choices()]
-        return [*map(_nested, code.values()), *others, *self.provided.values()]
+        code = {
+            v.key: Choice(
+                CODE_TOOL_PREFIX + v.id, v.key, str(v.entry.document.get("tool_description"))
+            )
+            for v in (project.tools.listing() if project else ())
+            if not v.archived and v.key not in self.drafts
+        }
+        others = [*map(_nested, self.drafts.values()), *ARITHMETIC, *self.models.tools]
+        others += [*self.servers.choices(), *self.provided.values()]
+        return [*code.values(), *(Choice(tool.id, tool.name, tool.description) for tool in others)]
 
     def pin(self, artifact: A) -> A:
         """A copy that names its tools by id, as a saved artifact has to."""

@@ -12,12 +12,10 @@ from __future__ import annotations
 import json
 import logging
 import math
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from kiln_core.errors import KilnError
-from kiln_nb.cli import INTERRUPTED, print_json
-from kiln_nb.cli.score import add_ray_flag, failures_of
+from kiln_nb.cli.batches import add_batch_flags, conclude, failures_of, refuse_shared_files
 from kiln_nb.options import add_sandbox_flags, grants_from, limits_from, names, positive
 
 PASSED_ON = (
@@ -40,7 +38,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=None,
         help="a process serves one episode after another; only the database is put back",
     )
-    add_ray_flag(parser)
 
     add = parser.add_argument_group("the model").add_argument
     add("--model", required=True, metavar="NAME", help="as its service calls it")
@@ -60,14 +57,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--max-tool-calls", type=positive, metavar="N", help="calls in an episode")
     add("--tool-call-timeout", type=positive, metavar="SECONDS", help="for each of them")
 
-    add = parser.add_argument_group("results").add_argument
-    add("--out", metavar="FILE.jsonl", help="write episodes as they finish, and resume from there")
-    add("--overwrite", action="store_true", help="start --out afresh")
+    add = add_batch_flags(parser, "episode")
     add("--min", type=_share, metavar="REWARD", help="fail if the mean reward is lower")
     add("--compare", metavar="FILE.jsonl", help="also compare with another run's --out")
     add("--trajectories", metavar="FILE.jsonl", help="save messages and tools with rewards")
-    add("--html", metavar="FILE", help="save the report as one page")
-    add("--csv", metavar="FILE", help="save a line for each episode")
     add_sandbox_flags(parser)
 
 
@@ -97,12 +90,11 @@ def run(args: Namespace) -> int:
     from kiln_core import Runner, quick_jsonschema  # noqa: F401
     from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, rollout
     from kiln_core.worlds.sources import ProjectWorlds, open_worlds
-    from kiln_sandbox.secrets import mask
 
     for name in ("strands", "kiln_core.worlds"):  # The report has each failure, by cause.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     model = OpenAIEndpoint(args.model, args.url, args.key_env, dict(args.param))
-    _refuse_shared_files(args)
+    refuse_shared_files(args, {"--compare": args.compare, "--trajectories": args.trajectories})
     baseline = RolloutReport.read(args.compare) if args.compare else None
     source = open_worlds(args.tasks)
     project = source.project if isinstance(source, ProjectWorlds) else None
@@ -120,29 +112,7 @@ def run(args: Namespace) -> int:
             views["comparison"] = report.compare(baseline)
     except KilnError as error:  # The wrong file must not cost this run's report.
         failures.append(str(error))
-    if args.json:
-        summary = report.to_dict() | {name: view.to_dict() for name, view in views.items()}
-        summary |= {"resumed": report.rows.resumed, "passed": not failures, "failures": failures}
-        print_json(summary)
-    else:
-        print(mask("\n\n".join(map(str, (report, *views.values())))))
     if args.trajectories:
         report.to_trajectories(args.trajectories)
-    if args.csv:
-        report.to_csv(args.csv)
-    if args.html:
-        report.to_html(args.html, *views.values())
-    for failure in failures:
-        print(f"kiln-nb: {mask(failure)}", file=sys.stderr)
-    return INTERRUPTED if report.rows.interrupted and not report.gave_up else int(bool(failures))
-
-
-def _refuse_shared_files(args: Namespace) -> None:
-    from pathlib import Path
-
-    taken: dict[Path, str] = {}
-    for flag in ("out", "compare", "trajectories", "csv", "html"):
-        if given := getattr(args, flag):
-            other = taken.setdefault(Path(given).expanduser().resolve(), flag)
-            if other != flag:
-                raise KilnError(f"--{other} and --{flag} are both {given}. Give each its own file.")
+    status = conclude(args, report, views, failures)
+    return 1 if report.gave_up else status

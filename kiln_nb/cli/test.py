@@ -45,9 +45,8 @@ def run(args: Namespace) -> int:
     # Importing the store and starting pytest take about as long as each other.
     with (
         warming_sandbox(grants_from(args), limits_from(args), args.rest) as sandbox,
-        runner_from(args) as runner,
+        runner_from(args, sandbox) as runner,
     ):
-        runner.sandbox = sandbox
         return _test(runner, args)
 
 

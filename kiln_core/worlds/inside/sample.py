@@ -38,7 +38,7 @@ def make_app(engine: Engine) -> FastAPI:
         __tablename__ = "boxes"
         id = Column(Integer, primary_key=True)
         name: Any = Column(String, nullable=False)
-        made = Column(DateTime, default=func.now())
+        made: Any = Column(DateTime, default=func.now())
         is_open = Column(Boolean, default=True)
         items = orm.relationship("Item", back_populates="box")
 

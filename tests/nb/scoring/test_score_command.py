@@ -47,6 +47,7 @@ def test_row_errors_and_an_empty_file_fail_whatever_the_mean(score, tmp_path, ro
         ("exact rows.jsonl --min exakt=1", "the scores are exact"),
         ("exact rows.jsonl --min exact=90", "from 0 to 1"),
         ("exact rows.jsonl --csv rows.jsonl", "is the file to score"),
+        ("exact rows.jsonl --csv both --html both", "its own file"),
         ("exact rows.jsonl --column completion=output", "was given to 'completion'"),
         ("exact", "either a file of rows or --task"),
         ("exact absent.csv", "no file at"),

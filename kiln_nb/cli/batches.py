@@ -1,0 +1,83 @@
+"""What `score` and `rollout` share: where the work runs, its files, and how it ends."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+
+from kiln_core.errors import KilnError
+from kiln_nb.cli import INTERRUPTED, print_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from kiln_core.report import Report
+
+
+def add_batch_flags(parser: ArgumentParser, unit: str) -> Callable[..., Any]:
+    """Gives the way to add more flags to the group "results"."""
+    parser.add_argument(
+        "--ray", metavar="ADDRESS", help="run on Ray: HOST:PORT, auto, or local to start one here"
+    )
+    add = parser.add_argument_group("results").add_argument
+    add("--out", metavar="FILE.jsonl", help=f"write {unit}s as they finish, and resume from there")
+    add("--overwrite", action="store_true", help="start --out afresh")
+    add("--html", metavar="FILE", help="save the report as one page")
+    add("--csv", metavar="FILE", help=f"save a line for each {unit}")
+    return add
+
+
+def refuse_shared_files(args: Namespace, own: dict[str, str | None]) -> None:
+    """`own` has the command's other files, by what a message calls them."""
+    taken: dict[str, str] = {}
+    for name, given in (own | {"--out": args.out, "--csv": args.csv, "--html": args.html}).items():
+        if given:
+            other = taken.setdefault(os.path.realpath(os.path.expanduser(given)), name)
+            if other != name:
+                raise KilnError(f"{given} is {other} and {name} too. Give each its own file.")
+
+
+def failures_of(report: Report, minimums: list[tuple[str, float]]) -> list[str]:
+    if report.rows.interrupted:
+        return [f"Interrupted after {len(report.rows):,} {report.unit}s."]
+    if not report.rows:
+        return ["There are no rows to score."]
+    failures = []
+    if report.failed:
+        what = f"{report.unit.capitalize()}s with errors"
+        failures.append(f"{what}: {report.failed:,} of {len(report.rows):,}.")
+    for name, minimum in minimums:
+        mean = report.scores[name].mean
+        # A mean that is the minimum but for rounding has met it.
+        if mean is not None and mean < minimum and not math.isclose(mean, minimum, rel_tol=1e-12):
+            failures.append(f"The mean of {name} is {mean:.6g}, below {minimum:g}.")
+    return failures
+
+
+def conclude(
+    args: Namespace,
+    report: Report,
+    views: dict[str, Any],
+    failures: list[str],
+    facts: dict[str, Any] | None = None,
+) -> int:
+    """Save the files before printing, which a closed pipe cuts short. Gives the exit status."""
+    from kiln_sandbox.secrets import mask
+
+    if args.csv:
+        report.to_csv(args.csv)
+    if args.html:
+        report.to_html(args.html, *views.values())
+    if args.json:
+        summary = report.to_dict() | {name: view.to_dict() for name, view in views.items()}
+        ending = {"resumed": report.rows.resumed, "passed": not failures, "failures": failures}
+        print_json(summary | (facts or {}) | ending)
+    else:
+        print(mask("\n\n".join(map(str, (report, *views.values())))))
+    for failure in failures:
+        print(f"kiln-nb: {mask(failure)}", file=sys.stderr)
+    return INTERRUPTED if report.rows.interrupted else int(bool(failures))
