@@ -6,8 +6,8 @@ import symtable
 from collections.abc import Iterator
 
 from kiln_core.store import Artifact, InvalidArtifact
-from kiln_core.store.source import quietly
 from kiln_sandbox.loading import source_lines
+from kiln_sandbox.program import quietly
 from kiln_sandbox.secrets import mask
 
 # A kernel adds these to `builtins`; the sandbox's Python has none of them.

@@ -1,22 +1,11 @@
 """Checking an artifact's code without running it."""
 
 import ast
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 
 from kiln_core.store.errors import InvalidArtifact
-
-_filters_lock = threading.Lock()
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hold back the compiler's warnings. The author hears of them when the code runs."""
-    with _filters_lock, warnings.catch_warnings(action="ignore"):
-        yield
+from kiln_sandbox.loading import source_lines
+from kiln_sandbox.program import quietly
 
 
 def check_code(
@@ -36,7 +25,7 @@ def check_code(
         functions = _top_level_functions(code)
     except SyntaxError as error:
         line = (error.lineno or 1) + first_line - 1
-        lines = code.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        lines = source_lines(code)
         text = "".join(lines[line - first_line : line - first_line + 1]).strip()[:200]
         message = f"{type(error).__name__} in {filename}, line {line}: {error.msg}\n    {text}"
         raise InvalidArtifact(message, "code", line) from None

@@ -1,7 +1,6 @@
 """The sandbox programs that run worlds and verifiers, and read their databases."""
 
 import threading
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -11,6 +10,7 @@ from kiln_core.store import Artifact, World
 from kiln_core.worlds.errors import WorldFailed
 from kiln_sandbox import Cancel, Program
 from kiln_sandbox.loading import padded
+from kiln_sandbox.program import quietly
 
 if TYPE_CHECKING:
     from kiln_core import Runner
@@ -99,7 +99,7 @@ def verifier_program(verifier: Artifact) -> Program:
 def _verifier_program(source: Source) -> Program:
     (code, filename, first_line), compiled = source, None
     # What does not compile here fails again in the sandbox, which words the failure.
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+    with suppress(Exception), quietly():
         text = padded(code, first_line)
         compiled = compile(text, filename, "exec", dont_inherit=True, optimize=0)
     return _Hosting(_VERIFY, COMMON_IMPORTS, source, compiled=compiled)

@@ -2,8 +2,10 @@
 
 import ast
 import marshal
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from kiln_sandbox.loading import padded
@@ -11,6 +13,14 @@ from kiln_sandbox.loading import padded
 # Code that touches these may be preparing for an import, which then has to wait for the call.
 _IMPORT_SETTINGS = {"os.environ", "sys.modules", "sys.path", "sys.meta_path"}
 _MUTATORS = {"append", "clear", "extend", "insert", "pop", "setdefault", "update"}
+_filters_lock = threading.Lock()  # Two threads that put the filters back would leave them off.
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the compiler's warnings. The author hears of them when the code runs."""
+    with _filters_lock, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 class Program:
@@ -31,7 +41,7 @@ class Program:
     ) -> None:
         self.filename = filename
         self.source = padded(code, first_line)
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             tree = ast.parse(self.source, filename)
             compiled = compile(tree, filename, "exec", dont_inherit=True, optimize=0)
         self.payload = marshal.dumps((compiled, self.source, filename, module, dict(names or {})))

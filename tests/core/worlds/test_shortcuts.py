@@ -4,6 +4,8 @@ import asyncio
 import shutil
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fastapi
@@ -13,7 +15,9 @@ from strands.hooks import AfterToolCallEvent
 
 from kiln_core.worlds import AgentWorldModelEnv, Episode, ScriptedModel, WorldTask, seed_from_sql
 from kiln_core.worlds.inside.forking import FORKS_BEFORE_COMPILING
+from kiln_core.worlds.programs import verifier_program
 from kiln_core.worlds.verdict import verify
+from kiln_sandbox import Program
 from tests.core.worlds.samples import LIBRARY, SEED, library, verifier
 
 SERVE = """
@@ -130,3 +134,18 @@ app.get("/modules", operation_id="modules")(lambda: list(sys.modules))
         modules = episode.call("modules")
     assert "jsonschema" in modules
     assert "rfc3987_syntax.syntax_helpers" not in modules
+
+
+def test_compiling_on_many_threads_leaves_the_users_warnings_on():
+    def prepare(number):
+        Program("x = 1\n" * 200)
+        verifier_program(verifier(f"return {number}"))
+
+    before, interval = list(warnings.filters), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(prepare, range(200)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert warnings.filters == before
