@@ -163,7 +163,7 @@ class Connection:
                 self._turn.release()
 
     def _let_go(self) -> None:
-        if self._reuse and self.process.alive:
+        if self._reuse and self.process.alive and not self.process.has_spawned:
             self._runner.keep(self._world, self.process)
         else:
             self.process.close(GRACE_SECONDS)

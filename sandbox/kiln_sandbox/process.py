@@ -37,7 +37,7 @@ class Process:
         self.setup = child.source.setup
         self._limits = self.setup.limits
         self._link = Link(child.channel, self._limits.result_mb * MB)
-        self._is_watched = self._has_spawned = self._is_released = self._was_killed = False
+        self._is_watched = self.has_spawned = self._is_released = self._was_killed = False
         self._may_have_run = False
         self._is_busy = False
         self._closing = threading.Lock()
@@ -209,7 +209,7 @@ class Process:
             if time.monotonic() >= next_look:
                 next_look = time.monotonic() + _LONG_TICK
                 # Its children may hold the channel open after it has died.
-                if self._has_spawned and self.child.await_exit(0) and not self.child.wait(0):
+                if self.has_spawned and self.child.await_exit(0) and not self.child.wait(0):
                     raise Broken("closed")
                 self._watch()
 
@@ -224,7 +224,7 @@ class Process:
             return
         number, topic, name, arguments = messages.read_question(text)
         if topic == "spawn":
-            self._has_spawned = True
+            self.has_spawned = True
             self._watch()
             is_full = len(self.child.members()) >= self._limits.processes
             self._reply(number, (None, is_full and failures.over_limit("processes", self._limits)))
@@ -256,7 +256,7 @@ class Process:
             child.ask_where()
         if how in ("stuck", "closed") and not self._was_killed:
             child.await_exit(_LAST_WORDS)
-        self._has_spawned = True  # We can no longer be sure that it did not.
+        self.has_spawned = True  # We can no longer be sure that it did not.
         exit_code = child.exit_code()
         child.drain()
         frames = failures.take_stack(child.stderr)
@@ -311,6 +311,6 @@ class Process:
             self._is_released = True
             self.child.stop()
             self._link.close()
-            self.child.release(self._has_spawned)
+            self.child.release(self.has_spawned)
             if self.on_close:
                 self.on_close(self)

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy.orm
 from fastapi import FastAPI
 
-from kiln_core.worlds.inside import DATABASE, requests, routes, schemas
+from kiln_core.worlds.inside import DATABASE, pending, requests, routes, schemas
 from kiln_core.worlds.inside.forking import mappers_from_now_on, prepare_to_fork
 from kiln_core.worlds.inside.redirect import Redirect
 from kiln_sandbox import loading
@@ -83,9 +83,7 @@ class Server:
             case "tools/call":
                 return await self._call(message, parameters["name"], parameters["arguments"])
             case "kiln/end":
-                await self._lifespan.__aexit__(None, None, None)
-                is_clean = self._database is not None and self._lets_go_of_files()
-                return _reply(message, {"is_clean": is_clean})
+                return _reply(message, {"is_clean": await self._end_episode()})
             case "kiln/unreachable":
                 found = routes.unreachable(self.app, self._operations.values())
                 return _reply(message, {"endpoints": list(found)})
@@ -96,8 +94,16 @@ class Server:
         if self._database is not None:
             self._redirect.path = os.path.abspath(DATABASE)
             Path(DATABASE).write_bytes(self._database)
+        self._timers = pending.timers()
         self._lifespan = self.app.router.lifespan_context(self.app)
         self._state = dict(await self._lifespan.__aenter__() or {})
+
+    async def _end_episode(self) -> bool:
+        """Whether this process can serve another."""
+        await self._lifespan.__aexit__(None, None, None)
+        if self._database is None or await pending.is_any_left(self._timers):
+            return False
+        return self._lets_go_of_files()
 
     async def _call(self, message: Message, name: str, arguments: dict[str, Any]) -> Message:
         if operation := self._operations.get(name):

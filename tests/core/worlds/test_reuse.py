@@ -18,12 +18,27 @@ async def add():
     return db.execute("SELECT count(*) FROM books").fetchone()[0]
 """
 CONNECT = "sqlite3.connect('any.db')"
+LOOP = "asyncio.get_running_loop()"
 WORLDS = {
     "tidy": ("", CONNECT, "", True),
     "with a write-ahead log": ("", CONNECT, "db.execute('PRAGMA journal_mode = WAL')", True),
     "that leaves a file": ("", CONNECT, "open('receipt', 'x').close()", False),
     "that connects at the top": (f"held = {CONNECT}", "held", "", False),
     "that keeps a connection": ("", f"globals().setdefault('held', {CONNECT})", "", False),
+    "that leaves a task": (
+        "import asyncio",
+        CONNECT,
+        "asyncio.create_task(asyncio.sleep(9))",
+        False,
+    ),
+    "that sets a timer": ("import asyncio", CONNECT, f"{LOOP}.call_later(9, print)", False),
+    "that leaves a thread": (
+        "import threading",
+        CONNECT,
+        "threading.Timer(9, print).start()",
+        False,
+    ),
+    "that starts a program": ("", CONNECT, "os.system('sleep 9 &')", False),
 }
 
 
