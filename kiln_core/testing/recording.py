@@ -19,8 +19,8 @@ from kiln_core.testing.replaying import (
     EpisodeReplays,
     Place,
     common,
-    is_about_now,
     is_stamp,
+    may_be_from_the_clock,
     replays,
 )
 from kiln_core.testing.stubs import FakeToolBridge
@@ -45,8 +45,8 @@ def from_call(result: CallResult, name: str | None = None, *, runner: Runner | N
     if failure and failure.kind in ("cancelled", "machinery"):
         raise KilnError(f"That call did not finish ({failure}), so there is nothing to keep.")
     _require_small(result.output or "")
-    arguments = _given(result)
-    given = str([arguments, [nested.output for nested in result.tool_calls]])
+    arguments, code = _given(result), result.artifact.code
+    given = str([arguments, [nested.output for nested in result.tool_calls]]).encode()
     if failure is None:
         value = _value(result)
         # NaN equals nothing, and what the sandbox refused would be allowed outside it.
@@ -56,7 +56,7 @@ def from_call(result: CallResult, name: str | None = None, *, runner: Runner | N
             if runner:
                 again = replays(runner, [result.artifact], lambda: _stubbed_again(runner, result))
                 values = [_value(each) for each in (result, *again) if each.failure is None]
-                value = common(values, lambda part: is_about_now(part) and str(part) not in given)
+                value = common(values, lambda part: may_be_from_the_clock(part, code, given))
             checks = [f"result = {call('kiln_call', **arguments)}", _equal("result", value)]
     elif failure.kind == "exception" and (raised := _nameable(failure.type)):
         checks = [
@@ -122,6 +122,11 @@ def from_episode(episode: Episode, name: str | None = None) -> str:
     replayed = EpisodeReplays(episode)
     plays, names = replayed.plays, dict[int, str]()
 
+    known = episode.initial + str([step.arguments for step in episode.steps]).encode()
+
+    def is_fleeting(value: Any) -> bool:
+        return is_stamp(value) or may_be_from_the_clock(value, episode.world.code, known)
+
     def earlier(place: Place) -> Code:
         number, _, *keys = place
         names[number] = f"reply_{number + 1}"
@@ -144,7 +149,13 @@ def from_episode(episode: Episode, name: str | None = None) -> str:
         if all(replies):
             reply = names.get(number, "reply")
             checks.append(f"{reply} = {call('kiln_episode.call', 4, step.name, **arguments)}")
-            checks.append(_equal(reply, common(replies, is_stamp)[0]))
+            checks.append(_equal(reply, common(replies, is_fleeting)[0]))
+        elif replies[0] and not any(replies[1:]):
+            raise KilnError(
+                f"Call {number + 1}, {step.name}, failed each time that the episode was played "
+                "again. If it takes an id that an earlier call made up, have that call return the "
+                "id as a value of its own, and not inside a sentence."
+            )
         else:
             if any(replies):
                 checks.append("with suppress(tools.ToolCallError):  # It fails only at times.")

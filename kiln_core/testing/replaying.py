@@ -20,6 +20,10 @@ REPLAY_SECONDS = 2
 ANY = Code("ANY")
 _DAY = 86_400
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}")
+_CLOCK = re.compile(r"\b((utc)?now|today|time|gmtime|localtime|strftime|formatdate)\(|'now'")
+_DATED = re.compile(
+    r"\d\d:\d\d|\d{1,4}([-/.])\d\d?\1\d{2,4}|20\d\d[01]\d[0-3]\d|[A-Z][a-z]{2,8}( \d\d?,?)? 20\d\d"
+)
 T = TypeVar("T")
 Place = tuple[Any, ...]
 """A step's number, a 0, then the keys that lead to a value in its reply."""
@@ -65,6 +69,14 @@ def is_about_now(value: Any) -> bool:
     if isinstance(value, str):
         return str(date.today()) in value or str(datetime.now(UTC).date()) in value
     return isinstance(value, int | float) and time.time() - _DAY < value < time.time() + _DAY
+
+
+def may_be_from_the_clock(value: Any, code: str, given: bytes) -> bool:
+    """A date or time, however it is spelt, that code which reads the clock was not given."""
+    if str(value).encode(errors="replace") in given:
+        return False
+    is_dated = isinstance(value, str) and value not in code and bool(_DATED.search(value))
+    return is_about_now(value) or (is_dated and bool(_CLOCK.search(code)))
 
 
 def is_stamp(value: Any) -> bool:

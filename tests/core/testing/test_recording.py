@@ -137,3 +137,15 @@ def test_a_refused_save_changes_nothing(project, runner, code, file, said):
     with pytest.raises(KilnError, match=said):
         testing.save_tests(runner, one, code, file)
     assert [path.read_text() for path in one.test_files()] == [old]
+
+
+def test_the_clock_is_left_out_however_it_is_spelt(runner):
+    code = """\
+from datetime import datetime, timedelta
+def run(since):
+    forms = "at %H:%M", "%a, %d %b %Y", "INV-%Y%m%d%H", "%d/%m/%Y", "%Y-%m-%d", "%B %d, %Y"
+    return [since, "1999-12-31", *map((datetime.now() + timedelta(14)).strftime, forms)]
+"""
+    call = runner.call(tool("due", code), {"since": "2020-01-02"})
+    test = testing.from_call(call, runner=runner)
+    assert f'["2020-01-02", "1999-12-31"{", ANY" * 6}]' in test

@@ -3,7 +3,7 @@ from textwrap import dedent
 
 import pytest
 
-from kiln_core import Verifier, World, testing
+from kiln_core import KilnError, Verifier, World, testing
 from kiln_core.worlds import Episode
 from tests.core.testing.helpers import plain_pytest, saved
 
@@ -92,6 +92,16 @@ def test_a_recorded_episode_asserts_only_what_repeats(project, runner):
     assert testing.run_source(runner, world, test).ok
     changed = world.clone(code=CHANCE.replace('"state": "closed"', '"state": "shut"'))
     assert testing.run_source(runner, changed, test).summary == "1 failed"
+
+
+def test_an_episode_that_cannot_be_repeated_is_not_kept(runner):
+    code = CHANCE.replace('"at": int(time.time())', '"said": f"Opened {number}"')
+    with Episode(
+        runner, World(name="desk", code=code.replace('"number": number, ', ""))
+    ) as episode:
+        episode.call("close", number=int(episode.call("open")["said"].split()[1]))
+        with pytest.raises(KilnError, match="Call 2, close, failed each time"):
+            testing.from_episode(episode)
 
 
 def test_an_imported_world_works_on_a_copy_of_its_seed(runner, farm, monkeypatch):
