@@ -182,7 +182,7 @@ class FileSink:
 
     def _checked(self, stored: _Stored, numbered: Numbered | None) -> Numbered:
         if stored.stamp != self.stamp:
-            problem = f"was made with another version of {self.made_by}, or other options"
+            problem = f"was not made by this version of {self.made_by} with these options"
         elif numbered is None:
             problem = f"has more rows than the input, which has {self.count:,}"
         elif stored.row != self.count:

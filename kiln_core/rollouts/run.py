@@ -89,7 +89,7 @@ def rollout(
         rows = run_job(runner, job, plan.attempts(k), plan.count * k, options, breaker.watch)
     except AnotherRun as error:
         raise AnotherRun(
-            f"{error} To resume, give the same model, name, settings, tasks and k as before."
+            f"{error} To resume, give the same model, name, settings, reuse, tasks and k as before."
         ) from None
     finally:
         if cancel:

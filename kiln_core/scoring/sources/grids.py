@@ -2,19 +2,21 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from kiln_core.scoring.sources.files import DataFile
 from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
 
 MAX_CELL_CHARS = 64_000_000
+MOST_TOTALS = 10
 SKIP_ADVICE = "If a title stands above the header, pass skip_rows= (--skip-rows)."
 SEPARATOR_ADVICE = "If the columns ran together, pass separator= (--separator)."
 
 _UNDERLINE = re.compile(r":?[-=]{3,}:?")
-_TOTALS = re.compile(r"\s*(grand )?(totals?|sum|average|mean)[\W\d]*", re.IGNORECASE)
+_TOTALS = re.compile(r"\s*(grand )?(totals?|sum|average|mean)(=[a-z]+\([^)]*\)|[\W\d])*", re.I)
 
 Records = Iterator[tuple[int, list[str]]]  # Each with its line number.
 
@@ -23,6 +25,12 @@ def read_delimited(file: DataFile) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
     with file.text() as text:
         header = next((line for line in text if line.strip()), "")[:10_000]
+    if re.fullmatch(r"sep=.\s*", header, re.I):
+        skip = file.skip_rows + 1
+        raise DataError(
+            f"{file.path} starts with Excel's {header.strip()!r} line. Pass over it with "
+            f"skip_rows={skip} (--skip-rows {skip})."
+        )
     separator, spaced = _separator(file, header)
     is_padded = spaced and f" {separator} " in header
 
@@ -138,13 +146,22 @@ def _table(file: DataFile, records: Callable[[], Records], advice: str) -> Table
 
 def _count(file: DataFile, body: Records) -> int:
     """How many rows stand above the footer. Totals are neither scored nor dropped unasked."""
-    count, (line, last) = max(enumerate(body, 1), default=(0, (0, [])))
-    if file.skip_footer is None and len(last) > 1 and _TOTALS.fullmatch(" ".join(last)):
+    skipped = file.skip_footer or 0
+    foot = deque(enumerate(body, 1), maxlen=skipped + MOST_TOTALS)
+    count = foot[-1][0] if foot else 0
+    above = (record for number, record in reversed(foot) if number <= count - skipped)
+    if file.skip_footer != 0 and (totals := list(takewhile(_is_totals, above))):
+        (line, cells), wanted = totals[-1], skipped + len(totals)
         raise DataError(
-            f"Line {line} of {file.path} looks like totals: {' '.join(last).strip()[:80]!r}. Leave "
-            "it out with skip_footer=1 (--skip-footer 1), or score it with skip_footer=0."
+            f"Line {line} of {file.path} looks like totals: {' '.join(cells).strip()[:80]!r}. "
+            f"Leave it out with skip_footer={wanted} (--skip-footer {wanted}), or score every row "
+            "with skip_footer=0."
         )
-    return max(0, count - (file.skip_footer or 0))
+    return max(0, count - skipped)
+
+
+def _is_totals(record: tuple[int, list[str]]) -> bool:
+    return len(record[1]) > 1 and bool(_TOTALS.fullmatch(" ".join(record[1])))
 
 
 def _filled(cells: list[str]) -> bool:

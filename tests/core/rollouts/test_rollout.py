@@ -243,7 +243,7 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
     assert roles == ["system", "user", *["assistant", "tool"] * 2, "assistant"]
     assert lines[0]["messages"][4]["tool_calls"][0]["function"]["name"] == ADD_DUNE[0]
 
-    with pytest.raises(KilnError, match="another version of other"):
+    with pytest.raises(KilnError, match="this version of other"):
         rollout(warm_runner, lazy, folder, k=4, out=out, name="other")
     with pytest.raises(KilnError, match="tasks and k as before"):
         rollout(warm_runner, lazy, folder, k=5, out=out)
