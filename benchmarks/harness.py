@@ -24,7 +24,7 @@ class Figure:
     unit: str = "s"
 
     def spell(self, value: float) -> str:
-        if self.unit != "s":
+        if self.unit != "s" or value >= 100:
             return f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:.3g} {self.unit}"
         return f"{value:.3g} s" if value >= 1 else f"{value * 1000:.3g} ms"
 
