@@ -47,7 +47,7 @@ class Connection:
         self, runner: "Runner", world: World, seed: bytes, reuse: bool, cancel: Cancel | None
     ) -> None:
         self._runner, self._world, self._reuse = runner, world, reuse
-        self._is_closed = False
+        self._is_closed = self._is_clean = False
         self.failure: Failure | None = None
         """What stopped the world, if it did not live until `close`."""
         self._ids = itertools.count(1)
@@ -134,8 +134,7 @@ class Connection:
         with OpenDatabase(self.path) as database:
             self._keep(database)
         if self._reuse:
-            self._reuse = False  # Unless the answer comes.
-            self._reuse = self.request("kiln/end", {}, GRACE_SECONDS)[0] == {"is_clean": True}
+            self._is_clean = self.request("kiln/end", {}, GRACE_SECONDS)[0] == {"is_clean": True}
         with suppress(OSError):  # The sandbox uses an empty folder again, which is quicker.
             self.path.unlink()
 
@@ -148,6 +147,8 @@ class Connection:
 
     def close(self) -> None:
         """End the process group, and remove its folder. A call that is running is stopped."""
+        if self._is_closed:  # Its process may be another episode's by now.
+            return
         if not self._turn.acquire(blocking=False):
             self.process.kill()
             self._turn.acquire()
@@ -163,7 +164,7 @@ class Connection:
                 self._turn.release()
 
     def _let_go(self) -> None:
-        if self._reuse and self.process.alive and not self.process.has_spawned:
+        if self._is_clean and self.process.alive and not self.process.has_spawned:
             self._runner.keep(self._world, self.process)
         else:
             self.process.close(GRACE_SECONDS)

@@ -91,7 +91,7 @@ class Server:
         return {"jsonrpc": "2.0", "id": message["id"], "error": error}
 
     async def _begin_episode(self) -> None:
-        if self._database is not None:
+        if self._database is not None and not os.path.exists(DATABASE):  # Forked, or reused.
             self._redirect.path = os.path.abspath(DATABASE)
             Path(DATABASE).write_bytes(self._database)
         self._timers = pending.timers()
