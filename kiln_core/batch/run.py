@@ -6,10 +6,11 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from kiln_core.batch.progress import Progress
@@ -97,7 +98,8 @@ class _Batch:
         self.work, self.sink, self.workers, self.total = work, sink, workers, total
         self.pool = ThreadPoolExecutor(workers, thread_name_prefix="kiln-batch")
         self.stopping = Cancel()
-        self.running: set[Future[bool]] = set()
+        self.running = 0
+        self.ended: SimpleQueue[Future[bool]] = SimpleQueue()
         self.arrived: deque[ScoredRow] = deque()
         self.early: dict[int, ScoredRow] = {}  # Finished, and waiting for a row before them.
         self.window: deque[tuple[int, int]] = deque()  # Each open chunk's last row and bytes.
@@ -114,8 +116,7 @@ class _Batch:
         while not cancel.is_set():
             if self._has_room():
                 self._submit(inputs)
-            patience = 0 if self._has_room() else TICK_SECONDS
-            done, self.running = wait(self.running, patience, FIRST_COMPLETED)
+            done = self._take_ended(TICK_SECONDS if self.running and not self._has_room() else 0)
             advance(self._collect())
             self._release()
             if not all(future.result() for future in done):
@@ -133,8 +134,16 @@ class _Batch:
         self._collect()
         self.sink.finish(self.early.values())
 
+    def _take_ended(self, patience: float) -> list[Future[bool]]:
+        done: list[Future[bool]] = []
+        with suppress(Empty):
+            while True:
+                done.append(self.ended.get(timeout=0 if done else patience))
+        self.running -= len(done)
+        return done
+
     def _has_room(self) -> bool:
-        if self.exhausted or len(self.running) >= 2 * self.workers:
+        if self.exhausted or self.running >= 2 * self.workers:
             return False
         return self.window_bytes < WINDOW_BYTES or len(self.window) < 2 * self.workers
 
@@ -166,7 +175,8 @@ class _Batch:
             self.window.append((last, size))
             self.window_bytes += size
         if chunk:
-            self.running.add(self.pool.submit(self._do, chunk))
+            self.running += 1
+            self.pool.submit(self._do, chunk).add_done_callback(self.ended.put)
 
     def _do(self, chunk: Chunk) -> bool:
         """Whether the work gave every row."""

@@ -48,7 +48,7 @@ class Caller:
         parent: "Caller | None" = None,
     ) -> None:
         self.runner, self.artifact, self.stubs = runner, artifact, stubs
-        self.top: Caller = parent.top if parent else self
+        self._above = parent.top if parent else None
         self.root: Artifact = parent.root if parent else artifact
         self.level: int = parent.level + 1 if parent else 1
         self.from_disk: bool = from_disk or bool(parent and parent.from_disk)
@@ -61,6 +61,10 @@ class Caller:
         self._printed_chars = 0
         self._failures: dict[str, Failure] = {}
         self._is_closed = False
+
+    @property
+    def top(self) -> "Caller":
+        return self._above or self
 
     # Most calls call nothing, so these are made on first use.
     @cached_property

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
-import itertools
 import random
-import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, closing, contextmanager
@@ -17,19 +14,20 @@ from typing import Any, ClassVar
 from strands.models import Model
 
 from kiln_core.background import BackgroundLoop
-from kiln_core.batch import Chunk, Pace
+from kiln_core.batch import Chunk, Pace, cores
 from kiln_core.batch.run import Work
 from kiln_core.errors import KilnError, NotTrusted
 from kiln_core.masking import masked
 from kiln_core.rollouts.definitions import PACKED, OfferedTools
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing
+from kiln_core.rollouts.gate import Gate, Ticket
 from kiln_core.rollouts.plan import Attempt
 from kiln_core.rollouts.replies import RefuseMalformed, as_written
 from kiln_core.rollouts.untouched import Untouched
 from kiln_core.runner import Runner
 from kiln_core.scoring.results import ScoreColumn, ScoredRow
-from kiln_core.store import Artifact
+from kiln_core.store import Artifact, Verifier
 from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.results import RolloutResult
@@ -39,7 +37,6 @@ from kiln_sandbox import Cancel
 REWARD = "reward"
 FIRST_WAIT_SECONDS = 0.5
 TRANSCRIPT_BYTES = 20_000
-EPISODES_BETWEEN_TRIMS = 100
 MakeModel = Callable[[WorldTask], Model]
 
 
@@ -91,19 +88,18 @@ class _LeftOut(Exception):
 class _Env(AgentWorldModelEnv):
     """Keeps its one episode, which knows what its calls printed and what stopped it."""
 
-    before_playing: Callable[[Episode], Awaitable[None]]
-    played: Episode
-    offered: OfferedTools
-    refused: RefuseMalformed
+    before_playing: Callable[[Episode, Verifier], Awaitable[None]]
+    hooks: list[Any]
+    played: Episode | None = None
 
     async def reset(self, task: AnyTask) -> None:
         await super().reset(task)
         assert self.episode is not None
-        self.played, self.offered, self.refused = self.episode, OfferedTools(), RefuseMalformed()
-        await self.before_playing(self.played)
+        self.played = self.episode
+        await self.before_playing(self.played, self.verifier_of(task, self.played.world))
 
     def get_hooks(self) -> list[Any]:
-        return [self.offered, self.refused]
+        return self.hooks
 
     async def _final_changes(self, episode: Episode) -> None:
         """A row has no place for them."""
@@ -113,7 +109,7 @@ class _Player:
     def __init__(self, job: Episodes, runner: Runner, make_model: MakeModel) -> None:
         self._job, self._runner, self._make_model = job, runner, make_model
         self._untouched = Untouched()
-        self._played = itertools.count(1)
+        self._gate = Gate(cores())
 
     async def play_until(self, cancel: Cancel, number: int, attempt: Attempt) -> ScoredRow | None:
         """None if it was stopped, which it has been, and cleaned up, by the time this returns."""
@@ -133,12 +129,11 @@ class _Player:
             if tries > 1:
                 await asyncio.sleep(FIRST_WAIT_SECONDS * 2 ** (tries - 2) * random.uniform(0.5, 1))
             row = ScoredRow(number, dict(attempt), {})
-            fault = await self._try(attempt, row)
+            async with self._gate.passed(attempt["world"]) as ticket:
+                fault = await self._try(attempt, row, ticket)
             usage.update(row.usage or {})  # What a failed try spent is spent.
             if not (fault and is_passing(fault)):
                 break
-        if next(self._played) % EPISODES_BETWEEN_TRIMS == 0:
-            _give_memory_back()
         if fault and fault.error.kind == "cancelled":
             return None  # The runner was closed.
         notes = {"fault": fault and fault.culprit, "tries": tries}
@@ -148,21 +143,22 @@ class _Player:
         row.errors, row.usage = (fault.error,) if fault else (), dict(usage) or None
         return row
 
-    async def _try(self, attempt: Attempt, row: ScoredRow) -> Fault | None:
+    async def _try(self, attempt: Attempt, row: ScoredRow, ticket: Ticket) -> Fault | None:
         if isinstance(task := attempt.task, str):
             return fault_of(KilnError(task))
         env = _Env(
             model_factory=partial(self._make_model, task), runner=self._runner, **self._job.config
         )
 
-        async def before_playing(episode: Episode) -> None:
-            verifier = env.verifier_of(task, task.world)
+        offered, refused = OfferedTools(), RefuseMalformed()
+
+        async def before_playing(episode: Episode, verifier: Verifier) -> None:
             untouched = await self._untouched.passes(attempt["version"], episode, verifier)
             row.outputs = {"passes_untouched": untouched}
             if untouched and not self._job.keep_untouched:
                 raise _LeftOut
 
-        env.before_playing = before_playing
+        env.before_playing, env.hooks = before_playing, [ticket, offered, refused]
         try:
             result = await env.rollout(task)
         except _LeftOut:
@@ -171,21 +167,18 @@ class _Player:
             raise
         except Exception as error:
             return fault_of(error)
-        row.outputs = _outputs(result, env.refused.by_tool) | (row.outputs or {})
+        finally:
+            episode, env.played = env.played, None  # A traceback can keep the env for long.
+        assert episode is not None
+        row.outputs = _outputs(result, refused.by_tool) | (row.outputs or {})
         row.usage = _usage(result.metrics)
-        row.printed = "".join(step.stdout for step in env.played.steps)
-        row.printed += "".join(verdict.stdout for verdict in env.played.verdicts)
-        row.warnings = tuple(v.warning for v in env.played.verdicts if v.warning)
-        if not (fault := fault_in(result, env.played)) and result.reward_result:
+        row.printed = "".join(step.stdout for step in episode.steps)
+        row.printed += "".join(verdict.stdout for verdict in episode.verdicts)
+        row.warnings = tuple(v.warning for v in episode.verdicts if v.warning)
+        if not (fault := fault_in(result, episode)) and result.reward_result:
             row.scores[REWARD] = result.reward_result.reward
-            row.outputs[PACKED] = env.offered.packed
+            row.outputs[PACKED] = offered.packed
         return fault
-
-
-def _give_memory_back() -> None:
-    """Databases pass through many threads, and glibc keeps each thread's most for ever."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 def _outputs(result: RolloutResult, refused: Counter[str]) -> dict[str, Any]:

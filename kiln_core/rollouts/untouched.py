@@ -1,6 +1,7 @@
 """Find the tasks whose verifier passes when nothing has been done."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
@@ -14,6 +15,8 @@ from kiln_sandbox import Cancel
 
 TASKS_REMEMBERED = 1024
 """A task's attempts come one after another, and no more episodes than this run at once."""
+_NAMES_IT = re.compile(r"^def verify_task_completion\([^)#]*\bfinal_answer\b", re.MULTILINE)
+_INDIRECT = re.compile(r"^\s*@|\b(locals|vars|eval|exec|globals|inspect)\b|frame", re.MULTILINE)
 
 
 @dataclass
@@ -38,10 +41,16 @@ class Untouched:
 
 def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
     databases = fresh.initial, fresh.database()
-    for answer in IDLE_ANSWERS:
+    for answer in IDLE_ANSWERS[:1] if ignores_the_answer(verifier.code) else IDLE_ANSWERS:
         verdict = verify(fresh.runner, verifier, *databases, answer, cancel, fresh.reuse)
         if (failure := verdict.failure) and failure.kind in ("machinery", "cancelled"):
             raise WorldFailed(f"{verifier.key} could not be run.", failure)
         if verdict.complete:
             return True
     return False
+
+
+def ignores_the_answer(code: str) -> bool:
+    """Whether the answer is a parameter that nothing uses, as in most. No, if in doubt."""
+    is_once = code.count("final_answer") == code.count("verify_task_completion") == 1
+    return is_once and bool(_NAMES_IT.search(code)) and not _INDIRECT.search(code)

@@ -3,7 +3,9 @@
 import logging
 import pickle
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,7 +15,7 @@ from strands.types.exceptions import ContextWindowOverflowException, MaxTokensRe
 from strands.types.tools import AgentTool, ToolGenerator, ToolResultContent, ToolSpec, ToolUse
 
 from kiln_core.threads import in_thread
-from kiln_core.worlds.connection import WorldTool
+from kiln_core.worlds.connection import CLOSED, WorldTool
 from kiln_core.worlds.episode import Episode, Step
 from kiln_core.worlds.results import TerminationReason
 
@@ -37,7 +39,12 @@ class AgentWorldModelTool(AgentTool):
 
     def __init__(self, episode: Episode, tool: WorldTool, failures: dict[str, str]) -> None:
         super().__init__()
-        self._episode, self.tool, self._failures = episode, tool, failures
+        self._episode: Episode | None = episode
+        self.tool, self._failures = tool, failures
+
+    def forget_episode(self) -> None:
+        """An episode holds a whole database, and a traceback can keep its agent for long."""
+        self._episode = None
 
     @property
     def tool_name(self) -> str:
@@ -53,7 +60,9 @@ class AgentWorldModelTool(AgentTool):
         return "python"
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Step:
-        return await in_thread(lambda cancel: self._episode.try_call(name, arguments, cancel))
+        if (episode := self._episode) is None:
+            return Step(name, arguments, f"Tool call failed: {CLOSED.traceback}", is_error=True)
+        return await in_thread(partial(episode.try_call, name, arguments))
 
     async def call_tool(
         self, name: str, args: dict[str, Any]
@@ -72,7 +81,7 @@ class AgentWorldModelTool(AgentTool):
 
 
 class Conversation(list[Any]):
-    """Strands deep-copies all of it twice in each turn. Pickle does that ten times faster."""
+    """Strands deep-copies all of it twice in each turn. Pickle does that in C."""
 
     def __deepcopy__(self, memo: object) -> "Conversation":
         return Conversation(pickle.loads(pickle.dumps(list(self))))
@@ -88,7 +97,8 @@ class _Spec(dict[str, Any]):
 _normalized: WeakKeyDictionary[WorldTool, bytes] = WeakKeyDictionary()
 
 
-def remember_specs(agent: Agent) -> None:
+@contextmanager
+def specs_remembered(agent: Agent) -> Iterator[None]:
     """Strands normalizes and deep-copies every spec for each turn. A world's never change."""
     registry = agent.tool_registry
     normalize = registry.get_all_tools_config
@@ -107,6 +117,10 @@ def remember_specs(agent: Agent) -> None:
         return dict(known[tools])
 
     registry.get_all_tools_config = remembered  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        del registry.get_all_tools_config  # It makes a cycle.
 
 
 def _content(step: Step) -> tuple[list[ToolResultContent], str]:

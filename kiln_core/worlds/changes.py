@@ -124,7 +124,7 @@ def _refuse(problem: str) -> Tables:
     raise WorldError(problem)
 
 
-def differing_pages(before: bytes, after: bytes) -> dict[int, bytes]:
+def _differing_pages(before: bytes, after: bytes) -> dict[int, bytes]:
     """The pages of `after` that `before` lacks, by offset."""
     starts = range(0, len(after), PAGE)
     return {at: page for at in starts if (page := after[at : at + PAGE]) != before[at : at + PAGE]}
@@ -133,7 +133,7 @@ def differing_pages(before: bytes, after: bytes) -> dict[int, bytes]:
 def changes_between(runner: "Runner", world: World, before: bytes, after: bytes) -> Changes:
     """Only the pages that differ are kept, since `before` is shared."""
     starts = range(0, len(after), PAGE)
-    pages = {} if (is_same := after == before) else differing_pages(before, after)
+    pages = {} if (is_same := after == before) else _differing_pages(before, after)
 
     def whole() -> bytes:
         return b"".join(pages.get(at) or before[at : at + PAGE] for at in starts)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.extras import needs_extra
@@ -15,7 +16,7 @@ from kiln_core.store import World
 from kiln_core.worlds import programs
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.inside import DATABASE, UNSHAREABLE
-from kiln_core.worlds.seeds import OpenDatabase
+from kiln_core.worlds.seeds import read_whole
 from kiln_sandbox import Cancel, Failure, Outcome, Process
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 GRACE_SECONDS = 2.0
 GARBLED = Failure("crash", "Crash", "The world answered with something that is not MCP.")
+CLOSED = Failure("crash", "EpisodeEnded", "This episode has been closed.")
 _HELLO = {
     "protocolVersion": "2025-06-18",
     "capabilities": {},
@@ -40,6 +42,30 @@ class WorldTool:
     path: str
 
 
+class _Database:
+    """An episode's file while there is one, and then what it last held."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._last: bytes | str | None = None
+        """Text says why it could not be read."""
+
+    def read(self) -> bytes:
+        with self._lock:
+            state = read_whole(self._path) if self._last is None else self._last
+        if isinstance(state, str):
+            raise WorldError(state)
+        return state
+
+    def keep(self) -> None:
+        with self._lock:
+            try:
+                self._last = read_whole(self._path) if self._last is None else self._last
+            except WorldError as error:
+                self._last = str(error)
+
+
 class Connection:
     """Requests from several threads take turns. The database can be read even after the end."""
 
@@ -47,18 +73,19 @@ class Connection:
         self, runner: "Runner", world: World, seed: bytes, reuse: bool, cancel: Cancel | None
     ) -> None:
         self._runner, self._world, self._reuse = runner, world, reuse
-        self._is_closed = self._is_clean = False
+        self._is_finished = self._is_clean = False
         self.failure: Failure | None = None
         """What stopped the world, if it did not live until `close`."""
         self._ids = itertools.count(1)
         self._turn = threading.RLock()
-        self._last_state: bytes | WorldError | None = None
         known = programs.known(world, seed)
         try:
             self.process = _start(runner, world, known, reuse, cancel)
         except StartFailed as error:
             raise _not_started(world, error.failure) from None
         self.path = self.process.scratch / DATABASE
+        self._database = _Database(self.path)
+        self.process.before_release = self._database.keep
         self._if_dropped = weakref.finalize(self, _close_soon, self.process)
         self._if_dropped.atexit = False
         try:
@@ -85,18 +112,17 @@ class Connection:
 
     @property
     def alive(self) -> bool:
-        return self.process.alive and not self._is_closed
+        return self.process.alive and self._if_dropped.alive
 
     def request(
         self, method: str, parameters: dict[str, Any], timeout: float, cancel: Cancel | None = None
     ) -> tuple[Any, Outcome]:
         """The result of one request, which is None if the outcome has a failure."""
         message = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": parameters}
-        # A process that dies takes its folder with it, but not a file that we have open.
-        with self._turn, OpenDatabase(self.path) as database:
+        with self._turn:
             if not self.alive:
-                cause = f"stopped earlier. {self.failure}" if self.failure else "been closed."
-                ended = Failure("crash", "EpisodeEnded", f"This episode has {cause}")
+                stopped = f"This episode has stopped earlier. {self.failure}"
+                ended = Failure("crash", CLOSED.type, stopped) if self.failure else CLOSED
                 return None, Outcome(failure=ended)
             outcome = Outcome(failure=CANCELLED)
             try:
@@ -104,7 +130,6 @@ class Connection:
             finally:
                 if not self.alive:
                     self.failure = outcome.failure
-                    self._keep(database)
         try:
             return None if outcome.failure else outcome.value["result"], outcome
         except (LookupError, TypeError, ValueError, RecursionError):
@@ -114,25 +139,15 @@ class Connection:
     def database(self) -> bytes:
         """As it is now, or as it was at the end."""
         with self._turn:
-            if self._last_state is None:
-                with OpenDatabase(self.path) as database:
-                    return database.read()
-        if isinstance(self._last_state, WorldError):
-            raise self._last_state
-        return self._last_state
-
-    def _keep(self, database: OpenDatabase) -> None:
-        try:
-            self._last_state = database.read()
-        except WorldError as error:
-            self._last_state = error
+            return self._database.read()
 
     def _finish(self) -> None:
         """Keep the database, and find out whether the process can serve another episode."""
-        if self._last_state is not None:
+        if self._is_finished or not self.alive:
             return
-        with OpenDatabase(self.path) as database:
-            self._keep(database)
+        self._is_finished = True
+        self._database.keep()
+        self.process.before_release = None
         if self._reuse:
             self._is_clean = self.request("kiln/end", {}, GRACE_SECONDS)[0] == {"is_clean": True}
         with suppress(OSError):  # The sandbox uses an empty folder again, which is quicker.
@@ -147,16 +162,14 @@ class Connection:
 
     def close(self) -> None:
         """End the process group, and remove its folder. A call that is running is stopped."""
-        if self._is_closed:  # Its process may be another episode's by now.
+        if not self._if_dropped.alive:  # Its process may be another episode's by now.
             return
         if not self._turn.acquire(blocking=False):
             self.process.kill()
             self._turn.acquire()
         try:
-            if not self._is_closed:
-                self._finish()
+            self._finish()
         finally:
-            self._is_closed = True
             try:
                 if self._if_dropped.detach():
                     self._let_go()

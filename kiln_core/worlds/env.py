@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import time
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,7 +29,7 @@ from kiln_core.worlds.agent import (
     LoopLimits,
     ending,
     metrics_of,
-    remember_specs,
+    specs_remembered,
 )
 from kiln_core.worlds.changes import Changes
 from kiln_core.worlds.datafile import DataFile, data_file
@@ -120,7 +121,7 @@ class AgentWorldModelEnv:
         self.max_parallel_tool_calls = config.get("max_parallel_tool_calls")
         self.max_messages = config.get("max_messages")
         self.verbose = config.get("verbose", False)
-        self.reward_fn = AgentWorldModelReward(self)
+        self.reward_fn = AgentWorldModelReward(weakref.proxy(self))
         self._by_hand: list[_Slot] = []
 
     def _own_slot(self) -> _Slot | None:
@@ -219,6 +220,8 @@ class AgentWorldModelEnv:
     async def _close(self, slots: list[_Slot]) -> None:
         episodes = [slot.episode for slot in slots if slot.episode]
         for slot in slots:
+            for tool in slot.tools:
+                tool.forget_episode()
             slot.episode, slot.tools = None, []
             if slot in self._by_hand:
                 self._by_hand.remove(slot)
@@ -281,14 +284,13 @@ class AgentWorldModelEnv:
             # In the order asked for, so that the same turn always leaves the same database.
             tool_executor=SequentialToolExecutor(),
         )
-        remember_specs(agent)
-        error = None
+        prompt = task.message if isinstance(task.message, str) else task.message["content"]
         try:
-            message = task.message
-            await agent.invoke_async(message if isinstance(message, str) else message["content"])
-        except Exception as raised:
-            error = raised
-        reason, cause = ending(error)
+            with specs_remembered(agent):
+                await agent.invoke_async(prompt)
+            reason, cause = ending(None)
+        except Exception as error:
+            reason, cause = ending(error)
         if cause:
             logger.warning("A rollout in %s ended by %s. %s", task.scenario, reason, mask(cause))
         return RolloutResult(

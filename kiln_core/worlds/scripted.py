@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from functools import cached_property
 from typing import Any
 
 from strands.models import Model
@@ -26,6 +27,11 @@ class ScriptedModel(Model):
 
     def get_config(self) -> dict[str, Any]:
         return {"model_id": "scripted"}
+
+    @cached_property
+    def model_info(self) -> Any:
+        """Strands works it out again three times in each turn."""
+        return super().model_info
 
     def structured_output(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
         raise NotImplementedError("A scripted model gives only text and tool calls.")

@@ -7,10 +7,9 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, Self
 
 from kiln_core.store.kinds import MAX_SEED_BYTES, World
 from kiln_core.store.reading import refuse_escape, stamp
@@ -24,61 +23,41 @@ _MARK = slice(68, 72)
 _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
-class OpenDatabase:
-    """A database's files, held open so that they can be read even after they are deleted.
+def read_whole(path: str | Path) -> bytes:
+    """Every committed row, as one file that needs no log beside it.
 
     Only regular files are read, so a folder that a world controls cannot lead us elsewhere.
     """
+    try:
+        parts = {"": _read_regular(str(path))}
+    except OSError as error:
+        raise WorldError(f"The database {path} cannot be read: {error.strerror}.") from None
+    if parts[""] and not parts[""].startswith(HEADER):
+        raise WorldError(f"{path} is not a SQLite database.")
+    for suffix in filter(None, SUFFIXES):
+        with suppress(OSError):
+            if log := _read_regular(f"{path}{suffix}"):
+                parts[suffix] = log
+    return _without_log(_merged(path, parts) if parts[""] and len(parts) > 1 else parts[""])
 
-    def __init__(self, path: str | Path) -> None:
-        self._files: dict[str, BinaryIO] = {}
-        self._closing = ExitStack()
-        for suffix in SUFFIXES:
-            try:
-                file = open(f"{path}{suffix}", "rb", buffering=0, opener=_cautiously)  # noqa: SIM115
-            except OSError as error:
-                if not suffix:
-                    self._error = error.strerror
-                    break
-            else:
-                self._files[suffix] = self._closing.enter_context(file)
-        self._path = path
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._closing.close()
-
-    def read(self) -> bytes:
-        """Every committed row, as one file that needs no log beside it."""
-        if not self._files:
-            raise WorldError(f"The database {self._path} cannot be read: {self._error}.")
-        parts = {suffix: data for suffix in self._files if (data := self._read(suffix))}
-        data = parts.get("", b"")
-        if data and not data.startswith(HEADER):
-            raise WorldError(f"{self._path} is not a SQLite database.")
-        if data and len(parts) > 1:
-            data = self._merge(parts)
-        return _without_log(data)
-
-    def _read(self, suffix: str) -> bytes:
-        status = os.fstat(self._files[suffix].fileno())
+def _read_regular(path: str) -> bytes:
+    with open(path, "rb", buffering=0, opener=_cautiously) as file:
+        status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_SEED_BYTES:
-            raise WorldError(
-                f"{self._path}{suffix} must be a regular file of at most {MAX_SEED_BYTES:,} bytes."
-            )
-        return self._files[suffix].read(status.st_size)
+            raise WorldError(f"{path} must be a regular file of at most {MAX_SEED_BYTES:,} bytes.")
+        return file.read(status.st_size)
 
-    def _merge(self, parts: dict[str, bytes]) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="kiln-nb-") as folder:
-            for suffix, data in parts.items():
-                Path(folder, f"copy{suffix}").write_bytes(data)
-            try:
-                with closing(sqlite3.connect(Path(folder, "copy"))) as connection:
-                    return connection.serialize()
-            except sqlite3.Error as error:
-                raise WorldError(f"The database {self._path} is damaged: {error}.") from None
+
+def _merged(path: str | Path, parts: dict[str, bytes]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="kiln-nb-") as folder:
+        for suffix, data in parts.items():
+            Path(folder, f"copy{suffix}").write_bytes(data)
+        try:
+            with closing(sqlite3.connect(Path(folder, "copy"))) as connection:
+                return connection.serialize()
+        except sqlite3.Error as error:
+            raise WorldError(f"The database {path} is damaged: {error}.") from None
 
 
 def _without_log(data: bytes) -> bytes:
@@ -98,8 +77,7 @@ def read_database(path: str | os.PathLike[str]) -> bytes:
 
 @lru_cache(maxsize=16)
 def _read_database(path: str, stamps: object) -> bytes:
-    with OpenDatabase(path) as database:
-        return database.read()
+    return read_whole(path)
 
 
 def seed_of(world: World) -> bytes:

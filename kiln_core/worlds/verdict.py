@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
 from kiln_core.store import Verifier
-from kiln_core.worlds.changes import differing_pages
 from kiln_core.worlds.programs import verifier_program
 from kiln_core.worlds.shown import Shown, brief
 from kiln_sandbox import Cancel, Failure
+from kiln_sandbox.messages import WithFiles
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
@@ -90,8 +90,8 @@ def verify(
     """Run a verifier in the sandbox, on its own copies of the two databases."""
     if not isinstance(final_answer, str | None):
         raise KilnError(f"The final answer is text, not {type(final_answer).__name__}.")
-    answer, pages = str(final_answer or ""), differing_pages(initial, final)
-    arguments = {"initial": initial, "pages": pages, "size": len(final), "final_answer": answer}
+    answer = str(final_answer or "")
+    arguments = WithFiles({"final_answer": answer}, {"initial.db": initial, "final.db": final})
     program = verifier_program(verifier)
     ran = runner.run(
         verifier, arguments, entry="verify", program=program, reuse=reuse, cancel=cancel

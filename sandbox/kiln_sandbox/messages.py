@@ -23,6 +23,17 @@ _NOTES: dict[str, tuple[int, Callable[[Any], Any]]] = {
 }
 
 
+class WithFiles(Arguments):
+    """The arguments of a single call, and files by name that it finds in its folder.
+
+    Large inputs go this way: the channel would copy them four times over.
+    """
+
+    def __init__(self, arguments: Arguments, files: dict[str, bytes]) -> None:
+        super().__init__(arguments)
+        self.files = files
+
+
 class Nested(Protocol):
     """Answers what sandboxed code asks through `kiln.tools`, or raises a surface exception."""
 

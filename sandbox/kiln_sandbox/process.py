@@ -12,7 +12,7 @@ from typing import Any, Self
 from kiln_sandbox import failures, messages, warden, wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.link import Broken, Link, encode
-from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested
+from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested, WithFiles
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
 from kiln_sandbox.policy import MB
 from kiln_sandbox.program import Program
@@ -33,6 +33,8 @@ class Process:
         self.program = program
         self.alive = True
         self.is_loaded = False
+        self.before_release: Callable[[], object] | None = None
+        """Called once it has been stopped, while its folder is still there."""
         self.on_close: Callable[[Process], object] | None = None
         self.setup = child.source.setup
         self._limits = self.setup.limits
@@ -133,8 +135,21 @@ class Process:
         if not self.alive or self._was_killed:
             self.close()
             raise Gone("The process has already ended.")
+        if len(batch) == 1 and isinstance(only := batch[0], WithFiles):
+            self._put(only.files)
+            batch = [dict(only)]
         payload = None if self.is_loaded else self.program.payload
         return encode(wire.MAIN, (payload, entry, batch, min(timeout, LONGEST_TIMEOUT), is_last))
+
+    def _put(self, files: dict[str, bytes]) -> None:
+        try:
+            for name, data in files.items():
+                # "x" follows no link that an earlier call has left.
+                with open(f"{self.child.scratch}/{name}", "xb") as file:
+                    file.write(data)
+        except OSError as error:
+            self.close()
+            raise Gone(f"Its files could not be written: {error.strerror}.") from None
 
     def _finish(
         self,
@@ -307,6 +322,9 @@ class Process:
             if grace:
                 self.child.stop(gently=True)
                 self.child.await_exit(grace)
+            if self.before_release:
+                self.child.stop()
+                self.before_release()
         finally:
             self._is_released = True
             self.child.stop()

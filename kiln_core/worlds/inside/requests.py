@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from kiln_core.worlds.inside.schemas import Operation
@@ -30,7 +29,7 @@ async def call(
     app: Any, operation: Operation, arguments: dict[str, Any], state: dict[str, Any]
 ) -> Response:
     """The text is worded as strands-env words it."""
-    if problem := best_match(Draft202012Validator(operation.schema).iter_errors(arguments)):
+    if problem := best_match(operation.validator.iter_errors(arguments)):
         return Response(f"Input validation error: {problem.message}")
     response = await _exchange(app, *_request(operation, arguments, state))
     if response.is_error:

@@ -8,6 +8,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from jsonschema import Draft202012Validator
+
 Schema = dict[str, Any]
 
 METHODS = ("get", "post", "put", "delete", "patch")
@@ -32,6 +34,9 @@ class Operation:
     """"path", "query" or "header", by argument. Any other argument goes in the body."""
     obstacle: str | None
     """Why no call that follows the schema can succeed."""
+
+    def __post_init__(self) -> None:
+        self.validator = Draft202012Validator(self.schema)
 
 
 def operations(document: Schema) -> dict[str, Operation]:

@@ -15,24 +15,11 @@ DEEPEST = 32
 
 
 def verify(
-    code: str,
-    filename: str,
-    first_line: int,
-    compiled: CodeType | None,
-    initial: bytes,
-    pages: dict[int, bytes],
-    size: int,
-    final_answer: str,
+    code: str, filename: str, first_line: int, compiled: CodeType | None, final_answer: str
 ) -> dict[str, Any]:
-    """The final database is the initial one with `pages` written over it, cut to `size`."""
+    """The caller has put initial.db and final.db in the working directory."""
     paths = {f"{name}_db_path": os.path.abspath(f"{name}.db") for name in ("initial", "final")}
     try:
-        with open("initial.db", "wb") as before, open("final.db", "wb") as after:
-            before.write(initial)
-            for offset, data in ((0, initial), *pages.items()):
-                after.seek(offset)
-                after.write(data)
-            after.truncate(size)
         source, given = loading.padded(code, first_line), {"sqlite3": sqlite3, "json": json}
         namespace = vars(loading.run_module(compiled, source, filename, "verifier", given))
         if "verify_task_completion" not in namespace:

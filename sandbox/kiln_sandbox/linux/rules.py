@@ -1,7 +1,9 @@
 """Which files sandboxed code may touch, as Landlock rules."""
 
 import contextlib
+import ctypes
 import os
+import struct
 from glob import glob
 
 from landlockpy import AccessFS, AccessNet, Ruleset, Scope
@@ -34,6 +36,9 @@ _WRITE = (
     | AccessFS.MAKE_SYM
 )
 _ON_FILES = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
+_ADD_RULE, _PATH_BENEATH = 445, 1
+# landlockpy takes only paths, and gives up the GIL three times for each.
+_syscall = ctypes.PyDLL(None, use_errno=True).syscall
 
 
 def readable_paths(setup: Setup) -> tuple[str, ...]:
@@ -46,15 +51,35 @@ def readable_paths(setup: Setup) -> tuple[str, ...]:
     return tuple(sorted(path for path in resolved if path == "/" or not path.startswith(folders)))
 
 
-def make_ruleset(
-    readable: tuple[str, ...], writable: tuple[str, ...], scratch: str, links: bool = True
-) -> Ruleset:
-    """Without `links`, nothing in the scratch folder can lead the caller out of it."""
+class Rules:
+    """Every process gets its own copy of these, so their paths are opened once and kept."""
+
+    def __init__(self, readable: tuple[str, ...], writable: tuple[str, ...]) -> None:
+        self._opened = contextlib.ExitStack()
+        self._rules: list[bytes] = []
+        with _empty_ruleset() as ruleset:
+            handled = ruleset.handled_fs
+        for access, paths in ((_READ, readable), (_WRITE, (*writable, os.devnull))):
+            for path in paths:
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    self._opened.callback(os.close, fd := os.open(path, os.O_PATH))
+                    allowed = access if os.path.isdir(fd) else access & _ON_FILES
+                    self._rules.append(struct.pack("=Qi", allowed & handled, fd))
+
+    def ruleset(self, scratch: str, links: bool = True) -> Ruleset:
+        """Without `links`, nothing in the scratch folder can lead the caller out of it."""
+        ruleset = _empty_ruleset()
+        for rule in self._rules:
+            if _syscall(_ADD_RULE, ruleset.fileno(), _PATH_BENEATH, rule, 0):
+                raise OSError(ctypes.get_errno(), "Landlock refused a rule")
+        ruleset.allow_path(scratch, _WRITE if links else _WRITE & ~AccessFS.MAKE_SYM)
+        return ruleset
+
+    def close(self) -> None:
+        self._rules = []
+        self._opened.close()
+
+
+def _empty_ruleset() -> Ruleset:
     # The network is seccomp's job, which also sees the protocols that Landlock does not.
-    ruleset = Ruleset(handled_net=AccessNet.NONE, scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
-    rules = [(path, _READ) for path in readable] + [(path, _WRITE) for path in writable]
-    for path, access in [*rules, (os.devnull, _WRITE)]:
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            ruleset.allow_path(path, access if os.path.isdir(path) else access & _ON_FILES)
-    ruleset.allow_path(scratch, _WRITE if links else _WRITE & ~AccessFS.MAKE_SYM)
-    return ruleset
+    return Ruleset(handled_net=AccessNet.NONE, scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)

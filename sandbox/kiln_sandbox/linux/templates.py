@@ -20,9 +20,10 @@ from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.cleanup import remove_tree
 from kiln_sandbox.inside.template import HOME
 from kiln_sandbox.launch import Setup
-from kiln_sandbox.linux import rules, syscalls
+from kiln_sandbox.linux import syscalls
 from kiln_sandbox.linux.forked import Forked
 from kiln_sandbox.linux.roots import new_root
+from kiln_sandbox.linux.rules import Rules, readable_paths
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.source import Gone, Source
 
@@ -49,6 +50,7 @@ class Template(Source):
     """
 
     readable: tuple[str, ...]
+    rules: Rules
     control: socket.socket
     root: str
     pid: int
@@ -90,7 +92,7 @@ class Template(Source):
 
     def _new_folder(self, links: bool = True) -> tuple[str, Ruleset]:
         os.mkdir(scratch := self._new_name(), 0o700)
-        return scratch, rules.make_ruleset(self.readable, self.setup.grants.write, scratch, links)
+        return scratch, self.rules.ruleset(scratch, links)
 
     def _fork(self, folder: tuple[str, Ruleset] | None = None, ended: int = 0) -> Forked:
         scratch, ruleset = folder or (self._free.pop() if self._free else self._new_folder())
@@ -181,13 +183,13 @@ class FirstTemplate(Template):
         self.root, self._in_use = new_root()
         home = f"{self.root}/home"
         os.mkdir(home)
-        readable = rules.readable_paths(setup)
-        self.readable = (*readable, home)
+        self.readable = (*readable_paths(setup), home)
+        self.rules = Rules(self.readable, setup.grants.write)
         self.control, their_control = socket.socketpair()
         self.control.settimeout(PATIENCE)
         orders, their_orders = socket.socketpair()
         self.warden = warden.WardenLink(orders)
-        ruleset = rules.make_ruleset(readable, setup.grants.write, self.root)
+        ruleset = self.rules.ruleset(self.root)
         with their_control, their_orders, ruleset:
             numbers = {
                 "control": their_control.fileno(),
@@ -264,6 +266,7 @@ class FirstTemplate(Template):
 
     def _close(self) -> None:
         super()._close()
+        self.rules.close()
         self.warden.connection.close()
         if self._process.wait() != 0:
             from kiln_sandbox.linux.supervisor import end_session
@@ -280,6 +283,7 @@ class LoadedTemplate(Template):
         self._worker = worker
         self.root, self.pid, self.control = worker.scratch, worker.pid, worker.channel
         self.readable, self.warden = worker.source.readable, worker.source.warden
+        self.rules = worker.source.rules
         self.control.settimeout(PATIENCE)
         self.warden.send(warden.WATCH_TEMPLATE, self.pid)
 
