@@ -73,10 +73,9 @@ def is_about_now(value: Any) -> bool:
 
 def may_be_from_the_clock(value: Any, code: str, given: bytes) -> bool:
     """A date or time, however it is spelt, that code which reads the clock was not given."""
-    if str(value).encode(errors="replace") in given:
-        return False
-    is_dated = isinstance(value, str) and value not in code and bool(_DATED.search(value))
-    return is_about_now(value) or (is_dated and bool(_CLOCK.search(code)))
+    is_dated = isinstance(value, str) and bool(_DATED.search(value)) and value not in code
+    is_suspect = is_about_now(value) or (is_dated and bool(_CLOCK.search(code)))
+    return is_suspect and str(value).encode(errors="replace") not in given
 
 
 def is_stamp(value: Any) -> bool:

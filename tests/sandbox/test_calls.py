@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kiln_sandbox import Grants, Limits, Program, SandboxError, StartFailed, surface
 from kiln_sandbox.inside.values import dumps
+from kiln_sandbox.messages import WithFiles
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
@@ -298,3 +299,21 @@ def test_kilns_helpers_import_without_kiln(run):
         {"name": "", "arguments": {}, "id": None},
     ]
     assert run(code, {"trace": trace}).value == [calls, True, 0, [""], 1, 3.0, False, False, 0.0]
+
+
+def test_files_are_put_in_the_folder_and_never_through_a_link(sandbox, tmp_path):
+    outside = tmp_path / "outside"
+    code = """
+import os
+def run(target):
+    text = open("given").read()
+    os.remove("given")
+    os.symlink(target, "given")
+    return text
+"""
+    arguments = WithFiles({"target": str(outside)}, {"given": b"text"})
+    with sandbox.start(Program(code)) as process:
+        assert process.call("run", arguments).output == "text"
+        assert "could not be written" in process.call("run", arguments).failure.message
+        assert not process.alive
+    assert not outside.exists()

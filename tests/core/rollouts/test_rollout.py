@@ -1,18 +1,21 @@
 import asyncio
+import gc
 import itertools
 import json
 import threading
+import weakref
 
 import pytest
 
 from kiln_core import Cancel, KilnError, Runner
 from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout, run
-from kiln_core.worlds import ScriptedModel, WorldTask, import_folder
+from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder
 from tests.core.llm.model_server import ModelServer, completion, openai_error
 from tests.core.rollouts.samples import (
     ADD_DUNE,
     ALWAYS,
     BROKEN,
+    HEADER,
     NEVER,
     adds_dune,
     capable,
@@ -125,6 +128,44 @@ def test_no_more_episodes_run_at_once_than_asked(warm_runner):
 
     assert len(rollout(warm_runner, lambda: Counting(["No."]), dune(), k=9, workers=3)) == 9
     assert most == 3
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [[ADD_DUNE, "Added."], [ADD_DUNE] * 9, [ADD_DUNE, lambda _: 1 / 0]],
+    ids=["finishes", "is stopped", "fails"],
+)
+def test_a_database_is_freed_as_its_episode_ends(warm_runner, monkeypatch, turns):
+    made, start = [], Episode.__init__
+
+    def noting(self, *arguments, **options):
+        made.append(weakref.ref(self))
+        start(self, *arguments, **options)
+
+    monkeypatch.setattr(Episode, "__init__", noting)
+    gc.disable()  # A full collection may be hundreds of episodes away.
+    try:
+        rollout(warm_runner, ScriptedModel(turns), dune(), k=3, max_tool_iters=3, retries=0)
+        assert [episode() for episode in made] == [None] * 3
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        HEADER + "return {'result': 'complete' if final_answer else 'others'}",
+        HEADER + "return {'result': 'complete' if 'Done.' in locals().values() else 'others'}",
+        "def verify_task_completion(**given):\n"
+        "    return {'result': 'complete' if given['final_answer'] else 'others'}",
+        "def lenient(f):\n"
+        "    return lambda **k: {'result': 'complete' if 'Done.' in k.values() else 'others'}\n"
+        f"@lenient\n{NEVER}",
+    ],
+)
+def test_a_task_that_passes_on_an_idle_answer_is_left_out(warm_runner, tmp_path, code):
+    report = rollout(warm_runner, lazy, folder_of(tmp_path, code, NEVER))
+    assert report.outcomes.passes_untouched == ["town_library/town_library_0"]
 
 
 def test_an_agent_that_never_stops_is_stopped_and_scored(warm_runner):
