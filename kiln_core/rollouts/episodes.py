@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
+import itertools
 import random
+import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, closing, contextmanager
@@ -37,6 +40,7 @@ from kiln_sandbox import Cancel
 REWARD = "reward"
 FIRST_WAIT_SECONDS = 0.5
 TRANSCRIPT_BYTES = 20_000
+EPISODES_BETWEEN_TRIMS = 100
 MakeModel = Callable[[WorldTask], Model]
 
 
@@ -110,6 +114,7 @@ class _Player:
         self._job, self._runner, self._make_model = job, runner, make_model
         self._untouched = Untouched()
         self._gate = Gate(cores())
+        self._played = itertools.count(1)
 
     async def play_until(self, cancel: Cancel, number: int, attempt: Attempt) -> ScoredRow | None:
         """None if it was stopped, which it has been, and cleaned up, by the time this returns."""
@@ -134,6 +139,8 @@ class _Player:
             usage.update(row.usage or {})  # What a failed try spent is spent.
             if not (fault and is_passing(fault)):
                 break
+        if next(self._played) % EPISODES_BETWEEN_TRIMS == 0:
+            _give_memory_back()
         if fault and fault.error.kind == "cancelled":
             return None  # The runner was closed.
         notes = {"fault": fault and fault.culprit, "tries": tries}
@@ -179,6 +186,12 @@ class _Player:
             row.scores[REWARD] = result.reward_result.reward
             row.outputs[PACKED] = offered.packed
         return fault
+
+
+def _give_memory_back() -> None:
+    """Databases pass through many threads, and glibc keeps each thread's most for ever."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _outputs(result: RolloutResult, refused: Counter[str]) -> dict[str, Any]:
