@@ -1,14 +1,11 @@
 """The 80 real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier.
 
-kiln-nb runs all 320 from a cold start, with its check of each task on an untouched database: with
-the default 32 at once, and with 3 for each core, which suits a model that takes no time.
-strands-env 0.7 starts a server for every episode, so its rate does not depend on how many there
-are. It runs 16 of them, two from each world (all 320 with `BENCHMARK_IN_FULL=1`), at 1, 2 and 4 for
-each core at once, and its best setting counts. Its random start delay of 0 to 5 s is left out. The
-two take turns, and each rate is the median of three rounds. The rewards must agree.
-
-With a process for each episode the target is missed: its largest costs are the pages that the fork
-copies and the first use of each endpoint, and only `reuse` avoids them.
+kiln-nb runs all 320 from a cold start, with its check of each task on an untouched database, at
+its default settings and with `reuse`. strands-env 0.7 starts a server for every episode, so its
+rate does not depend on how many there are. It runs 32 of them, four from each world (all 320 with
+`BENCHMARK_IN_FULL=1`), at 2 and at 4 for each core at once, and its better setting counts. Its
+random start delay of 0 to 5 s is left out. The two take turns, and each rate is the median of
+three rounds. The rewards must agree.
 """
 
 import json
@@ -29,13 +26,8 @@ from kiln_core.rollouts import rollout
 from kiln_core.worlds import AwmFolder
 
 K, ROUNDS = 4, 3
-FEW = 3 * cores()
-OURS = {
-    "a process each, 32 at once": {},
-    f"a process each, {FEW} at once": {"workers": FEW},
-    f"with `reuse`, {FEW} at once": {"workers": FEW, "reuse": True},
-}
-THEIRS = cores(), 2 * cores(), 4 * cores()
+OURS = {"a process each": {}, "with `reuse`": {"reuse": True}}
+THEIRS = 2 * cores(), 4 * cores()
 
 
 def measure() -> Iterator[Figure]:
@@ -43,7 +35,7 @@ def measure() -> Iterator[Figure]:
         return
     scripts, source = scripts_for(folder), AwmFolder(folder)
     tasks = [task for task in source.tasks() for _ in range(K)]
-    step = 1 if os.environ.get("BENCHMARK_IN_FULL") else len(tasks) // 16
+    step = 1 if os.environ.get("BENCHMARK_IN_FULL") else len(tasks) // 32
     episodes = [episode_of(task, scripts[task.scenario]) for task in tasks[::step]]
     rates: dict[str | int, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Engine, event, insert, select
-from sqlalchemy.orm import Mapper
+from sqlalchemy import LABEL_STYLE_TABLENAME_PLUS_COL, Engine, event, insert, select
+from sqlalchemy.orm import Mapper, Session
 
 FORKS_BEFORE_COMPILING = 4
 """A world that is started only once or twice would not earn the time back."""
+_WORKED_OUT_ON_USE = ("relationships", "_get_clause", "_sorted_tables", "_insert_cols_as_none")
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
 _SIZES = (65_000, 8000, 1000, *range(248, 23, -16))
 _MOST_BLOCKS, _MOST_BYTES = 20_000, 8_000_000
@@ -40,11 +41,22 @@ def prepare_to_fork(mappers: list[Mapper[Any]], engines: Iterable[Engine]) -> No
 
 
 def _compile_each_table(mappers: list[Mapper[Any]], engines: Iterable[Engine]) -> None:
-    """SQLAlchemy keeps what it learns of each column. No endpoint runs, and no SQL."""
+    """SQLAlchemy keeps what it learns of each column. No endpoint runs, and no SQL.
+
+    Some names are private. A release that drops one is only slower.
+    """
     for engine, mapper in itertools.product(engines, mappers):
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            select(mapper).filter(mapper.primary_key[0] == 1).limit(1).compile(engine)
-            insert(mapper.class_.__table__).compile(engine)
+            key = mapper.get_property_by_column(mapper.primary_key[0]).class_attribute
+            query = select(mapper).filter(key == 1).set_label_style(LABEL_STYLE_TABLENAME_PLUS_COL)
+            for statement in (query.limit(1), insert(mapper.class_.__table__)):
+                statement._generate_cache_key()
+                statement.compile(engine)
+            for name in _WORKED_OUT_ON_USE:
+                getattr(mapper, name)
+    with suppress(Exception):
+        for kind in Session.__subclasses__():  # Each sessionmaker has one.
+            Session.dispatch._for_class(kind)
 
 
 def _fill_holes() -> None:

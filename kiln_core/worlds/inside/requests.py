@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import msgspec
 from jsonschema.exceptions import best_match
 
 from kiln_core.worlds.inside.schemas import Operation
@@ -37,8 +38,16 @@ async def call(
         response.text = f"Error calling {operation.name}. Status code: {status}. Response: {body}"
     else:
         with suppress(ValueError):
-            response.text = json.dumps(json.loads(response.text), indent=2, ensure_ascii=False)
+            response.text = indented(json.loads(response.text))
     return response
+
+
+def indented(value: Any) -> str:
+    """Before Python 3.14, `json` indents several times more slowly than it encodes."""
+    try:
+        return msgspec.json.format(json.dumps(value, ensure_ascii=False), indent=2)
+    except (msgspec.DecodeError, UnicodeError):  # It holds NaN, or half a surrogate pair.
+        return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def _request(

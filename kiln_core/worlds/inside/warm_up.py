@@ -20,11 +20,12 @@ ROUNDS = 4
 
 def _serve_sample(rounds: int) -> object:
     """All that an agent would see of it."""
-    engine = sqlalchemy.create_engine("sqlite://", query_cache_size=0)
+    engine = sqlalchemy.create_engine("sqlite://")
     app = sample.make_app(engine)
     operations = schemas.operations(app.openapi())
 
     async def call_each() -> list[object]:
+        engine.clear_compiled_cache()  # As in a new episode.
         replies = [await requests.call(app, operations[n], given, {}) for n, given in sample.CALLS]
         with engine.begin() as connection:
             connection.exec_driver_sql("DELETE FROM boxes")

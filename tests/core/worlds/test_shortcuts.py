@@ -1,6 +1,7 @@
 """What is done only for speed changes nothing else."""
 
 import asyncio
+import json
 import shutil
 import subprocess
 import sys
@@ -10,15 +11,18 @@ from pathlib import Path
 
 import fastapi
 import pytest
+from hypothesis import example, given
 from strands import tool
 from strands.hooks import AfterToolCallEvent
 
 from kiln_core.worlds import AgentWorldModelEnv, Episode, ScriptedModel, WorldTask, seed_from_sql
 from kiln_core.worlds.inside.forking import FORKS_BEFORE_COMPILING
+from kiln_core.worlds.inside.requests import indented
 from kiln_core.worlds.programs import verifier_program
 from kiln_core.worlds.verdict import verify
 from kiln_sandbox import Program
 from tests.core.worlds.samples import LIBRARY, SEED, library, verifier
+from tests.sandbox.test_calls import JSON
 
 SERVE = """
 import asyncio, sys, fastapi.routing
@@ -149,3 +153,10 @@ def test_compiling_on_many_threads_leaves_the_users_warnings_on():
     finally:
         sys.setswitchinterval(interval)
     assert warnings.filters == before
+
+
+@given(JSON)
+@example([1e-7, 1e16, -0.0, 10**30, "\ud800", {}, [[]]])
+@example({"": [1e-7, 1e16, -0.0, 10**30, "\u2028\0", {}, [[]]]})
+def test_a_result_is_indented_exactly_as_json_does_it(value):
+    assert indented(value) == json.dumps(value, indent=2, ensure_ascii=False)
