@@ -1,10 +1,11 @@
-"""Start an episode only when a core has time for it.
+"""With a model that takes no time, start an episode only when a core is free for it.
 
-Episodes that wait for a model cost nothing, so many can be open. Those that do not wait only take
-the cores from each other, and each is slower and holds its memory for longer.
+More would only take the cores from each other, so that each is slower and holds its memory for
+longer. Episodes that wait cost nothing, so the first call of a model that waits opens the gate.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -13,53 +14,61 @@ from strands.hooks import AfterModelCallEvent, BeforeModelCallEvent, HookRegistr
 
 PLACES_PER_CORE = 2
 START_SECONDS, STEP_SECONDS = 1.0, 0.2
-"""A start, or a later step, that lasts longer is taken to be waiting for something."""
+"""A start, or a later step, that lasts longer is taken to be waiting, and gives up its place."""
 
 
 class Ticket:
-    """A hook. Its episode has a place until the first time that it waits."""
+    """One episode's turn, and the hook by which it finds out that it is waiting."""
 
-    def __init__(self, world: str, leave: Callable[["Ticket"], None]) -> None:
-        self.world, self._leave = world, leave
+    def __init__(self, gate: "Gate", world: str) -> None:
+        self._gate, self.world = gate, world
         self.is_admitted = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
         # The loop runs no timer during a call of a model that does not wait.
-        registry.add_callback(BeforeModelCallEvent, lambda _: self.leave_in(0))
-        registry.add_callback(AfterModelCallEvent, lambda _: self.leave_in(STEP_SECONDS))
+        registry.add_callback(BeforeModelCallEvent, lambda _: self.after(0, self._gate.open))
+        registry.add_callback(AfterModelCallEvent, lambda _: self.after(STEP_SECONDS, self.leave))
 
-    def leave_in(self, seconds: float | None) -> None:
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        self._stop_timer()
+        self._timer = asyncio.get_running_loop().call_later(seconds, action)
+
+    def leave(self) -> None:
+        self._stop_timer()
+        self._gate.release(self)
+
+    def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if seconds is None:
-            self._leave(self)
-        else:
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._leave, self)
 
 
 class Gate:
     """First come, first served, but one episode of the next world goes ahead to have it loaded."""
 
     def __init__(self, cores: int) -> None:
-        self._places = PLACES_PER_CORE * cores
+        self._places: float = PLACES_PER_CORE * cores
         self._waiting: list[Ticket] = []
         self._busy: set[Ticket] = set()
         self._world = self._next_world = ""
 
     @asynccontextmanager
     async def passed(self, world: str) -> AsyncIterator[Ticket]:
-        self._waiting.append(ticket := Ticket(world, self._leave))
+        self._waiting.append(ticket := Ticket(self, world))
         try:
             self._admit()
             await ticket.is_admitted.wait()
-            ticket.leave_in(START_SECONDS)
+            ticket.after(START_SECONDS, ticket.leave)
             yield ticket
         finally:
-            ticket.leave_in(None)
+            ticket.leave()
 
-    def _leave(self, ticket: Ticket) -> None:
+    def open(self) -> None:
+        self._places = math.inf
+        self._admit()
+
+    def release(self, ticket: Ticket) -> None:
         if not ticket.is_admitted.is_set():
             self._waiting.remove(ticket)
         self._busy.discard(ticket)
