@@ -23,11 +23,11 @@ from kiln_core.errors import KilnError, NotTrusted
 from kiln_core.masking import masked
 from kiln_core.rollouts.definitions import PACKED, OfferedTools
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
-from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing
+from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing, verifier_fault
 from kiln_core.rollouts.gate import Gate, Ticket
 from kiln_core.rollouts.plan import Attempt
 from kiln_core.rollouts.replies import RefuseMalformed, as_written
-from kiln_core.rollouts.untouched import Untouched
+from kiln_core.rollouts.untouched import CannotVerify, Untouched
 from kiln_core.runner import Runner
 from kiln_core.scoring.results import ScoreColumn, ScoredRow
 from kiln_core.store import Artifact, Verifier
@@ -170,6 +170,8 @@ class _Player:
             result = await env.rollout(task)
         except _LeftOut:
             return None
+        except CannotVerify as error:
+            return verifier_fault(error.verdict)
         except NotTrusted:
             raise
         except Exception as error:

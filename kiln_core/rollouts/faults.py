@@ -1,5 +1,7 @@
 """Why an episode has no reward. None of these is the agent's failure."""
 
+import errno
+import os
 from dataclasses import dataclass
 from traceback import format_exception
 
@@ -8,6 +10,7 @@ from kiln_core.scoring.results import RowError
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
 from kiln_core.worlds.results import RolloutResult, TerminationReason
+from kiln_core.worlds.verdict import Verdict
 from kiln_sandbox import Failure
 from kiln_sandbox.secrets import mask
 
@@ -38,8 +41,13 @@ def is_passing(fault: Fault) -> bool:
     return fault.error.kind in ("machinery", "crash") and fault.error.type != "auth_error"
 
 
+def _with_advice(message: str) -> str:
+    is_crowded = os.strerror(errno.EMFILE) in message
+    return message + "\nUse fewer workers, or allow more files with `ulimit -n`." * is_crowded
+
+
 def _sandboxed(culprit: str, summary: str, failure: Failure) -> Fault:
-    message = f"{summary} {failure.message}"
+    message = _with_advice(f"{summary} {failure.message}")
     error = RowError("", failure.kind, failure.type, message, failure.traceback)
     return Fault("machinery" if failure.kind == "machinery" else culprit, error)
 
@@ -48,7 +56,7 @@ def fault_of(error: Exception) -> Fault:
     """For an episode that could not be played."""
     if isinstance(error, WorldFailed) and error.failure:
         return _sandboxed("world", error.summary, error.failure)
-    name, message = type(error).__name__, mask(str(error))
+    name, message = type(error).__name__, _with_advice(mask(str(error)))
     if isinstance(error, KilnError):
         return Fault("data", RowError("", "input", name, message))
     traceback = mask("".join(format_exception(error)))
@@ -64,6 +72,14 @@ def fault_in(result: RolloutResult, episode: Episode) -> Fault | None:
     if not episode.verdicts:
         cause = result.reward_result.info["error"] if result.reward_result else ""
         return Fault("world", RowError("", "exception", "WorldError", mask(cause)))
-    if failure := (verdict := episode.verdicts[-1]).failure:
-        return _sandboxed("verifier", f"The verifier {verdict.verifier.key} failed.", failure)
+    return verifier_fault(episode.verdicts[-1])
+
+
+def verifier_fault(verdict: Verdict) -> Fault | None:
+    """A verifier that says nothing has not found the task done. Any other odd result is unclear."""
+    if verdict.failure:
+        summary = f"The verifier {verdict.verifier.key} failed."
+        return _sandboxed("verifier", summary, verdict.failure)
+    if verdict.warning and verdict.result is not None:
+        return Fault("verifier", RowError("", "result", "BadResult", mask(verdict.warning)))
     return None

@@ -39,7 +39,7 @@ class Outcomes:
     tool_calls: int = 0
     #: By "world/tool".
     tool_errors: Counter[str] = field(default_factory=Counter)
-    #: As "world/task": those that pass with nothing done, and those whose verifier raised.
+    #: As "world/task": those that pass with nothing done, and those whose verifier is broken.
     passes_untouched: list[str] = field(default_factory=list)
     broken_verifiers: list[str] = field(default_factory=list)
     #: Episodes that were not run because their task passes with nothing done.

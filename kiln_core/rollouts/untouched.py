@@ -10,13 +10,20 @@ from kiln_core.threads import in_thread
 from kiln_core.worlds.check import IDLE_ANSWERS
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
-from kiln_core.worlds.verdict import verify
+from kiln_core.worlds.verdict import Verdict, verify
 from kiln_sandbox import Cancel
 
 TASKS_REMEMBERED = 1024
 """A task's attempts come one after another, and no more episodes than this run at once."""
 _NAMES_IT = re.compile(r"^def verify_task_completion\([^)#]*\bfinal_answer\b", re.MULTILINE)
 _INDIRECT = re.compile(r"^\s*@|\b(locals|vars|eval|exec|globals|inspect)\b|frame", re.MULTILINE)
+
+
+class CannotVerify(Exception):
+    """No episode of the task could get a reward, so the model is not called."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
 
 
 @dataclass
@@ -41,16 +48,18 @@ class Untouched:
 
 def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
     databases = fresh.initial, fresh.database()
-    for answer in IDLE_ANSWERS[:1] if ignores_the_answer(verifier.code) else IDLE_ANSWERS:
+    for answer in IDLE_ANSWERS[:1] if _ignores_the_answer(verifier.code) else IDLE_ANSWERS:
         verdict = verify(fresh.runner, verifier, *databases, answer, cancel, fresh.reuse)
         if (failure := verdict.failure) and failure.kind in ("machinery", "cancelled"):
             raise WorldFailed(f"{verifier.key} could not be run.", failure)
+        if verdict.failed_to_start:
+            raise CannotVerify(verdict)
         if verdict.complete:
             return True
     return False
 
 
-def ignores_the_answer(code: str) -> bool:
+def _ignores_the_answer(code: str) -> bool:
     """Whether the answer is a parameter that nothing uses, as in most. No, if in doubt."""
     is_once = code.count("final_answer") == code.count("verify_task_completion") == 1
     return is_once and bool(_NAMES_IT.search(code)) and not _INDIRECT.search(code)

@@ -5,7 +5,8 @@ import itertools
 import threading
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,22 +49,21 @@ class _Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._last: bytes | str | None = None
-        """Text says why it could not be read."""
+        self._last: bytes | WorldError | OSError | None = None
 
     def read(self) -> bytes:
         with self._lock:
             state = read_whole(self._path) if self._last is None else self._last
-        if isinstance(state, str):
-            raise WorldError(state)
+        if isinstance(state, Exception):
+            raise copy(state)
         return state
 
     def keep(self) -> None:
         with self._lock:
             try:
                 self._last = read_whole(self._path) if self._last is None else self._last
-            except WorldError as error:
-                self._last = str(error)
+            except (WorldError, OSError) as error:
+                self._last = copy(error)  # Without its traceback, which would keep the episode.
 
 
 class Connection:
@@ -186,9 +186,7 @@ class Connection:
 def _not_started(world: World, failure: Failure) -> WorldFailed:
     if not all(map(find_spec, programs.LIBRARIES)):
         return WorldFailed(needs_extra("worlds"))
-    if failure.kind == "exception" and failure.line is None:  # No frame is the author's.
-        failure = replace(failure, traceback=str(failure))
-    return WorldFailed(f"The world {world.key} did not start.", failure)
+    return WorldFailed(f"The world {world.key} did not start.", programs.as_authored(failure))
 
 
 def _close_soon(process: Process) -> None:

@@ -2,13 +2,13 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.store import Artifact, World
 from kiln_core.worlds.errors import WorldFailed
-from kiln_sandbox import Cancel, Program
+from kiln_sandbox import Cancel, Failure, Program
 from kiln_sandbox.loading import padded
 from kiln_sandbox.program import quietly
 
@@ -51,6 +51,12 @@ class _Hosting(Program):
 
 
 Source = tuple[str, str, int]
+
+
+def as_authored(failure: Failure) -> Failure:
+    """Without its traceback, if no frame of that is the author's."""
+    is_all_ours = failure.kind == "exception" and failure.line is None
+    return replace(failure, traceback=str(failure)) if is_all_ours else failure
 
 
 def _source(artifact: Artifact) -> Source:

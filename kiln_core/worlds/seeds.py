@@ -1,5 +1,6 @@
 """SQLite databases as bytes: read whole from a file, or built from SQL."""
 
+import errno
 import os
 import sqlite3
 import stat
@@ -7,7 +8,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,6 +21,7 @@ HEADER = b"SQLite format 3\0"
 SQL_SECONDS = 60
 _MARK = slice(68, 72)
 """The header's application id, where a seed that we build has a checksum of its SQL."""
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
 _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
@@ -27,18 +29,21 @@ def read_whole(path: str | Path) -> bytes:
     """Every committed row, as one file that needs no log beside it.
 
     Only regular files are read, so a folder that a world controls cannot lead us elsewhere.
+    Raises OSError where this machine is at fault, and not the file.
     """
-    try:
-        parts = {"": _read_regular(str(path))}
-    except OSError as error:
-        raise WorldError(f"The database {path} cannot be read: {error.strerror}.") from None
-    if parts[""] and not parts[""].startswith(HEADER):
+    parts: dict[str, bytes] = {}
+    for suffix in SUFFIXES:
+        try:
+            if data := _read_regular(f"{path}{suffix}"):
+                parts[suffix] = data
+        except OSError as error:
+            if error.errno in _SHORTAGES:
+                raise
+            if not suffix:
+                raise WorldError(f"The database {path} cannot be read: {error.strerror}.") from None
+    if (data := parts.get("", b"")) and not data.startswith(HEADER):
         raise WorldError(f"{path} is not a SQLite database.")
-    for suffix in filter(None, SUFFIXES):
-        with suppress(OSError):
-            if log := _read_regular(f"{path}{suffix}"):
-                parts[suffix] = log
-    return _without_log(_merged(path, parts) if parts[""] and len(parts) > 1 else parts[""])
+    return _without_log(_merged(path, parts) if data and len(parts) > 1 else data)
 
 
 def _read_regular(path: str) -> bytes:
@@ -56,6 +61,8 @@ def _merged(path: str | Path, parts: dict[str, bytes]) -> bytes:
         try:
             with closing(sqlite3.connect(Path(folder, "copy"))) as connection:
                 return connection.serialize()
+        except sqlite3.OperationalError as error:  # It could not open or write its own copy.
+            raise OSError(f"A copy of {path} could not be made: {error}.") from None
         except sqlite3.Error as error:
             raise WorldError(f"The database {path} is damaged: {error}.") from None
 

@@ -1,11 +1,12 @@
 """A verifier's decision on one episode."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.errors import KilnError
 from kiln_core.store import Verifier
-from kiln_core.worlds.programs import verifier_program
+from kiln_core.worlds.programs import as_authored, verifier_program
 from kiln_core.worlds.shown import Shown, brief
 from kiln_sandbox import Cancel, Failure
 from kiln_sandbox.messages import WithFiles
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from kiln_core import Runner
 
 _MEANT_AS_COMPLETE = {"complete", "completed", "success", "pass", "passed"}
+_OWN_FRAME = re.compile(r'File "<verifier [^"]*>", line \d+, in (\S+)')
 
 
 @dataclass(repr=False)
@@ -45,6 +47,13 @@ class Verdict(Shown):
     def status(self) -> str:
         """ "success" whenever the verifier returned, whatever it decided; otherwise "error"."""
         return "error" if self.failure else "success"
+
+    @property
+    def failed_to_start(self) -> bool:
+        """Whether it raised before its function began, and so would on any database."""
+        if self.failure is None or self.failure.kind != "exception":
+            return False
+        return _OWN_FRAME.findall(self.failure.traceback)[:1] in ([], ["<module>"])
 
     @property
     def label(self) -> str:
@@ -97,4 +106,5 @@ def verify(
         verifier, arguments, entry="verify", program=program, reuse=reuse, cancel=cancel
     )
     result = ran.value.get("result") if isinstance(ran.value, dict) else None
-    return Verdict(verifier, answer, result, ran.failure, ran.stdout + ran.stderr)
+    failure = ran.failure and as_authored(ran.failure)
+    return Verdict(verifier, answer, result, failure, ran.stdout + ran.stderr)

@@ -56,7 +56,7 @@ def _compile_each_table(mappers: list[Mapper[Any]], engines: Iterable[Engine]) -
                 getattr(mapper, name)
     with suppress(Exception):
         for kind in Session.__subclasses__():  # Each sessionmaker has one.
-            Session.dispatch._for_class(kind)
+            Session.dispatch._for_class(kind)  # type: ignore[call-arg, arg-type]
 
 
 def _fill_holes() -> None:

@@ -41,6 +41,8 @@ def describe(error: BaseException) -> dict[str, Any]:
         link.stack[:] = frames[authored[0] :] if authored else frames
     lines = [frame.lineno for frame in summary.stack if frame.filename in loading.SOURCES]
     if isinstance(error, SyntaxError) and error.filename in loading.SOURCES:
+        if not lines:
+            summary.stack.clear()  # They only show who tried to compile it.
         lines.append(error.lineno)
     causes = "".join(text for link in chain for text in link.format_exception_only())
     whole = "".join(summary.format()).rstrip()

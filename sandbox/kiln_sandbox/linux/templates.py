@@ -28,7 +28,6 @@ from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.source import Gone, Source
 
 SPARES = 3
-FREE_FOLDERS = 32
 PATIENCE = 30.0
 IMPORT_SECONDS = 120.0
 
@@ -55,9 +54,9 @@ class Template(Source):
     root: str
     pid: int
 
-    def __init__(self, setup: Setup, spares: int) -> None:
+    def __init__(self, setup: Setup, spares: int, free_folders: int) -> None:
         super().__init__(setup)
-        self._wanted_spares = spares
+        self._wanted_spares, self._most_free = spares, free_folders
         self._spares: deque[Forked] = deque()
         self._free: list[tuple[str, Ruleset]] = []
 
@@ -155,7 +154,7 @@ class Template(Source):
                 self._spares.append(self._fork(ended=ended))
             elif ended:
                 self._order(wire.REAP, ended=ended)
-            if is_clean and len(self._free) < FREE_FOLDERS:
+            if is_clean and len(self._free) < self._most_free:
                 self._free.append((scratch, child.ruleset))
                 return
         child.ruleset.close()
@@ -177,7 +176,7 @@ class FirstTemplate(Template):
     """A clean interpreter, which runs installed packages' imports and no author's code."""
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, SPARES)
+        super().__init__(setup, SPARES, free_folders=32)
         _make_room_for_descriptors()
         self._warming = threading.Lock()
         self.root, self._in_use = new_root()
@@ -279,7 +278,7 @@ class LoadedTemplate(Template):
     """A worker that has run an author's top level and now forks. Nothing it says is believed."""
 
     def __init__(self, worker: Forked) -> None:
-        super().__init__(worker.source.setup, spares=2)
+        super().__init__(worker.source.setup, spares=2, free_folders=4)
         self._worker = worker
         self.root, self.pid, self.control = worker.scratch, worker.pid, worker.channel
         self.readable, self.warden = worker.source.readable, worker.source.warden

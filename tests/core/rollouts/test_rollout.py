@@ -1,7 +1,9 @@
 import asyncio
+import errno
 import gc
 import itertools
 import json
+import os
 import threading
 import weakref
 
@@ -9,7 +11,7 @@ import pytest
 
 from kiln_core import Cancel, KilnError, Runner
 from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout, run
-from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder
+from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder, seeds
 from tests.core.llm.model_server import ModelServer, completion, openai_error
 from tests.core.rollouts.samples import (
     ADD_DUNE,
@@ -166,6 +168,44 @@ def test_a_database_is_freed_as_its_episode_ends(warm_runner, monkeypatch, turns
 def test_a_task_that_passes_on_an_idle_answer_is_left_out(warm_runner, tmp_path, code):
     report = rollout(warm_runner, lazy, folder_of(tmp_path, code, NEVER))
     assert report.outcomes.passes_untouched == ["town_library/town_library_0"]
+
+
+@pytest.mark.parametrize(
+    ("code", "reward", "is_played"),
+    [
+        (HEADER + "return True", None, True),
+        (HEADER + "return {'result': 'Completed'}", None, True),
+        (HEADER + "pass", 0, True),
+        (HEADER + "assert final_answer; return {'result': 'others'}", 0, True),
+        (f"import not_installed\n{NEVER}", None, False),
+        (HEADER + "return (", None, False),
+        ("def verify_task_completion(initial_db_path, final_db_path): pass", None, False),
+        ("def verify(): pass", None, False),
+    ],
+)
+def test_an_unusable_verifier_earns_no_zero(warm_runner, tmp_path, code, reward, is_played):
+    asked = []
+    model = ScriptedModel([lambda messages: asked.append(messages) or "No."])
+    report = rollout(warm_runner, model, folder_of(tmp_path, code), k=2)
+    assert (report.reward, len(asked)) == (reward, 2 * is_played)
+    assert len(report.outcomes.broken_verifiers) == (reward is None)
+    assert "verifying.py" not in str(report)
+
+
+@pytest.mark.parametrize("file", ["world.db", "world.db-wal"])
+def test_running_out_of_files_is_not_the_worlds_fault(warm_runner, monkeypatch, file):
+    has_answered, read = [], seeds._read_regular
+
+    def crowded(path):
+        if has_answered and path.endswith(file):
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return read(path)
+
+    monkeypatch.setattr(seeds, "_read_regular", crowded)
+    model = ScriptedModel([ADD_DUNE, lambda _: has_answered.append(True) or "Added."])
+    report = rollout(warm_runner, model, dune(), retries=0)
+    assert report.outcomes.faults == {"machinery": 1}
+    assert "ulimit -n" in report.row(0).error
 
 
 def test_an_agent_that_never_stops_is_stopped_and_scored(warm_runner):
