@@ -1,13 +1,16 @@
 """The same work on this machine's cores, directly and through a local Ray cluster on those cores.
 Each side first does a little of the work, so that starting Ray and the sandbox is not counted;
 Ray's start has its own row. Rows are made up and scored by a one-line scorer. Episodes are the 80
-real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier.
+real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier. The sides
+take turns, with no cluster up during the direct one, and each figure is the median of three rounds.
 
 Costs are processor time for each row or episode: of every process together, which sets what a
 core can do, and of the driver alone, which bounds a large cluster.
 """
 
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -21,6 +24,7 @@ from kiln_core.cluster import connected
 from kiln_core.rollouts import rollout
 from kiln_core.worlds import AwmFolder
 
+ROUNDS = 3
 EXACT = """\
 def score(output, reference_data):
     return {"exact": float(output.split()[-1] == reference_data["answer"])}
@@ -53,17 +57,24 @@ def measure() -> Iterator[Figure]:
                 progress=False,
                 ray=ray,
             )
-        local = {name: _run(work, None) for name, work in works.items()}
-        runner.close()
-        started = time.perf_counter()
-        with connected():
-            yield Figure("start a local cluster", time.perf_counter() - started)
+        starts, runs = [], defaultdict(list)
+        for _ in range(ROUNDS):
             for name, work in works.items():
-                rate, cost, own = _run(work, True)
-                local_rate, local_cost, _ = local[name]
-                yield Figure(f"{name}, on Ray", rate, local_rate, "without Ray", "0.8×", "/s")
-                yield Figure(f"{name}: cost", cost, local_cost, "without Ray")
-                yield Figure(f"{name}: the driver's cost", own)
+                runs[name, None].append(_run(work, None))
+            runner.close()
+            started = time.perf_counter()
+            with connected():
+                starts.append(time.perf_counter() - started)
+                for name, work in works.items():
+                    runs[name, True].append(_run(work, True))
+    yield Figure("start a local cluster", statistics.median(starts))
+    for name in works:
+        (rate, cost, own), (local_rate, local_cost, _) = (
+            map(statistics.median, zip(*runs[name, ray], strict=True)) for ray in (True, None)
+        )
+        yield Figure(f"{name}, on Ray", rate, local_rate, "without Ray", "0.8×", "/s")
+        yield Figure(f"{name}: cost", cost, local_cost, "without Ray")
+        yield Figure(f"{name}: the driver's cost", own)
 
 
 def _run(work: Callable[[bool, bool | None], Any], ray: bool | None) -> tuple[float, float, float]:
