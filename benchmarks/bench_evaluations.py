@@ -1,18 +1,23 @@
 """The same work on this machine's cores, directly and through a local Ray cluster on those cores.
 Each side first does a little of the work, so that starting Ray and the sandbox is not counted;
 Ray's start has its own row. Rows are made up and scored by a one-line scorer. Episodes are the 80
-real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier. The sides
-take turns, with no cluster up during the direct one, and each figure is the median of three rounds.
+real tasks in `AWM_DATA`, 4 times each: five scripted calls, an answer, and the verifier. They run
+again with a model that waits before each reply, for a time that differs from task to task
+(log-normal, median 0.25 s, sigma 0.6), at the default 32 at once. The sides take turns, with no
+cluster up during the direct one, and each figure is the median of three rounds.
 
 Costs are processor time for each row or episode: of every process together, which sets what a
 core can do, and of the driver alone, which bounds a large cluster.
 """
 
+import asyncio
+import random
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psutil
@@ -22,9 +27,10 @@ from benchmarks.rollout_plans import real_folder, scripted, scripts_for
 from kiln_core import CodeScorer, Runner
 from kiln_core.cluster import connected
 from kiln_core.rollouts import rollout
-from kiln_core.worlds import AwmFolder
+from kiln_core.worlds import AwmFolder, ScriptedModel, WorldTask
 
 ROUNDS = 3
+WAITING = "episodes whose model waits"
 EXACT = """\
 def score(output, reference_data):
     return {"exact": float(output.split()[-1] == reference_data["answer"])}
@@ -46,17 +52,14 @@ def measure() -> Iterator[Figure]:
             ),
         }
         if folder:
-            model, first = scripted(scripts_for(folder)), AwmFolder(folder).scenarios[:1]
-            works["episodes"] = lambda full, ray: rollout(
-                runner,
-                model,
-                folder,
-                only=() if full else first,
-                k=4,
-                keep_untouched=True,
-                progress=False,
-                ray=ray,
-            )
+            scripts, first = scripts_for(folder), AwmFolder(folder).scenarios[:1]
+
+            def play(model: Any, full: bool, ray: bool | None) -> Any:
+                options = {"k": 4, "keep_untouched": True, "progress": False, "ray": ray}
+                return rollout(runner, model, folder, only=() if full else first, **options)
+
+            works["episodes"] = partial(play, scripted(scripts))
+            works[WAITING] = partial(play, _waiting(scripts))
         starts, runs = [], defaultdict(list)
         for _ in range(ROUNDS):
             for name, work in works.items():
@@ -73,8 +76,26 @@ def measure() -> Iterator[Figure]:
             map(statistics.median, zip(*runs[name, ray], strict=True)) for ray in (True, None)
         )
         yield Figure(f"{name}, on Ray", rate, local_rate, "without Ray", "0.8×", "/s")
-        yield Figure(f"{name}: cost", cost, local_cost, "without Ray")
-        yield Figure(f"{name}: the driver's cost", own)
+        if name != WAITING:
+            yield Figure(f"{name}: cost", cost, local_cost, "without Ray")
+            yield Figure(f"{name}: the driver's cost", own)
+
+
+def _waiting(scripts: dict[str, list[Any]]) -> Callable[[WorldTask], ScriptedModel]:
+    class Waiting(ScriptedModel):  # In here, so that Ray sends the class and not its name.
+        seconds = 0.0
+
+        async def stream(self, *given: Any, **named: Any) -> AsyncIterator[Any]:
+            await asyncio.sleep(self.seconds)
+            async for event in super().stream(*given, **named):
+                yield event
+
+    def make(task: WorldTask) -> ScriptedModel:
+        model = Waiting([*scripts[task.scenario], "Done."])
+        model.seconds = 0.25 * random.Random(task.verifier.key).lognormvariate(0, 0.6)
+        return model
+
+    return make
 
 
 def _run(work: Callable[[bool, bool | None], Any], ray: bool | None) -> tuple[float, float, float]:

@@ -5,7 +5,8 @@ to a function on a few threads, and gives the rows that come back to a sink. `jo
 is the door that scoring and rollouts both use: it picks the sink, and this machine or Ray.
 """
 
-from kiln_core.batch.run import Chunk, Finished, Pace, cores, run_batch
+from kiln_core.batch.chunks import Chunk, Pace
+from kiln_core.batch.run import Finished, cores, run_batch
 from kiln_core.batch.sinks import FileSink, MemorySink, OutputError, Sink
 
 __all__ = [

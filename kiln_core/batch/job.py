@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from kiln_core.batch.run import Chunk, Pace, Work, cores, run_batch
+from kiln_core.batch.chunks import Chunk, Pace
+from kiln_core.batch.run import Work, cores, run_batch
 from kiln_core.batch.sinks import FileSink, MemorySink, OutputError
 from kiln_core.errors import KilnError
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows

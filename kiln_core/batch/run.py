@@ -9,40 +9,21 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import chain
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from kiln_core.batch.chunks import Chunk, Cut, Cutter, Pace
 from kiln_core.batch.progress import Progress
 from kiln_core.batch.sinks import Numbered, Sink
 from kiln_core.scoring.results import ScoredRow
 from kiln_sandbox import Cancel
 
-Chunk = list[Numbered]
 Work = Callable[[Chunk, Cancel], Iterable[ScoredRow]]
 
-# A chunk is long enough to hide the cost of handing it over, and short enough to share out evenly.
-CHUNK_SECONDS = 0.05
-CHUNK_ROWS = 500
-CHUNK_BYTES = 1_000_000
 # How far the others may run ahead of one slow row. This is what bounds a streamed run's memory.
 WINDOW_BYTES = 12_000_000
 TICK_SECONDS = 0.1
 PARK_SECONDS = 0.5
-
-
-@dataclass(frozen=True)
-class Pace:
-    """How inputs are cut into chunks: as many rows as take about `seconds`, within bounds."""
-
-    least_rows: int = 1
-    #: 1 for work that waits on a server, so that no row queues behind a slow one.
-    most_rows: int = CHUNK_ROWS
-    seconds: float = CHUNK_SECONDS
-    #: A column whose rows share something costly to load. A chunk ends where its value changes.
-    together: str | None = None
-    #: About how much a result adds to its input.
-    result_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -79,7 +60,7 @@ def run_batch(
     A KeyboardInterrupt, like `cancel`, ends the run and leaves what is finished in the sink.
     """
     started = time.perf_counter()
-    batch = _Batch(work, sink, workers, total, pace or Pace())
+    batch = _Batch(work, sink, workers, Cutter(sink, pace or Pace(), workers, total))
     interrupted, resumed = True, 0
     try:
         remaining = sink.resume(enumerate(inputs))
@@ -94,19 +75,16 @@ def run_batch(
 
 
 class _Batch:
-    def __init__(self, work: Work, sink: Sink, workers: int, total: int | None, pace: Pace) -> None:
-        self.work, self.sink, self.workers, self.total = work, sink, workers, total
+    def __init__(self, work: Work, sink: Sink, workers: int, cutter: Cutter) -> None:
+        self.work, self.sink, self.workers, self.cutter = work, sink, workers, cutter
         self.pool = ThreadPoolExecutor(workers, thread_name_prefix="kiln-batch")
         self.stopping = Cancel()
         self.running = 0
         self.ended: SimpleQueue[Future[bool]] = SimpleQueue()
         self.arrived: deque[ScoredRow] = deque()
         self.early: dict[int, ScoredRow] = {}  # Finished, and waiting for a row before them.
-        self.window: deque[tuple[int, int]] = deque()  # Each open chunk's last row and bytes.
+        self.window: deque[tuple[int, int]] = deque()  # Each open cut's last row and bytes.
         self.window_bytes = 0
-        self.pace, self.chunk_rows = pace, pace.least_rows
-        self.held: list[Numbered] = []  # Read already, and the first of the next chunk.
-        self.exhausted = False
 
     def run(
         self, inputs: Iterator[Numbered], advance: Callable[[int], Any], cancel: Cancel
@@ -115,13 +93,13 @@ class _Batch:
         parked_at = time.monotonic()
         while not cancel.is_set():
             if self._has_room():
-                self._submit(inputs)
+                self._submit(self.cutter.cut(inputs))
             done = self._take_ended(TICK_SECONDS if self.running and not self._has_room() else 0)
             advance(self._collect())
             self._release()
             if not all(future.result() for future in done):
                 return False
-            if self.exhausted and not self.running:
+            if self.cutter.exhausted and not self.running:
                 return True
             if time.monotonic() - parked_at > PARK_SECONDS:
                 self.sink.park(self.early.values())
@@ -143,38 +121,17 @@ class _Batch:
         return done
 
     def _has_room(self) -> bool:
-        if self.exhausted or self.running >= 2 * self.workers:
+        most, more = 2 * self.workers, self.cutter.chunks_per_cut
+        if self.cutter.exhausted or self.running + more > most:
             return False
-        return self.window_bytes < WINDOW_BYTES or len(self.window) < 2 * self.workers
+        return self.window_bytes < WINDOW_BYTES or len(self.window) * more < most
 
-    def _submit(self, inputs: Iterator[Numbered]) -> None:
-        chunk: Chunk = []
-        pace, rows, size, last = self.pace, self.chunk_rows, 0, None
-        if self.total is not None and self.window:
-            rows = min(rows, 1 + (self.total - self.window[-1][0]) // (2 * self.workers))
-        deadline = time.monotonic() + CHUNK_SECONDS
-        held, self.held = self.held, []
-        for number, row in chain(held, inputs):
-            is_enough = len(chunk) >= pace.least_rows
-            if is_enough and pace.together and row[pace.together] != chunk[-1][1][pace.together]:
-                self.held = [(number, row)]
-                break
-            if kept := self.sink.recall(number, row):
-                self.arrived.append(kept)
-            else:
-                chunk.append((number, row))
-            if weight := self.sink.weigh(row):
-                size += weight + pace.result_bytes
-            last = number
-            is_due = len(chunk) >= rows or time.monotonic() > deadline
-            if size >= CHUNK_BYTES or (is_due and len(chunk) >= pace.least_rows):
-                break
-        else:
-            self.exhausted = True
-        if last is not None:
-            self.window.append((last, size))
-            self.window_bytes += size
-        if chunk:
+    def _submit(self, cut: Cut) -> None:
+        self.arrived += cut.kept
+        if cut.last is not None:
+            self.window.append((cut.last, cut.size))
+            self.window_bytes += cut.size
+        for chunk in cut.chunks:
             self.running += 1
             self.pool.submit(self._do, chunk).add_done_callback(self.ended.put)
 
@@ -184,10 +141,7 @@ class _Batch:
         for row in self.work(chunk, self.stopping):
             self.arrived.append(row)
             count += 1
-        pace = self.pace
-        fitting = int(len(chunk) * pace.seconds / (time.perf_counter() - started + 1e-9))
-        most = min(4 * max(len(chunk), self.chunk_rows // 4), pace.most_rows)
-        self.chunk_rows = max(pace.least_rows, min(fitting, most))
+        self.cutter.learn(len(chunk), time.perf_counter() - started)
         return count == len(chunk)
 
     def _collect(self) -> int:

@@ -195,11 +195,11 @@ class FileSink:
 
     def _read_ahead(self) -> None:
         try:
-            rows = list(map(decode_row, self._ahead_path.read_bytes().splitlines()))
+            *lines, _unfinished = self._ahead_path.read_bytes().split(b"\n")
+            rows = list(map(decode_row, lines))
         except (FileNotFoundError, msgspec.DecodeError):
             return  # Its rows are simply done again.
         self._ahead = {row.row: row for row in rows if row.stamp == self.stamp}
-        self._parked = {row.row for row in rows}
 
     def recall(self, number: int, row: dict[str, Any]) -> ScoredRow | None:
         for kept in (self._rest.find(number), self._ahead.get(number)):
@@ -219,15 +219,20 @@ class FileSink:
 
     def park(self, rows: Collection[ScoredRow]) -> None:
         known = self._ahead | {row.row: row for row in rows}
-        waiting = {number for number in known if number >= self.count}
+        waiting = [row for number, row in known.items() if number >= self.count]
+        parked, self._parked = self._parked, set()  # A write that is cut short is not added to.
         if not waiting:
             self._ahead_path.unlink(missing_ok=True)
-        elif not waiting <= self._parked:
+        elif 0 < len(parked) <= 2 * len(waiting):
+            with self._writing(), self._ahead_path.open("ab") as file:
+                file.write(self._lines([row for row in rows if row.row not in parked]))
+            self._parked = parked | {row.row for row in rows}
+        elif rows:
             draft = self._ahead_path.with_suffix(".ahead-new")
             with self._writing():
-                draft.write_bytes(self._lines([known[number] for number in waiting]))
+                draft.write_bytes(self._lines(waiting))
                 draft.replace(self._ahead_path)
-        self._parked = waiting
+            self._parked = {row.row for row in rows}
 
     def finish(self, rows: Collection[ScoredRow]) -> None:
         if self._resumed:

@@ -1,16 +1,17 @@
 """Work that sends each chunk to Ray and waits for its rows."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pickle import PicklingError
 from typing import Any
 from uuid import uuid4
 
 from kiln_core.batch import Chunk, Pace
+from kiln_core.batch.chunks import CHUNK_ROWS
 from kiln_core.batch.job import Job, default_workers
-from kiln_core.batch.run import CHUNK_ROWS, Work
+from kiln_core.batch.run import Work
 from kiln_core.cluster.connection import ClusterError, connected
 from kiln_core.cluster.luggage import Keys, pack
 from kiln_core.errors import KilnError
@@ -20,7 +21,7 @@ from kiln_sandbox import Cancel, SandboxError
 from kiln_sandbox.secrets import mask
 
 RETRIES = 5
-"""How often Ray sends a chunk again whose worker or node has died."""
+"""How often the rest of a chunk is sent again after its worker or node has died."""
 # A task costs the driver a few milliseconds, so chunks grow with the cluster to keep it free.
 CHUNK_SECONDS, SECONDS_PER_CORE = 0.5, 0.004
 WAITING_CHUNK_SECONDS = 2.0
@@ -45,15 +46,11 @@ def on_ray(
         else:
             # With a task waiting behind each, no core is idle while its next chunk is on the way.
             tasks, lanes, seconds = workers or 2 * cpus, 1, CHUNK_SECONDS
-        pace = replace(
-            job.pace,
-            least_rows=lanes,
-            most_rows=10 * CHUNK_ROWS,
-            seconds=max(seconds, SECONDS_PER_CORE * cpus),
-        )
+        seconds = max(seconds, SECONDS_PER_CORE * cpus)
+        pace = replace(job.pace, lanes=lanes, most_rows=10 * CHUNK_ROWS, seconds=seconds)
         with _travelling("The job"):
             parcel = ray.put(ray.cloudpickle.dumps(luggage))  # type: ignore[no-untyped-call]
-        yield _Sender(parcel, keys, lanes), tasks, pace
+        yield _Sender(parcel, keys, lanes, max(CHUNK_SECONDS, SECONDS_PER_CORE * cpus)), tasks, pace
 
 
 @contextmanager
@@ -68,39 +65,51 @@ def _travelling(what: str) -> Iterator[None]:
 
 
 class _Sender:
-    def __init__(self, parcel: Any, keys: Keys, lanes: int) -> None:
+    """Rows come back while their chunk runs, so a lost worker costs only those not yet back."""
+
+    def __init__(self, parcel: Any, keys: Keys, lanes: int, interval: float) -> None:
         import ray
 
         from kiln_core.cluster.worker import do_chunk
 
-        self._run, self._parcel, self._keys, self._lanes = uuid4().hex, parcel, keys, lanes
-        self._task = ray.remote(num_cpus=1, max_retries=RETRIES, runtime_env=SPARE_THE_WARDEN)(
-            do_chunk
-        )
+        self._interval = interval
+        # Ray's own retry would do the whole chunk again.
+        task = ray.remote(num_cpus=1, max_retries=0, runtime_env=SPARE_THE_WARDEN)(do_chunk)
+        self._send = partial(task.remote, uuid4().hex, parcel, keys, lanes, interval)
 
-    def __call__(self, chunk: Chunk, cancel: Cancel) -> list[ScoredRow]:
+    def __call__(self, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
+        import ray
+
+        left = dict(chunk)
+        for _ in range(1 + RETRIES):
+            try:
+                for number, *fields in self._streamed(list(left.items()), cancel):
+                    yield ScoredRow(number, dict(left.pop(number)), *fields)
+            except ray.exceptions.RayError as error:
+                if cancel.is_set() or not left:
+                    return
+                if isinstance(error, ray.exceptions.RayTaskError):
+                    raise _raised_there(error.cause) from None
+                cause = f"Ray lost this row's worker, and then {RETRIES} more. {error}"
+                lost = RowError("", "machinery", type(error).__name__, mask(cause))
+            else:
+                return
+        yield from (ScoredRow(number, dict(row), {}, (lost,)) for number, row in left.items())
+
+    def _streamed(self, chunk: Chunk, cancel: Cancel) -> Iterator[Any]:
         import ray
 
         with _travelling(f"Row {chunk[0][0]}, or one after it,"):
-            sent = self._task.remote(self._run, self._parcel, self._keys, chunk, self._lanes)
-        woken, answer = threading.Event(), sent.future()
-        answer.add_done_callback(lambda _: woken.set())
-        cancel.attach(woken.set)
-        woken.wait()
-        cancel.detach(woken.set)
-        if not answer.done():
-            ray.cancel(sent)
-            return []
+            stream: Any = self._send(chunk)
+        cancel.attach(stop := partial(ray.cancel, stream))
         try:
-            rows = answer.result()
-        except ray.exceptions.RayTaskError as error:
-            raise _raised_there(error.cause) from None
-        except ray.exceptions.RayError as error:
-            cause = f"Ray lost this row's worker, and then {RETRIES} more. {error}"
-            lost = RowError("", "machinery", type(error).__name__, mask(cause))
-            return [ScoredRow(number, dict(row), {}, (lost,)) for number, row in chunk]
-        inputs = dict(chunk)
-        return [ScoredRow(row[0], dict(inputs[row[0]]), *row[1:]) for row in rows]
+            while not cancel.is_set():
+                if ray.wait([stream], timeout=self._interval)[0]:
+                    if (rows := next(stream, None)) is None:
+                        return
+                    yield from ray.get(rows)
+        finally:
+            cancel.detach(stop)
 
 
 def _raised_there(error: BaseException) -> BaseException:

@@ -2,8 +2,11 @@
 
 import pickle
 import threading
+from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from time import monotonic
 from typing import Any
 
 import ray
@@ -64,19 +67,33 @@ class _Desk:
 _desk = _Desk()
 
 
-def do_chunk(run: str, parcel: bytes, keys: Keys, chunk: Chunk, lanes: int) -> list[Fields]:
-    """The chunk's rows, `lanes` at a time: their fields, less the input that the driver has."""
+def do_chunk(
+    run: str, parcel: bytes, keys: Keys, lanes: int, interval: float, chunk: Chunk
+) -> Iterator[list[Fields]]:
+    """Do rows `lanes` at a time, and give the finished ones every `interval` seconds.
+
+    Each is its fields, less the input that the driver has.
+    """
     work, cancel = _desk.take(run, parcel, keys), Cancel()
-    parts = [chunk] if lanes == 1 else [[numbered] for numbered in chunk]
+    finished: deque[Fields] = deque()
+
+    def do(part: Chunk) -> None:
+        for row in work(part, cancel):
+            finished.append((row.row, *astuple(row)[2:]))
+
     threads = ThreadPoolExecutor(lanes, "kiln-batch")
     try:
-        running = [threads.submit(lambda part: list(work(part, cancel)), part) for part in parts]
-        # Ray cancels by a KeyboardInterrupt, which does not end a wait that has no time limit.
-        while wait(running, TICK_SECONDS).not_done:
-            pass
-        rows = [row for future in running for row in future.result()]
+        parts = [chunk] if lanes == 1 else [[numbered] for numbered in chunk]
+        running, due = {threads.submit(do, part) for part in parts}, monotonic() + interval
+        while running:
+            # Ray cancels by a KeyboardInterrupt, which does not end a wait that has no time limit.
+            done, running = wait(running, TICK_SECONDS)
+            if finished and (not running or monotonic() > due):
+                yield [finished.popleft() for _ in range(len(finished))]
+                due = monotonic() + interval
+            for future in done:
+                future.result()
     finally:
         cancel.set()
         threads.shutdown(cancel_futures=True)
         _desk.leave()
-    return [(row.row, *astuple(row)[2:]) for row in rows]

@@ -57,7 +57,12 @@ class Episodes:
     variables: Sequence[str]
     settings: object
     waits: ClassVar = True
-    pace: ClassVar = Pace(most_rows=1, together="world", result_bytes=TRANSCRIPT_BYTES)
+    pace: ClassVar = Pace(
+        most_rows=1,
+        together="world",
+        shared_bytes=Attempt.seed_bytes,
+        result_bytes=TRANSCRIPT_BYTES,
+    )
 
     @property
     def scores(self) -> dict[str, ScoreColumn]:

@@ -26,6 +26,9 @@ class Attempt(dict[str, Any]):
         super().__init__(columns)
         self.task = task
 
+    def seed_bytes(self) -> int:
+        return len(seed_of(self.task.world)) if isinstance(self.task, WorldTask) else 0
+
     def __reduce__(self) -> tuple[Any, ...]:
         """The seed travels too. Attempts in one chunk share their world's one copy of it."""
         if isinstance(task := self.task, WorldTask):

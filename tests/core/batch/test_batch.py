@@ -1,3 +1,4 @@
+import math
 import threading
 import time
 from itertools import count
@@ -144,14 +145,58 @@ def test_a_resume_redoes_what_the_machinery_failed_and_nothing_else(tmp_path_fac
     assert [file.name for file in path.parent.glob("out*")] == ["out.jsonl"]
 
 
-def test_a_chunk_ends_with_its_group_once_it_has_enough_rows():
-    inputs, chunks = [{"n": n, "group": n // 5} for n in range(30)], []
+def test_parking_writes_each_row_once_and_survives_a_kill(tmp_path):
+    path, ahead = tmp_path / "out.jsonl", tmp_path / "out.jsonl.ahead"
+    rows = list(Doubler()(list(enumerate(INPUTS)), None))
+    with FileSink(path, "stamp", made_by="") as sink:
+        sink.park(rows[1:10])
+        with ahead.open("rb") as first_written:
+            sink.park(rows[1:20])
+            assert first_written.read().count(b"\n") == 19
+        sink.extend(rows[:15])
+        sink.park(rows[16:20])
+        sink.park(rows[16:25])
+    assert doubles(ahead) == [n * 2 for n in range(16, 25)]
+    ahead.write_bytes(ahead.read_bytes()[:-5])
+    to_file(path, work := Doubler())
+    assert sorted(work.done) == [15, *range(24, 30)]
+
+
+def chunks_of(inputs, workers, **pace):
+    chunks = []
 
     def work(chunk, cancel):
         chunks.append([row["group"] for _, row in chunk])
         return Doubler()(chunk, cancel)
 
-    pace = Pace(least_rows=2, seconds=60, together="group")
-    run_batch(inputs, work, sink := MemorySink(), workers=1, pace=pace)
+    pace = Pace(seconds=60, together="group", **pace)
+    run_batch(iter(inputs), work, sink := MemorySink(), workers=workers, pace=pace)
     assert [row.input for row in sink.rows] == inputs
-    assert all(len(set(chunk[1:])) <= 1 for chunk in chunks) and max(map(len, chunks)) >= 5
+    assert sum(map(len, chunks)) == len(inputs)
+    return chunks
+
+
+def grouped(count, size):
+    return [{"n": n, "group": n // size} for n in range(count)]
+
+
+def test_a_chunk_ends_with_its_group():
+    chunks = chunks_of(grouped(30, 5), workers=1)
+    assert all(len(set(chunk)) == 1 for chunk in chunks) and max(map(len, chunks)) == 5
+
+
+@given(st.integers(1, 190), st.integers(1, 50), st.integers(3, 8), st.integers(4, 9))
+def test_a_short_input_is_shared_evenly_among_workers_with_lanes(count, size, workers, lanes):
+    chunks = chunks_of(grouped(count, size), workers, lanes=lanes)
+    assert len(chunks) <= workers and max(map(len, chunks)) == math.ceil(count / workers)
+
+
+def test_lanes_get_many_rows_each_and_a_group_goes_to_one_worker():
+    chunks = chunks_of(grouped(256, 8), workers=2, lanes=4)
+    assert [len(chunk) for chunk in chunks] == [64] * 4
+    assert sum(len(set(chunk)) for chunk in chunks) == 32
+
+
+def test_large_shared_things_keep_chunks_short():
+    chunks = chunks_of(grouped(256, 8), workers=2, lanes=4, shared_bytes=lambda _: 5_000_000)
+    assert [len(set(chunk)) for chunk in chunks] == [2] * 32

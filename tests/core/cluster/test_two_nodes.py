@@ -4,7 +4,9 @@ import json
 import os
 import pickle
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -187,6 +189,33 @@ def kill_node(cluster, cancel):
 
 def interrupt(cluster, cancel):
     cancel.set()
+
+
+def test_a_slow_episode_holds_up_no_other_and_alone_is_played_again(cluster, tmp_path):
+    folder, out = folder_of(tmp_path / "awm"), tmp_path / "out.jsonl"
+    first, over = threading.Lock(), threading.Event()
+
+    def answer(request):
+        if first.acquire(blocking=False):
+            over.wait(120)
+        return "No."
+
+    def lines_saved():
+        with suppress(FileNotFoundError):
+            saved = [path.read_text() for path in tmp_path.glob("out.jsonl*")]
+            return len({line for text in saved for line in text.splitlines()})
+
+    with ModelServer() as server, Runner() as runner, ThreadPoolExecutor() as thread:
+        server.answer, model = answer, OpenAIEndpoint("small", server.url)
+        running = thread.submit(rollout, runner, model, folder, k=20, workers=4, ray=True, out=out)
+        try:
+            eventually(lambda: lines_saved() == 19)
+            kill_workers(cluster, None)
+            report = running.result()
+        finally:
+            over.set()
+    assert [row.scores for row in report.rows] == [{"reward": 0}] * 20
+    assert len(server.requests) == 21
 
 
 @pytest.mark.parametrize("mishap", [interrupt, kill_workers, kill_node])
