@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from urllib.parse import urlsplit
 from kiln_core.batch import cores
 from kiln_core.errors import KilnError
 from kiln_core.extras import needs_extra
+from kiln_sandbox.cleanup import remove_tree
 
 OBJECT_STORE_BYTES = 256 * 2**20
 CONNECT_SECONDS = 10
@@ -120,9 +122,7 @@ def private() -> Iterator[str]:
     from ray._private.authentication_test_utils import reset_auth_token_state
 
     with ExitStack() as stack:
-        # Ray's sockets lie in here, and a socket's path may have about 100 bytes.
-        short = "/tmp" if os.name == "posix" and len(tempfile.gettempdir()) > 20 else None
-        folder = stack.enter_context(tempfile.TemporaryDirectory("", "kiln-", short, True))
+        folder = stack.enter_context(_folder())
         stack.callback(reset_auth_token_state)
         variables = {
             ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
@@ -139,6 +139,24 @@ def private() -> Iterator[str]:
         # metadata services where it is, and reports that statistics are off. It has no switch.
         stack.enter_context(patch.object(node.Node, "start_api_server", lambda *_, **__: None))
         yield folder
+
+
+@contextmanager
+def _folder() -> Iterator[str]:
+    # Ray's sockets lie in here, and a socket's path may have about 100 bytes.
+    short = "/tmp" if os.name == "posix" and len(tempfile.gettempdir()) > 12 else None
+    if sys.platform != "linux":
+        with tempfile.TemporaryDirectory("", "kiln-", short, True) as folder:
+            yield folder
+        return
+    from kiln_sandbox.linux.roots import new_root
+
+    root, in_use = new_root(short)
+    try:
+        yield f"{root}/r"  # Ray opens its folder to all users, so that lies inside ours.
+    finally:
+        remove_tree(root)
+        os.close(in_use)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The folder that holds one template's scratch folders."""
+"""A private temporary folder, which a later process removes if its owner was killed."""
 
 import contextlib
 import fcntl
@@ -14,10 +14,10 @@ _PREFIX = "kiln-nb-sandbox-"
 _NEW_SECONDS = 60  # Its maker may not have locked it yet.
 
 
-def new_root() -> tuple[str, int]:
+def new_root(parent: str | None = None) -> tuple[str, int]:
     """A folder, and a descriptor that marks it as in use for as long as it is open."""
-    _remove_abandoned(tempfile.gettempdir())
-    root = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
+    _remove_abandoned(parent or tempfile.gettempdir())
+    root = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     mark = os.open(root, os.O_RDONLY)
     with contextlib.suppress(OSError):  # Where folders cannot be locked, none is removed either.
         fcntl.flock(mark, fcntl.LOCK_SH)
@@ -26,7 +26,7 @@ def new_root() -> tuple[str, int]:
 
 @cache
 def _remove_abandoned(parent: str) -> None:
-    """A warden removes its own, unless it was killed together with its caller."""
+    """A template's is removed by its warden, unless that was killed together with its caller."""
     for root in glob.glob(f"{glob.escape(parent)}/{_PREFIX}*"):
         with contextlib.suppress(OSError):
             mark = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

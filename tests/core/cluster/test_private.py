@@ -41,7 +41,7 @@ def test_it_scores_and_leaves_nothing_behind(project, tmp_path):
     }
     assert not any(word.endswith("dashboard.py") for word in arguments)
     eventually(lambda: all(map(has_exited, started)))
-    assert not os.path.exists(folder) and os.listdir(home) == []
+    assert not os.path.exists(os.path.dirname(folder)) and os.listdir(home) == []
 
 
 def test_a_wrong_address_is_refused_at_once(runner):
