@@ -9,5 +9,9 @@ class KilnError(Exception):
         return [f"{type(self).__name__}: {self}"]
 
 
+class Unavailable(KilnError):
+    """A model or a server cannot be used just now, whatever is asked of it."""
+
+
 class NotTrusted(KilnError):
     """The project's files ask for something that cannot be confined, and it is not trusted."""

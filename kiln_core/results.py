@@ -59,6 +59,8 @@ class CallResult(Outcome):
     usage: Counter[str] = field(default_factory=Counter)
     printed_by_tools: str = ""
     """What the code tools that it called printed, each line after the tool's name."""
+    met_outage: bool = False
+    """Whether a model, a server or the sandbox failed one of its nested calls, at any depth."""
 
     @property
     def error(self) -> str | None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from kiln_core.batch.chunks import Chunk, Pace
+from kiln_core.batch.breaker import Breaker
+from kiln_core.batch.chunks import Pace
 from kiln_core.batch.run import Work, cores, run_batch
 from kiln_core.batch.sinks import FileSink, MemorySink, OutputError
 from kiln_core.errors import KilnError
@@ -51,6 +52,9 @@ class Job(Protocol):
     def settings(self) -> object:
         """As JSON, all that decides a row's result besides the row and the artifacts."""
 
+    def met_outage(self, row: ScoredRow) -> bool:
+        """Whether a service that the work calls failed this row."""
+
     def open(self, runner: Runner) -> AbstractContextManager[Work]: ...
 
 
@@ -81,9 +85,7 @@ def run_job(
     inputs: Iterable[dict[str, Any]],
     total: int | None,
     options: Options,
-    watch: Callable[[ScoredRow], None] | None = None,
 ) -> ScoredRows:
-    """`watch` sees each row as it finishes, on any thread."""
     with ExitStack() as stack:
         sink: MemorySink | FileSink = MemorySink()
         if options.out is not None:
@@ -100,34 +102,30 @@ def run_job(
         else:
             work, pace = stack.enter_context(job.open(runner)), job.pace
             workers = options.workers or default_workers(job, cores())
+        breaker = Breaker(work, job.met_outage)
+        if options.cancel:
+            options.cancel.attach(breaker.cancel.set)
+            stack.callback(options.cancel.detach, breaker.cancel.set)
         finished = run_batch(
             inputs,
-            _watched(work, watch) if watch else work,
+            breaker,
             sink,
             workers=workers,
             pace=pace,
             total=total,
             progress=options.progress,
-            cancel=options.cancel,
+            cancel=breaker.cancel,
         )
         return ScoredRows(
             job.scores,
             sink.rows if isinstance(sink, MemorySink) else sink.path,
             sink.count,
             interrupted=finished.interrupted,
+            gave_up=breaker.reason if finished.interrupted else None,
             total=total,
             seconds=finished.seconds,
             resumed=finished.resumed,
         )
-
-
-def _watched(work: Work, watch: Callable[[ScoredRow], None]) -> Work:
-    def watched(chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
-        for row in work(chunk, cancel):
-            watch(row)
-            yield row
-
-    return watched
 
 
 def output_path(out: str | os.PathLike[str] | None, source: object = None) -> Path | None:

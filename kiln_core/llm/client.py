@@ -9,7 +9,7 @@ import time
 from collections import Counter
 
 from kiln_core.credentials import Secrets, mask_library_logs
-from kiln_core.llm.providers import Endpoint, ModelError
+from kiln_core.llm.providers import Endpoint, ModelError, ModelUnavailable
 from kiln_core.llm.wire import Answer, Question, Refused, wire_to
 from kiln_core.validation import argument_problem
 
@@ -48,7 +48,11 @@ class ModelClient:
         except Exception as error:  # The libraries pass a malformed reply on unchecked.
             cause = str(error) if isinstance(error, ModelError) else repr(error)
             message = f"{question.model} at {self._endpoint.address} failed: {cause}"
-            raise ModelError(self._secrets.hide(message)[:SHOWN_CHARS]) from None
+            is_outage = isinstance(error, ModelUnavailable) or (
+                isinstance(error, Refused) and not error.is_of_the_question
+            )
+            kind = ModelUnavailable if is_outage else ModelError
+            raise kind(self._secrets.hide(message)[:SHOWN_CHARS]) from None
 
     async def close(self) -> None:
         await self._wire.close()
@@ -65,7 +69,7 @@ class ModelClient:
                 asked = re.fullmatch(r"\d+(\.\d+)?", refusal.retry_after or "")
                 wait = max(float(asked[0]) if asked else 0, backoff * random.uniform(0.5, 1))
                 if time.monotonic() + wait >= deadline:
-                    raise ModelError(
+                    raise ModelUnavailable(
                         f"{refusal} (tried {attempt} times; waiting {wait:.0f} s more would pass "
                         "the caller's time limit, so raise its --timeout)"
                     ) from None
@@ -90,5 +94,7 @@ def _checked(text: str, question: Question) -> str:
 def _concurrency() -> int:
     text = os.environ.get(CONCURRENCY_VARIABLE) or str(DEFAULT_CONCURRENCY)
     if not text.isdecimal() or int(text) < 1:
-        raise ModelError(f"{CONCURRENCY_VARIABLE} must be a whole number above 0, not {text!r}.")
+        raise ModelUnavailable(
+            f"{CONCURRENCY_VARIABLE} must be a whole number above 0, not {text!r}."
+        )
     return int(text)

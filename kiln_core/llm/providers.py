@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from kiln_core.credentials import variable_name
-from kiln_core.errors import KilnError
+from kiln_core.errors import KilnError, Unavailable
 
 MODELS_VARIABLE = "KILN_NB_MODELS"
 KILN_NAME = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+")
@@ -13,6 +13,10 @@ KILN_NAME = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+")
 
 class ModelError(KilnError):
     """A model call could not be made, or gave no usable answer."""
+
+
+class ModelUnavailable(ModelError, Unavailable):
+    """Through no fault of the question."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +79,13 @@ class Endpoint:
 
     def require_key(self) -> None:
         if PROVIDERS[self.provider].needs_key and not self.key:
-            raise ModelError(f"Set {self.key_variable} to call the provider {self.provider!r}.")
+            raise ModelUnavailable(
+                f"Set {self.key_variable} to call the provider {self.provider!r}."
+            )
         if not (self.key.isascii() and self.key.isprintable()):
-            raise ModelError(f"{self.key_variable} holds characters that no key has. Set it again.")
+            raise ModelUnavailable(
+                f"{self.key_variable} holds characters that no key has. Set it again."
+            )
 
 
 def route(provider: str, model: str) -> tuple[Endpoint, str]:
@@ -93,10 +101,12 @@ def route(provider: str, model: str) -> tuple[Endpoint, str]:
         prefix = variable_name(prefix, service)
     url = os.environ.get(f"{prefix}_BASE_URL") or PROVIDERS[provider].default_url
     if not url:
-        raise ModelError(f"Set {prefix}_BASE_URL to the service's address, which often ends /v1.")
+        raise ModelUnavailable(
+            f"Set {prefix}_BASE_URL to the service's address, which often ends /v1."
+        )
     url = url.strip().rstrip("/")
     if not re.match(r"(?i)https?://", url):
-        raise ModelError(f"{prefix}_BASE_URL must start with http:// or https://.")
+        raise ModelUnavailable(f"{prefix}_BASE_URL must start with http:// or https://.")
     # Services often document the whole path of a request, which the libraries add themselves.
     url = re.sub(r"/v1(/messages)?$" if provider == "anthropic" else r"/chat/completions$", "", url)
     if provider == "ollama":
@@ -113,7 +123,7 @@ def _model_name(provider: str, model: str) -> str:
         return known
     # Kiln itself passes an OpenAI-compatible service's names on as they are.
     if KILN_NAME.fullmatch(model) and provider != "openai_compatible":
-        raise ModelError(
+        raise ModelUnavailable(
             f"{model!r} looks like one of Kiln's model names, and {provider}'s name for it is not "
             f"known here. Set the environment variable {MODELS_VARIABLE}={model}=ITS_NAME "
             "(pairs are separated by commas), or pass the provider's own name as `model`."
@@ -126,7 +136,7 @@ def _mapped_names() -> dict[str, str]:
     for pair in filter(str.strip, os.environ.get(MODELS_VARIABLE, "").split(",")):
         kiln_name, _, name = map(str.strip, pair.partition("="))
         if not (kiln_name and name):
-            raise ModelError(
+            raise ModelUnavailable(
                 f"{MODELS_VARIABLE} holds {pair!r}, which is not a pair such as gpt_4_1=gpt-4.1."
             )
         mapped[kiln_name] = name

@@ -80,6 +80,7 @@ class ModelSource:
             about,
             schema,
             lambda arguments, context: self._loop.submit(ask(arguments, context)),
+            is_service=True,
         )
 
     async def _llm(self, arguments: dict[str, Any], context: CallContext) -> str:

@@ -1,13 +1,15 @@
 """One request and its reply, through the providers' own libraries. Each is imported when used."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kiln_core.llm.providers import Endpoint, ModelError
+from kiln_core.llm.providers import Endpoint, ModelError, ModelUnavailable
 
 ANTHROPIC_MAX_TOKENS = 16_000  # Its API has no default.
 REQUEST_SECONDS = 3600  # The caller's own time limit is what ends a slow request.
+_ACCOUNT = re.compile("API key|credit balance")  # Gemini and Anthropic say these with status 400.
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Refused(ModelError):
         self.retry_after = retry_after
         # These were turned away unprocessed. An exhausted quota does not pass with waiting.
         self.passing = status in (429, 503, 529) and details.get("code") != "insufficient_quota"
+        self.is_of_the_question = status in (400, 413, 422) and not _ACCOUNT.search(str(self))
 
 
 class Wire(Protocol):
@@ -100,7 +103,7 @@ class OpenAIWire:
             code = failed.get("code") if isinstance(failed, dict) else None
             raise Refused(code if isinstance(code, int) else 200, failed)
         if not getattr(reply, "choices", None):
-            raise ModelError("its reply is not a chat completion. Check the address.")
+            raise ModelUnavailable("its reply is not a chat completion. Check the address.")
         choice, usage = reply.choices[0], reply.usage
         problem = None
         if choice.message.refusal:
@@ -156,7 +159,7 @@ class AnthropicWire:
         except anthropic.APIConnectionError as error:
             raise _unreachable(error) from None
         if getattr(reply, "type", None) != "message":
-            raise ModelError("its reply is not a message. Check the address.")
+            raise ModelUnavailable("its reply is not a message. Check the address.")
         usage = reply.usage
         cached = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
         finished = reply.stop_reason in ("end_turn", "stop_sequence")
@@ -176,7 +179,7 @@ def _refused(error: Any) -> Refused:
 
 
 def _unreachable(error: Exception) -> ModelError:
-    return ModelError(f"the connection failed: {str(error.__cause__ or '') or error}")
+    return ModelUnavailable(f"the connection failed: {str(error.__cause__ or '') or error}")
 
 
 STRICT_KEYWORDS = {

@@ -174,11 +174,13 @@ class _Link:
         # Servers use this code for errors of their own too, so it does not end the link.
         if error.code == CONNECTION_CLOSED:
             lost = "did not finish the call, which may have taken effect and was not sent again"
-            return ToolCallError(name, self._describe(lost, self._failure or error))
+            return ServerUnavailable(self._describe(lost, self._failure or error))
+        answered = f"answered with error {error.code}"
         if self._transport.session_expired or self._transport.refusal in (401, 403):
             self.end()  # The next link has a new session, and reads the secrets again.
+            return ServerUnavailable(self._describe(answered, error))
         kind = ToolTimeout if error.code == REQUEST_TIMEOUT else ToolCallError
-        return kind(name, self._describe(f"answered with error {error.code}", error))
+        return kind(name, self._describe(answered, error))
 
     async def _list_pages(self) -> Tools:
         tools: Tools = {}

@@ -1,11 +1,11 @@
-from kiln_core.errors import KilnError
+from kiln_core.errors import Unavailable
 
 
-class BadServer(KilnError):
+class BadServer(Unavailable):
     """A server's settings cannot be used as they are."""
 
 
-class ServerUnavailable(KilnError):
+class ServerUnavailable(Unavailable):
     """A server could not be started, reached or asked for its tools."""
 
 

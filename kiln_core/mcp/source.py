@@ -294,6 +294,7 @@ class McpSource:
             (tool.description if tool else None) or f"A tool of the MCP server {server.name}.",
             tool.parameters_schema if tool else ANY_ARGUMENTS,
             partial(self._invoke, server, name),
+            is_service=True,
         )
 
     def _invoke(

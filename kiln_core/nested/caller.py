@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kiln_core.errors import KilnError
+from kiln_core.errors import KilnError, NotTrusted, Unavailable
 from kiln_core.nested.allowed import Allowed
 from kiln_core.nested.tools import Reply
 from kiln_core.results import CallResult, ToolCall, refused_by_kiln
@@ -60,7 +60,7 @@ class Caller:
         self._printed: list[str] = []
         self._printed_chars = 0
         self._failures: dict[str, Failure] = {}
-        self._is_closed = False
+        self._is_closed = self._met_outage = self._left_a_service = False
 
     @property
     def top(self) -> "Caller":
@@ -124,6 +124,8 @@ class Caller:
             reply = work()
         except Exception as raised:
             error: Any = raised
+            if isinstance(raised, Unavailable | NotTrusted):
+                self.top._met_outage = True
             if not isinstance(raised, tuple(EXCEPTIONS.values())):
                 kind = "" if isinstance(raised, KilnError) else f"{type(raised).__name__}: "
                 error = ToolCallError(record.name, f"{kind}{raised}")
@@ -146,7 +148,15 @@ class Caller:
         reply = self.stubs(name, arguments) if self.stubs else tool.invoke(arguments, self)
         if not isinstance(reply, str | Future):
             raise ToolCallError(name, f"{name} must reply with a str, not {type(reply).__name__}.")
-        return str.__str__(reply) if isinstance(reply, str) else reply
+        if isinstance(reply, str):
+            return str.__str__(reply)
+        if tool.is_service:
+            reply.add_done_callback(self._note_if_left)
+        return reply
+
+    def _note_if_left(self, reply: Future[str]) -> None:
+        if reply.cancelled():
+            self._left_a_service = True
 
     def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]:
         if self.stubs:
@@ -214,8 +224,12 @@ class Caller:
         result = CallResult(*_outcome_fields(outcome), artifact=self.artifact, arguments=arguments)
         result.tool_calls, result.warnings, result.usage = self.calls, warnings, self.usage
         result.printed_by_tools = "".join(self._printed)
-        if result.failure:
-            result.failure = self._with_cause(result.failure)
+        if failure := result.failure:
+            result.failure = self._with_cause(failure)
+            was_waiting = self._left_a_service and failure.kind in ("timeout", "cancelled")
+            if was_waiting or (self._above and failure.kind == "machinery"):
+                self.top._met_outage = True
+        result.met_outage = self.top._met_outage
         return result
 
     def close(self) -> None:

@@ -39,6 +39,8 @@ class NestedTool:
     description: str
     parameters_schema: dict[str, Any]
     invoke: Callable[[dict[str, Any], CallContext], Reply]
+    is_service: bool = False
+    """A model or a server answers it, so a caller that times out on it is not at fault."""
 
 
 def _arithmetic(name: str, description: str, operation: Callable[[Any, Any], Any]) -> NestedTool:

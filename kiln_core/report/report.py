@@ -44,6 +44,8 @@ class Report(View):
 
     def __init__(self, rows: ScoredRows, *, task: Sequence[str] | None = None) -> None:
         self.rows = rows
+        #: Why the run stopped itself, if it did.
+        self.gave_up = rows.gave_up
         self.task = task_columns(rows) if task is None else tuple(task)
         self.title = ", ".join(dict.fromkeys(column.source for column in rows.scores.values()))
 
@@ -198,6 +200,7 @@ class Report(View):
             "rows": len(self),
             "tasks": self.tally.task_count,
             "interrupted": self.rows.interrupted,
+            "gave_up": self.gave_up,
             "seconds": self.rows.seconds,
             "scores": {name: vars(summary) for name, summary in self.scores.items()},
             "repeats": self._repeats.facts() if self._repeats else None,
@@ -216,6 +219,8 @@ class Report(View):
             yield Note(
                 f"Stopped early: these are the first {len(self):,}{whole} {self.unit}s.", "warning"
             )
+        if self.gave_up:
+            yield Note(self.gave_up, "warning")
         yield from summary_blocks(self.scores)
         yield from self._remarks()
         for warning, count in tally.warnings.most_common(5):

@@ -79,15 +79,13 @@ class RolloutReport(Report):
         ".to_pandas()"
     )
 
-    def __init__(
-        self, rows: ScoredRows, *, problems: Sequence[str] = (), gave_up: str | None = None
-    ) -> None:
+    def __init__(self, rows: ScoredRows, *, problems: Sequence[str] = ()) -> None:
         rows = self._episodes = RowsWithoutTools.of(rows)
         rows.columns = {column: column for column in SCORER_COLUMNS}
         rows.arguments = lambda row: {column: row.get(column) for column in SCORER_COLUMNS}
         super().__init__(rows, task=(*TASK, "task_input"))
-        #: What could not be read, and why the run ended itself early, if it did.
-        self.problems, self.gave_up = list(problems), gave_up
+        #: What could not be read.
+        self.problems = list(problems)
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> RolloutReport:
@@ -152,7 +150,7 @@ class RolloutReport(Report):
 
     def facts(self) -> dict[str, Any]:
         facts = super().facts() | vars(self.outcomes)
-        facts |= {"model": self.title, "problems": self.problems, "gave_up": self.gave_up}
+        facts |= {"model": self.title, "problems": self.problems}
         for name, groups in (("worlds", self.by_world), ("by_task", self.by_task)):
             facts[name] = groups().facts()["groups"] if len(self) else []
         return facts
@@ -165,8 +163,6 @@ class RolloutReport(Report):
 
     def _remarks(self) -> Iterator[Block]:
         found = self.outcomes
-        if self.gave_up:
-            yield Note(self.gave_up, "warning")
         if kept := self.rows.resumed:
             yield Note(f"Resumed: {counted(kept, self.unit)} came from an earlier run.")
         for problem in self.problems[:LINES_SHOWN]:

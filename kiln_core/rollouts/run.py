@@ -18,15 +18,12 @@ from kiln_core.rollouts.episodes import Episodes, MakeModel
 from kiln_core.rollouts.plan import Plan
 from kiln_core.rollouts.report import RolloutReport
 from kiln_core.runner import Runner
-from kiln_core.scoring.results import ScoredRow
 from kiln_core.worlds.env import AgentWorldModelConfig, AgentWorldModelEnv, checked_model
 from kiln_core.worlds.tasks import WorldTask
 from kiln_sandbox import Cancel
 
 MAX_TOOL_ITERS = 50
 MAX_K, MAX_RETRIES = 10_000, 10
-GIVE_UP_AFTER = 32
-"""Episodes in a row that the model's service fails. The rest would only fail too."""
 
 
 def rollout(
@@ -34,7 +31,7 @@ def rollout(
     model: OpenAIEndpoint | Model | Callable[[], Model] | Callable[[WorldTask], Model],
     tasks: Any = None,
     *,
-    only: Iterable[str] | str = (),
+    only: Iterable[str] | str | None = None,
     k: int = 1,
     name: str | None = None,
     keep_untouched: bool = False,
@@ -68,9 +65,8 @@ def rollout(
     AgentWorldModelEnv(
         model_factory=lambda: checked_model(None), runner=runner, **config
     )  # Refuses a bad setting.
-    breaker = _Breaker()
-    options = Options(workers, ray, output_path(out), overwrite, progress, breaker.cancel)
-    plan = Plan(runner, tasks, only)
+    options = Options(workers, ray, output_path(out), overwrite, progress, cancel)
+    plan = Plan(runner, tasks, () if only is None else only)
     make, described = _prepare(model, plan)
     name = name or str(described.get("model_id") or "model")
     job = Episodes(
@@ -83,19 +79,13 @@ def rollout(
         [make.key_variable] if isinstance(make, OpenAIEndpoint) and make.key_variable else [],
         json.dumps([name, described, config, keep_untouched], default=_kind, sort_keys=True),
     )
-    if cancel:
-        cancel.attach(breaker.cancel.set)
     try:
-        rows = run_job(runner, job, plan.attempts(k), plan.count * k, options, breaker.watch)
+        rows = run_job(runner, job, plan.attempts(k), plan.count * k, options)
     except AnotherRun as error:
         raise AnotherRun(
             f"{error} To resume, give the same model, name, settings, reuse, tasks and k as before."
         ) from None
-    finally:
-        if cancel:
-            cancel.detach(breaker.cancel.set)
-    gave_up = breaker.reason if rows.interrupted else None
-    return RolloutReport(rows, problems=plan.problems, gave_up=gave_up)
+    return RolloutReport(rows, problems=plan.problems)
 
 
 def _require_whole(name: str, value: object, least: int, most: int) -> None:
@@ -129,22 +119,3 @@ def _prepare(model: Any, plan: Plan) -> tuple[MakeModel | OpenAIEndpoint, dict[s
     made = checked_model(make(task)) if task else None
     settings = made.get_config() if isinstance(made, Model) else None
     return make, dict(settings) if isinstance(settings, dict) else {}
-
-
-class _Breaker:
-    def __init__(self) -> None:
-        self.cancel = Cancel()
-        self.reason: str | None = None
-        self._failed = 0
-
-    def watch(self, row: ScoredRow) -> None:
-        if row.scores:
-            self._failed = 0
-        elif row.outputs and row.outputs["fault"] == "model":
-            self._failed += 1
-            if self._failed >= GIVE_UP_AFTER:
-                self.reason = (
-                    f"The model's service failed {GIVE_UP_AFTER} episodes in a row, the last "
-                    f"with {row.error}"
-                )
-                self.cancel.set()

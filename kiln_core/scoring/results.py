@@ -22,7 +22,7 @@ class RowError(msgspec.Struct, omit_defaults=True):
     """Why a row lacks one scorer's scores, or all of them when `source` is empty.
 
     `kind` is a sandbox failure's kind, or "input" for a row that could not be read. Only
-    "machinery" is our own failure.
+    "machinery" says nothing of the row or the code: we failed, or a service did.
     """
 
     source: str
@@ -130,6 +130,8 @@ class ScoredRows:
     #: True when the run was stopped early. `total` is then the input's length, if known.
     interrupted: bool = False
     total: int | None = None
+    #: Why the run stopped itself, if it did.
+    gave_up: str | None = None
     seconds: float = 0.0
     #: How many rows an earlier run had finished, and how many Kiln eval runs this one saved.
     resumed: int = 0

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from kiln_core.results import CallResult
     from kiln_core.runner import Runner
 
+OUTAGE = "machinery", "Unavailable"
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -83,6 +85,9 @@ class Scoring:
     def scores(self) -> dict[str, ScoreColumn]:
         return score_columns(self.seats)
 
+    def met_outage(self, row: ScoredRow) -> bool:
+        return any((error.kind, error.type) == OUTAGE for error in row.errors)
+
     def open(self, runner: Runner) -> AbstractContextManager[Work]:
         return nullcontext(partial(self._run, runner))
 
@@ -125,6 +130,8 @@ class Scoring:
         if failure := result.failure:
             message = failure.message + _missing_key(seat, result)
             error = RowError(seat.source, failure.kind, failure.type, message, failure.traceback)
+            if result.met_outage:
+                error = RowError(seat.source, *OUTAGE, str(failure), failure.traceback)
             row.errors += (error,)
         several = len(self.seats) > 1
         if printed := result.stdout + result.stderr:

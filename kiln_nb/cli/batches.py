@@ -43,7 +43,7 @@ def refuse_shared_files(args: Namespace, own: dict[str, str | None]) -> None:
 
 def failures_of(report: Report, minimums: list[tuple[str, float]]) -> list[str]:
     if report.rows.interrupted:
-        return [f"Interrupted after {len(report.rows):,} {report.unit}s."]
+        return [report.gave_up or f"Interrupted after {len(report.rows):,} {report.unit}s."]
     if not report.rows:
         return ["There are no rows to score."]
     failures = []
@@ -80,4 +80,4 @@ def conclude(
         print(mask("\n\n".join(map(str, (report, *views.values())))))
     for failure in failures:
         print(f"kiln-nb: {mask(failure)}", file=sys.stderr)
-    return INTERRUPTED if report.rows.interrupted else int(bool(failures))
+    return INTERRUPTED if report.rows.interrupted and not report.gave_up else int(bool(failures))

@@ -101,8 +101,7 @@ def run(args: Namespace) -> int:
     options = {name: value for name in PASSED_ON if (value := getattr(args, name)) is not None}
     with Runner(project, grants_from(args), limits_from(args), trust=args.trust) as runner:
         report = rollout(runner, model, project or source, **options)
-    failures = [report.gave_up] if report.gave_up else []
-    failures = failures or failures_of(report, [("reward", args.min or 0)])
+    failures = failures_of(report, [("reward", args.min or 0)])
     failures += [f"Not run: {problem}" for problem in report.problems]
     if not failures and report.reward is None:
         failures.append("Every task passes on an untouched database, so nothing was measured.")
@@ -114,5 +113,4 @@ def run(args: Namespace) -> int:
         failures.append(str(error))
     if args.trajectories:
         report.to_trajectories(args.trajectories)
-    status = conclude(args, report, views, failures)
-    return 1 if report.gave_up else status
+    return conclude(args, report, views, failures)

@@ -10,7 +10,7 @@ import weakref
 import pytest
 
 from kiln_core import Cancel, KilnError, Runner
-from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout, run
+from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout
 from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder, seeds
 from tests.core.llm.model_server import ModelServer, completion, openai_error
 from tests.core.rollouts.samples import (
@@ -295,7 +295,7 @@ def test_trajectories_have_the_tools_that_the_model_was_sent(warm_runner, server
 
 
 def test_a_refused_key_ends_the_run_early(warm_runner, server, monkeypatch):
-    monkeypatch.setattr(run, "GIVE_UP_AFTER", 3)
+    monkeypatch.setattr("kiln_core.batch.breaker.GIVE_UP_AFTER", 3)
     server.answer = lambda _: openai_error(401, "Wrong key.")
     report = rollout(warm_runner, OpenAIEndpoint("m", server.url), dune(), k=500, workers=2)
     assert report.rows.interrupted and "Wrong key" in report.gave_up

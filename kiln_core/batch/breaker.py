@@ -1,0 +1,34 @@
+"""Stop a run whose service is down: the rest of its rows would only fail too."""
+
+from collections.abc import Callable, Iterator
+
+from kiln_core.batch.chunks import Chunk
+from kiln_core.batch.run import Work
+from kiln_core.scoring.results import ScoredRow
+from kiln_sandbox import Cancel
+
+GIVE_UP_AFTER = 32
+
+
+class Breaker:
+    """Does `work`, and sets `cancel` once enough rows in a row have met an outage."""
+
+    def __init__(self, work: Work, met_outage: Callable[[ScoredRow], bool]) -> None:
+        self.cancel = Cancel()
+        self.reason: str | None = None
+        self._work, self._met_outage = work, met_outage
+        self._failed = 0
+
+    def __call__(self, chunk: Chunk, stopping: Cancel) -> Iterator[ScoredRow]:
+        for row in self._work(chunk, stopping):
+            if row.errors and self._met_outage(row):
+                self._failed += 1
+            elif row.scores:
+                self._failed = 0
+            if self._failed >= GIVE_UP_AFTER and not self.reason:
+                self.reason = (
+                    f"The run stopped, because a service failed {GIVE_UP_AFTER} times in a row. "
+                    f"Mend that and run it again. The last error was {row.error}"
+                )
+                self.cancel.set()
+            yield row

@@ -1,0 +1,96 @@
+"""A service's failure is not the scorer's: it is counted apart, and a resume tries again."""
+
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from kiln_core import CodeScorer, Runner
+from tests.core.llm.model_server import JUDGED, completion, gemini_error, openai_error
+from tests.core.mcp.helpers import DESK, make_tool
+from tests.core.scoring.scorers import write_jsonl
+
+JUDGE = CodeScorer(name="ok", code=JUDGED, uses=("llm_judge",))
+PASS = '{"ok": "pass"}'
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Runner() as runner:
+        yield runner
+
+
+def origins(report):
+    return [cause.origin for cause in report.errors]
+
+
+@pytest.mark.parametrize(
+    ("reply", "origin"),
+    [
+        (openai_error(500, "Down."), "machinery"),
+        (openai_error(401, "Wrong key."), "machinery"),
+        (openai_error(429, "Later.", retry_after=3600), "machinery"),
+        (gemini_error(400, "INVALID_ARGUMENT", "API key not valid."), "machinery"),
+        ({"hello": "world"}, "machinery"),
+        (openai_error(400, "The prompt is too long."), "code"),
+        (completion("{", "length"), "code"),
+        ("not JSON", "code"),
+    ],
+)
+def test_a_resume_asks_again_only_where_the_service_failed(runner, model, tmp_path, reply, origin):
+    model.script, model.answer = [PASS, reply], lambda _: PASS
+    options = {"workers": 1, "out": tmp_path / "out.jsonl"}
+    assert origins(runner.score_rows(JUDGE, [{"output": "a"}] * 3, **options)) == [origin]
+    again = runner.score_rows(JUDGE, [{"output": "a"}] * 3, **options)
+    assert (again.failed, len(model.requests)) == ((0, 4) if origin == "machinery" else (1, 3))
+
+
+def test_a_forgotten_key_is_an_outage(runner, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    report = runner.score_rows(JUDGE, [{"output": "a"}])
+    assert (
+        origins(report) == ["machinery"] and "Set OPENAI_API_KEY" in report.errors[0].error.message
+    )
+
+
+def test_a_timeout_belongs_to_whoever_was_slow(runner, model):
+    over = threading.Event()
+    model.answer = lambda request: over.wait(60) and PASS if "slow" in request.prompt else PASS
+    code = JUDGED.replace("def score", "def judged")
+    code += "def score(output):\n    judged(output)\n    while True: pass\n"
+    scorer = CodeScorer(name="ok", code=code, uses=("llm_judge",), timeout_seconds=3)
+    runner.score(JUDGE, output="warm")
+    report = runner.score_rows(scorer, [{"output": "slow"}, {"output": "quick"}])
+    over.set()
+    assert [row.errors[0].kind for row in report.rows] == ["machinery", "timeout"]
+
+
+def test_a_dead_mcp_server_is_an_outage_at_any_depth_and_a_tools_error_is_none(project):
+    with Runner(project, trust=True) as runner:
+        runner.catalog.servers.add("desk", DESK)
+        code = "from kiln import tools\ndef run(name): return getattr(tools, name)()"
+        inner = make_tool("inner", code, {"name": {"type": "string"}}, uses=("die", "fail"))
+        project.tools.save(runner.catalog.pin(inner))
+        code = "from kiln import tools\ndef score(output): return tools.inner(name=output)"
+        scorer = CodeScorer(name="ok", code=code, uses=("inner",))
+        report = runner.score_rows(scorer, [{"output": "fail"}, {"output": "die"}], workers=1)
+    assert [row.errors[0].kind for row in report.rows] == ["exception", "machinery"]
+
+
+def test_the_command_gives_up_on_a_dead_service_and_resumes(project, model, tmp_path):
+    with Runner(project) as runner:
+        project.scorers.save(runner.catalog.pin(JUDGE.clone(task="Reply")))
+    write_jsonl(rows := tmp_path / "rows.jsonl", [{"output": str(n)} for n in range(150)])
+    words = ["score", project.folder, "ok", rows, "--trust", "--workers=2", "--out=out.jsonl"]
+
+    def score():
+        command = [sys.executable, "-m", "kiln_nb", *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    model.script, model.answer = [PASS] * 20, lambda _: openai_error(500, "Down.")
+    stopped = score()
+    assert stopped.returncode == 1 and "failed 32 times in a row" in stopped.stderr
+    assert (asked := len(model.requests)) < 150
+    model.answer = lambda _: PASS
+    assert score().returncode == 0 and len(model.requests) == asked + 130
