@@ -125,6 +125,7 @@ def run_job(
             total=total,
             seconds=finished.seconds,
             resumed=finished.resumed,
+            waiting=sink.waiting if isinstance(sink, FileSink) else 0,
         )
 
 

@@ -123,6 +123,8 @@ class FileSink:
     def __init__(self, path: Path, stamp: str, *, made_by: str, overwrite: bool = False) -> None:
         self.path, self.stamp, self.made_by, self.overwrite = path, stamp, made_by, overwrite
         self.count = 0
+        #: How many finished rows wait in NAME.ahead.
+        self.waiting = 0
         self._ahead_path = path.with_name(f"{path.name}.ahead")
         self._rest_path = path.with_name(f"{path.name}.rest")
         self._rest = Rest(self._rest_path)
@@ -220,6 +222,7 @@ class FileSink:
     def park(self, rows: Collection[ScoredRow]) -> None:
         known = self._ahead | {row.row: row for row in rows}
         waiting = [row for number, row in known.items() if number >= self.count]
+        self.waiting = sum(map(_is_final, waiting))
         parked, self._parked = self._parked, set()  # A write that is cut short is not added to.
         if not waiting:
             self._ahead_path.unlink(missing_ok=True)

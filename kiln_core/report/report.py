@@ -216,9 +216,9 @@ class Report(View):
         yield Heading(self.title, size + f" in {duration(rows.seconds)}" * bool(rows.seconds))
         if rows.interrupted:
             whole = f" of {rows.total:,}" if rows.total else ""
-            yield Note(
-                f"Stopped early: these are the first {len(self):,}{whole} {self.unit}s.", "warning"
-            )
+            first = f"Stopped early: these are the first {len(self):,}{whole} {self.unit}s."
+            later = f" A resume will keep {rows.waiting:,} more that had overtaken a slow one."
+            yield Note(first + later * bool(rows.waiting), "warning")
         if self.gave_up:
             yield Note(self.gave_up, "warning")
         yield from summary_blocks(self.scores)

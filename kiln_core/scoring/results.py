@@ -130,6 +130,8 @@ class ScoredRows:
     #: True when the run was stopped early. `total` is then the input's length, if known.
     interrupted: bool = False
     total: int | None = None
+    #: How many later rows are finished too, and saved for a resume.
+    waiting: int = 0
     #: Why the run stopped itself, if it did.
     gave_up: str | None = None
     seconds: float = 0.0

@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from kiln_core import CodeScorer, Runner
+from kiln_core import Cancel, CodeScorer, Runner
 from tests.core.llm.model_server import JUDGED, completion, gemini_error, openai_error
-from tests.core.mcp.helpers import DESK, make_tool
+from tests.core.mcp.helpers import DESK, eventually, make_tool
 from tests.core.scoring.scorers import write_jsonl
 
 JUDGE = CodeScorer(name="ok", code=JUDGED, uses=("llm_judge",))
@@ -64,6 +64,22 @@ def test_a_timeout_belongs_to_whoever_was_slow(runner, model):
     report = runner.score_rows(scorer, [{"output": "slow"}, {"output": "quick"}])
     over.set()
     assert [row.errors[0].kind for row in report.rows] == ["machinery", "timeout"]
+
+
+def test_a_stopped_run_counts_the_rows_saved_ahead(runner, model, tmp_path):
+    over, cancel, ahead = threading.Event(), Cancel(), tmp_path / "out.jsonl.ahead"
+
+    def answer(request):
+        if request.prompt == "slow":
+            eventually(lambda: ahead.exists() and ahead.read_text().count("\n") == 3)
+            cancel.set()
+            over.wait(60)
+        return PASS
+
+    model.answer, rows = answer, [{"output": text} for text in ("slow", "a", "b", "c")]
+    report = runner.score_rows(JUDGE, rows, out=tmp_path / "out.jsonl", cancel=cancel)
+    over.set()
+    assert "will keep 3 more" in str(report) and not report.gave_up
 
 
 def test_a_dead_mcp_server_is_an_outage_at_any_depth_and_a_tools_error_is_none(project):
