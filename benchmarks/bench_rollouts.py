@@ -6,6 +6,9 @@ rate does not depend on how many there are. It runs 32 of them, four from each w
 `BENCHMARK_IN_FULL=1`), at 2 and at 4 for each core at once, and its better setting counts. Its
 random start delay of 0 to 5 s is left out. The two take turns, and each rate is the median of
 three rounds. The rewards must agree.
+
+With a process for each episode the target is missed. Each fork copies the pages that it touches,
+and compiles its SQL afresh; only `reuse` avoids those.
 """
 
 import json

@@ -1,6 +1,6 @@
 """Stop a run whose service is down: the rest of its rows would only fail too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from kiln_core.batch.chunks import Chunk
 from kiln_core.batch.run import Work
@@ -11,18 +11,23 @@ GIVE_UP_AFTER = 32
 
 
 class Breaker:
-    """Does `work`, and sets `cancel` once enough rows in a row have met an outage."""
+    """Does `work`, and sets `cancel` once enough rows in a row have met an outage.
 
-    def __init__(self, work: Work, met_outage: Callable[[ScoredRow], bool]) -> None:
+    Rows that are `redone` do not count, or those that always fail would stop every resume.
+    """
+
+    def __init__(
+        self, work: Work, met_outage: Callable[[ScoredRow], bool], redone: Container[int]
+    ) -> None:
         self.cancel = Cancel()
         self.reason: str | None = None
-        self._work, self._met_outage = work, met_outage
+        self._work, self._met_outage, self._redone = work, met_outage, redone
         self._failed = 0
 
     def __call__(self, chunk: Chunk, stopping: Cancel) -> Iterator[ScoredRow]:
         for row in self._work(chunk, stopping):
             if row.errors and self._met_outage(row):
-                self._failed += 1
+                self._failed += row.row not in self._redone
             elif row.scores:
                 self._failed = 0
             if self._failed >= GIVE_UP_AFTER and not self.reason:

@@ -125,6 +125,8 @@ class FileSink:
         self.count = 0
         #: How many finished rows wait in NAME.ahead.
         self.waiting = 0
+        #: The rows in hand that the machinery failed in an earlier run.
+        self.redone: set[int] = set()
         self._ahead_path = path.with_name(f"{path.name}.ahead")
         self._rest_path = path.with_name(f"{path.name}.rest")
         self._rest = Rest(self._rest_path)
@@ -205,9 +207,10 @@ class FileSink:
 
     def recall(self, number: int, row: dict[str, Any]) -> ScoredRow | None:
         for kept in (self._rest.find(number), self._ahead.get(number)):
-            is_usable = kept and kept.stamp == self.stamp and _is_final(kept)
-            if kept and is_usable and encode(kept.input) == encode(row):
-                return kept
+            if kept and kept.stamp == self.stamp and encode(kept.input) == encode(row):
+                if _is_final(kept):
+                    return kept
+                self.redone.add(number)
         return None
 
     def weigh(self, row: dict[str, Any]) -> int:
@@ -217,6 +220,7 @@ class FileSink:
         with self._writing():
             self._file.write(self._lines(rows))
             self._file.flush()
+        self.redone.difference_update(range(self.count, self.count + len(rows)))
         self.count += len(rows)
 
     def park(self, rows: Collection[ScoredRow]) -> None:

@@ -46,11 +46,12 @@ def on_ray(
         else:
             # With a task waiting behind each, no core is idle while its next chunk is on the way.
             tasks, lanes, seconds = workers or 2 * cpus, 1, CHUNK_SECONDS
-        seconds = max(seconds, SECONDS_PER_CORE * cpus)
+        interval = max(CHUNK_SECONDS, SECONDS_PER_CORE * cpus)
+        seconds = max(seconds, interval)
         pace = replace(job.pace, lanes=lanes, most_rows=10 * CHUNK_ROWS, seconds=seconds)
         with _travelling("The job"):
             parcel = ray.put(ray.cloudpickle.dumps(luggage))  # type: ignore[no-untyped-call]
-        yield _Sender(parcel, keys, lanes, max(CHUNK_SECONDS, SECONDS_PER_CORE * cpus)), tasks, pace
+        yield _Sender(parcel, keys, lanes, interval), tasks, pace
 
 
 @contextmanager

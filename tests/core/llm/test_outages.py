@@ -46,6 +46,15 @@ def test_a_resume_asks_again_only_where_the_service_failed(runner, model, tmp_pa
     assert (again.failed, len(model.requests)) == ((0, 4) if origin == "machinery" else (1, 3))
 
 
+def test_rows_that_always_fail_do_not_stop_every_resume(runner, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("kiln_core.batch.breaker.GIVE_UP_AFTER", 3)
+    model.answer = lambda request: PASS if request.prompt == "a" else openai_error(500, "No.")
+    rows, out = [{"output": text} for text in "ab" * 30], tmp_path / "out.jsonl"
+    for count in (30, 60):
+        report = runner.score_rows(JUDGE, rows[:count], workers=1, out=out)
+        assert (len(report), report.failed, report.gave_up) == (count, count // 2, None)
+
+
 def test_a_forgotten_key_is_an_outage(runner, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     report = runner.score_rows(JUDGE, [{"output": "a"}])
