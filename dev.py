@@ -31,7 +31,7 @@ def install(environment: Path, *requirements: str | Path) -> None:
 def set_up(*requirements: str) -> None:
     if not python_of(ENVIRONMENT).exists():
         venv.create(ENVIRONMENT, with_pip=True)
-    print("Installing into .venv. The first time takes a few minutes.", flush=True)
+    print("Installing into .venv. The first time takes a few minutes.", file=sys.stderr)
     run("pip", "install", "-q", "uv")
     install(ENVIRONMENT, *requirements)
 
