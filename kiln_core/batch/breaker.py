@@ -32,8 +32,8 @@ class Breaker:
                 self._failed = 0
             if self._failed >= GIVE_UP_AFTER and not self.reason:
                 self.reason = (
-                    f"The run stopped, because a service failed {GIVE_UP_AFTER} times in a row. "
-                    f"Mend that and run it again. The last error was {row.error}"
+                    f"The run stopped: a model or server could not be used {GIVE_UP_AFTER} times "
+                    f"in a row. A resume tries again, and goes on. The last error was {row.error}"
                 )
                 self.cancel.set()
             yield row

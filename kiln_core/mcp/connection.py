@@ -133,12 +133,16 @@ class _Link:
         task = asyncio.current_task()
         assert task
         self._calls.add(task)
+        outages = self._transport.outages
         try:
             result = await self._client.call_tool(name, arguments)
         except asyncio.CancelledError:
             self._doubt()
             raise
         except ProtocolError as error:
+            if self._transport.outages > outages:  # The SDK does not pass the status on.
+                answered = f"answered with HTTP {self._transport.refusal}"
+                raise ServerUnavailable(self._describe(answered, error)) from None
             raise await self._call_error(name, error) from None
         except Exception as error:  # The reply broke the protocol, or the tool's output schema.
             raise ToolCallError(name, self._describe("gave a bad reply", error)) from None

@@ -26,6 +26,8 @@ class Transport:
         """The end of what a local server printed. It may hold secrets, so no file has it."""
         self.refusal: int | None = None
         """The latest HTTP error status, which is often the only clue."""
+        self.outages = 0
+        """How many requests got a status that means that the server is down or busy."""
         self.session_expired = False
         self._target = target
         self._on_close = on_close
@@ -93,6 +95,7 @@ class Transport:
     async def _note_status(self, response: Any) -> None:
         if response.request.method == "POST" and response.is_error:
             self.refusal = response.status_code
+            self.outages += response.is_server_error or self.refusal in (408, 429)
             if self.refusal == 404 and "mcp-session-id" in response.request.headers:
                 self.session_expired = True
 

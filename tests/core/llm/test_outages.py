@@ -55,12 +55,11 @@ def test_rows_that_always_fail_do_not_stop_every_resume(runner, model, tmp_path,
         assert (len(report), report.failed, report.gave_up) == (count, count // 2, None)
 
 
-def test_a_forgotten_key_is_an_outage(runner, monkeypatch):
+def test_a_forgotten_key_is_an_outage_and_needs_no_grant(runner, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
-    report = runner.score_rows(JUDGE, [{"output": "a"}])
-    assert (
-        origins(report) == ["machinery"] and "Set OPENAI_API_KEY" in report.errors[0].error.message
-    )
+    (cause,) = runner.score_rows(JUDGE, [{"output": "a"}]).errors
+    assert cause.origin == "machinery" and "Set OPENAI_API_KEY" in cause.error.message
+    assert "--env" not in cause.error.message + cause.error.traceback
 
 
 def test_a_timeout_belongs_to_whoever_was_slow(runner, model):
@@ -103,6 +102,24 @@ def test_a_dead_mcp_server_is_an_outage_at_any_depth_and_a_tools_error_is_none(p
     assert [row.errors[0].kind for row in report.rows] == ["exception", "machinery"]
 
 
+def test_an_mcp_gateways_error_is_an_outage(runner, tmp_path):
+    command = [DESK["command"], *DESK["args"], "0", down := tmp_path / "down"]
+    code = "from kiln import tools\ndef score(output): return bool(getattr(tools, output)())"
+    scorer = CodeScorer(name="ok", code=code, scores={"ok": "pass_fail"}, uses=("pid", "refuse"))
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            url = f"http://127.0.0.1:{int(server.stdout.readline())}/mcp"
+            runner.catalog.servers.add("desk", {"url": url})
+            down.touch()
+            (cause,) = runner.score_rows(scorer, [{"output": "pid"}]).errors
+            assert cause.origin == "machinery" and "HTTP 502" in cause.error.message
+            down.unlink()
+            report = runner.score_rows(scorer, [{"output": "pid"}, {"output": "refuse"}])
+            assert origins(report) == ["code"] and report.failed == 1
+        finally:
+            server.kill()
+
+
 def test_the_command_gives_up_on_a_dead_service_and_resumes(project, model, tmp_path):
     with Runner(project) as runner:
         project.scorers.save(runner.catalog.pin(JUDGE.clone(task="Reply")))
@@ -115,7 +132,7 @@ def test_the_command_gives_up_on_a_dead_service_and_resumes(project, model, tmp_
 
     model.script, model.answer = [PASS] * 20, lambda _: openai_error(500, "Down.")
     stopped = score()
-    assert stopped.returncode == 1 and "failed 32 times in a row" in stopped.stderr
+    assert stopped.returncode == 1 and "32 times in a row" in stopped.stderr
     assert (asked := len(model.requests)) < 150
     model.answer = lambda _: PASS
     assert score().returncode == 0 and len(model.requests) == asked + 130

@@ -12,6 +12,7 @@ import uvicorn
 from mcp import MCPError, stdio_server, types
 from mcp.server.lowlevel import Server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from starlette.responses import HTMLResponse
 
 NAMES = ["echo", "pid", "structured", "misshapen", "fail", "refuse", "picture", "two_texts"]
 NAMES += ["hang", "die", "meet", "variable", "header", "grow"]
@@ -107,12 +108,24 @@ async def serve_stdio():
         await server.run(read, write, server.create_initialization_options())
 
 
+def behind_gateway(app, down=""):
+    """Answers 502 while there is a file at `down`."""
+
+    async def gateway(scope, receive, send):
+        is_down = scope["type"] == "http" and os.path.exists(down)
+        await (HTMLResponse("Bad gateway", 502) if is_down else app)(scope, receive, send)
+
+    return gateway
+
+
 if __name__ == "__main__":
     note("started")
     if len(sys.argv) > 1 and sys.argv[1].isdecimal():
         listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
         print(listener.getsockname()[1], flush=True)
-        config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+        config = uvicorn.Config(
+            behind_gateway(server.streamable_http_app(), *sys.argv[2:]), log_level="error"
+        )
         uvicorn.Server(config).run([listener])
     else:
         anyio.run(serve_stdio)
