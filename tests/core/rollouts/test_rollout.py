@@ -13,6 +13,7 @@ from kiln_core import Cancel, KilnError, Runner
 from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout
 from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder, seeds
 from tests.core.llm.model_server import ModelServer, completion, openai_error
+from tests.core.mcp.helpers import eventually
 from tests.core.rollouts.samples import (
     ADD_DUNE,
     ALWAYS,
@@ -148,7 +149,8 @@ def test_a_database_is_freed_as_its_episode_ends(warm_runner, monkeypatch, turns
     gc.disable()  # A full collection may be hundreds of episodes away.
     try:
         rollout(warm_runner, ScriptedModel(turns), dune(), k=3, max_tool_iters=3, retries=0)
-        assert [episode() for episode in made] == [None] * 3
+        # The thread that closed one may not yet have let go of it.
+        assert eventually(lambda: [episode() for episode in made] == [None] * 3)
     finally:
         gc.enable()
 
