@@ -102,7 +102,7 @@ def run_job(
         else:
             work, pace = stack.enter_context(job.open(runner)), job.pace
             workers = options.workers or default_workers(job, cores())
-        breaker = Breaker(work, job.met_outage, sink.redone if isinstance(sink, FileSink) else ())
+        breaker = Breaker(work, job.met_outage, sink.redone)
         if options.cancel:
             options.cancel.attach(breaker.cancel.set)
             stack.callback(options.cancel.detach, breaker.cancel.set)
@@ -125,7 +125,7 @@ def run_job(
             total=total,
             seconds=finished.seconds,
             resumed=finished.resumed,
-            waiting=sink.waiting if isinstance(sink, FileSink) else 0,
+            waiting=sink.waiting,
         )
 
 

@@ -60,6 +60,10 @@ class Sink(Protocol):
 class MemorySink:
     """Rows in a list. After an interrupt, a slow row that others have passed is marked as such."""
 
+    # Nothing passes from one run to the next.
+    waiting = 0
+    redone: frozenset[int] = frozenset()
+
     def __init__(self) -> None:
         self.rows: list[ScoredRow] = []
         self._inputs: dict[int, dict[str, Any]] = {}

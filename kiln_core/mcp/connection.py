@@ -140,10 +140,7 @@ class _Link:
             self._doubt()
             raise
         except ProtocolError as error:
-            if self._transport.outages > outages:  # The SDK does not pass the status on.
-                answered = f"answered with HTTP {self._transport.refusal}"
-                raise ServerUnavailable(self._describe(answered, error)) from None
-            raise await self._call_error(name, error) from None
+            raise await self._call_error(name, error, outages) from None
         except Exception as error:  # The reply broke the protocol, or the tool's output schema.
             raise ToolCallError(name, self._describe("gave a bad reply", error)) from None
         finally:
@@ -169,7 +166,10 @@ class _Link:
         if not answer.done():
             self.end()
 
-    async def _call_error(self, name: str, error: ProtocolError) -> Exception:
+    async def _call_error(self, name: str, error: ProtocolError, outages_before: int) -> Exception:
+        if self._transport.outages > outages_before:  # The SDK does not pass the status on.
+            answered = f"answered with HTTP {self._transport.refusal}"
+            return ServerUnavailable(self._describe(answered, error))
         if self._transport.session_expired and error.code == INVALID_REQUEST:
             self.end()
             return _SessionExpired(name, self._describe("ended the session", error))

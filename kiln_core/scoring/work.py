@@ -128,11 +128,11 @@ class Scoring:
         if scores and not any(scores.values()) and (advice := _number_for_text(seat, result)):
             result.warnings = [*result.warnings, advice]
         if failure := result.failure:
-            message = failure.message + _missing_key(seat, result)
-            error = RowError(seat.source, failure.kind, failure.type, message, failure.traceback)
             if result.met_outage:
-                error = RowError(seat.source, *OUTAGE, str(failure), failure.traceback)
-            row.errors += (error,)
+                cause = *OUTAGE, str(failure)
+            else:
+                cause = failure.kind, failure.type, failure.message + _missing_key(seat, result)
+            row.errors += (RowError(seat.source, *cause, failure.traceback),)
         several = len(self.seats) > 1
         if printed := result.stdout + result.stderr:
             row.printed += f"[{seat.source}] {printed.rstrip()}\n" if several else printed

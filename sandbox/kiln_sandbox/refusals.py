@@ -115,10 +115,10 @@ def _modules(error: str) -> Iterator[str]:
 
 
 def _variables(source: Source, error: str, traceback: str) -> Iterator[str]:
-    names = re.findall(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b", error)[:50]
-    names = [name for name in names if name in os.environ or name.endswith("_API_KEY")]
-    if "ToolCallError: " in error:  # They were read outside, and a key should stay there.
-        names = []
+    names = []
+    if "ToolCallError: " not in error:  # Else they were read outside, where a key should stay.
+        named = re.findall(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b", error)[:50]
+        names = [name for name in named if name in os.environ or name.endswith("_API_KEY")]
     if '"<frozen os>"' in traceback:
         names += re.findall(r"^KeyError: '(\w+)'", error, re.MULTILINE)
     for name in names:

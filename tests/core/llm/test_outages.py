@@ -8,7 +8,7 @@ import pytest
 
 from kiln_core import Cancel, CodeScorer, Runner
 from tests.core.llm.model_server import JUDGED, completion, gemini_error, openai_error
-from tests.core.mcp.helpers import DESK, eventually, make_tool
+from tests.core.mcp.helpers import DESK, eventually, http_desk, make_tool
 from tests.core.scoring.scorers import write_jsonl
 
 JUDGE = CodeScorer(name="ok", code=JUDGED, uses=("llm_judge",))
@@ -103,21 +103,16 @@ def test_a_dead_mcp_server_is_an_outage_at_any_depth_and_a_tools_error_is_none(p
 
 
 def test_an_mcp_gateways_error_is_an_outage(runner, tmp_path):
-    command = [DESK["command"], *DESK["args"], "0", down := tmp_path / "down"]
     code = "from kiln import tools\ndef score(output): return bool(getattr(tools, output)())"
     scorer = CodeScorer(name="ok", code=code, scores={"ok": "pass_fail"}, uses=("pid", "refuse"))
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            url = f"http://127.0.0.1:{int(server.stdout.readline())}/mcp"
-            runner.catalog.servers.add("desk", {"url": url})
-            down.touch()
-            (cause,) = runner.score_rows(scorer, [{"output": "pid"}]).errors
-            assert cause.origin == "machinery" and "HTTP 502" in cause.error.message
-            down.unlink()
-            report = runner.score_rows(scorer, [{"output": "pid"}, {"output": "refuse"}])
-            assert origins(report) == ["code"] and report.failed == 1
-        finally:
-            server.kill()
+    with http_desk(0, down := tmp_path / "down") as port:
+        runner.catalog.servers.add("desk", {"url": f"http://127.0.0.1:{port}/mcp"})
+        down.touch()
+        (cause,) = runner.score_rows(scorer, [{"output": "pid"}]).errors
+        assert cause.origin == "machinery" and "HTTP 502" in cause.error.message
+        down.unlink()
+        report = runner.score_rows(scorer, [{"output": "pid"}, {"output": "refuse"}])
+        assert origins(report) == ["code"] and report.failed == 1
 
 
 def test_the_command_gives_up_on_a_dead_service_and_resumes(project, model, tmp_path):

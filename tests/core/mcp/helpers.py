@@ -1,7 +1,9 @@
 import json
+import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from kiln_core import CodeTool
@@ -34,6 +36,16 @@ def relay(runner, name, /, **arguments):
     result = runner.call(tool, {"tool": name.rpartition(".")[2], "arguments": arguments})
     result.raise_for_failure()
     return result.output
+
+
+@contextmanager
+def http_desk(port=0, *arguments):
+    command = [DESK["command"], *DESK["args"], str(port), *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env={}) as process:
+        try:
+            yield int(process.stdout.readline())
+        finally:
+            process.kill()
 
 
 class LineClient:

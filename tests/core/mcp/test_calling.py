@@ -7,7 +7,6 @@ import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import psutil
@@ -19,7 +18,16 @@ from kiln_core.errors import NotTrusted
 from kiln_core.mcp.serving.http import HttpServer
 from kiln_core.store import ToolServer
 from kiln_sandbox import Cancel
-from tests.core.mcp.helpers import DESK, PLAIN, RELAY, Tally, eventually, make_tool, relay
+from tests.core.mcp.helpers import (
+    DESK,
+    PLAIN,
+    RELAY,
+    Tally,
+    eventually,
+    http_desk,
+    make_tool,
+    relay,
+)
 
 SECRET = 'desk-"secret"-value'
 
@@ -53,16 +61,6 @@ def desk(tmp_path_factory):
         runner.catalog.servers.add("desk", journal.entry)
         runner.journal = journal
         yield runner
-
-
-@contextmanager
-def http_desk(port=0):
-    command = [DESK["command"], *DESK["args"], str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env={}) as process:
-        try:
-            yield int(process.stdout.readline())
-        finally:
-            process.kill()
 
 
 def test_a_server_from_pypi_answers_a_tool_and_a_scorer(runner, servers):
