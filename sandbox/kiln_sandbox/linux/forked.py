@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from landlockpy import Ruleset
 
 from kiln_sandbox.cleanup import pids_by
+from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.source import TICK, Child
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class Forked(Child):
     def await_exit(self, seconds: float) -> bool:
         deadline, events = time.monotonic() + seconds, select.poll()
         try:
-            exit_event = os.pidfd_open(self.pid)
+            exit_event = pidfd_open(self.pid)
         except OSError:
             return True
         try:

@@ -13,6 +13,7 @@ import time
 
 from kiln_sandbox import warden
 from kiln_sandbox.linux import metadata
+from kiln_sandbox.linux.pidfd import pidfd_open
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Supervisor:
     def run(self, listener: int) -> None:
         with contextlib.suppress(OSError):  # Since Linux 6.6.
             fcntl.ioctl(listener, _SET_FLAGS, _SAME_CORE)
-        caller_process = os.pidfd_open(os.getppid())
+        caller_process = pidfd_open(os.getppid())
         events = select.poll()
         for fd in (self.caller.fileno(), caller_process, listener):
             events.register(fd, select.POLLIN)

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import socket
+import tempfile
 import termios
 from functools import cache
 
@@ -113,7 +114,7 @@ def compiled_filter(net: bool, landlock_abi: int) -> bytes:
             for mode in (os.O_WRONLY, os.O_RDWR):
                 add(allow, name, masked(flags, os.O_TRUNC | os.O_ACCMODE, os.O_TRUNC | mode))
 
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with tempfile.TemporaryFile() as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()
