@@ -48,7 +48,7 @@ def run(text: str, top: int = NUMBER, order: str = "count") -> dict:
 
 LIST = """
 import json, sys, time
-import kiln_core.validation
+import kiln_core.base.json_schema
 from kiln_core.store import Project
 seconds = []
 project = Project.open(sys.argv[1])

@@ -6,12 +6,12 @@ the pytest plugin, the command line and sandboxed helpers each need only a small
 PYTEST_DONT_REWRITE
 """
 
-from kiln_core.lazy import exports
+from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kiln_core.errors import KilnError as KilnError
-    from kiln_core.results import CallResult as CallResult
+    from kiln_core.base.errors import KilnError as KilnError
+    from kiln_core.calls.results import CallResult as CallResult
     from kiln_core.runner import Runner as Runner
     from kiln_core.store import CodeScorer as CodeScorer
     from kiln_core.store import CodeTool as CodeTool
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 __all__, __getattr__ = exports(
     __name__,
     {
-        ".errors": "KilnError",
-        ".results": "CallResult",
+        ".base.errors": "KilnError",
+        ".calls.results": "CallResult",
         ".runner": "Runner",
         ".store": "CodeScorer CodeTool Project Verifier World",
         "kiln_sandbox": "Cancel Grants Limits",

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from kiln_core.errors import KilnError, NotTrusted
-from kiln_core.nested.caller import Caller, Stubs
-from kiln_core.nested.catalog import Catalog
-from kiln_core.permissions import Permissions
-from kiln_core.results import CallResult
-from kiln_core.reuse import Reuse, owner_of
+from kiln_core.base.errors import KilnError, NotTrusted
+from kiln_core.base.json_schema import argument_problem, as_json
+from kiln_core.calls.caller import Caller, Stubs
+from kiln_core.calls.catalog import Catalog
+from kiln_core.calls.permissions import Permissions
+from kiln_core.calls.results import CallResult
+from kiln_core.calls.reuse import Reuse, owner_of
 from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound, Project
-from kiln_core.validation import argument_problem, as_json
 from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
 from kiln_sandbox.inside.values import BadResult
 from kiln_sandbox.outcome import CANCELLED
@@ -170,7 +170,7 @@ class Runner:
         return score_rows(self, scorers, rows, **options)
 
     async def _in_thread(self, work: "partial[T]") -> T:
-        from kiln_core.threads import in_thread
+        from kiln_core.base.threads import in_thread
 
         given = work.keywords.get("cancel")
         return await in_thread(lambda cancel: work(cancel=cancel), given, self._threads)

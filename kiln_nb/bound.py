@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from kiln_core import agents, authoring
-from kiln_core.errors import KilnError
-from kiln_core.masking import masked
+from kiln_core.base.errors import KilnError
+from kiln_core.base.masking import masked
 from kiln_nb import display
 from kiln_nb.display.cards import parameters_of
 from kiln_nb.options import cell_line, grant_flags

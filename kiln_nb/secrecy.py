@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TextIO
 
-from kiln_core.masking import masked
+from kiln_core.base.masking import masked
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

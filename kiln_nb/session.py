@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from kiln_core import Grants, Limits, Project, Runner, authoring
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool, NotFound
 from kiln_nb import display
 from kiln_nb.bound import Bound, BoundScorer, BoundTool

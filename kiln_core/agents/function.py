@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import core_schema
 
-from kiln_core.errors import KilnError
-from kiln_core.results import CallResult
+from kiln_core.base.errors import KilnError
+from kiln_core.calls.results import CallResult
 from kiln_core.store import CodeTool
 from kiln_sandbox.secrets import mask
 

@@ -3,7 +3,7 @@
 Names load on first use, because the sandbox imports `driver` from here and nothing else.
 """
 
-from kiln_core.lazy import exports
+from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

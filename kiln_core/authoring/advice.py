@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.source import parse
-from kiln_core.validation import argument_problem
+from kiln_core.base.json_schema import argument_problem
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from kiln_core.authoring.advice import advice, unfit_defaults
 from kiln_core.authoring.schemas import Description, carry_over, describe
 from kiln_core.authoring.signatures import mismatch
 from kiln_core.authoring.source import CodeError, quote, undefined_names
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, InvalidArtifact, Origin, to_kiln_name
 from kiln_core.store.artifact import A
 from kiln_sandbox.loading import source_lines

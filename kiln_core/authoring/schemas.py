@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.signatures import fixed_defaults, signature_of
 from kiln_core.authoring.source import CodeError
-from kiln_core.masking import masked
+from kiln_core.base.masking import masked
 from kiln_sandbox import Program
 
 if TYPE_CHECKING:

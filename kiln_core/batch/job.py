@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from kiln_core.base.errors import KilnError
 from kiln_core.batch.breaker import Breaker
 from kiln_core.batch.chunks import Pace
 from kiln_core.batch.run import Work, cores, run_batch
 from kiln_core.batch.sinks import FileSink, MemorySink, OutputError
-from kiln_core.errors import KilnError
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.store import CODE_TOOL_PREFIX, Artifact
 from kiln_sandbox import Cancel

@@ -12,8 +12,8 @@ from typing import Any, Protocol, Self
 import msgspec
 from filelock import FileLock, Timeout
 
+from kiln_core.base.errors import KilnError
 from kiln_core.batch.rest import Rest
-from kiln_core.errors import KilnError
 from kiln_core.scoring.results import RowError, ScoredRow, decode_row
 
 Numbered = tuple[int, dict[str, Any]]

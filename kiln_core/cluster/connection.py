@@ -14,9 +14,9 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from kiln_core.base.errors import KilnError
+from kiln_core.base.extras import needs_extra
 from kiln_core.batch import cores
-from kiln_core.errors import KilnError
-from kiln_core.extras import needs_extra
 from kiln_sandbox.cleanup import remove_tree
 
 OBJECT_STORE_BYTES = 256 * 2**20

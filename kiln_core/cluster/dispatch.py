@@ -8,13 +8,13 @@ from pickle import PicklingError
 from typing import Any
 from uuid import uuid4
 
+from kiln_core.base.errors import KilnError
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.chunks import CHUNK_ROWS
 from kiln_core.batch.job import Job, default_workers
 from kiln_core.batch.run import Work
 from kiln_core.cluster.connection import ClusterError, connected
 from kiln_core.cluster.luggage import Keys, pack
-from kiln_core.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.scoring.results import RowError, ScoredRow
 from kiln_sandbox import Cancel, SandboxError

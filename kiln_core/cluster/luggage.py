@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Job, reachable
 from kiln_core.batch.run import Work
+from kiln_core.calls.catalog import Catalog
+from kiln_core.calls.permissions import Permissions
 from kiln_core.cluster.connection import ClusterError, environment
-from kiln_core.errors import KilnError
 from kiln_core.llm.client import CONCURRENCY_VARIABLE
 from kiln_core.llm.providers import MODELS_VARIABLE, PROVIDERS
-from kiln_core.nested.catalog import Catalog
-from kiln_core.permissions import Permissions
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project
 from kiln_sandbox import Grants, Limits

@@ -8,10 +8,10 @@ import re
 import time
 from collections import Counter
 
-from kiln_core.credentials import Secrets, mask_library_logs
+from kiln_core.base.credentials import Secrets, mask_library_logs
+from kiln_core.base.json_schema import argument_problem
 from kiln_core.llm.providers import Endpoint, ModelError, ModelUnavailable
 from kiln_core.llm.wire import Answer, Question, Refused, wire_to
-from kiln_core.validation import argument_problem
 
 CONCURRENCY_VARIABLE = "KILN_NB_MODEL_CONCURRENCY"
 DEFAULT_CONCURRENCY = 16

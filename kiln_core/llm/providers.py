@@ -4,8 +4,8 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from kiln_core.credentials import variable_name
-from kiln_core.errors import KilnError, Unavailable
+from kiln_core.base.credentials import variable_name
+from kiln_core.base.errors import KilnError, Unavailable
 
 MODELS_VARIABLE = "KILN_NB_MODELS"
 KILN_NAME = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+")

@@ -6,17 +6,17 @@ from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.background import BackgroundLoop
-from kiln_core.errors import NotTrusted
+from kiln_core.base.background import BackgroundLoop
+from kiln_core.base.errors import NotTrusted
+from kiln_core.base.json_schema import schema_problem
+from kiln_core.calls.nested_tools import CallContext, NestedTool
 from kiln_core.llm.client import ModelClient
 from kiln_core.llm.judge import answer_schema, scores_from
 from kiln_core.llm.providers import Endpoint, ModelError, route
 from kiln_core.llm.wire import Question
-from kiln_core.nested import CallContext, NestedTool
 from kiln_core.store import CodeScorer, CodeTool
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import read_record
-from kiln_core.validation import schema_problem
 
 if TYPE_CHECKING:
     from kiln_core.runner import Runner

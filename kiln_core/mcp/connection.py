@@ -12,14 +12,14 @@ from typing import Any
 import anyio
 from mcp.types import CONNECTION_CLOSED, INVALID_REQUEST
 
-from kiln_core.credentials import Secrets, mask_library_logs
+from kiln_core.base.credentials import Secrets, mask_library_logs
+from kiln_core.base.json_schema import argument_problem, schema_problem
+from kiln_core.calls.nested_tools import ANY_ARGUMENTS
 from kiln_core.mcp.errors import ProtocolError, ServerUnavailable
 from kiln_core.mcp.sdk import Client
 from kiln_core.mcp.serving.service import ServedTool
 from kiln_core.mcp.target import Address, Launch
 from kiln_core.mcp.transport import Transport
-from kiln_core.nested.tools import ANY_ARGUMENTS
-from kiln_core.validation import argument_problem, schema_problem
 from kiln_sandbox.surface import ToolCallError, ToolTimeout
 
 CONNECT_SECONDS = 60

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic.aliases import AliasChoices
 
-from kiln_core.credentials import password_in
+from kiln_core.base.credentials import password_in
 from kiln_core.mcp.errors import BadServer
 
 REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")

@@ -1,4 +1,4 @@
-from kiln_core.errors import Unavailable
+from kiln_core.base.errors import Unavailable
 
 
 class BadServer(Unavailable):

@@ -10,15 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.background import BackgroundLoop, quick_loop
-from kiln_core.errors import KilnError, NotTrusted
+from kiln_core.base.background import BackgroundLoop, quick_loop
+from kiln_core.base.errors import KilnError, NotTrusted
+from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.mcp.definitions import define
 from kiln_core.mcp.errors import BadServer
 from kiln_core.mcp.serving.service import ServedTool
 from kiln_core.mcp.settings import entries_in
 from kiln_core.mcp.target import Address, Launch, describe, resolve
-from kiln_core.nested import CallContext, NestedTool
-from kiln_core.nested.tools import ANY_ARGUMENTS
 from kiln_core.store import NotFound, ToolServer
 from kiln_core.store.names import to_kiln_name
 

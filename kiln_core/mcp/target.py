@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kiln_core.credentials import Secrets, variable_name
+from kiln_core.base.credentials import Secrets, variable_name
 from kiln_core.mcp.definitions import REFERENCE
 from kiln_core.mcp.errors import BadServer
 from kiln_core.store import ToolServer

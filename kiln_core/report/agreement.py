@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
 from kiln_core.report.columns import Floats
 from kiln_core.report.intervals import Estimate, estimate
@@ -19,7 +20,6 @@ from kiln_core.report.values import ReportError, require_columns, spelled
 from kiln_core.scoring.names import listed
 from kiln_core.scoring.results import ScoredRows
 from kiln_core.store import SCORE_RANGES, score_key
-from kiln_core.words import counted
 
 _WORDS = {
     **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1.0),

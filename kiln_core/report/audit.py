@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow, View
 from kiln_core.report.groups import gauge
 from kiln_core.report.intervals import Estimate, proportion
@@ -19,7 +20,6 @@ from kiln_core.report.tally import Tally
 from kiln_core.report.transcripts import content_of, messages_in
 from kiln_core.report.values import ReportError, spelled
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
-from kiln_core.words import counted
 
 PROBES = {
     "empty": "an empty output",

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from kiln_core.masking import masked
+from kiln_core.base.masking import masked
 from kiln_core.report.exports import replacing
 
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kiln_core.markup import clip
+from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Text, View
 from kiln_core.report.rows import RowList, row_block
 from kiln_core.scoring.results import RowError, ScoredRow, ScoredRows
-from kiln_core.words import counted
+from kiln_core.views.markup import clip
 
 MAX_CAUSES = 200
 CAUSES_SHOWN = 8

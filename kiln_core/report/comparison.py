@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, Text, View
 from kiln_core.report.columns import Floats, Integers
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
@@ -18,7 +19,6 @@ from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import count_cell, mean_cell
 from kiln_core.report.values import ReportError, shown
 from kiln_core.scoring.names import listed
-from kiln_core.words import counted
 
 if TYPE_CHECKING:
     from kiln_core.report.report import Report

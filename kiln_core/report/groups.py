@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Gauge, Heading, Note, Table, TableRow, View
 from kiln_core.report.columns import batches, cells, texts
 from kiln_core.report.intervals import Estimate, estimates
@@ -22,7 +23,6 @@ from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, percent, plain, spelled
 from kiln_core.scoring.names import listed
 from kiln_core.scoring.results import ScoredRow, ScoredRows
-from kiln_core.words import counted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,9 +7,9 @@ from textwrap import indent
 
 from markupsafe import Markup
 
-from kiln_core import markup
 from kiln_core.report.blocks import Block, Fold, Heading, Note, Table, Text
 from kiln_core.report.plots import histogram
+from kiln_core.views import markup
 from kiln_sandbox.secrets import mask
 
 _CSS = Markup(" ".join(files(__package__).joinpath("report.css").read_text("utf-8").split()))

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.markup import duration
+from kiln_core.base.words import counted
 from kiln_core.report.agreement import Agreement, label_column
 from kiln_core.report.audit import Audit
 from kiln_core.report.blocks import Block, Heading, Note, Table, View
@@ -23,7 +23,7 @@ from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, require_columns, task_columns
 from kiln_core.scoring.names import listed
 from kiln_core.scoring.results import ScoredRows
-from kiln_core.words import counted
+from kiln_core.views.markup import duration
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
+from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Text, View
 from kiln_core.report.columns import Integers
 from kiln_core.report.exports import Sheet
 from kiln_core.report.transcripts import message_blocks, messages_in
 from kiln_core.report.values import plain, shown
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
-from kiln_core.words import counted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Note, Text
 from kiln_core.report.values import plain, shown
-from kiln_core.words import counted
 
 Message = dict[str, Any]
 

@@ -1,6 +1,6 @@
 """Many episodes: a model on chosen tasks, k times each, as one job of the batch engine."""
 
-from kiln_core.lazy import exports
+from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from typing import Any
 
 from strands.hooks import BeforeInvocationEvent, HookRegistry
 
+from kiln_core.base.masking import masked
 from kiln_core.batch.sinks import encode
-from kiln_core.masking import masked
 from kiln_core.scoring.results import ScoredRow, ScoredRows
 
 PACKED = "packed_tools"

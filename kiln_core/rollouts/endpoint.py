@@ -9,7 +9,7 @@ from typing import Any
 
 from strands.models import Model
 
-from kiln_core.credentials import Secrets, mask_library_logs, password_in
+from kiln_core.base.credentials import Secrets, mask_library_logs, password_in
 from kiln_core.llm.providers import Endpoint, ModelError
 from kiln_core.llm.wire import OpenAIWire
 from kiln_core.rollouts.replies import checked_reply

@@ -16,11 +16,11 @@ from typing import Any, ClassVar
 
 from strands.models import Model
 
-from kiln_core.background import BackgroundLoop
+from kiln_core.base.background import BackgroundLoop
+from kiln_core.base.errors import KilnError, NotTrusted
+from kiln_core.base.masking import masked
 from kiln_core.batch import Chunk, Pace, cores
 from kiln_core.batch.run import Work
-from kiln_core.errors import KilnError, NotTrusted
-from kiln_core.masking import masked
 from kiln_core.rollouts.definitions import PACKED, OfferedTools
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing, verifier_fault

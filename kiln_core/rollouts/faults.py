@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from traceback import format_exception
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.scoring.results import RowError
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed

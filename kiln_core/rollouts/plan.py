@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from kiln_core.base.errors import KilnError
 from kiln_core.batch.sinks import encode
-from kiln_core.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact, Project, Verifier, World
 from kiln_core.worlds.errors import WorldError

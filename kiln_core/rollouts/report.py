@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from kiln_core.base.words import counted
 from kiln_core.report import Report, ReportError
 from kiln_core.report.blocks import Block, Heading, Note, Table
 from kiln_core.report.comparison import Comparison
@@ -22,7 +23,6 @@ from kiln_core.rollouts.definitions import PACKED, RowsWithoutTools, unpack
 from kiln_core.rollouts.episodes import REWARD
 from kiln_core.rollouts.faults import CULPRITS
 from kiln_core.scoring.results import ScoreColumn, ScoredRows, decode_row
-from kiln_core.words import counted
 
 TASK = ("world", "task")
 SCORER_COLUMNS = ("task_input", "output", "trace")

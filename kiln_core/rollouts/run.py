@@ -10,9 +10,9 @@ from typing import Any, Unpack
 
 from strands.models import Model
 
+from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.batch.sinks import AnotherRun
-from kiln_core.errors import KilnError
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.episodes import Episodes, MakeModel
 from kiln_core.rollouts.plan import Plan

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
+from kiln_core.base.threads import in_thread
 from kiln_core.store import Verifier
-from kiln_core.threads import in_thread
 from kiln_core.worlds.check import IDLE_ANSWERS
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed

@@ -9,8 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Options, output_path, run_job
-from kiln_core.errors import KilnError
 from kiln_core.scoring.feed import plan_feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.results import ScoredRows

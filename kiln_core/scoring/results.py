@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import SCORE_RANGES
 
 BLOCK_BYTES = 64_000

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.errors import KilnError
-from kiln_core.results import CallResult, refused_by_kiln
+from kiln_core.base.errors import KilnError
+from kiln_core.calls.results import CallResult, refused_by_kiln
 from kiln_core.scoring.arguments import BadArgument, checked
 from kiln_core.scoring.needs import ARGUMENTS, Needs, needs_of
 from kiln_core.scoring.values import to_scores
@@ -18,7 +18,7 @@ from kiln_sandbox import Cancel, Failure
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core.nested.caller import Stubs
+    from kiln_core.calls.caller import Stubs
     from kiln_core.runner import Runner
 
 

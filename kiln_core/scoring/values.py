@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from kiln_core.masking import masked
+from kiln_core.base.masking import masked
 from kiln_core.store import SCORE_RANGES, score_key
 
 

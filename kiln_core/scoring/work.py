@@ -21,7 +21,7 @@ from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core.results import CallResult
+    from kiln_core.calls.results import CallResult
     from kiln_core.runner import Runner
 
 OUTAGE = "machinery", "Unavailable"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 
 
 class StoreError(KilnError):

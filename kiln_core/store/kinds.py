@@ -61,7 +61,7 @@ class CodeTool(Artifact):
     @field_validator("parameters_schema")
     @classmethod
     def _check_schema(cls, schema: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        from kiln_core.validation import schema_problem
+        from kiln_core.base.json_schema import schema_problem
 
         if schema.get("type") != "object" or not isinstance(schema.get("properties"), dict):
             raise ValueError('it needs "type": "object" and "properties" (which may be {})')

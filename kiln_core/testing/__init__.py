@@ -12,7 +12,7 @@
 Every pytest run imports this package, so names load on first use.
 """
 
-from kiln_core.lazy import exports
+from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

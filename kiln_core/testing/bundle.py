@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, Project
 from kiln_core.testing.folders import NOT_THE_AUTHORS
 from kiln_core.testing.starting import SETTINGS

@@ -10,7 +10,7 @@ from importlib.util import module_from_spec
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.testing.folders import Folder, modules_replaced
 from kiln_core.testing.stubs import Arguments, FakeToolBridge, RecordedToolCall
 from kiln_sandbox import surface

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import msgspec
 
-from kiln_core.errors import NotTrusted
+from kiln_core.base.errors import NotTrusted
 from kiln_core.runner import Runner, program_of
 from kiln_core.store import Artifact
 from kiln_core.testing.bundle import Bundle, gather

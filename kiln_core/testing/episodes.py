@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact, NotFound, Verifier
 from kiln_core.worlds import Episode

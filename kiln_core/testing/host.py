@@ -9,12 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from kiln_core.errors import KilnError
-from kiln_core.results import CallResult
+from kiln_core.base.errors import KilnError
+from kiln_core.base.json_schema import argument_problem
+from kiln_core.calls.results import CallResult
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project, Verifier, World
 from kiln_core.testing.stubs import Arguments, to_plain
-from kiln_core.validation import argument_problem
 from kiln_sandbox import Cancel, surface
 
 Stubs = Callable[[str, Arguments], Any]

@@ -16,7 +16,7 @@ from typing import Any
 import ipytest
 from _pytest.fixtures import getfixturemarker
 
-from kiln_core.errors import NotTrusted
+from kiln_core.base.errors import NotTrusted
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.testing.folders import Folder

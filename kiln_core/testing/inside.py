@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.testing.folders import Folder
 from kiln_core.testing.harness import Harness
 from kiln_core.testing.prepared import PREPARED

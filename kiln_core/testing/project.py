@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from kiln_core.errors import KilnError, NotTrusted
+from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.runner import Runner, program_of
 from kiln_core.store import Artifact
 from kiln_core.testing.bundle import has_tests

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from typing import Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.testing.host import Host
 from kiln_core.testing.results import TestRun
 from kiln_core.testing.stubs import Arguments, from_plain

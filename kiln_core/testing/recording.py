@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.source import undefined_names
-from kiln_core.errors import KilnError
-from kiln_core.masking import masked
+from kiln_core.base.errors import KilnError
+from kiln_core.base.masking import masked
 from kiln_core.store import SCORE_RANGES, CodeScorer, CodeTool, score_key
 from kiln_core.testing.literals import Code, call, literal
 from kiln_core.testing.replaying import (
@@ -27,8 +27,8 @@ from kiln_core.testing.stubs import FakeToolBridge
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:
+    from kiln_core.calls.results import CallResult
     from kiln_core.report.rows import Row
-    from kiln_core.results import CallResult
     from kiln_core.runner import Runner
     from kiln_core.worlds import Episode
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from kiln_core.errors import KilnError
-from kiln_core.masking import masked
+from kiln_core.base.errors import KilnError
+from kiln_core.base.masking import masked
 
 if TYPE_CHECKING:
     from kiln_core.store import Artifact

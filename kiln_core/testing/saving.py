@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from kiln_core.authoring.source import undefined_names
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.store.reading import read_code

@@ -3,7 +3,7 @@
 Names load on first use: the sandbox imports `inside` from here, and only rollouts need Strands.
 """
 
-from kiln_core.lazy import exports
+from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

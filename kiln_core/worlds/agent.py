@@ -14,7 +14,7 @@ from strands.hooks import BeforeToolCallEvent, HookRegistry, MessageAddedEvent
 from strands.types.exceptions import ContextWindowOverflowException, MaxTokensReachedException
 from strands.types.tools import AgentTool, ToolGenerator, ToolResultContent, ToolSpec, ToolUse
 
-from kiln_core.threads import in_thread
+from kiln_core.base.threads import in_thread
 from kiln_core.worlds.connection import CLOSED, WorldTool
 from kiln_core.worlds.episode import Episode, Step
 from kiln_core.worlds.results import TerminationReason

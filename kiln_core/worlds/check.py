@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
+from kiln_core.base.words import counted
 from kiln_core.store import Verifier, World
-from kiln_core.words import counted
 from kiln_core.worlds.connection import GARBLED, WorldTool
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError, WorldFailed

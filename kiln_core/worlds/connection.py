@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.extras import needs_extra
+from kiln_core.base.extras import needs_extra
 from kiln_core.store import World
 from kiln_core.worlds import programs
 from kiln_core.worlds.errors import WorldError, WorldFailed

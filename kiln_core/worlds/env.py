@@ -20,9 +20,9 @@ from strands.handlers.callback_handler import PrintingCallbackHandler
 from strands.models import Model
 from strands.tools.executors import SequentialToolExecutor
 
+from kiln_core.base.threads import in_thread
 from kiln_core.runner import Runner
 from kiln_core.store import Verifier, World
-from kiln_core.threads import in_thread
 from kiln_core.worlds.agent import (
     AgentWorldModelTool,
     Conversation,

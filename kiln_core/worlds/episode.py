@@ -9,11 +9,10 @@ from difflib import get_close_matches
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from kiln_core.nested import CallContext, NestedTool
-from kiln_core.nested.tools import ANY_ARGUMENTS
+from kiln_core.base.json_schema import as_json, schema_problem
+from kiln_core.base.words import counted
+from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.store import Verifier, World
-from kiln_core.validation import as_json, schema_problem
-from kiln_core.words import counted
 from kiln_core.worlds.changes import Changes, changes_between
 from kiln_core.worlds.connection import GARBLED, Connection
 from kiln_core.worlds.errors import WorldError, WorldFailed

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_sandbox.outcome import Failure
 
 

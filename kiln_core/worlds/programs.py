@@ -19,7 +19,7 @@ INSIDE = "kiln_core.worlds.inside"
 LIBRARIES = ("fastapi", "jsonschema", "sqlalchemy")
 # The same for every world, so that all of them are forked from one template.
 WORLD_IMPORTS = (
-    "kiln_core.quick_jsonschema",
+    "kiln_core.guest.quick_jsonschema",
     *LIBRARIES,
     "_strptime",
     f"{INSIDE}.server",

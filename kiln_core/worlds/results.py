@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field, InstanceOf
 
-from kiln_core.words import counted
+from kiln_core.base.words import counted
 from kiln_core.worlds.changes import Changes
 from kiln_core.worlds.shown import Shown, brief, spelled_call
 from kiln_sandbox import Failure

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kiln_core.errors import KilnError
-from kiln_core.threads import in_thread
+from kiln_core.base.errors import KilnError
+from kiln_core.base.threads import in_thread
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.results import RewardResult, RolloutResult
 

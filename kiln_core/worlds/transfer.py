@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
+from kiln_core.base.words import counted
 from kiln_core.store import Project, Verifier, World
-from kiln_core.words import counted
 from kiln_core.worlds.awm_source import for_awm_runners
 from kiln_core.worlds.datafile import scenario_key
 from kiln_core.worlds.errors import WorldError

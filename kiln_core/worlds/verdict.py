@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Verifier
 from kiln_core.worlds.programs import as_authored, verifier_program
 from kiln_core.worlds.shown import Shown, brief

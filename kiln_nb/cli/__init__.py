@@ -12,8 +12,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from kiln_core.errors import KilnError
-from kiln_core.extras import missing_extra
+from kiln_core.base.errors import KilnError
+from kiln_core.base.extras import missing_extra
 
 COMMANDS = {
     "lab": "open JupyterLab on your own copy of the tutorials",
@@ -56,7 +56,7 @@ def print_json(value: object) -> None:
     """Print what `--json` asks for, with secrets masked."""
     import json
 
-    from kiln_core.masking import masked
+    from kiln_core.base.masking import masked
 
     print(json.dumps(masked(value), indent=2, default=str))
 

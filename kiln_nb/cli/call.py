@@ -15,7 +15,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_nb.cli import print_json
 from kiln_nb.options import add_project_arguments, runner_from
 

@@ -8,7 +8,7 @@ import os
 from collections import Counter
 from textwrap import indent
 
-from kiln_core.words import counted
+from kiln_core.base.words import counted
 from kiln_nb.cli import print_json
 
 

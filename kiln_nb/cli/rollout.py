@@ -14,7 +14,7 @@ import logging
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_nb.cli.batches import add_batch_flags, conclude, failures_of, refuse_shared_files
 from kiln_nb.options import add_sandbox_flags, grants_from, limits_from, names, positive
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_nb.cli.batches import add_batch_flags, conclude, failures_of, refuse_shared_files
 from kiln_nb.options import add_project_arguments, names, positive, runner_from
 

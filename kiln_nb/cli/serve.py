@@ -13,7 +13,7 @@ import signal
 import sys
 from argparse import ArgumentParser, Namespace
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_nb.cli import print_json
 from kiln_nb.options import LIMITS, add_project_arguments, names, runner_from
 

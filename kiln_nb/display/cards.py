@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
-from kiln_core.errors import KilnError
-from kiln_core.markup import clip, pretty
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool, StoreError
+from kiln_core.views.markup import clip, pretty
 from kiln_nb.display.view import Block, Parameter, Tone, View
 
 if TYPE_CHECKING:

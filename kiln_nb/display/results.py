@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kiln_core.markup import clip, duration, pretty
+from kiln_core.views.markup import clip, duration, pretty
 from kiln_nb.display.view import Block, Tone, View
 
 if TYPE_CHECKING:
-    from kiln_core.results import CallResult, ToolCall
+    from kiln_core.calls.results import CallResult, ToolCall
 
 SHOWN_CALLS = 100
 SHOWN_CHARS = 10_000

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
-from kiln_core import markup
+from kiln_core.views import markup
 from kiln_sandbox.secrets import mask
 
 Tone = Literal["good", "bad", "warn", "muted"]

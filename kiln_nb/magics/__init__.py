@@ -10,7 +10,9 @@ from kiln_nb.magics import cells, edit, mcp, project, scorer, test, tool, workbe
 def register(shell: InteractiveShell) -> None:
     cells.watch(shell)
     formatter: Any = shell.display_formatter
-    formatter.mimebundle_formatter.for_type_by_name("kiln_core.results", "CallResult", _show_result)
+    formatter.mimebundle_formatter.for_type_by_name(
+        "kiln_core.calls.results", "CallResult", _show_result
+    )
     shell.register_magics(
         project.ProjectMagics,
         tool.ToolMagics,

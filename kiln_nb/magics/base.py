@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, no_var_expand
 
-from kiln_core.errors import KilnError
-from kiln_core.extras import missing_extra
+from kiln_core.base.errors import KilnError
+from kiln_core.base.extras import missing_extra
 from kiln_nb.magics import cells
 from kiln_nb.options import add_grant_flags, grants_from, names, positive
 

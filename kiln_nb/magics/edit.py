@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from IPython.core.magic import line_magic, magics_class
 
-from kiln_core.words import counted
+from kiln_core.base.words import counted
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
 
 EDIT = MagicParser("%kiln_edit")

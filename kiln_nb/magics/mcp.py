@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import line_cell_magic, line_magic, magics_class
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_nb.cli.serve import add_serving_flags
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
 
 if TYPE_CHECKING:
+    from kiln_core.calls.nested_tools import NestedTool
     from kiln_core.mcp.serving.http import HttpServer
     from kiln_core.mcp.source import ServerStatus
-    from kiln_core.nested import NestedTool
 
 MCP = MagicParser("%kiln_mcp")
 MCP.add_argument("action", nargs="?", default="list", choices=["list", "add", "import", "remove"])
@@ -130,7 +130,7 @@ def _entry(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _show_card(status: ServerStatus, taken: set[str]) -> None:
-    from kiln_core.markup import clip
+    from kiln_core.views.markup import clip
     from kiln_nb.display.view import View, show
 
     shadowed = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kiln_core import CallResult, testing
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer
 from kiln_nb.bound import Bound
 from kiln_nb.display.view import Block, View, show

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from kiln_core import testing
 from kiln_core.authoring.source import undefined_names
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.testing import TestRun, TestsFailed
 from kiln_core.testing.bundle import has_tests
 from kiln_core.testing.saving import check_save, saved_version

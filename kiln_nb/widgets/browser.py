@@ -11,8 +11,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kiln_core import Project
-from kiln_core.markup import clip
 from kiln_core.store import Artifact, LoadError, Problem
+from kiln_core.views.markup import clip
 from kiln_nb.display.view import View
 from kiln_nb.widgets.desk import Desk
 from kiln_nb.widgets.detail import detail_of

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from kiln_core import authoring, markup
+from kiln_core import authoring
 from kiln_core.store import Artifact, CodeTool, Collection
 from kiln_core.store.versions import difference
+from kiln_core.views import markup
 from kiln_nb import display
 from kiln_nb.display.view import View
 from kiln_nb.widgets.running import ArtifactPage, ToolRun

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
 from kiln_core.authoring import CodeError
-from kiln_core.results import CallFailed
+from kiln_core.calls.results import CallFailed
 from kiln_core.store import Artifact, Conflict, SaveResult
 from kiln_nb.bound import Bound
 from kiln_nb.display.view import View

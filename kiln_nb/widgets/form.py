@@ -11,7 +11,7 @@ import anywidget
 import traitlets
 from IPython.display import display
 
-from kiln_core import markup
+from kiln_core.views import markup
 from kiln_nb.widgets.page import Page, lock
 
 if TYPE_CHECKING:

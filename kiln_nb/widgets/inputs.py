@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kiln_core.validation import argument_problem
+from kiln_core.base.json_schema import argument_problem
 from kiln_nb.widgets.page import FieldError, Page
 
 Control = Literal["text", "number", "switch", "choice", "json"]

@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from uuid import uuid4
 
-from kiln_core import markup
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
+from kiln_core.views import markup
 from kiln_nb.display.view import Tone, View
 from kiln_sandbox import Cancel
 from kiln_sandbox.outcome import SandboxError

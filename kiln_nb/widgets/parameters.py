@@ -6,7 +6,7 @@ import keyword
 from itertools import count
 from typing import Any
 
-from kiln_core.validation import schema_problem
+from kiln_core.base.json_schema import schema_problem
 from kiln_nb.widgets.inputs import as_json, parse_json
 from kiln_nb.widgets.page import FieldError, Page
 

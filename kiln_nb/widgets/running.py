@@ -17,7 +17,7 @@ from kiln_nb.widgets.page import Page
 from kiln_sandbox import Grants
 
 if TYPE_CHECKING:
-    from kiln_core.results import CallResult
+    from kiln_core.calls.results import CallResult
     from kiln_nb.session import Session
     from kiln_nb.widgets.tests import Tests
 

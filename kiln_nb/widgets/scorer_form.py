@@ -7,7 +7,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from kiln_core import authoring
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import CodeScorer, Eval, score_key
 from kiln_core.store.names import identifier
 from kiln_nb.widgets.editing import Editor

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from markupsafe import Markup
 
 from kiln_core import authoring
-from kiln_core.errors import KilnError
-from kiln_core.markup import clip
+from kiln_core.base.errors import KilnError
 from kiln_core.scoring.needs import ARGUMENTS, needs_of
+from kiln_core.views.markup import clip
 from kiln_nb.widgets.desk import Desk
 from kiln_nb.widgets.inputs import as_json, parse_json
 from kiln_nb.widgets.page import FieldError

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import CodeTool, InvalidArtifact
 from kiln_nb.widgets.editing import Editor
 from kiln_nb.widgets.examples import PYTHON_TYPES, TOOL_EXAMPLES, tool_stub

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kiln_core import worlds
-from kiln_core.markup import clip
 from kiln_core.store import Verifier, World
+from kiln_core.views.markup import clip
 from kiln_nb.bound import Bound
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ Version 1 is here because kiln-ai 1.2 cannot run on version 2, and may share the
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 
 _installed = tuple(map(int, version("mcp").split(".")[:2]))
 

@@ -18,8 +18,8 @@ from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
+from kiln_core.base.json_schema import argument_problem, schema_problem
 from kiln_core.mcp.errors import ProtocolError
-from kiln_core.validation import argument_problem, schema_problem
 
 if TYPE_CHECKING:
     from kiln_core.mcp.serving.host import Host

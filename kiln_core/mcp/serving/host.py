@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from mcp.types import INVALID_PARAMS, INVALID_REQUEST
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.mcp.errors import ProtocolError
 from kiln_core.mcp.serving.service import Reply, ServedTool, Service, Session, UnknownTool
 from kiln_sandbox import Cancel

@@ -19,7 +19,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.mcp.sdk import Server
 from kiln_core.mcp.serving import TOKEN_VARIABLE
 from kiln_core.mcp.serving.host import Host

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 
 if TYPE_CHECKING:
     from kiln_sandbox import Cancel

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from kiln_core.agents.function import text_for_model
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.mcp.serving.service import Reply, ServedTool, Service, UnknownTool
 from kiln_core.store import CodeTool, NotFound, World
 from kiln_core.store.names import identifier

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_core.store import TaskRun
 
 Row = dict[str, Any]

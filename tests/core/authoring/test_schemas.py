@@ -1,7 +1,7 @@
 import pytest
 
 from kiln_core import CodeTool, Grants, Runner, authoring
-from kiln_core.results import CallFailed
+from kiln_core.calls.results import CallFailed
 from kiln_core.store import InvalidArtifact
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from dev import ROOT, peer_python
 from kiln_core import CodeScorer, KilnError, Project, Runner
-from kiln_core.errors import NotTrusted
+from kiln_core.base.errors import NotTrusted
 from kiln_core.mcp.serving.http import HttpServer
 from kiln_core.store import ToolServer
 from kiln_sandbox import Cancel

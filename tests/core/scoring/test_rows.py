@@ -8,7 +8,7 @@ import pytest
 
 from kiln_core import CodeTool, KilnError
 from kiln_core.batch import OutputError
-from kiln_core.nested import NestedTool
+from kiln_core.calls.nested_tools import NestedTool
 from tests.core.scoring.scorers import EXACT, answers, scorer, scores_of, write_jsonl
 
 either_way = pytest.mark.parametrize("reuse", [False, True])

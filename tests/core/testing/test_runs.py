@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kiln_core import Grants, KilnError, Runner, testing
-from kiln_core.errors import NotTrusted
+from kiln_core.base.errors import NotTrusted
 from tests.core.testing.helpers import saved, scorer, shop, tool
 
 

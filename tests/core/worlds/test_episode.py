@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from kiln_core import CodeTool, Runner, World
-from kiln_core.errors import NotTrusted
+from kiln_core.base.errors import NotTrusted
 from kiln_core.store import Origin
 from kiln_core.worlds import Episode, WorldError, WorldFailed, seed_from_sql
 from kiln_core.worlds.inside.schemas import operations

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from kiln_core import markup
+from kiln_core.views import markup
 from kiln_sandbox.secrets import remember
 
 SECRET = 'sk-<m&rk> "up" 99'

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from markupsafe import Markup, escape
 
-from kiln_core.masking import masked
+from kiln_core.base.masking import masked
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_sandbox import Failure
 
-CSS = Markup(" ".join(files("kiln_core").joinpath("markup.css").read_text("utf-8").split()))
+CSS = Markup(" ".join(files("kiln_core.views").joinpath("markup.css").read_text("utf-8").split()))
 
 
 def text(value: object) -> Markup:

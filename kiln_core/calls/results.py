@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.errors import KilnError
+from kiln_core.base.errors import KilnError
 from kiln_sandbox.outcome import Outcome
 from kiln_sandbox.secrets import mask
 

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from kiln_core.errors import KilnError
-from kiln_core.nested.allowed import Allowed
-from kiln_core.nested.tools import (
+from kiln_core.base.errors import KilnError
+from kiln_core.base.json_schema import argument_problem
+from kiln_core.calls.allowed import Allowed
+from kiln_core.calls.nested_tools import (
     ANY_ARGUMENTS,
     ARITHMETIC,
     CallContext,
@@ -18,7 +19,6 @@ from kiln_core.nested.tools import (
     needs_the_app,
 )
 from kiln_core.store import CODE_TOOL_PREFIX, Artifact, CodeTool, NotFound
-from kiln_core.validation import argument_problem
 from kiln_sandbox import surface
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-from kiln_core.masking import masked
+from kiln_core.base.masking import masked
 from kiln_sandbox.secrets import remember
 
 SECRET = "made-up-masking-key"

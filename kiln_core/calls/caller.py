@@ -11,10 +11,10 @@ from functools import cached_property, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kiln_core.errors import KilnError, NotTrusted, Unavailable
-from kiln_core.nested.allowed import Allowed
-from kiln_core.nested.tools import Reply
-from kiln_core.results import CallResult, ToolCall, refused_by_kiln
+from kiln_core.base.errors import KilnError, NotTrusted, Unavailable
+from kiln_core.calls.allowed import Allowed
+from kiln_core.calls.nested_tools import Reply
+from kiln_core.calls.results import CallResult, ToolCall, refused_by_kiln
 from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.outcome import Failure, Outcome

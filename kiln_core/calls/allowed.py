@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.errors import KilnError
-from kiln_core.nested.tools import NestedTool
+from kiln_core.base.errors import KilnError
+from kiln_core.base.json_schema import argument_problem
+from kiln_core.calls.nested_tools import NestedTool
 from kiln_core.store import Artifact
-from kiln_core.validation import argument_problem
 from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, refuse_positional
 
 if TYPE_CHECKING:
-    from kiln_core.nested.catalog import Catalog
+    from kiln_core.calls.catalog import Catalog
 
 
 class Allowed:

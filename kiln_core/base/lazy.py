@@ -20,7 +20,7 @@ def exports(package: str, homes: dict[str, str]) -> tuple[list[str], Callable[[s
         try:
             module = __import__(package + home if home[0] == "." else home, fromlist=[name])
         except ModuleNotFoundError as error:
-            from kiln_core.extras import missing_extra
+            from kiln_core.base.extras import missing_extra
 
             raise ModuleNotFoundError(missing_extra(error), name=error.name) from None
         return getattr(module, name)

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from kiln_core import CodeTool, Grants, Project, Runner
-from kiln_core.errors import KilnError, NotTrusted
-from kiln_core.results import CallFailed
-from kiln_core.validation import argument_problem
+from kiln_core.base.errors import KilnError, NotTrusted
+from kiln_core.base.json_schema import argument_problem
+from kiln_core.calls.results import CallFailed
 from kiln_sandbox.cleanup import has_exited
 
 ADD = "kiln_tool::add_numbers"

@@ -3,8 +3,8 @@
 import pytest
 
 from kiln_core import Limits
-from kiln_core.validation import argument_problem
-from tests.core.runner.test_runner import tool
+from kiln_core.base.json_schema import argument_problem
+from tests.core.calls.test_runner import tool
 
 NULL = {"type": "null"}
 FILTER = {"type": "object", "properties": {"op": {"enum": ["eq", "lt"]}}, "required": ["op"]}

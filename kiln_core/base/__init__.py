@@ -1,0 +1,1 @@
+"""What every room may use: errors, secrets, async helpers and JSON Schema."""

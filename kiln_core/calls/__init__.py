@@ -1,0 +1,1 @@
+"""Run an artifact in the sandbox: its permissions, reused processes and nested calls."""

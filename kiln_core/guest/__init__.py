@@ -1,0 +1,1 @@
+"""All of the core's code that runs inside the sandbox."""

@@ -1,0 +1,1 @@
+"""One model of blocks, drawn as HTML or as text."""
