@@ -44,13 +44,17 @@ def start(role: str, setup: Setup, home: str, **options: Any) -> "subprocess.Pop
     """Start `role`'s main(), which waits for `configure`."""
     programs = os.pathsep.join([os.path.dirname(sys.executable), "/usr/local/bin", os.defpath])
     environment = {**_ENVIRONMENT, "PATH": programs, "HOME": home, "TMPDIR": home}
+    python = sys.executable
     if sys.platform == "win32":
         system = os.environ["SYSTEMROOT"]
         environment |= {"SYSTEMROOT": system, "USERPROFILE": home, "TEMP": home, "TMP": home}
         environment["PATH"] = f"{os.path.dirname(sys.executable)};{system}\\System32"
+        # A venv's python.exe only starts the real one, whose id we need. multiprocessing does this.
+        python, environment["__PYVENV_LAUNCHER__"] = sys._base_executable, sys.executable
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP  # Windows' new session.
     environment |= {name: os.environ[name] for name in _start_only(setup)}
     return subprocess.Popen(
-        [sys.executable, "-I", "-u", "-X", "utf8", _BOOT, role],
+        [python, "-I", "-u", "-X", "utf8", _BOOT, role],
         env=environment | dict(setup.variables),
         stdin=subprocess.PIPE,
         start_new_session=True,  # Out of reach of the Ctrl-C that is meant for the caller.

@@ -1,5 +1,7 @@
 """What a call printed, in bounded memory however much that is."""
 
+import os
+
 from kiln_sandbox.secrets import mask
 
 TAIL_BYTES = 32_768
@@ -29,7 +31,7 @@ class Printed:
     def take(self) -> str:
         if not self.size:
             return ""
-        text = mask(self.head.decode(errors="replace"))
+        text = mask(self.head.decode(errors="replace").replace(os.linesep, "\n"))
         if len(text) > self.most_chars or self.size > len(self.head):
             text = f"{text[: self.most_chars]}\n[cut: {self.size:,} bytes were printed]\n"
         self.head, self.tail, self.size = bytearray(), b"", 0
