@@ -3,6 +3,7 @@
 python dev.py lab          install everything and open the first tutorial
 python dev.py test         install everything and run every check
 python dev.py benchmark    install everything and time it beside its peers
+python dev.py systems      run a smoke test on other Pythons and systems
 """
 
 import os
@@ -33,7 +34,8 @@ def set_up(*requirements: str) -> None:
         venv.create(ENVIRONMENT, with_pip=True)
     print("Installing into .venv. The first time takes a few minutes.", file=sys.stderr)
     run("pip", "install", "-q", "uv")
-    install(ENVIRONMENT, *requirements)
+    if requirements:
+        install(ENVIRONMENT, *requirements)
 
 
 def peer_python(name: str) -> Path:
@@ -72,6 +74,9 @@ def main(command: str = "", *arguments: str) -> None:
     elif command == "benchmark":
         set_up("-e", ".[worlds,ray]", "--group", "dev")
         run("benchmarks", *arguments)
+    elif command == "systems":
+        set_up()
+        run("systems", *arguments)
     else:
         sys.exit(__doc__)
 
