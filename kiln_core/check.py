@@ -1,25 +1,32 @@
 """What is wrong with a project, found by reading its files. No artifact's code runs."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from kiln_core.authoring.signatures import uncallable
+from kiln_core.scoring.needs import needs_of
 from kiln_core.store import (
     CODE_TOOL_PREFIX,
     Ambiguous,
     Artifact,
+    CodeScorer,
+    CodeTool,
     Collection,
     InvalidArtifact,
     LoadError,
     Project,
 )
+from kiln_core.store.catalogue import Version
+from kiln_core.store.names import is_from_later_kiln
 from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
 from kiln_core.store.source import check_code
 from kiln_core.testing.bundle import is_test_file, own_files
 
-Category = Literal["broken", "duplicated", "stale", "untested"]
+Category = Literal["broken", "duplicated", "ambiguous", "stale", "unsupported", "untested"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 _MAX_TEST_BYTES = 4 * 2**20
@@ -49,6 +56,7 @@ def check(project: Project) -> Checked:
     """Look at every artifact, task, eval, stored run and server file of a project."""
     findings = [*_unusable(project), *_refused_by_kiln(project.path), *_default_judges(project)]
     findings += _uncompilable(project.folder / "conftest.py")
+    findings += _shared_names(project)
     unloadable = {finding.path.parent.name.partition(" ")[0] for finding in findings}
     counts = {}
     for collection in project.collections:
@@ -58,6 +66,7 @@ def check(project: Project) -> Checked:
         findings += _halves(collection)
         for artifact in current:
             findings += [*_references(project, artifact, unloadable), *_tests(artifact)]
+            findings += _signature(artifact)
         if collection in (project.tools, project.scorers):  # Kiln reads no worlds.
             for artifact in versions:
                 findings += _pair_refused_by_kiln(artifact)
@@ -74,6 +83,35 @@ def _unusable(project: Project) -> Iterator[Finding]:
     for task in project.tasks:
         task.runs(problems=errors)
     yield from (Finding("broken", error.path, error.cause) for error in errors)
+
+
+def _shared_names(project: Project) -> Iterator[Finding]:
+    """Find names that fit several artifacts. A verifier is always reached through its world."""
+    sharing: dict[str, dict[tuple[str, str], Version]] = defaultdict(dict)
+    for collection in project.tools, project.scorers, project.worlds:
+        for version in collection.listing():
+            if not version.archived:
+                sharing[version.key][collection.kind, version.place.group] = version
+    for key, found in sharing.items():
+        if len(found) > 1:
+            names = (f"the {kind} {v.full_name} ({v.id})" for (kind, _), v in found.items())
+            text = (
+                f"the name {key} fits {' and '.join(names)}, so it cannot be used alone. "
+                "Rename one, or use the longer name or the id."
+            )
+            yield Finding("ambiguous", max(v.path for v in found.values()), text, key)
+
+
+def _signature(artifact: Artifact) -> Iterator[Finding]:
+    """Find an entry point that does not take what it will be given, as after a hand edit."""
+    assert artifact.code_path
+    problem = None
+    if isinstance(artifact, CodeTool):
+        problem = uncallable(artifact.code, artifact.parameters_schema)
+    elif isinstance(artifact, CodeScorer):
+        problem = needs_of(artifact.code).problem
+    if problem:
+        yield Finding("broken", artifact.code_path, problem, artifact.key)
 
 
 def _halves(collection: Collection[Any]) -> Iterator[Finding]:
@@ -98,6 +136,8 @@ def _references(project: Project, artifact: Artifact, unloadable: set[str]) -> I
 
 
 def _reference(project: Project, id: str, unloadable: set[str]) -> tuple[Category, str] | None:
+    if is_from_later_kiln(id):
+        return "unsupported", f"it uses {id}, a kind of tool that kiln-nb cannot call."
     if id.startswith("mcp::"):
         server = project.servers.by_id(id.split("::")[2])
         if server is None:

@@ -188,11 +188,13 @@ def _described(runner: Runner, tool: CodeTool, base: CodeTool | None) -> Descrip
     if tool.code == base.code:
         return stored
     after = describe(runner, tool, strict=False)
+    if after.unreadable:
+        return after
     try:
         before = describe(runner, base, strict=False)
     except KilnError:  # The edit may be the very mend that the old version needs.
         return after if mismatch(tool.code, stored.schema) else stored
-    return carry_over(base, before, after)
+    return after if before.unreadable else carry_over(base, before, after)
 
 
 def _gaps(found: Description) -> list[str]:

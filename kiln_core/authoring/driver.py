@@ -3,6 +3,7 @@
 import inspect
 import re
 import typing
+from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any
 
@@ -29,6 +30,11 @@ NOT_FOR_A_MODEL = re.compile(
 def describe(namespace: dict[str, Any]) -> dict[str, Any]:
     """Each parameter's schema or problem, with the docstring's description and parameter names."""
     run = namespace["run"]
+    if not callable(run):
+        return {"callable": False, "replaced_by": type(run).__name__}
+    is_function = inspect.isroutine(inspect.unwrap(run)) or isinstance(run, partial)
+    if not is_function:  # Its parameters and docstring are its class's, and not the author's.
+        return {"callable": True, "replaced_by": type(run).__name__}
     docstring = docstring_parser.parse(run.__doc__ or "")
     documented = {
         name.strip().removeprefix("- ").removeprefix("* ").strip("`"): " ".join(

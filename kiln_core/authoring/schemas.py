@@ -27,8 +27,12 @@ class Description:
     description: str
     problems: dict[str, str]
     documented: list[str]
+    unreadable: str = ""
+    """Why no signature could be read. The tool may still run with a schema that is given."""
 
     def raise_for_problems(self) -> None:
+        if self.unreadable:
+            raise CodeError(self.unreadable)
         if self.problems:
             lines = (f"The parameter `{name}` {text}" for name, text in self.problems.items())
             raise CodeError("\n".join(lines))
@@ -47,14 +51,25 @@ def describe(
     result.raise_for_failure()
     # A description may be built from a secret. A value that the source spells out is saved anyway.
     found = masked(result.value) if masked(tool.code) == tool.code else result.value
+    if "replaced_by" in found:
+        advice = (
+            f"A decorator has replaced run with a {found['replaced_by']} object. If it is another "
+            f"library's @tool, remove it, and hand that library {tool.key}.as_function(). A "
+            "decorator of your own needs functools.wraps."
+        )
+        if strict or not found["callable"]:
+            raise CodeError(advice)
+        return Description({"type": "object", "properties": {}}, "", {}, [], advice)
     if found["yields"]:
         raise CodeError("run yields, but a tool gives one result. Return a list instead.")
     properties = {name: found["properties"].get(name, {}) for name in found["names"]}
     for name, default in fixed_defaults(tool.code).items():
         if name in properties:
             properties[name]["default"] = default
-    if found["takes_any"] and not properties:
-        for name, parameter in signature_of(tool.code).parameters.items():
+    written = signature_of(tool.code).parameters
+    # A decorator may supply or add parameters, but a wrapper that has none of them is in the way.
+    if (found["takes_any"] or properties) and not written.keys() & properties.keys():
+        for name, parameter in written.items():
             if parameter.kind is not parameter.VAR_KEYWORD:
                 found["problems"][name] = "is hidden by a decorator, which needs functools.wraps."
     schema = {"type": "object", "properties": properties, "required": found["required"]}

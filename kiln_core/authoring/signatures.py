@@ -12,6 +12,9 @@ from typing import Any
 from kiln_core.authoring.source import parse
 from kiln_core.store.source import check_code
 
+# With these, a schema may declare parameters outside its `properties`.
+_COMPOSING = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties"}
+
 
 @dataclass(frozen=True)
 class Written:
@@ -75,15 +78,52 @@ def fixed_defaults(code: str) -> dict[str, Any]:
 
 
 def mismatch(code: str, schema: dict[str, Any]) -> str | None:
-    """Why a call that fits the schema could fail to fit `run`, if it could."""
+    """Return why a call that fits the schema could fail to fit `run`, if it could."""
+    problems = _conflicts(code, schema)
+    problems += [
+        f"`{name}` is optional in the schema: give it a default, or require it."
+        for name, parameter in _named(code).items()
+        if parameter.default is parameter.empty
+        and name in schema.get("properties", {})
+        and name not in schema.get("required", [])
+    ]
+    return " ".join(problems) or None
+
+
+def uncallable(code: str, schema: dict[str, Any]) -> str | None:
+    """Return why a call with all of the schema's parameters must fail, if the source shows it."""
+    if _is_replaced(code) or schema.keys() & _COMPOSING:
+        return None
+    return " ".join(_conflicts(code, schema)) or None
+
+
+def _is_replaced(code: str) -> bool:
+    """Return whether a decorator or an assignment may put something else in the place of `run`."""
+    for statement in parse(code).body:
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            if statement.name == "run" and statement.decorator_list:
+                return True
+        elif any(
+            isinstance(node, ast.Name) and node.id == "run" and isinstance(node.ctx, ast.Store)
+            for node in ast.walk(statement)
+        ):
+            return True
+    return False
+
+
+def _named(code: str) -> dict[str, Parameter]:
     parameters = signature_of(code).parameters.values()
-    named = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
-    properties, required = schema.get("properties", {}), schema.get("required", [])
+    return {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
+
+
+def _conflicts(code: str, schema: dict[str, Any]) -> list[str]:
+    named = _named(code)
+    offered = dict.fromkeys([*schema.get("properties", {}), *schema.get("required", [])])
     problems = []
-    if len(named) == len(parameters):
+    if len(named) == len(signature_of(code).parameters):
         problems += [
             f"The schema has `{name}`, but run does not take it."
-            for name in dict.fromkeys([*properties, *required])
+            for name in offered
             if name not in named
         ]
     for name, parameter in named.items():
@@ -91,10 +131,6 @@ def mismatch(code: str, schema: dict[str, Any]) -> str | None:
             continue
         if parameter.kind is parameter.POSITIONAL_ONLY:
             problems.append(f"`{name}` is positional-only, but arguments arrive by name.")
-        elif name not in properties:
+        elif name not in offered:
             problems.append(f"run needs `{name}`, but the schema does not have it.")
-        elif name not in required:
-            problems.append(
-                f"`{name}` is optional in the schema: give it a default, or require it."
-            )
-    return " ".join(problems) or None
+    return problems

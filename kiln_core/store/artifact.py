@@ -5,14 +5,14 @@ import os
 import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from kiln_core.store import pair
 from kiln_core.store.disk import encode
 from kiln_core.store.errors import InvalidArtifact, LoadError
-from kiln_core.store.index import load_cached
+from kiln_core.store.index import allowlist_in, load_cached
 from kiln_core.store.names import NOTES_FILE, checked_allowlist, identifier
 from kiln_core.store.reading import Document, read_code
 from kiln_core.store.record import Record, Text, header
@@ -49,18 +49,16 @@ class Artifact(Record):
     """What else in its folder belongs to this version alone."""
 
     origin: Origin = Field(default=Origin(), exclude=True, repr=False)
+    stored: Any = Field(default=None, exclude=True, repr=False)
+    """The JSON that it was read from, whose unknown fields a save keeps."""
     description: Text | None = None
     is_archived: bool = False
     code: str = Field(repr=False)
     timeout_seconds: int = Field(default=60, ge=1)
-    tool_allowlist: Annotated[list[str], AfterValidator(checked_allowlist)] = Field(
-        default_factory=list
-    )
+    tool_allowlist: list[str] = Field(default_factory=list)
     reuse: bool = False
     uses: tuple[str, ...] = Field(default=(), exclude=True)
     """Names of tools that a draft may call. They must become allowlist ids before a save."""
-    stored: Any = Field(default=None, exclude=True, repr=False)
-    """The JSON that it was read from, whose unknown fields a save keeps."""
     as_loaded: Any = Field(default=None, exclude=True, repr=False)
     """An untouched copy, by which a save tells our edits from other people's."""
 
@@ -71,6 +69,11 @@ class Artifact(Record):
         entry_point = cls.entry_point if cls.entry_is_function else None
         check_code(code, cls.code_file, entry_point, cls.max_code_bytes, first_line)
         return code
+
+    @field_validator("tool_allowlist")
+    @classmethod
+    def _check_allowlist(cls, ids: list[str], info: ValidationInfo) -> list[str]:
+        return checked_allowlist(ids, allowlist_in(info.data.get("stored") or {}))
 
     @property
     def key(self) -> str:
@@ -99,9 +102,13 @@ class Artifact(Record):
         return sorted({*self.folder.glob("test_*.py"), *self.folder.glob("*_test.py")})
 
     def behaviour(self) -> dict[str, str]:
-        """What it does, as text that can be compared."""
+        """Return what it does, as text that can be compared.
+
+        Line ends do not count: git changes them in a checkout, and Python reads them all alike.
+        """
+        code = self.code.replace("\r\n", "\n").replace("\r", "\n")
         settings = {name: getattr(self, name) for name in self.frozen_fields}
-        return {self.code_file: self.code} | {
+        return {self.code_file: code} | {
             name: json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
             for name, value in settings.items()
         }

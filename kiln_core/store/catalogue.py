@@ -12,6 +12,7 @@ from unicodedata import normalize
 from kiln_core.store.artifact import A
 from kiln_core.store.errors import Ambiguous, LoadError, NotFound, Problem
 from kiln_core.store.index import Entry, Shelf, lock, shelf_at, using_label
+from kiln_core.store.names import is_same_name
 
 if TYPE_CHECKING:
     from kiln_core.store.project import Project
@@ -282,6 +283,13 @@ class Catalogue(Generic[A]):
         if len({version.family for version in found}) > 1:
             choices = ", ".join(f"{v.full_name!r} ({v.id})" for v in found)
             return Ambiguous(f"{name!r} fits several {self.kind}s. Use one of: {choices}.")
+        first = found[0].entry.name
+        if self.kind != "tool" and not all(is_same_name(first, v.entry.name) for v in found):
+            names = " and ".join(f"{v.entry.name!r} ({v.id})" for v in found)
+            return Ambiguous(
+                f"The {self.kind}s {names} are both called {found[0].key}. Use an id, or rename "
+                f"one, as in {home}.edit({found[0].id!r}, name=...)."
+            )
         return Ambiguous(
             f"The {self.kind} {name} has {len(found)} current versions, as after a git merge: "
             f"{' and '.join(map(str, found))}. Choose by archiving the one you do not want, "

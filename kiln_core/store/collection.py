@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from kiln_core.store import pair
 from kiln_core.store.artifact import A, Artifact
@@ -12,7 +13,7 @@ from kiln_core.store.catalogue import Catalogue, Version
 from kiln_core.store.disk import Writer, writing
 from kiln_core.store.errors import Conflict, InvalidArtifact, LoadError, StoreError
 from kiln_core.store.listeners import announce
-from kiln_core.store.names import NOTES_FILE, folder_name, to_kiln_name
+from kiln_core.store.names import NOTES_FILE, folder_name, is_same_name, to_kiln_name
 from kiln_core.store.record import current_user, header, now
 from kiln_core.store.versions import SaveResult, Status, companions, difference
 
@@ -133,6 +134,7 @@ class Collection(Catalogue[A]):
         if version and (not version.archived or pair.edits(draft, draft.as_loaded)):
             return self._resave(writer, version, draft, draft.as_loaded)
         draft, destination = self._destination(draft, replace)
+        destination.family = self._versions_of(draft, destination.family)
         if family := destination.family:
             draft.is_archived = False
         current = self._choose(draft.key, family)
@@ -153,6 +155,25 @@ class Collection(Catalogue[A]):
         self._finish(writer, family)
         saved = self._add(writer, _inheriting(draft, previous), destination, current)
         return self._result(saved, "updated" if current else "created", previous)
+
+    def _versions_of(self, draft: A, namesakes: list[Version]) -> list[Version]:
+        """Return the draft's own versions, out of those that share its key.
+
+        A key drops symbols, so "Length ≥ 100" and "Length ≤ 100" share one. Neither may replace
+        the other.
+        """
+        if self.kind == "tool" or draft.name == normalize("NFKD", draft.key):
+            return namesakes  # The author gave the key itself.
+        own = [v for v in namesakes if is_same_name(v.entry.name, draft.name)]
+        other = next((v for v in namesakes if not v.archived and v not in own), None)
+        if other is None:
+            return own
+        raise Conflict(
+            f"{draft.name!r} and the saved {self.kind} {other.entry.name!r} would both be called "
+            f"{draft.key}. Choose a name that differs in its letters or digits. For a new version "
+            f"of that one, use its name; project.{self.kind}s.edit({other.id!r}, name=...) "
+            "renames it."
+        )
 
     def _loaded_from(self, draft: A) -> Version | None:
         """The version that `draft` is a copy of, if it still does the same.
@@ -239,6 +260,9 @@ class Collection(Catalogue[A]):
             if any(other.key == new.key for other in self._beside(version, new.key)):
                 raise Conflict(f"There is already a {self.kind} named {new.key}. Choose another.")
             renamed = sorted(self._family(version), key=lambda other: other.archived)
+            own = [other for other in renamed if is_same_name(other.entry.name, old.name)]
+            if any(not other.archived and other not in own for other in renamed):
+                renamed = own  # Another name has the same key, and stays as it is.
             self._before_rename(writer, renamed)
         for other in renamed or [version]:
             fields = changes if other.entry is version.entry else {"name": new.name}

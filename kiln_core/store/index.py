@@ -71,7 +71,7 @@ class Entry:
         self.key = self._key_in(self.document) if self.document else None
         self.labels = set()
         if self.key is not None:
-            labels = self.id, self.name, self.key, *map(using_label, _allowlist_in(self.document))
+            labels = self.id, self.name, self.key, *map(using_label, allowlist_in(self.document))
             self.labels = {normalize("NFKD", text) for text in labels}
         return True
 
@@ -95,7 +95,7 @@ def using_label(tool_id: object) -> str:
     return f"uses/{tool_id}"
 
 
-def _allowlist_in(document: Document) -> list[object]:
+def allowlist_in(document: Document) -> list[object]:
     holder = document.get("properties") or document
     listed = holder.get("tool_allowlist") if isinstance(holder, dict) else None
     return listed if isinstance(listed, list) else []

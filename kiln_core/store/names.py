@@ -3,6 +3,7 @@
 import keyword
 import random
 import re
+from collections.abc import Container
 from unicodedata import normalize
 
 PROJECT_FILE = "project.kiln"
@@ -17,6 +18,7 @@ _ALLOWABLE_TOOL_ID = re.compile(
       | mcp::(?:local|remote)::(?:(?!::).)+::(?:(?!::).)+""",
     re.VERBOSE,
 )
+_UNCALLABLE_TOOL_ID = re.compile(r"kiln_tool::skill::|kiln_unmanaged::")
 # Not the shared generator: an author's random.seed() must not make ids repeat.
 _random = random.SystemRandom()
 
@@ -56,6 +58,12 @@ def identifier(name: str, kind: str) -> str:
     return key
 
 
+def is_same_name(one: str, other: str) -> bool:
+    """Return whether two display names differ only in case, or in underscores for spaces."""
+    one, other = (normalize("NFKD", name).casefold().replace("_", " ") for name in (one, other))
+    return one == other
+
+
 def folder_name(id: str, name: str) -> str:
     # An id read from a file may be any string, and must not steer the path.
     return f"{to_kiln_name(id, 64)} - {name[:32].rstrip(' _')}"
@@ -66,9 +74,17 @@ def score_key(name: str) -> str:
     return re.sub(r"[^a-z0-9_]", "", name.strip().lower().replace(" ", "_"))
 
 
-def checked_allowlist(ids: list[str]) -> list[str]:
+def is_from_later_kiln(tool_id: str) -> bool:
+    """Return whether this looks like a tool id, of a kind that Kiln 1.2.0 does not have."""
+    return "::" in tool_id and not (
+        _ALLOWABLE_TOOL_ID.fullmatch(tool_id) or _UNCALLABLE_TOOL_ID.match(tool_id)
+    )
+
+
+def checked_allowlist(ids: list[str], stored: Container[object] = ()) -> list[str]:
+    """Return the ids, or raise ValueError. An unknown kind passes only if it is `stored`."""
     for position, id in enumerate(ids):
-        if not _ALLOWABLE_TOOL_ID.fullmatch(id):
+        if not (_ALLOWABLE_TOOL_ID.fullmatch(id) or (id in stored and is_from_later_kiln(id))):
             raise ValueError(
                 f"{id!r} is not the id of a tool that code may call. Ids look like "
                 f"'{CODE_TOOL_PREFIX}ID', 'kiln_tool::add_numbers' or 'mcp::local::SERVER::TOOL'"

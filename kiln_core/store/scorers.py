@@ -10,7 +10,7 @@ from kiln_core.store.disk import Writer, encode
 from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, Problem
 from kiln_core.store.eval_runs import save_eval_runs
 from kiln_core.store.kinds import CodeScorer
-from kiln_core.store.names import checked_name, folder_name
+from kiln_core.store.names import checked_name, folder_name, is_same_name, score_key
 from kiln_core.store.reading import read_json
 from kiln_core.store.tasks import Eval, Task, new_eval, new_task
 
@@ -83,7 +83,7 @@ class Scorers(Collection[CodeScorer]):
                 self._load(version)  # Its eval does not load: say so, rather than make a second.
         draft = self._stamped(self.place(draft))
         family = [v for v in self._keyed(draft.key) if eval and v.place.group == str(eval.folder)]
-        if eval and eval.score_keys == draft.score_keys:
+        if eval and _has_scores_of(draft, eval):
             assert eval.folder
             return draft, Destination(eval.folder / "configs", family)
         eval_name = draft.eval or draft.name
@@ -125,11 +125,20 @@ def _named(field: str, name: str) -> str:
         raise InvalidArtifact(f"{field}: {error}.", field) from None
 
 
-def _scores_differ(scorer: CodeScorer, eval: Eval, saved_before: bool) -> Conflict:
-    theirs, ours = (
-        ",".join(f"{key}:{type}" for key, type in scores.items())
-        for scores in (eval.score_keys, scorer.score_keys)
+def _has_scores_of(scorer: CodeScorer, eval: Eval) -> bool:
+    """Return whether the scorer gives the eval's own scores, by their names or by their keys."""
+    names = {score_key(name): name for name in eval.scores}
+    return eval.score_keys == scorer.score_keys and all(
+        is_same_name(name, names[key]) or key in (name, names[key])
+        for name, key in zip(scorer.scores, scorer.score_keys, strict=True)
     )
+
+
+def _scores_differ(scorer: CodeScorer, eval: Eval, saved_before: bool) -> Conflict:
+    both: tuple[Mapping[str, str], ...] = eval.score_keys, scorer.score_keys
+    if eval.score_keys == scorer.score_keys:
+        both = eval.scores, scorer.scores
+    theirs, ours = (",".join(f"{key}:{type}" for key, type in each.items()) for each in both)
     move = " or move it to a new eval with --replace (replace=True)," if saved_before else ""
     return Conflict(
         f"The eval {eval.name!r} has the scores {theirs}, and {scorer.key} has {ours}. An eval's "

@@ -43,7 +43,7 @@ def difference(old: Artifact | None, new: Artifact) -> str:
             names = f"{part} ({old.id})", f"{part} ({new.id})"
             lines += list(
                 unified_diff(before[part].splitlines(), text.splitlines(), *names, lineterm="")
-            ) or [f"{part}: only the line ends differ"]
+            ) or [f"{part}: only the last line end differs"]
     return "\n".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""Report what is broken, duplicated, stale or untested in a project. No artifact's code runs.
+"""Report what is broken, out of date or untested in a project. No artifact's code runs.
 
 The exit status is 1 if anything is broken or duplicated, and with --strict for any finding.
 """
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     from kiln_nb.options import add_project_arguments
 
     add_project_arguments(parser)
-    parser.add_argument("--strict", action="store_true", help="fail on stale or untested too")
+    parser.add_argument("--strict", action="store_true", help="fail on any finding")
 
 
 def run(args: argparse.Namespace) -> int:

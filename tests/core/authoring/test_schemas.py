@@ -252,3 +252,21 @@ def test_a_version_that_no_longer_loads_can_be_mended(runner):
     broken = STORED.changed(code="import no_such_package\n" + STORED.code)
     tool = draft(runner, STORED.code, base=broken).artifact
     assert tool.parameters_schema == STORED.parameters_schema
+
+
+@pytest.mark.parametrize(
+    ("decorator", "words"),
+    [
+        ("from langchain_core.tools import tool", "StructuredTool object.*probe.as_function"),
+        ("class tool:\n    def __init__(self, f): ...", "tool object"),
+        ("def tool(f): return lambda tool_input, config=None: f(**tool_input)", "`a` is hidden"),
+    ],
+)
+def test_another_librarys_tool_decorator_is_named(runner, decorator, words):
+    with pytest.raises(authoring.CodeError, match=words):
+        draft(runner, f'{decorator}\n@tool\ndef run(a: int):\n    "Add."')
+
+
+def test_a_decorator_may_supply_a_parameter(runner):
+    code = "def given(f):\n    def inner(a: int): f(1, a)\n    return inner\n"
+    assert schema_of(runner, code + "@given\ndef run(db, a): ...")["required"] == ["a"]

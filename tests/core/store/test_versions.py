@@ -7,7 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kiln_core.store import Ambiguous, CodeScorer, Conflict, NotFound, Project, World
+from kiln_core.store import (
+    Ambiguous,
+    CodeScorer,
+    Conflict,
+    InvalidArtifact,
+    NotFound,
+    Project,
+    World,
+)
 from tests.core.store.samples import (
     MAKERS,
     change,
@@ -119,7 +127,6 @@ def test_archive_edit_and_delete(project, kind):
         {"tool_allowlist": ["kiln_tool::code::1"]},
         {"tool_description": "Other"},
         {"parameters_schema": {"type": "object", "properties": {}}},
-        {"code": tool().code.replace("\n", "\r\n")},
     ],
 )
 def test_everything_that_a_tool_does_counts_as_a_change(project, fields):
@@ -231,3 +238,59 @@ def test_two_worlds_may_use_one_verifier_name(project):
         project.verifiers["bought"]
     with pytest.raises(NotFound, match="no world named 'mall'"):
         project.verifiers.save(verifier(world="mall"))
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_a_checkout_with_other_line_ends_is_unchanged(project, kind):
+    collection, make = prepared(project, kind)
+    old, new = collection.save(make()), collection.save(make(n=1))
+    for saved in old, new:
+        saved.code_path.write_bytes(saved.code.replace("\n", "\r\n").encode())
+    before = snapshot(project.folder)
+    assert collection.save_version(make(n=1)).status == "unchanged"
+    assert collection.save_version(make()).status == "superseded"
+    assert snapshot(project.folder) == before
+
+
+@pytest.mark.parametrize("kind", ["scorer", "world", "verifier"])
+@pytest.mark.parametrize(
+    ("first", "second"), [("Length ≥ 100", "Length ≤ 100"), ("C++ check", "C# check"), ("👍", "👎")]
+)
+def test_names_that_differ_only_in_symbols_never_replace_each_other(project, kind, first, second):
+    collection, make = prepared(project, kind)
+    saved = collection.save(make(name=first))
+    for other in make(name=second), make(n=1, name=second), saved.clone(name=second):
+        with pytest.raises(Conflict, match="would both be called"):
+            collection.save(other, replace=True)
+    assert collection[first] == saved
+    for n, name in enumerate([first.upper(), saved.key], 1):
+        assert collection.save_version(make(n=n, name=name)).status == "updated"
+    collection.archive(saved.key)
+    assert collection.save_version(make(name=second)).status == "created"
+
+
+def test_such_names_made_in_kiln_can_be_told_apart_and_renamed(project):
+    long = project.scorers.save(scorer(name="Length ≥ 100"))
+    short = project.scorers.save(scorer(name="other", eval=long.eval))
+    change(short.path, name="Length ≤ 100")
+    [problem] = project.scorers.problems
+    assert "are both called length_100" in problem.cause
+    assert project.scorers["Length ≤ 100"].id == short.id
+    project.scorers.edit(short.id, name="At most 100")
+    assert [each.name for each in project.scorers] == ["At most 100", "Length ≥ 100"]
+
+
+def test_a_score_is_not_filed_under_another_with_the_same_key(project):
+    project.scorers.save(scorer("a", scores={"Length ≥ 9": "pass_fail"}, eval="e"))
+    project.scorers.save(scorer("b", scores={"length ≥ 9": "pass_fail"}, eval="e"))
+    with pytest.raises(Conflict, match=r"Length ≥ 9.*Length ≤ 9"):
+        project.scorers.save(scorer("c", scores={"Length ≤ 9": "pass_fail"}, eval="e"))
+
+
+@pytest.mark.parametrize("later", ["kiln_tool::openenv::1::x", "mcp::hosted::1", "a2a::7"])
+def test_a_tool_id_from_a_later_kiln_is_kept_but_cannot_be_added(project, later):
+    change(project.tools.save(tool()).path, tool_allowlist=[later])
+    loaded = project.tools["add"]
+    assert project.tools.save(loaded.clone(code=tool(n=1).code)).tool_allowlist == [later]
+    with pytest.raises(InvalidArtifact, match="not the id"):
+        loaded.clone(tool_allowlist=[later, f"{later}2"])

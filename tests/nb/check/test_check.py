@@ -26,7 +26,7 @@ def with_test(collection, artifact):
 
 def test_a_sound_project_passes_and_none_of_its_code_runs(project, check, tmp_path):
     trace = tmp_path / "ran"
-    with_test(project.tools, tool(code=f"open({str(trace)!r}, 'w')\ndef run(): pass"))
+    with_test(project.tools, tool(code=f"open({str(trace)!r}, 'w')\ndef run(a): pass"))
     with_test(project.scorers, scorer())
     before = snapshot(tmp_path)
     assert check("--strict") == (0, set())
@@ -53,6 +53,8 @@ def test_stale_and_untested_fail_only_when_strict(project, check):
         (lambda t: t.code_path.write_text("def run(:"), "broken", "SyntaxError"),
         (lambda t: t.code_path.write_text(t.code, "utf-8-sig"), "broken", "byte order mark"),
         (lambda t: t.path.write_text(t.path.read_text(), "utf-16"), "broken", "byte order mark"),
+        (lambda t: t.code_path.write_text("def run(a, b): pass"), "broken", "run needs `b`"),
+        (lambda t: t.code_path.write_text("def run(): pass"), "broken", "does not take it"),
         (lambda t: t.path.unlink(), "broken", "tool.py is unused"),
         (lambda t: t.test_files()[0].write_text("def test(:"), "broken", "test_it.py"),
         (lambda t: change(t.path, name="café"), "broken", "decomposed"),
@@ -94,3 +96,28 @@ def test_a_broken_tool_is_not_said_to_be_missing(project, check):
     with_test(project.tools, tool("caller", tool_allowlist=[called.tool_id]))
     called.path.write_text("<<<<<<< HEAD\n")
     assert ("broken", "caller", f"it uses {called.tool_id}, which cannot be loaded.") in check()[1]
+
+
+def test_signatures_are_judged_only_where_the_source_settles_them(project, check):
+    supplied = "def given(f): return lambda a: f(1, a)\n@given\ndef run(db, a): pass"
+    with_test(project.tools, tool(code=supplied))
+    saved = with_test(project.scorers, scorer())
+    assert check("--strict") == (0, set())
+    saved.code_path.write_text("def score(output, answer): pass")
+    status, [finding] = check()
+    assert (status, finding[:2]) == (1, ("broken", "short"))
+
+
+def test_a_name_that_fits_several_is_reported(project, check):
+    for task in "One", "Two":
+        with_test(project.scorers, scorer(task=task))
+    status, [(category, name, message)] = check()
+    assert (status, check("--strict")[0], category, name) == (0, 1, "ambiguous", "short")
+    assert "One/short/short" in message
+    assert project.scorers["Two/short/short"].task == "Two"
+
+
+def test_a_tool_id_from_a_later_kiln_is_a_warning(project, check):
+    change(with_test(project.tools, tool()).path, tool_allowlist=["kiln_tool::openenv::1::x"])
+    status, [finding] = check()
+    assert (status, finding[0]) == (0, "unsupported")
