@@ -18,7 +18,7 @@ from kiln_core.report.rows import BRIEF, RowList
 from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import count_cell, mean_cell
 from kiln_core.report.values import ReportError, shown
-from kiln_core.scoring.names import listed
+from kiln_core.rows.columns import listed
 
 if TYPE_CHECKING:
     from kiln_core.report.report import Report

@@ -21,7 +21,7 @@ from kiln_core.report.sample import Sample
 from kiln_core.report.summary import Figures, count_cell, mean_cell
 from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, percent, plain, spelled
-from kiln_core.scoring.names import listed
+from kiln_core.rows.columns import listed
 from kiln_core.scoring.results import ScoredRow, ScoredRows
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kiln_core.report.columns import Integers, batches, distinct, keys, places
 from kiln_core.report.values import ReportError
-from kiln_core.scoring.names import listed
+from kiln_core.rows.columns import listed
 
 if TYPE_CHECKING:
     from kiln_core.report.report import Report

@@ -7,16 +7,16 @@ from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kiln_core.rows.table import DataError as DataError
     from kiln_core.scoring.dataset import score_rows as score_rows
     from kiln_core.scoring.single import ScoreResult as ScoreResult
     from kiln_core.scoring.single import score as score
-    from kiln_core.scoring.sources import DataError as DataError
 
 __all__, __getattr__ = exports(
     __name__,
     {
         ".dataset": "score_rows",
         ".single": "ScoreResult score",
-        ".sources": "DataError",
+        "kiln_core.rows.table": "DataError",
     },
 )

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Options, output_path, run_job
+from kiln_core.rows.frames import as_row
+from kiln_core.rows.reading import Row, Table, read_table
+from kiln_core.rows.table import within_depth
 from kiln_core.scoring.feed import plan_feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.results import ScoredRows
 from kiln_core.scoring.single import find_scorer
-from kiln_core.scoring.sources import Row, Table, read_table
-from kiln_core.scoring.sources.frames import as_row
-from kiln_core.scoring.sources.table import within_depth
 from kiln_core.scoring.work import Scoring, seat
 from kiln_core.store import Artifact, CodeScorer, Conflict
 from kiln_sandbox import Cancel

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from kiln_core.rows.columns import listed, match_column
+from kiln_core.rows.reading import BadRow, DataError, Row, Table
 from kiln_core.scoring.arguments import BadArgument, checked, is_empty, sendable
-from kiln_core.scoring.names import listed, match_column
 from kiln_core.scoring.needs import ARGUMENTS, Needs
-from kiln_core.scoring.sources import BadRow, DataError, Row, Table
 
 AS_TEXT = (
     "Read it as text, so that 007 and 1.10 stay as written: pass the file's path, or use "

@@ -11,8 +11,8 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kiln_core.rows.reading import read_table
 from kiln_core.scoring import DataError
-from kiln_core.scoring.sources import read_table
 from tests.core.scoring.scorers import scorer, scores_of, seen_by_scorer, write_jsonl
 
 TEXTS = ["007", "NA", "1.10", "", 'two\r\nlines, "quoted"; café']

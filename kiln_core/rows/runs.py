@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kiln_core.scoring.sources.table import BadRow, Row, Table
+from kiln_core.rows.table import BadRow, Row, Table
 from kiln_core.store import LoadError, Task, TaskRun
 
 COLUMNS = ("id", "task_input", "output", "trace", "tags", "rating")

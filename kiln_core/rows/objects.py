@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from kiln_core.scoring.sources.files import DataFile
-from kiln_core.scoring.sources.frames import as_row, from_polars
-from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table
+from kiln_core.rows.files import DataFile
+from kiln_core.rows.frames import as_row, from_polars
+from kiln_core.rows.table import BadRow, DataError, Row, Table
 
 JSON_PIECE_CHARS = 65_536
 PARQUET_SLICE_BYTES = 8_000_000

@@ -8,12 +8,12 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from kiln_core.scoring.sources.files import DataFile
-from kiln_core.scoring.sources.frames import from_iterable, from_pandas, from_polars
-from kiln_core.scoring.sources.grids import read_delimited, read_workbook
-from kiln_core.scoring.sources.objects import read_json_array, read_json_lines, read_parquet
-from kiln_core.scoring.sources.runs import from_runs, from_task
-from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table
+from kiln_core.rows.files import DataFile
+from kiln_core.rows.frames import from_iterable, from_pandas, from_polars
+from kiln_core.rows.grids import read_delimited, read_workbook
+from kiln_core.rows.objects import read_json_array, read_json_lines, read_parquet
+from kiln_core.rows.runs import from_runs, from_task
+from kiln_core.rows.table import BadRow, DataError, Row, Table
 from kiln_core.store import Task, TaskRun
 
 __all__ = ["BadRow", "DataError", "Row", "Table", "read_table"]

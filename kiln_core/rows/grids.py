@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from typing import Any
 
-from kiln_core.scoring.sources.files import DataFile
-from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
+from kiln_core.rows.files import DataFile
+from kiln_core.rows.table import BadRow, DataError, Row, Table, distinct
 
 MAX_CELL_CHARS = 64_000_000
 MOST_TOTALS = 10

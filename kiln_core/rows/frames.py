@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from io import IOBase
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.scoring.sources.table import BadRow, DataError, Row, Table, distinct
+from kiln_core.rows.table import BadRow, DataError, Row, Table, distinct
 
 if TYPE_CHECKING:
     import polars as pl

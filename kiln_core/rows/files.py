@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from kiln_core.scoring.sources.table import DataError
+from kiln_core.rows.table import DataError
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Rows of data: their types, and the readers of users' files and frames."""
