@@ -75,15 +75,15 @@ class _Needs:
 class Pool:
     def __init__(self, make_source: Callable[[Setup], Source]) -> None:
         self._make_source = make_source
-        self._installation = installation.Installation()
+        self._installation = installation.current()
         self._shelf = Shelf(MOST_TEMPLATES)
         self._needs: WeakKeyDictionary[Program, _Needs] = WeakKeyDictionary()
         self._cold: tuple[str, ...] = ()
 
     def setup(self, grants: Grants, limits: Limits) -> Setup:
         """Read now whatever may have changed since the last call."""
-        if installation.stamp() != self._installation.stamp:
-            self._installation = installation.Installation()
+        if (installed := installation.current()) is not self._installation:
+            self._installation = installed
             self._needs, self._cold = WeakKeyDictionary(), ()
             self._shelf.clear()
         variables = tuple(map(_variable, grants.env))
