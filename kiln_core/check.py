@@ -10,7 +10,6 @@ from typing import Any, Literal, get_args
 from kiln_core.authoring.signatures import uncallable
 from kiln_core.scoring.needs import needs_of
 from kiln_core.store import (
-    CODE_TOOL_PREFIX,
     Ambiguous,
     Artifact,
     CodeScorer,
@@ -24,6 +23,7 @@ from kiln_core.store.catalogue import Version
 from kiln_core.store.names import is_from_later_kiln
 from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
 from kiln_core.store.source import check_code
+from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.testing.bundle import is_test_file, own_files
 
 Category = Literal["broken", "duplicated", "ambiguous", "stale", "unsupported", "untested"]
@@ -138,16 +138,17 @@ def _references(project: Project, artifact: Artifact, unloadable: set[str]) -> I
 def _reference(project: Project, id: str, unloadable: set[str]) -> tuple[Category, str] | None:
     if is_from_later_kiln(id):
         return "unsupported", f"it uses {id}, a kind of tool that kiln-nb cannot call."
-    if id.startswith("mcp::"):
-        server = project.servers.by_id(id.split("::")[2])
+    kind, owner, _ = parse_tool_id(id)
+    if kind == "mcp":
+        server = project.servers.by_id(owner)
         if server is None:
             return "broken", f"it uses {id}, whose server is not in the project."
         if server.is_archived:
             return "stale", f"it uses the server {server.name}, which is archived."
-    elif id.startswith(CODE_TOOL_PREFIX):
-        tool = project.tools.by_id(number := id.removeprefix(CODE_TOOL_PREFIX))
+    elif kind == "code":
+        tool = project.tools.by_id(owner)
         if tool is None:
-            if number in unloadable:
+            if owner in unloadable:
                 return "broken", f"it uses {id}, which cannot be loaded."
             return "broken", f"it uses {id}, which is not in the project."
         if tool.is_archived and (current := project.tools.current(tool)):

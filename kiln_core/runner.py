@@ -1,49 +1,59 @@
-"""Call artifacts in the sandbox, with their grants and the tools that they may use."""
+"""The front door: an engine with every tool source, and with scoring, reports and Ray."""
 
-import threading
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from __future__ import annotations
 
-from kiln_core.base.errors import KilnError, NotTrusted
-from kiln_core.base.json_schema import argument_problem, as_json
-from kiln_core.calls.caller import Caller, Stubs
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.base.errors import KilnError
 from kiln_core.calls.catalog import Catalog
-from kiln_core.calls.permissions import Permissions
-from kiln_core.calls.results import CallResult
-from kiln_core.calls.reuse import Reuse, owner_of
-from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound, Project
-from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
-from kiln_sandbox.inside.values import BadResult
-from kiln_sandbox.outcome import CANCELLED
-from kiln_sandbox.secrets import mask
+from kiln_core.calls.engine import MOST_CALLS, Engine
+from kiln_core.calls.tool_sources import LazySource
+from kiln_core.store import CodeScorer, Project
+from kiln_sandbox import Grants, Limits, Sandbox
 
 if TYPE_CHECKING:
+    from kiln_core.llm.source import ModelSource
+    from kiln_core.mcp.source import McpSource
     from kiln_core.report import Report
     from kiln_core.scoring import ScoreResult
 
-T = TypeVar("T")
-Arguments = dict[str, Any]
+
+class FullCatalog(Catalog):
+    """A catalog whose tool sources are models and MCP servers."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._servers = LazySource(partial(_mcp_source, engine))
+        models = LazySource(partial(_model_source, engine))
+        super().__init__(engine.project, {"model": models, "mcp": self._servers})
+
+    @property
+    def servers(self) -> McpSource:
+        """Add, list and remove MCP servers."""
+        return self._servers.get()
 
 
-@lru_cache(maxsize=1024)
-def _program(code: str, kind: str, key: str, first_line: int, driver: str) -> Program:
-    return Program(code, f"<{kind} {key}>", kind, first_line, [driver] if driver else [])
+def _mcp_source(engine: Engine) -> McpSource:
+    from kiln_core.mcp.source import McpSource
+
+    return McpSource(engine)
 
 
-def program_of(artifact: Artifact, entry: str = "") -> Program:
-    driver = entry.rpartition(":")[0]
-    return _program(artifact.code, artifact.kind, artifact.key, artifact.origin.first_line, driver)
+def _model_source(engine: Engine) -> ModelSource:
+    from kiln_core.llm.source import ModelSource
+
+    return ModelSource(engine)
 
 
-class Runner:
-    """Safe from many threads. At most `max_calls` tool calls run at once; nested ones are extra.
+class Runner(Engine):
+    """Calls tools and scorers in the sandbox. It is safe to use from many threads.
 
-    `confined=False` takes the portable path even where the system could confine. A `sandbox`
-    that is given has made that choice already, and is closed with the runner.
+    At most `max_calls` tool calls run at once; nested ones are extra. `confined=False` takes the
+    portable path even where the system could confine. A `sandbox` that is given has made that
+    choice already, and is closed with the runner.
     """
+
+    catalog: FullCatalog
 
     def __init__(
         self,
@@ -53,250 +63,41 @@ class Runner:
         *,
         trust: bool = False,
         confined: bool | None = None,
-        max_calls: int = 64,
+        max_calls: int = MOST_CALLS,
         sandbox: Sandbox | None = None,
     ) -> None:
         if project is not None and not isinstance(project, Project):
             raise KilnError(f"Runner takes a Project, as from Project.open({project!r}).")
-        self.project = project
-        self.grants = grants or Grants()
-        self.limits = limits or Limits()
-        self.sandbox = sandbox or Sandbox(confined)
-        self.confined = self.sandbox.confined
-        self.catalog = Catalog(self)
-        self.permissions = Permissions()
-        self._trust = trust
-        self._max_calls = max_calls
-        self._turns = threading.Semaphore(max_calls)
-        self._reuse = Reuse(self.sandbox)
-        if project:
-            weakref.finalize(self, project.subscribe(self.permissions.note))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """End every call, process and connection. A later call starts them again."""
-        try:
-            self.sandbox.close()
-        finally:
-            self.catalog.close()
-
-    @property
-    def trusted(self) -> bool:
-        return self._trust or bool(self.project and self.project.trust)
-
-    @property
-    def enforced(self) -> str:
-        """What the sandbox holds code to on this system, in plain words."""
-        if self.confined:
-            return (
-                "Confined by Landlock and seccomp: code gets none of your files, variables or "
-                "network unless you grant them."
-            )
-        held = "" if self.trusted else " Code from the project's files waits for --trust."
-        return (
-            f"NOT confined ({self.sandbox.unconfined_because}): code can reach all of your files "
-            f"and the network. Timeouts, limits and clean-up still apply.{held}"
+        super().__init__(
+            sandbox or Sandbox(confined),
+            FullCatalog,
+            project,
+            grants or Grants(),
+            limits or Limits(),
+            trust=trust,
+            max_calls=max_calls,
         )
 
-    def grant(self, artifact: Artifact, grants: Grants) -> None:
-        """Set what this artifact alone may reach, and later versions of it that are typed here."""
-        self.permissions.grant(artifact, grants)
-
-    def grants_for(self, artifact: Artifact) -> Grants:
-        own = self.permissions.granted(artifact)
-        return self.grants | own if own else self.grants
-
-    def find_tool(self, name: str) -> CodeTool:
-        """The draft of that name, or else the project's current version."""
-        if tool := self.catalog.code_tool(name):
-            return tool
-        if self.project is None:
-            raise NotFound.among("tool", name, list(self.catalog.drafts))
-        return self.project.tools[name]
-
-    def call(
-        self,
-        tool: CodeTool | str,
-        arguments: Mapping[str, Any] | None = None,
-        *,
-        reuse: bool | None = None,
-        stubs: Stubs | None = None,
-        cancel: Cancel | None = None,
-    ) -> CallResult:
-        """Check the arguments against the tool's schema and run it. A failure is a value."""
-        tool = self.find_tool(tool) if isinstance(tool, str) else tool
-        if not isinstance(tool, CodeTool):
-            raise KilnError(f"call takes a CodeTool or its name, not {type(tool).__name__}.")
-        try:
-            plain = as_json(arguments)
-            problem = argument_problem(tool.parameters_schema, plain)
-        except BadResult as error:
-            plain, problem = {}, str(error)
-        if problem:
-            failure = Failure("arguments", "BadArguments", mask(f"{tool.key}: {problem}"))
-            return CallResult(failure=failure, artifact=tool, arguments=plain)
-        while not self._turns.acquire(timeout=0.05):
-            if cancel and cancel.is_set():
-                return CallResult(failure=CANCELLED, artifact=tool, arguments=plain)
-        try:
-            return self.run(tool, plain, reuse=reuse, stubs=stubs, cancel=cancel)
-        finally:
-            self._turns.release()
-
-    async def acall(
-        self, tool: CodeTool | str, arguments: Mapping[str, Any] | None = None, **options: Any
-    ) -> CallResult:
-        """As `call`. Cancelling the task stops the call."""
-        return await self._in_thread(partial(self.call, tool, arguments, **options))
-
-    def score(self, scorer: CodeScorer | str, **arguments: Any) -> "ScoreResult":
+    def score(self, scorer: CodeScorer | str, **arguments: Any) -> ScoreResult:
         """Score one `output` or `trace`, with optional `task_input` and `reference_data`."""
         from kiln_core.scoring import score
 
         return score(self, scorer, **arguments)
 
-    async def ascore(self, scorer: CodeScorer | str, **arguments: Any) -> "ScoreResult":
+    async def ascore(self, scorer: CodeScorer | str, **arguments: Any) -> ScoreResult:
+        """Await `score`. Cancelling the task stops the call."""
         return await self._in_thread(partial(self.score, scorer, **arguments))
 
-    def score_rows(self, scorers: Any, rows: Any, **options: Any) -> "Report":
-        """Score a frame, a file or an iterable of dicts. See `kiln_core.scoring.score_rows`."""
+    def score_rows(
+        self, scorers: Any, rows: Any, *, ray: str | bool | None = None, **options: Any
+    ) -> Report:
+        """Score a frame, a file or an iterable of dicts, with the options of `scoring.score_rows`.
+
+        `ray` scores on Ray: at this address, or with True on the cluster that this program has
+        joined, or else on one started here for the run.
+        """
+        from kiln_core.cluster import executor_for
+        from kiln_core.report import Report
         from kiln_core.scoring import score_rows
 
-        return score_rows(self, scorers, rows, **options)
-
-    async def _in_thread(self, work: "partial[T]") -> T:
-        from kiln_core.base.threads import in_thread
-
-        given = work.keywords.get("cancel")
-        return await in_thread(lambda cancel: work(cancel=cancel), given, self._threads)
-
-    @cached_property
-    def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self._max_calls, "kiln-call")
-
-    def run(
-        self,
-        artifact: Artifact,
-        arguments: Arguments,
-        *,
-        entry: str | None = None,
-        program: Program | None = None,
-        timeout: float | None = None,
-        reuse: bool | None = None,
-        stubs: Stubs | None = None,
-        cancel: Cancel | None = None,
-        parent: Caller | None = None,
-    ) -> CallResult:
-        """Run an artifact of any kind, or a `program` of ours with its rights. Checks no schema."""
-        entry = entry or artifact.entry_point
-        timeout = timeout or artifact.timeout_seconds
-        if reuse is None:
-            reuse = artifact.reuse and program is None and entry == artifact.entry_point
-        program = program or program_of(artifact, entry)
-        caller = Caller(self, artifact, timeout, self._admit(artifact), stubs, parent)
-        grants = self.grants_for(artifact)
-        try:
-            if reuse:
-                (outcome,) = self._reuse.run(
-                    artifact,
-                    program,
-                    entry,
-                    [arguments],
-                    grants,
-                    self.limits,
-                    timeout,
-                    lambda: caller,
-                    cancel,
-                )
-            else:
-                outcome = self.sandbox.run(
-                    program, entry, arguments, timeout, grants, self.limits, caller, cancel
-                )
-        finally:
-            caller.close()
-        return caller.result(outcome, arguments, self._stale(artifact))
-
-    def run_each(
-        self,
-        artifact: Artifact,
-        batch: Sequence[Arguments],
-        *,
-        entry: str | None = None,
-        reuse: bool | None = None,
-        cancel: Cancel | None = None,
-    ) -> Iterator[CallResult]:
-        """Run one call after another. With `reuse` they go to the process all at once."""
-        if not (artifact.reuse if reuse is None else reuse):
-            for arguments in batch:
-                yield self.run(artifact, arguments, entry=entry, reuse=False, cancel=cancel)
-            return
-        entry, timeout = entry or artifact.entry_point, artifact.timeout_seconds
-        from_disk, stale = self._admit(artifact), self._stale(artifact)
-        caller = Caller(self, artifact, timeout, from_disk)
-
-        def next_caller() -> Caller:
-            nonlocal caller
-            caller = Caller(self, artifact, timeout, from_disk)
-            return caller
-
-        program, grants = program_of(artifact, entry), self.grants_for(artifact)
-        outcomes = self._reuse.run(
-            artifact, program, entry, batch, grants, self.limits, timeout, next_caller, cancel
-        )
-        try:
-            for index, outcome in enumerate(outcomes):
-                caller.close()
-                yield caller.result(outcome, batch[index], stale)
-        finally:
-            caller.close()
-
-    def start(
-        self,
-        artifact: Artifact,
-        program: Program | None = None,
-        *,
-        preload: bool = False,
-        reuse: bool = False,
-        cancel: Cancel | None = None,
-    ) -> Process:
-        """A process with the artifact's rights, for the caller to close.
-
-        It is fresh, unless with `reuse` there is one that was given to `keep`.
-        """
-        self._admit(artifact)
-        program, grants = program or program_of(artifact), self.grants_for(artifact)
-        if reuse:
-            setup = self.sandbox.setup(grants, self.limits)
-            if kept := self._reuse.take(owner_of(artifact), program, setup):
-                return kept
-        timeout = artifact.timeout_seconds
-        return self.sandbox.start(
-            program, grants, self.limits, preload=preload, timeout=timeout, cancel=cancel
-        )
-
-    def keep(self, artifact: Artifact, process: Process) -> None:
-        """Take over a process from `start`, in place of its being closed."""
-        self._reuse.keep(owner_of(artifact), process)
-
-    def _admit(self, artifact: Artifact) -> bool:
-        """Whether its code came from disk, which without confinement it takes trust to run."""
-        from_disk = self.permissions.is_from_disk(artifact)
-        if from_disk and not self.confined and not self.trusted:
-            raise NotTrusted(
-                f"The {artifact.kind} {artifact.key} is from a file and cannot be confined here: "
-                f"{self.sandbox.unconfined_because}. It would run with all of your files and "
-                "network. Read it, then open the project with --trust (trust=True)."
-            )
-        return from_disk
-
-    def _stale(self, artifact: Artifact) -> list[str]:
-        return [
-            f"{artifact.key} still calls an older version of {old.key}. "
-            f"Update its callers with %kiln_update {old.key}"
-            for old, _ in (self.catalog.stale(artifact) if artifact.tool_allowlist else ())
-        ]
+        return Report(score_rows(self, scorers, rows, executor=executor_for(ray), **options))

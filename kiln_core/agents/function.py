@@ -20,7 +20,7 @@ from kiln_core.store import CodeTool
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core.runner import Runner
+    from kiln_core.calls.engine import Engine
 
 MAX_SCHEMA_NODES = 100_000
 RESERVED = {
@@ -36,7 +36,7 @@ PYTHON_TYPES: dict[str, type] = {
 }
 
 
-def as_function(runner: "Runner", tool: CodeTool | str) -> Callable[..., str]:
+def as_function(runner: "Engine", tool: CodeTool | str) -> Callable[..., str]:
     """A function that calls the tool in the sandbox and returns the text that a model gets.
 
     As in Kiln, a tool's failure is returned as text, so the model can correct itself. Only a

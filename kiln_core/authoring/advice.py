@@ -12,14 +12,15 @@ from kiln_core.base.json_schema import argument_problem
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
-    from kiln_core.store import Artifact
+    from kiln_core.calls.allowed import Allowed
+    from kiln_core.calls.engine import Engine
+from kiln_core.store import Artifact
 
 _READS_A_VARIABLE = {"os.getenv", "getenv", "os.environ.get", "environ.get"}
 _SET_BY_THE_SANDBOX = {"HOME", "PATH", "TMPDIR", "LANG", "LC_ALL"}
 
 
-def advice(runner: Runner, artifact: Artifact) -> list[str]:
+def advice(runner: Engine, artifact: Artifact) -> list[str]:
     nodes = list(ast.walk(parse(artifact.code)))
     return [
         *_misspelt_tools(runner, artifact),
@@ -38,7 +39,7 @@ def unfit_defaults(schema: dict[str, Any]) -> list[str]:
     ]
 
 
-def _misspelt_tools(runner: Runner, artifact: Artifact) -> list[str]:
+def _misspelt_tools(runner: Engine, artifact: Artifact) -> list[str]:
     """A name may be defined later, be stubbed or be a server's, so only a near miss is told."""
     catalog, warnings = runner.catalog, []
     for name in artifact.uses:
@@ -49,7 +50,7 @@ def _misspelt_tools(runner: Runner, artifact: Artifact) -> list[str]:
     return warnings
 
 
-def _tools_not_allowed(runner: Runner, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
+def _tools_not_allowed(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
     modules = {
         alias.asname or alias.name
         for node in nodes
@@ -65,14 +66,14 @@ def _tools_not_allowed(runner: Runner, artifact: Artifact, nodes: list[ast.AST])
     }
     called -= {"list_tools", *EXCEPTIONS, *(name.rpartition(".")[2] for name in artifact.uses)}
     if called and artifact.tool_allowlist:
-        called -= {tool["name"] for tool in runner.catalog.list_tools(artifact)}
+        called -= {tool["name"] for tool in Allowed(runner.catalog, artifact).declarations()}
     return [
         f"The code calls {name}, which it may not use. Add it with --uses {name}."
         for name in sorted(called)
     ]
 
 
-def _hidden_variables(runner: Runner, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
+def _hidden_variables(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
     """`os.environ[...]` fails with a hint, but these quietly give None or their default."""
     read = {
         call.args[0].value

@@ -18,7 +18,7 @@ from kiln_core.store.artifact import A
 from kiln_sandbox.loading import source_lines
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 NO_PARAMETERS = {"type": "object", "properties": {}}
 
@@ -30,7 +30,7 @@ class Draft(Generic[A]):
 
 
 def draft_tool(
-    runner: Runner,
+    runner: Engine,
     name: str,
     code: str,
     *,
@@ -81,7 +81,7 @@ def draft_tool(
 
 
 def draft_scorer(
-    runner: Runner,
+    runner: Engine,
     name: str,
     code: str,
     *,
@@ -181,7 +181,7 @@ def _lines(code: str) -> list[str]:
     return source_lines(code.rstrip())
 
 
-def _described(runner: Runner, tool: CodeTool, base: CodeTool | None) -> Description:
+def _described(runner: Engine, tool: CodeTool, base: CodeTool | None) -> Description:
     if base is None:
         return describe(runner, tool, strict=False)
     stored = Description(base.parameters_schema, base.tool_description, {}, [])

@@ -10,10 +10,10 @@ from kiln_core.store import Artifact, CodeTool, Project, SaveResult
 from kiln_core.store.artifact import A
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 
-def save(runner: Runner, artifact: A, replace: bool = False) -> SaveResult[A]:
+def save(runner: Engine, artifact: A, replace: bool = False) -> SaveResult[A]:
     """Save an artifact of any kind in the runner's project, turning the names it uses into ids."""
     collection = _project(runner).collection(artifact.kind)
     return collection.save_version(runner.catalog.pin(artifact), replace)
@@ -29,7 +29,7 @@ def callers_of(project: Project, tool: CodeTool) -> list[Artifact]:
     ]
 
 
-def update_callers(runner: Runner, name: str | None = None) -> list[SaveResult[Any]]:
+def update_callers(runner: Engine, name: str | None = None) -> list[SaveResult[Any]]:
     """Save a new version of whatever lists a superseded version of `name`, or of any tool.
 
     That supersedes the callers in turn, so their own callers follow.
@@ -95,7 +95,7 @@ def _callees_first(lists: dict[str, list[str]]) -> list[str]:
     return order
 
 
-def _project(runner: Runner) -> Project:
+def _project(runner: Engine) -> Project:
     if runner.project is None:
         raise KilnError("There is no project to save in. Open one with `%kiln_project FOLDER`.")
     return runner.project

@@ -11,7 +11,9 @@ from kiln_core.base.masking import masked
 from kiln_sandbox import Program
 
 if TYPE_CHECKING:
-    from kiln_core import Cancel, CodeTool, Runner
+    from kiln_core.calls.engine import Engine
+    from kiln_core.store import CodeTool
+    from kiln_sandbox import Cancel
 
 DRIVER = "kiln_core.authoring.driver"
 # Naming the libraries gets them a template of their own, so that they slow no tool's calls.
@@ -39,7 +41,7 @@ class Description:
 
 
 def describe(
-    runner: Runner, tool: CodeTool, *, strict: bool = True, cancel: Cancel | None = None
+    runner: Engine, tool: CodeTool, *, strict: bool = True, cancel: Cancel | None = None
 ) -> Description:
     """Run the tool's top level, confined, and read `run`. The tool's own schema plays no part.
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -17,14 +17,13 @@ from kiln_core.batch.chunks import Pace
 from kiln_core.batch.run import Work, cores, run_batch
 from kiln_core.batch.sinks import FileSink, MemorySink, OutputError
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
-from kiln_core.store import CODE_TOOL_PREFIX, Artifact
+from kiln_core.store import Artifact
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core.runner import Runner
+    from kiln_core.calls.engine import Engine
 
 WAITING_WORKERS = 32
-MAX_WORKERS, MAX_WORKERS_ON_RAY = 1024, 65_536
 
 
 class Job(Protocol):
@@ -55,7 +54,34 @@ class Job(Protocol):
     def met_outage(self, row: ScoredRow) -> bool:
         """Whether a service that the work calls failed this row."""
 
-    def open(self, runner: Runner) -> AbstractContextManager[Work]: ...
+    def open(self, runner: Engine) -> AbstractContextManager[Work]: ...
+
+
+class Executor(Protocol):
+    """Where a job's rows are done."""
+
+    most_workers: int
+
+    def open(
+        self, runner: Engine, job: Job, workers: int | None
+    ) -> AbstractContextManager[tuple[Work, int, Pace]]:
+        """Give the work, how many chunks to have out at once, and how to cut them."""
+
+
+class LocalExecutor:
+    """Does rows on threads of this process."""
+
+    most_workers = 1024
+
+    @contextmanager
+    def open(
+        self, runner: Engine, job: Job, workers: int | None
+    ) -> Iterator[tuple[Work, int, Pace]]:
+        with job.open(runner) as work:
+            yield work, workers or default_workers(job, cores()), job.pace
+
+
+LOCAL = LocalExecutor()
 
 
 @dataclass(frozen=True)
@@ -63,14 +89,14 @@ class Options:
     """How a job is run. None of it changes a result."""
 
     workers: int | None = None
-    ray: str | bool | None = None
+    executor: Executor = LOCAL
     out: Path | None = None
     overwrite: bool = False
     progress: bool = True
     cancel: Cancel | None = None
 
     def __post_init__(self) -> None:
-        most = MAX_WORKERS_ON_RAY if self.ray else MAX_WORKERS
+        most = self.executor.most_workers
         if self.workers is not None and not 1 <= self.workers <= most:
             raise KilnError(f"workers must be from 1 to {most}, and it is {self.workers}.")
 
@@ -80,7 +106,7 @@ def default_workers(job: Job, cpus: int) -> int:
 
 
 def run_job(
-    runner: Runner,
+    runner: Engine,
     job: Job,
     inputs: Iterable[dict[str, Any]],
     total: int | None,
@@ -93,15 +119,9 @@ def run_job(
             stamp = digest(runner, job.artifacts, job.settings)
             file = FileSink(options.out, stamp, made_by=names, overwrite=options.overwrite)
             sink = stack.enter_context(file)
-        if options.ray not in (None, False):
-            from kiln_core.cluster.dispatch import on_ray
-
-            work, workers, pace = stack.enter_context(
-                on_ray(options.ray or "", runner, job, options.workers)
-            )
-        else:
-            work, pace = stack.enter_context(job.open(runner)), job.pace
-            workers = options.workers or default_workers(job, cores())
+        work, workers, pace = stack.enter_context(
+            options.executor.open(runner, job, options.workers)
+        )
         breaker = Breaker(work, job.met_outage, sink.redone)
         if options.cancel:
             options.cancel.attach(breaker.cancel.set)
@@ -144,21 +164,19 @@ def output_path(out: str | os.PathLike[str] | None, source: object = None) -> Pa
     return path
 
 
-def reachable(runner: Runner, artifacts: Iterable[Artifact]) -> list[Artifact]:
+def reachable(runner: Engine, artifacts: Iterable[Artifact]) -> list[Artifact]:
     """These, and every code tool that they may call, however indirectly."""
     found = list(artifacts)
-    tools = runner.project.tools if runner.project else None
     for artifact in found:
-        called = [runner.catalog.drafts.get(name) for name in artifact.uses]
-        ids = [id.removeprefix(CODE_TOOL_PREFIX) for id in artifact.tool_allowlist]
-        called += [draft for draft in runner.catalog.drafts.values() if draft.id in ids]
-        if tools is not None:
-            called += [*map(tools.get, artifact.uses), *map(tools.by_id, ids)]
+        called = [
+            *map(runner.catalog.code_tool, artifact.uses),
+            *map(runner.catalog.code_by_id, artifact.tool_allowlist),
+        ]
         found += [tool for tool in called if tool is not None and tool not in found]
     return found
 
 
-def digest(runner: Runner, artifacts: Iterable[Artifact], settings: object) -> str:
+def digest(runner: Engine, artifacts: Iterable[Artifact], settings: object) -> str:
     """Of all that decides a result, nested tools' code too, so that a resume cannot mix runs."""
     parts = [
         [artifact.key, artifact.uses, artifact.behaviour() | {"reuse": ""}]

@@ -1,19 +1,18 @@
 """The tools that one artifact may call, and the checks on each call, in Kiln's order."""
 
-from typing import TYPE_CHECKING, Any
+import json
+from typing import Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.json_schema import argument_problem
+from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.nested_tools import NestedTool
 from kiln_core.store import Artifact
-from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, refuse_positional
-
-if TYPE_CHECKING:
-    from kiln_core.calls.catalog import Catalog
+from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, check_json, refuse_positional
 
 
 class Allowed:
-    def __init__(self, catalog: "Catalog", artifact: Artifact) -> None:
+    def __init__(self, catalog: Catalog, artifact: Artifact) -> None:
         self._catalog, self._artifact = catalog, artifact
         self._entries: dict[str, NestedTool | str] = {}
         """Each id or name, with its tool or the reason that there is none."""
@@ -44,6 +43,10 @@ class Allowed:
             raise ToolCallError(name, f"Bad arguments for {name}: {problem}")
         return tool
 
+    def rehearse(self, name: str, arguments: dict[str, Any], positional: bool) -> NestedTool:
+        """Raise what the sandbox would for this call, starting nothing."""
+        return self.check(name, json.loads(check_json(name, arguments)), positional)
+
     def _not_allowed(self, name: str, tools: list[NestedTool]) -> str:
         allowed = ", ".join(tool.name for tool in tools) or "none"
         broken = [(key, why) for key, why in self._entries.items() if isinstance(why, str)]
@@ -53,7 +56,7 @@ class Allowed:
         ) + "".join(f" Its allowlist has {key}, but {why}." for key, why in broken)
 
     def declarations(self) -> list[dict[str, Any]]:
-        """What `list_tools()` returns, as far as is known without asking a server."""
+        """Return what `list_tools()` gives, as far as is known without asking a server."""
         return [_declaration(key, tool) for key, tool in self._entries.items()]
 
     def declarations_from_servers(self, from_disk: bool) -> list[dict[str, Any]]:
@@ -62,8 +65,8 @@ class Allowed:
             if not isinstance(tool, str):
                 try:
                     # A draft's name has no id until a server has been asked for it.
-                    if (tool_id := tool.id or self._catalog.id_for(key)).startswith("mcp::"):
-                        tool = self._catalog.servers.describe(tool_id, from_disk)
+                    tool_id = tool.id or self._catalog.id_for(key)
+                    tool = self._catalog.describe(tool_id, from_disk) or tool
                 except KilnError as error:
                     tool = str(error)
             declared.append(_declaration(key, tool))

@@ -9,19 +9,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from kiln_core.base.errors import KilnError, NotTrusted, Unavailable
 from kiln_core.calls.allowed import Allowed
+from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.nested_tools import Reply
 from kiln_core.calls.results import CallResult, ToolCall, refused_by_kiln
 from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.outcome import Failure, Outcome
+from kiln_sandbox.policy import Limits
 from kiln_sandbox.surface import EXCEPTIONS, ToolCallError, ToolTimeout
-
-if TYPE_CHECKING:
-    from kiln_core.runner import Runner
 
 MOST_LEVELS = 10
 RUNNING_PER_CALL = 16
@@ -35,19 +34,33 @@ T = TypeVar("T")
 Stubs = Callable[[str, dict[str, Any]], str]
 
 
+class RunsArtifacts(Protocol):
+    """The part of the engine that nested calls need."""
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def run(
+        self, artifact: Artifact, arguments: dict[str, Any], *, cancel: Cancel, parent: "Caller"
+    ) -> CallResult: ...
+
+
 class Caller:
     """Each call has threads of its own for its nested calls, so none waits on a shared limit."""
 
     def __init__(
         self,
-        runner: "Runner",
+        engine: RunsArtifacts,
         artifact: Artifact,
         timeout: float,
         from_disk: bool,
         stubs: Stubs | None = None,
         parent: "Caller | None" = None,
     ) -> None:
-        self.runner, self.artifact, self.stubs = runner, artifact, stubs
+        self._engine, self.artifact, self.stubs = engine, artifact, stubs
         self._above = parent.top if parent else None
         self.root: Artifact = parent.root if parent else artifact
         self.level: int = parent.level + 1 if parent else 1
@@ -69,7 +82,7 @@ class Caller:
     # Most calls call nothing, so these are made on first use.
     @cached_property
     def _allowed(self) -> Allowed:
-        return Allowed(self.runner.catalog, self.artifact)
+        return Allowed(self._engine.catalog, self.artifact)
 
     @cached_property
     def _pending(self) -> set[Future[Any]]:
@@ -183,7 +196,7 @@ class Caller:
                 tool.key, f"One call has led to over {RUNNING_PER_TREE} others running at once."
             )
         try:
-            result = self.runner.run(tool, arguments, cancel=cancel, parent=self)
+            result = self._engine.run(tool, arguments, cancel=cancel, parent=self)
         finally:
             room.release()
         self.warnings += [f"{tool.key}: {warning}" for warning in result.warnings]
@@ -202,7 +215,7 @@ class Caller:
     def _keep_printed(self, result: CallResult) -> None:
         own = "".join(f"{text.rstrip()}\n" for text in (result.stdout, result.stderr) if text)
         text = textwrap.indent(own, f"[{result.artifact.key}] ") + result.printed_by_tools
-        room = self.runner.limits.printed_chars - self._printed_chars
+        room = self._engine.limits.printed_chars - self._printed_chars
         if text and room >= 0:
             self._printed_chars += len(text)
             self._printed.append(text if len(text) <= room else f"{text[:room]}\n[cut]\n")

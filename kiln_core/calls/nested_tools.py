@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
 from kiln_core.store import Artifact
+from kiln_core.store.tool_ids import built_in_tool_id
 from kiln_sandbox.surface import ToolCallError
 
 ANY_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
@@ -55,7 +56,7 @@ def _arithmetic(name: str, description: str, operation: Callable[[Any, Any], Any
         "properties": {"a": {"type": "number"}, "b": {"type": "number"}},
         "required": ["a", "b"],
     }
-    return NestedTool(f"kiln_tool::{name}_numbers", name, description, schema, invoke)
+    return NestedTool(built_in_tool_id(f"{name}_numbers"), name, description, schema, invoke)
 
 
 ARITHMETIC = (

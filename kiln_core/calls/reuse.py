@@ -90,3 +90,9 @@ class Reuse:
                 oldest = self._idle.pop(0)[1] if len(self._idle) > MOST_IDLE else None
             if oldest:
                 oldest.close()
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for _, process in idle:
+            process.close()

@@ -4,6 +4,14 @@
 `dispatch` sends chunks, and `worker` is what runs there.
 """
 
-from kiln_core.cluster.connection import ClusterError, connected
+from kiln_core.base.lazy import exports
 
-__all__ = ["ClusterError", "connected"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kiln_core.cluster.choice import executor_for as executor_for
+    from kiln_core.cluster.connection import ClusterError as ClusterError
+    from kiln_core.cluster.connection import connected as connected
+
+__all__, __getattr__ = exports(
+    __name__, {".choice": "executor_for", ".connection": "ClusterError connected"}
+)

@@ -13,9 +13,9 @@ from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.chunks import CHUNK_ROWS
 from kiln_core.batch.job import Job, default_workers
 from kiln_core.batch.run import Work
+from kiln_core.calls.engine import Engine
 from kiln_core.cluster.connection import ClusterError, connected
 from kiln_core.cluster.luggage import Keys, pack
-from kiln_core.runner import Runner
 from kiln_core.scoring.results import RowError, ScoredRow
 from kiln_sandbox import Cancel, SandboxError
 from kiln_sandbox.secrets import mask
@@ -29,29 +29,36 @@ WAITING_CHUNK_SECONDS = 2.0
 SPARE_THE_WARDEN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 
 
-@contextmanager
-def on_ray(
-    where: str | bool, runner: Runner, job: Job, workers: int | None
-) -> Iterator[tuple[Work, int, Pace]]:
-    """The work, how many chunks to have out at once, and how to cut them."""
-    luggage, keys = pack(runner, job)
-    with connected(where):
-        import ray
+class RayExecutor:
+    """Does rows as Ray tasks: at an address, or with True on a joined or a new cluster."""
 
-        cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
-        at_once = workers or default_workers(job, cpus)
-        if job.waits:
-            tasks = min(cpus, at_once)
-            lanes, seconds = at_once // tasks, WAITING_CHUNK_SECONDS
-        else:
-            # With a task waiting behind each, no core is idle while its next chunk is on the way.
-            tasks, lanes, seconds = workers or 2 * cpus, 1, CHUNK_SECONDS
-        interval = max(CHUNK_SECONDS, SECONDS_PER_CORE * cpus)
-        seconds = max(seconds, interval)
-        pace = replace(job.pace, lanes=lanes, most_rows=10 * CHUNK_ROWS, seconds=seconds)
-        with _travelling("The job"):
-            parcel = ray.put(ray.cloudpickle.dumps(luggage))  # type: ignore[no-untyped-call]
-        yield _Sender(parcel, keys, lanes, interval), tasks, pace
+    most_workers = 65_536
+
+    def __init__(self, where: str | bool) -> None:
+        self._where = where
+
+    @contextmanager
+    def open(
+        self, runner: Engine, job: Job, workers: int | None
+    ) -> Iterator[tuple[Work, int, Pace]]:
+        luggage, keys = pack(runner, job)
+        with connected(self._where):
+            import ray
+
+            cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
+            at_once = workers or default_workers(job, cpus)
+            if job.waits:
+                tasks = min(cpus, at_once)
+                lanes, seconds = at_once // tasks, WAITING_CHUNK_SECONDS
+            else:
+                # With a task waiting behind each, no core idles while its next chunk travels.
+                tasks, lanes, seconds = workers or 2 * cpus, 1, CHUNK_SECONDS
+            interval = max(CHUNK_SECONDS, SECONDS_PER_CORE * cpus)
+            seconds = max(seconds, interval)
+            pace = replace(job.pace, lanes=lanes, most_rows=10 * CHUNK_ROWS, seconds=seconds)
+            with _travelling("The job"):
+                parcel = ray.put(ray.cloudpickle.dumps(luggage))  # type: ignore[no-untyped-call]
+            yield _Sender(parcel, keys, lanes, interval), tasks, pace
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +11,16 @@ from typing import Any
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Job, reachable
 from kiln_core.batch.run import Work
+from kiln_core.calls.allowed import Allowed
 from kiln_core.calls.catalog import Catalog
+from kiln_core.calls.engine import Engine
 from kiln_core.calls.permissions import Permissions
 from kiln_core.cluster.connection import ClusterError, environment
 from kiln_core.llm.client import CONCURRENCY_VARIABLE
 from kiln_core.llm.providers import MODELS_VARIABLE, PROVIDERS
-from kiln_core.runner import Runner
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project
-from kiln_sandbox import Grants, Limits
+from kiln_core.store.tool_ids import ToolKind, parse_tool_id
+from kiln_sandbox import Grants, Limits, Sandbox
 from kiln_sandbox.sandbox import why_unconfined
 from kiln_sandbox.secrets import remember
 
@@ -28,12 +30,14 @@ class Keys:
     """What is secret. It goes with each task, since Ray may spill its object store to disk."""
 
     variables: dict[str, str | None]
-    servers: Any
+    sources: dict[ToolKind, Any]
+    """What each tool source packed."""
 
 
 @dataclass(repr=False)
 class Luggage:
     job: Job
+    make_catalog: Callable[[Engine], Catalog]
     grants: Grants
     limits: Limits
     permissions: Permissions
@@ -45,21 +49,28 @@ class Luggage:
     files: dict[str, bytes]
 
     @contextmanager
-    def unpacked(self, runner: Runner, keys: Keys, folder: str | None) -> Iterator[Work]:
-        """Make a runner of the same trust and confinement act as the one that was packed."""
+    def unpacked(self, sandbox: Sandbox, keys: Keys, folder: str | None) -> Iterator[Work]:
+        """Open the job on an engine that acts as the one that was packed."""
         with ExitStack() as stack:
             stack.enter_context(environment(keys.variables))
-            runner.project, runner.catalog = None, Catalog(runner)
-            runner.grants, runner.limits = self.grants, self.limits
-            runner.permissions = self.permissions
+            project = None
             if self.home:
                 copy = stack.enter_context(tempfile.TemporaryDirectory("", "kiln-project-", folder))
-                runner.project = self._copy_project(self.home, Path(copy).resolve())
-            stack.callback(runner.catalog.close)
-            runner.catalog.drafts.update(self.drafts)
-            if keys.servers is not None:
-                runner.catalog.servers.unpack(keys.servers)
-            yield stack.enter_context(self.job.open(runner))
+                project = self._copy_project(self.home, Path(copy).resolve())
+            engine = Engine(
+                sandbox,
+                self.make_catalog,
+                project,
+                self.grants,
+                self.limits,
+                trust=self.trusted,
+                permissions=self.permissions,
+            )
+            stack.callback(engine.release)
+            engine.catalog.drafts.update(self.drafts)
+            for kind, packed in keys.sources.items():
+                engine.catalog.sources[kind].get().unpack(packed)
+            yield stack.enter_context(self.job.open(engine))
 
     def _copy_project(self, home: Path, copy: Path) -> Project:
         for name, content in self.files.items():
@@ -71,23 +82,27 @@ class Luggage:
         return Project.open(copy)
 
 
-def pack(runner: Runner, job: Job) -> tuple[Luggage, Keys]:
+def pack(runner: Engine, job: Job) -> tuple[Luggage, Keys]:
     artifacts = reachable(runner, job.artifacts)
     tool_ids = [id for artifact in artifacts for id in _tool_ids(runner, artifact)]
     granted = {*runner.grants.env, *(n for each in artifacts for n in runner.grants_for(each).env)}
     for name in granted:  # No sandbox starts here, which is what usually learns to mask them.
         remember(name, os.environ.get(name, ""))
     names = {*granted, *job.variables}
-    if any(id.startswith("kiln_tool::llm") for id in tool_ids):
+    by_kind: dict[ToolKind, list[str]] = {}
+    for tool_id in tool_ids:
+        by_kind.setdefault(parse_tool_id(tool_id).kind, []).append(tool_id)
+    if "model" in by_kind:
         names.update(_model_variables())
-    on_servers = [id for id in tool_ids if id.startswith("mcp::")]
+    sources = runner.catalog.sources
     keys = Keys(
         {name: os.environ.get(name) for name in names},
-        runner.catalog.servers.pack(on_servers) if on_servers else None,
+        {kind: sources[kind].get().pack(ids) for kind, ids in by_kind.items() if kind in sources},
     )
     project = runner.project
     luggage = Luggage(
         job,
+        runner.make_catalog,
         runner.grants,
         runner.limits,
         runner.permissions,
@@ -101,9 +116,9 @@ def pack(runner: Runner, job: Job) -> tuple[Luggage, Keys]:
     return luggage, keys
 
 
-def _tool_ids(runner: Runner, artifact: Artifact) -> list[str]:
+def _tool_ids(runner: Engine, artifact: Artifact) -> list[str]:
     catalog = runner.catalog
-    for tool in catalog.list_tools(artifact):
+    for tool in Allowed(catalog, artifact).declarations():
         if tool["name"] in catalog.provided:
             raise ClusterError(
                 f"{artifact.key} uses {tool['name']}, which an episode in this process answers, "
@@ -128,12 +143,13 @@ def _model_variables() -> list[str]:
 
 
 def _files(
-    runner: Runner, project: Project, artifacts: list[Artifact], tool_ids: list[str]
+    runner: Engine, project: Project, artifacts: list[Artifact], tool_ids: list[str]
 ) -> dict[str, bytes]:
     successors = [new for artifact in artifacts for _, new in runner.catalog.stale(artifact)]
-    servers = (project.servers.by_id(part) for id in tool_ids for part in id.split("::")[1:3])
+    tools = list(map(parse_tool_id, tool_ids))
+    servers = (project.servers.by_id(tool.owner) for tool in tools if tool.kind in ("mcp", "task"))
     paths = [project.path, *(server.path for server in servers if server and server.path)]
-    if any(id.startswith("kiln_tool::rag::") for id in tool_ids):
+    if any(tool.kind == "rag" for tool in tools):
         paths += project.folder.glob("rag_configs/*/rag_config.kiln")
     contents: dict[Path, bytes] = {}
     for artifact in [*artifacts, *successors]:

@@ -1,4 +1,4 @@
-"""What a Ray worker does with a chunk. It keeps its runner warm from one chunk to the next."""
+"""What a Ray worker does with a chunk. It keeps its sandbox warm from one chunk to the next."""
 
 import pickle
 import threading
@@ -15,15 +15,14 @@ from msgspec.structs import astuple
 from kiln_core.batch import Chunk
 from kiln_core.batch.run import TICK_SECONDS, Work
 from kiln_core.cluster.luggage import Keys, Luggage
-from kiln_core.runner import Runner
-from kiln_sandbox import Cancel
+from kiln_sandbox import Cancel, Sandbox
 
 IDLE_SECONDS = 30
 Fields = tuple[Any, ...]
 
 
 class _Desk:
-    """One run's work, and runners that stay warm until no run has come for a while.
+    """One run's work, and sandboxes that stay warm until no run has come for a while.
 
     Ray sends a worker one task at a time.
     """
@@ -31,7 +30,7 @@ class _Desk:
     def __init__(self) -> None:
         self._open: tuple[str, Work] | None = None
         self._closing = ExitStack()
-        self._runners: dict[tuple[bool, bool | None], Runner] = {}
+        self._sandboxes: dict[bool | None, Sandbox] = {}
         self._idle: threading.Timer | None = None
 
     def take(self, run: str, parcel: bytes, keys: Keys) -> Work:
@@ -41,11 +40,11 @@ class _Desk:
         if self._open is None or self._open[0] != run:
             self._put_away()
             luggage: Luggage = pickle.loads(parcel)
-            if (kind := (luggage.trusted, luggage.confined)) not in self._runners:
-                self._runners[kind] = Runner(trust=luggage.trusted, confined=luggage.confined)
+            if luggage.confined not in self._sandboxes:
+                self._sandboxes[luggage.confined] = Sandbox(luggage.confined)
             # In Ray's own folder, a copy that a killed worker leaves goes when Ray's files do.
             folder = ray.get_runtime_context().get_temp_dir()
-            unpacked = luggage.unpacked(self._runners[kind], keys, folder)
+            unpacked = luggage.unpacked(self._sandboxes[luggage.confined], keys, folder)
             self._open = run, self._closing.enter_context(unpacked)
         return self._open[1]
 
@@ -60,8 +59,8 @@ class _Desk:
 
     def _clear(self) -> None:
         self._put_away()
-        while self._runners:
-            self._runners.popitem()[1].close()
+        while self._sandboxes:
+            self._sandboxes.popitem()[1].close()
 
 
 _desk = _Desk()

@@ -10,6 +10,7 @@ from kiln_core.base.background import BackgroundLoop
 from kiln_core.base.errors import NotTrusted
 from kiln_core.base.json_schema import schema_problem
 from kiln_core.calls.nested_tools import CallContext, NestedTool
+from kiln_core.calls.tool_sources import ToolSource
 from kiln_core.llm.client import ModelClient
 from kiln_core.llm.judge import answer_schema, scores_from
 from kiln_core.llm.providers import Endpoint, ModelError, route
@@ -17,9 +18,10 @@ from kiln_core.llm.wire import Question
 from kiln_core.store import CodeScorer, CodeTool
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import read_record
+from kiln_core.store.tool_ids import built_in_tool_id
 
 if TYPE_CHECKING:
-    from kiln_core.runner import Runner
+    from kiln_core.calls.engine import Engine
 
 RENDER_SECONDS = 5
 RENDERER = """\
@@ -42,12 +44,12 @@ SCHEMA_PARAMETER = {"schema": {"type": "object", "description": "A JSON schema f
 Asker = Callable[[dict[str, Any], CallContext], Coroutine[Any, Any, str]]
 
 
-class ModelSource:
-    def __init__(self, runner: "Runner") -> None:
+class ModelSource(ToolSource):
+    def __init__(self, runner: "Engine") -> None:
         self._runner = runner
         self._loop = BackgroundLoop("kiln-llm")
         self._clients: dict[Endpoint, ModelClient] = {}
-        self.tools = [
+        self._tools = [
             self._tool(
                 "llm",
                 "Ask a language model. Returns its text, or JSON text if `schema` is given.",
@@ -62,6 +64,9 @@ class ModelSource:
             ),
         ]
 
+    def choices(self) -> list[NestedTool]:
+        return self._tools
+
     def close(self) -> None:
         while self._clients:
             self._loop.wait(self._clients.popitem()[1].close())
@@ -75,7 +80,7 @@ class ModelSource:
             "additionalProperties": False,
         }
         return NestedTool(
-            f"kiln_tool::{name}",
+            built_in_tool_id(name),
             name,
             about,
             schema,

@@ -1,7 +1,6 @@
 """A runner's MCP servers: adding them, deciding who may use them, and offering their tools."""
 
 import asyncio
-import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.base.background import BackgroundLoop, quick_loop
 from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
+from kiln_core.calls.tool_sources import ToolSource
 from kiln_core.mcp.definitions import define
 from kiln_core.mcp.errors import BadServer
 from kiln_core.mcp.serving.service import ServedTool
@@ -20,12 +20,11 @@ from kiln_core.mcp.settings import entries_in
 from kiln_core.mcp.target import Address, Launch, describe, resolve
 from kiln_core.store import NotFound, ToolServer
 from kiln_core.store.names import to_kiln_name
+from kiln_core.store.tool_ids import mcp_tool_id, parse_tool_id
 
 if TYPE_CHECKING:
+    from kiln_core.calls.engine import Engine
     from kiln_core.mcp.connection import Connection
-    from kiln_core.runner import Runner
-
-TOOL_ID = re.compile(r"mcp::(?:local|remote)::([^:]+)::(.+)")
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,8 @@ class PackedServer:
     target: Launch | Address
 
 
-class McpSource:
-    def __init__(self, runner: "Runner") -> None:
+class McpSource(ToolSource):
+    def __init__(self, runner: "Engine") -> None:
         self._runner = runner
         self._loop = BackgroundLoop("kiln-mcp", quick_loop)
         self._lock = threading.RLock()
@@ -132,21 +131,21 @@ class McpSource:
 
     def by_id(self, tool_id: str) -> NestedTool | None:
         """Starts nothing. Until its server is open, a tool's schema allows any arguments."""
-        parts = TOOL_ID.fullmatch(tool_id)
-        if not parts or not (server := self._server(parts[1])):
+        _, server_id, name = parse_tool_id(tool_id)
+        if not (server := self._server(server_id)):
             return None
-        tool = self._nested(server, parts[2], self._listed(server).get(parts[2]))
+        tool = self._nested(server, name, self._listed(server).get(name))
         return replace(tool, id=tool_id)
 
     def describe(self, tool_id: str, from_disk: bool) -> NestedTool:
         """Like `by_id`, with the description and schema that the server gives."""
-        parts = TOOL_ID.fullmatch(tool_id)
-        if not parts or not (server := self._server(parts[1])):
+        _, server_id, name = parse_tool_id(tool_id)
+        if not (server := self._server(server_id)):
             raise NotFound(f"This project has no MCP server for {tool_id}.")
         tools = self._loop.wait(self._open(server, from_disk).tools())
-        if parts[2] not in tools:
-            raise NotFound.among(f"tool of {server.name}", parts[2], tools)
-        return self._nested(server, parts[2], tools[parts[2]])
+        if name not in tools:
+            raise NotFound.among(f"tool of {server.name}", name, tools)
+        return self._nested(server, name, tools[name])
 
     def id_for(self, name: str) -> str | None:
         """The id of `tool` or `server.tool`, from the servers that may be opened."""
@@ -186,7 +185,7 @@ class McpSource:
         One that is not trusted, or lacks a secret, is left out: the worker says so if it is called.
         """
         packed = []
-        for id in {parts[1] for parts in map(TOOL_ID.fullmatch, tool_ids) if parts}:
+        for id in {parse_tool_id(tool_id).owner for tool_id in tool_ids}:
             if server := self._server(id):
                 with suppress(KilnError):
                     target = self._open(server, from_disk=False).find_target()
@@ -312,7 +311,7 @@ def _connection(server: ToolServer, find_target: Callable[[], Launch | Address])
 
 
 def _tool_id(server: ToolServer, name: str) -> str:
-    return f"mcp::{server.type.removesuffix('_mcp')}::{server.id}::{name}"
+    return mcp_tool_id(server.type, server.id, name)
 
 
 def _same(first: ToolServer, second: ToolServer) -> bool:

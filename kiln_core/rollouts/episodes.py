@@ -21,6 +21,7 @@ from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.base.masking import masked
 from kiln_core.batch import Chunk, Pace, cores
 from kiln_core.batch.run import Work
+from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.definitions import PACKED, OfferedTools
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing, verifier_fault
@@ -28,7 +29,6 @@ from kiln_core.rollouts.gate import Gate, Ticket
 from kiln_core.rollouts.plan import Attempt
 from kiln_core.rollouts.replies import RefuseMalformed, as_written
 from kiln_core.rollouts.untouched import CannotVerify, Untouched
-from kiln_core.runner import Runner
 from kiln_core.scoring.results import ScoreColumn, ScoredRow
 from kiln_core.store import Artifact, Verifier
 from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask
@@ -72,7 +72,7 @@ class Episodes:
         return bool(row.outputs and row.outputs["fault"] == "model")
 
     @contextmanager
-    def open(self, runner: Runner) -> Iterator[Work]:
+    def open(self, runner: Engine) -> Iterator[Work]:
         """Every episode runs on one event loop, so that models can share their connections."""
         opened, model = AsyncExitStack(), self.model
         with closing(BackgroundLoop("kiln-rollouts")) as loop:
@@ -118,7 +118,7 @@ class _Env(AgentWorldModelEnv):
 
 
 class _Player:
-    def __init__(self, job: Episodes, runner: Runner, make_model: MakeModel) -> None:
+    def __init__(self, job: Episodes, runner: Engine, make_model: MakeModel) -> None:
         self._job, self._runner, self._make_model = job, runner, make_model
         self._untouched = Untouched()
         self._gate = Gate(cores())

@@ -8,7 +8,7 @@ from typing import Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.sinks import encode
-from kiln_core.runner import Runner
+from kiln_core.calls.engine import Engine
 from kiln_core.store import Artifact, Project, Verifier, World
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import AwmFolder
@@ -43,7 +43,7 @@ Load = Callable[[], Iterator[Attempt]]
 class Plan:
     """Knows every task by name, and loads a world's code and seed only when its turn comes."""
 
-    def __init__(self, runner: Runner, tasks: Any, only: Iterable[str] | str) -> None:
+    def __init__(self, runner: Engine, tasks: Any, only: Iterable[str] | str) -> None:
         self._runner = runner
         self._wanted = dict.fromkeys([only] if isinstance(only, str) else only, False)
         self._worlds: list[Load] = []

@@ -13,11 +13,12 @@ from strands.models import Model
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.batch.sinks import AnotherRun
+from kiln_core.calls.engine import Engine
+from kiln_core.cluster import executor_for
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.episodes import Episodes, MakeModel
 from kiln_core.rollouts.plan import Plan
 from kiln_core.rollouts.report import RolloutReport
-from kiln_core.runner import Runner
 from kiln_core.worlds.env import AgentWorldModelConfig, AgentWorldModelEnv, checked_model
 from kiln_core.worlds.tasks import WorldTask
 from kiln_sandbox import Cancel
@@ -27,7 +28,7 @@ MAX_K, MAX_RETRIES = 10_000, 10
 
 
 def rollout(
-    runner: Runner,
+    runner: Engine,
     model: OpenAIEndpoint | Model | Callable[[], Model] | Callable[[WorldTask], Model],
     tasks: Any = None,
     *,
@@ -65,7 +66,7 @@ def rollout(
     AgentWorldModelEnv(
         model_factory=lambda: checked_model(None), runner=runner, **config
     )  # Refuses a bad setting.
-    options = Options(workers, ray, output_path(out), overwrite, progress, cancel)
+    options = Options(workers, executor_for(ray), output_path(out), overwrite, progress, cancel)
     plan = Plan(runner, tasks, () if only is None else only)
     make, described = _prepare(model, plan)
     name = name or str(described.get("model_id") or "model")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
-from kiln_core.batch.job import Options, output_path, run_job
+from kiln_core.batch.job import LOCAL, Executor, Options, output_path, run_job
 from kiln_core.rows.frames import as_row
 from kiln_core.rows.reading import Row, Table, read_table
 from kiln_core.rows.table import within_depth
@@ -23,21 +23,20 @@ from kiln_core.store import Artifact, CodeScorer, Conflict
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core.report import Report
-    from kiln_core.runner import Runner
+    from kiln_core.calls.engine import Engine
 
 SAMPLE_ROWS = 20
 
 
 def score_rows(
-    runner: Runner,
+    runner: Engine,
     scorers: CodeScorer | str | Iterable[CodeScorer | str],
     rows: Any,
     *,
     columns: Mapping[str, str | None] | None = None,
     reuse: bool | None = None,
     workers: int | None = None,
-    ray: str | bool | None = None,
+    executor: Executor = LOCAL,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     save_runs: bool = False,
@@ -49,7 +48,7 @@ def score_rows(
     skip_rows: int | None = None,
     skip_footer: int | None = None,
     sheet: str | None = None,
-) -> Report:
+) -> ScoredRows:
     """Score each row with each scorer. A bad row is an error in that row, and never a zero.
 
     Args:
@@ -58,8 +57,7 @@ def score_rows(
         columns: Renames, as in {"output": "completion"}. None for a column passes None.
         reuse: Whether a process serves many rows. By default, as each scorer says.
         workers: Rows at once. By default one for each core, or 32 for a scorer that may wait.
-        ray: Score on Ray: at this address, or with True on the cluster that this program has
-            joined, or else on one started here for the run.
+        executor: Where the rows are scored.
         out: A .jsonl file that rows go to as they finish, instead of memory. If it exists the
             run resumes, unless `overwrite` is set.
         save_runs: Also save the scores of a task's runs as Kiln eval runs.
@@ -68,10 +66,8 @@ def score_rows(
         quoting: False where a CSV's quotes are just text.
         skip_rows, skip_footer: Lines above the header, and rows such as totals below the data.
     """
-    from kiln_core.report import Report
-
     chosen = _chosen(runner, scorers)
-    options = Options(workers, ray, output_path(out, rows), overwrite, progress, cancel)
+    options = Options(workers, executor, output_path(out, rows), overwrite, progress, cancel)
     table = read_table(
         rows,
         separator=separator,
@@ -93,11 +89,11 @@ def score_rows(
         scored.input_file = Path(rows).expanduser().resolve()
     if save_runs:
         scored.saved_runs = _save_runs(runner, scoring, scored)
-    return Report(scored)
+    return scored
 
 
 def _run(
-    runner: Runner,
+    runner: Engine,
     scoring: Scoring,
     fed: dict[str, str],
     rows: Iterable[Row],
@@ -116,7 +112,7 @@ def _run(
     return scored
 
 
-def _chosen(runner: Runner, scorers: Any) -> list[CodeScorer]:
+def _chosen(runner: Engine, scorers: Any) -> list[CodeScorer]:
     several = isinstance(scorers, Iterable) and not isinstance(scorers, str | Artifact)
     chosen = [find_scorer(runner, scorer) for scorer in (scorers if several else [scorers])]
     if not chosen:
@@ -127,12 +123,12 @@ def _chosen(runner: Runner, scorers: Any) -> list[CodeScorer]:
     return chosen
 
 
-def _may_wait(runner: Runner, scorer: CodeScorer) -> bool:
+def _may_wait(runner: Engine, scorer: CodeScorer) -> bool:
     return bool(scorer.uses or scorer.tool_allowlist or runner.grants_for(scorer).net)
 
 
 def _check_can_save(
-    runner: Runner, scorers: Sequence[CodeScorer], table: Table, columns: object
+    runner: Engine, scorers: Sequence[CodeScorer], table: Table, columns: object
 ) -> None:
     """Refuse before the work is done, not after."""
     if table.runs is None or runner.project is None:
@@ -149,7 +145,7 @@ def _check_can_save(
             )
 
 
-def _save_runs(runner: Runner, scoring: Scoring, scored: ScoredRows) -> int:
+def _save_runs(runner: Engine, scoring: Scoring, scored: ScoredRows) -> int:
     assert runner.project is not None
     saved = 0
     for place in scoring.seats:

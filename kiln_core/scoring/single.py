@@ -19,7 +19,7 @@ from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_core.calls.caller import Stubs
-    from kiln_core.runner import Runner
+    from kiln_core.calls.engine import Engine
 
 
 @dataclass(slots=True, repr=False)
@@ -34,7 +34,7 @@ class ScoreResult(CallResult):
 
 
 def score(
-    runner: Runner,
+    runner: Engine,
     scorer: CodeScorer | str,
     *,
     reuse: bool | None = None,
@@ -94,7 +94,7 @@ def _read(
     return to_scores(json.loads(output) if is_json else output, dict(types))
 
 
-def find_scorer(runner: Runner, scorer: object) -> CodeScorer:
+def find_scorer(runner: Engine, scorer: object) -> CodeScorer:
     """The scorer itself, the project's of that name, or the one behind a notebook's name."""
     if isinstance(scorer, str):
         if runner.project is None:

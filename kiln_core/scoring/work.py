@@ -21,8 +21,8 @@ from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
+    from kiln_core.calls.engine import Engine
     from kiln_core.calls.results import CallResult
-    from kiln_core.runner import Runner
 
 OUTAGE = "machinery", "Unavailable"
 
@@ -88,17 +88,17 @@ class Scoring:
     def met_outage(self, row: ScoredRow) -> bool:
         return any((error.kind, error.type) == OUTAGE for error in row.errors)
 
-    def open(self, runner: Runner) -> AbstractContextManager[Work]:
+    def open(self, runner: Engine) -> AbstractContextManager[Work]:
         return nullcontext(partial(self._run, runner))
 
-    def _run(self, runner: Runner, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
+    def _run(self, runner: Engine, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
         rows = [ScoredRow(number, row, {}) for number, row in chunk]
         for seat in self.seats[:-1]:
             rows = list(self._pass(runner, seat, rows, cancel))
         return self._pass(runner, self.seats[-1], rows, cancel)
 
     def _pass(
-        self, runner: Runner, seat: Seat, rows: list[ScoredRow], cancel: Cancel
+        self, runner: Engine, seat: Seat, rows: list[ScoredRow], cancel: Cancel
     ) -> Iterator[ScoredRow]:
         """Add one scorer's outcome to each row, and yield it. Bad rows come first."""
         needs = needs_of(seat.scorer.code)

@@ -17,14 +17,13 @@ from kiln_core.store.errors import (
     StoreError,
 )
 from kiln_core.store.kinds import SCORE_RANGES, CodeScorer, CodeTool, ScoreType, Verifier, World
-from kiln_core.store.names import CODE_TOOL_PREFIX, score_key, to_kiln_name
+from kiln_core.store.names import score_key, to_kiln_name
 from kiln_core.store.project import Project
 from kiln_core.store.servers import ToolServer
 from kiln_core.store.tasks import Eval, Task, TaskRun
 from kiln_core.store.versions import SaveResult
 
 __all__ = [
-    "CODE_TOOL_PREFIX",
     "SCORE_RANGES",
     "Ambiguous",
     "Artifact",

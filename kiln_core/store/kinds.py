@@ -12,9 +12,10 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from kiln_core.store.artifact import Artifact
 from kiln_core.store.errors import InvalidArtifact, LoadError
-from kiln_core.store.names import CODE_TOOL_PREFIX, checked_name, score_key, to_kiln_name
+from kiln_core.store.names import checked_name, score_key, to_kiln_name
 from kiln_core.store.reading import Document, read_bytes, read_record, refuse_escape
 from kiln_core.store.record import Text
+from kiln_core.store.tool_ids import code_tool_id
 
 ScoreType = Literal["pass_fail", "pass_fail_critical", "five_star"]
 SCORE_RANGES: dict[str, tuple[float, float]] = {
@@ -79,7 +80,7 @@ class CodeTool(Artifact):
     @property
     def tool_id(self) -> str:
         """How an allowlist names this version."""
-        return CODE_TOOL_PREFIX + self.id
+        return code_tool_id(self.id)
 
     @classmethod
     def key_in(cls, document: Document) -> str:
@@ -88,7 +89,7 @@ class CodeTool(Artifact):
     @field_validator("tool_allowlist")
     @classmethod
     def _check_not_itself(cls, ids: list[str], info: ValidationInfo) -> list[str]:
-        if f"{CODE_TOOL_PREFIX}{info.data.get('id')}" in ids:
+        if code_tool_id(str(info.data.get("id"))) in ids:
             raise ValueError("a tool cannot list its own id")
         return ids
 

@@ -8,7 +8,6 @@ from unicodedata import normalize
 
 PROJECT_FILE = "project.kiln"
 NOTES_FILE = "kiln_nb.json"
-CODE_TOOL_PREFIX = "kiln_tool::code::"
 
 _FORBIDDEN = re.compile(r'[/\\?%*:|"<>.,;=\x00-\x1f\ud800-\udfff]')
 _BAD_SPACING = re.compile(r"[^\S ]|  |__|^[ _]|[ _]\Z")
@@ -87,7 +86,7 @@ def checked_allowlist(ids: list[str], stored: Container[object] = ()) -> list[st
         if not (_ALLOWABLE_TOOL_ID.fullmatch(id) or (id in stored and is_from_later_kiln(id))):
             raise ValueError(
                 f"{id!r} is not the id of a tool that code may call. Ids look like "
-                f"'{CODE_TOOL_PREFIX}ID', 'kiln_tool::add_numbers' or 'mcp::local::SERVER::TOOL'"
+                "'kiln_tool::code::ID', 'kiln_tool::add_numbers' or 'mcp::local::SERVER::TOOL'"
             )
         if id in ids[:position]:
             raise ValueError(f"{id!r} is listed twice")

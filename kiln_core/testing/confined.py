@@ -9,7 +9,8 @@ from contextlib import closing
 import msgspec
 
 from kiln_core.base.errors import NotTrusted
-from kiln_core.runner import Runner, program_of
+from kiln_core.calls.engine import program_of
+from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.testing.bundle import Bundle, gather
 from kiln_core.testing.host import Host

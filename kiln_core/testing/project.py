@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kiln_core.base.errors import KilnError, NotTrusted
-from kiln_core.runner import Runner, program_of
+from kiln_core.calls.engine import program_of
+from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.testing.bundle import has_tests
 from kiln_core.testing.confined import TIME_LIMIT, run_saved

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from kiln_core.testing.literals import Code
 
 if TYPE_CHECKING:
-    from kiln_core.runner import Runner
+    from kiln_core.calls.engine import Engine
     from kiln_core.store import Artifact
     from kiln_core.worlds import Episode
 
@@ -37,7 +37,7 @@ class Play(NamedTuple):
     counts: Any
 
 
-def replays(runner: Runner, artifacts: Sequence[Artifact], replay: Callable[[], T]) -> list[T]:
+def replays(runner: Engine, artifacts: Sequence[Artifact], replay: Callable[[], T]) -> list[T]:
     """Several, since chance can repeat itself. None of code whose effects would be real."""
     if any(grants.net or grants.write for grants in map(runner.grants_for, artifacts)):
         return []

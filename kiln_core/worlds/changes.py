@@ -12,7 +12,7 @@ from kiln_core.worlds.shown import Shown, brief
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 PAGE = 4096
 KINDS = ("added", "changed", "removed")
@@ -130,7 +130,7 @@ def _differing_pages(before: bytes, after: bytes) -> dict[int, bytes]:
     return {at: page for at in starts if (page := after[at : at + PAGE]) != before[at : at + PAGE]}
 
 
-def changes_between(runner: "Runner", world: World, before: bytes, after: bytes) -> Changes:
+def changes_between(runner: "Engine", world: World, before: bytes, after: bytes) -> Changes:
     """Only the pages that differ are kept, since `before` is shared."""
     starts = range(0, len(after), PAGE)
     pages = {} if (is_same := after == before) else _differing_pages(before, after)

@@ -21,7 +21,7 @@ from kiln_sandbox.sandbox import MOST_LOADED
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 IDLE_ANSWERS = ("", "Done.")
 """What an agent that did nothing might say."""
@@ -79,7 +79,7 @@ class WorldCheck(Shown):
 
 
 def check_world(
-    runner: "Runner", world: World, verifiers: Iterable[Verifier] = (), cancel: Cancel | None = None
+    runner: "Engine", world: World, verifiers: Iterable[Verifier] = (), cancel: Cancel | None = None
 ) -> WorldCheck:
     """Start the world, try its read endpoints, and run each verifier with nothing done."""
     check = WorldCheck(world.key)
@@ -105,7 +105,7 @@ def check_world(
 
 
 def check_all(
-    runner: "Runner", source: WorldSource, only: Iterable[str] = ()
+    runner: "Engine", source: WorldSource, only: Iterable[str] = ()
 ) -> Iterator[WorldCheck]:
     """Check these worlds or all of them, several at once, and yield the checks in order."""
     cancel = Cancel()

@@ -22,7 +22,7 @@ from kiln_sandbox import Cancel, Failure, Outcome, Process
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 GRACE_SECONDS = 2.0
 GARBLED = Failure("crash", "Crash", "The world answered with something that is not MCP.")
@@ -70,7 +70,7 @@ class Connection:
     """Requests from several threads take turns. The database can be read even after the end."""
 
     def __init__(
-        self, runner: "Runner", world: World, seed: bytes, reuse: bool, cancel: Cancel | None
+        self, runner: "Engine", world: World, seed: bytes, reuse: bool, cancel: Cancel | None
     ) -> None:
         self._runner, self._world, self._reuse = runner, world, reuse
         self._is_finished = self._is_clean = False
@@ -195,7 +195,7 @@ def _close_soon(process: Process) -> None:
 
 
 def _start(
-    runner: "Runner", world: World, known: programs.Known, reuse: bool, cancel: Cancel | None
+    runner: "Engine", world: World, known: programs.Known, reuse: bool, cancel: Cancel | None
 ) -> Process:
     start = partial(runner.start, world, reuse=reuse, cancel=cancel)
     if runner.confined and known.can_fork:

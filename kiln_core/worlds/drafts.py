@@ -19,7 +19,7 @@ from kiln_core.worlds.seeds import read_database, seed_from_sql, settled
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 Seed = str | bytes | os.PathLike[str]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -27,7 +27,7 @@ VERIFIER_ARGUMENTS = ("initial_db_path", "final_db_path", "final_answer")
 
 
 def draft_world(
-    runner: "Runner",
+    runner: "Engine",
     name: str,
     code: str,
     *,
@@ -64,7 +64,7 @@ def _refuse_serving(world: World) -> None:
             raise CodeError(f"Line {line} starts a server, and a world needs none. {advice}", line)
 
 
-def _seed_bytes(runner: "Runner", name: str, seed: Seed) -> bytes:
+def _seed_bytes(runner: "Engine", name: str, seed: Seed) -> bytes:
     if isinstance(seed, os.PathLike):
         path = Path(seed).expanduser().resolve()
         if path.suffix.lower() != ".sql":
@@ -79,7 +79,7 @@ def _seed_bytes(runner: "Runner", name: str, seed: Seed) -> bytes:
 
 
 def draft_verifier(
-    runner: "Runner",
+    runner: "Engine",
     name: str,
     code: str,
     *,

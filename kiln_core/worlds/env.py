@@ -21,6 +21,7 @@ from strands.models import Model
 from strands.tools.executors import SequentialToolExecutor
 
 from kiln_core.base.threads import in_thread
+from kiln_core.calls.engine import Engine
 from kiln_core.runner import Runner
 from kiln_core.store import Verifier, World
 from kiln_core.worlds.agent import (
@@ -98,7 +99,7 @@ class AgentWorldModelEnv:
         self,
         *,
         model_factory: Callable[[], Model],
-        runner: Runner | None = None,
+        runner: Engine | None = None,
         trust: bool = False,
         http_client: object = None,  # Programs for strands-env may pass one. There is no HTTP.
         **config: Unpack[AgentWorldModelConfig],

@@ -26,7 +26,7 @@ from kiln_sandbox.secrets import mask
 from kiln_sandbox.surface import ToolCallError, ToolTimeout
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 
 @dataclass(repr=False)
@@ -73,7 +73,7 @@ class Episode(Shown):
 
     def __init__(
         self,
-        runner: "Runner",
+        runner: "Engine",
         world: World,
         *,
         timeout: float | None = None,

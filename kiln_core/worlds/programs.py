@@ -13,7 +13,7 @@ from kiln_sandbox.loading import padded
 from kiln_sandbox.program import quietly
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 INSIDE = "kiln_core.worlds.inside"
 LIBRARIES = ("fastapi", "jsonschema", "sqlalchemy")
@@ -118,7 +118,7 @@ def _reader() -> Program:
 
 
 def read_tables(
-    runner: "Runner", world: World, entry: str, cancel: Cancel | None = None, **arguments: Any
+    runner: "Engine", world: World, entry: str, cancel: Cancel | None = None, **arguments: Any
 ) -> Any:
     """Call a function of `inside.tables`."""
     result = runner.run(world, arguments, entry=entry, program=_reader(), cancel=cancel)

@@ -9,7 +9,7 @@ from kiln_core.worlds.episode import Episode
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 
 class WorldService:
@@ -17,7 +17,7 @@ class WorldService:
 
     stateful = True
 
-    def __init__(self, runner: "Runner", world: World) -> None:
+    def __init__(self, runner: "Engine", world: World) -> None:
         self._runner, self._world = runner, world
         self.name = world.key
         self.instructions = world.description

@@ -13,7 +13,7 @@ from kiln_sandbox.messages import WithFiles
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core import Runner
+    from kiln_core.calls.engine import Engine
 
 _MEANT_AS_COMPLETE = {"complete", "completed", "success", "pass", "passed"}
 _OWN_FRAME = re.compile(r'File "<verifier [^"]*>", line \d+, in (\S+)')
@@ -88,7 +88,7 @@ class Verdict(Shown):
 
 
 def verify(
-    runner: "Runner",
+    runner: "Engine",
     verifier: Verifier,
     initial: bytes,
     final: bytes,

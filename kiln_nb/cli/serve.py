@@ -70,15 +70,18 @@ def run(args: Namespace) -> int:
 
 
 def _warn(project: Project, args: Namespace) -> None:
-    """Otherwise only the agent would find out."""
+    """Say what cannot be served, since otherwise only the agent would find out."""
+    from kiln_core.store.tool_ids import parse_tool_id
+
     if not args.tools:  # A chosen tool that is broken has been refused already.
         for problem in project.tools.problems:
             print(f"Not served: {problem}", file=sys.stderr)
     if args.trust:
         return
     tools = [project.tools[name] for name in args.tools] or project.tools
-    outside = ("mcp::", "kiln_tool::llm")
-    if needy := [t.key for t in tools if any(id.startswith(outside) for id in t.tool_allowlist)]:
+    if needy := [
+        t.key for t in tools if any(parse_tool_id(id).needs_trust for id in t.tool_allowlist)
+    ]:
         print(
             f"Without --trust, these cannot reach their servers or models: {', '.join(needy)}.",
             file=sys.stderr,

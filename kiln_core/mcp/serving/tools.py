@@ -12,7 +12,7 @@ from kiln_core.store.names import identifier
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core.runner import Runner
+    from kiln_core.calls.engine import Engine
 
 
 class ToolService:
@@ -21,7 +21,7 @@ class ToolService:
     instructions: str | None = None
     stateful = False
 
-    def __init__(self, runner: "Runner", only: Sequence[str] = (), reuse: bool = False) -> None:
+    def __init__(self, runner: "Engine", only: Sequence[str] = (), reuse: bool = False) -> None:
         self.name = identifier(runner.project.name, "project") if runner.project else "kiln_nb"
         self._runner = runner
         self._only = frozenset(only)
@@ -62,7 +62,7 @@ class ToolService:
 
 
 def service_for(
-    runner: "Runner", *, only: Sequence[str] = (), reuse: bool = False, world: World | None = None
+    runner: "Engine", *, only: Sequence[str] = (), reuse: bool = False, world: World | None = None
 ) -> Service:
     """The runner's tools, or a world's with an episode for each client."""
     if world is None:

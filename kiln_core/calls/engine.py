@@ -1,0 +1,292 @@
+"""Call artifacts in the sandbox, with their grants and the tools that they may use."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, lru_cache, partial
+from typing import Any, Self, TypeVar
+
+from kiln_core.base.errors import KilnError, NotTrusted
+from kiln_core.base.json_schema import argument_problem, as_json
+from kiln_core.calls.caller import Caller, Stubs
+from kiln_core.calls.catalog import Catalog
+from kiln_core.calls.permissions import Permissions
+from kiln_core.calls.results import CallResult
+from kiln_core.calls.reuse import Reuse, owner_of
+from kiln_core.store import Artifact, CodeTool, NotFound, Project
+from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
+from kiln_sandbox.inside.values import BadResult
+from kiln_sandbox.outcome import CANCELLED
+from kiln_sandbox.secrets import mask
+
+MOST_CALLS = 64
+T = TypeVar("T")
+Arguments = dict[str, Any]
+
+
+@lru_cache(maxsize=1024)
+def _program(code: str, kind: str, key: str, first_line: int, driver: str) -> Program:
+    return Program(code, f"<{kind} {key}>", kind, first_line, [driver] if driver else [])
+
+
+def program_of(artifact: Artifact, entry: str = "") -> Program:
+    driver = entry.rpartition(":")[0]
+    return _program(artifact.code, artifact.kind, artifact.key, artifact.origin.first_line, driver)
+
+
+class Engine:
+    """Runs artifacts in a sandbox, and is safe to use from many threads.
+
+    Users get one as a `Runner`. `make_catalog` hands in the tool sources; it must be picklable,
+    because another machine builds its own engine from it.
+    """
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        make_catalog: Callable[["Engine"], Catalog],
+        project: Project | None,
+        grants: Grants,
+        limits: Limits,
+        *,
+        trust: bool = False,
+        max_calls: int = MOST_CALLS,
+        permissions: Permissions | None = None,
+    ) -> None:
+        self.sandbox = sandbox
+        self.project = project
+        self.grants = grants
+        self.limits = limits
+        self.make_catalog = make_catalog
+        self.catalog = make_catalog(self)
+        self.permissions = permissions or Permissions()
+        self._trust = trust
+        self._max_calls = max_calls
+        self._turns = threading.Semaphore(max_calls)
+        self._reuse = Reuse(sandbox)
+        if project:
+            weakref.finalize(self, project.subscribe(self.permissions.note))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End every call, process and connection. A later call starts them again."""
+        try:
+            self.sandbox.close()
+        finally:
+            self.catalog.close()
+
+    def release(self) -> None:
+        """End this engine's kept processes and connections, and leave its sandbox warm."""
+        self._reuse.close()
+        self.catalog.close()
+
+    @property
+    def confined(self) -> bool:
+        return self.sandbox.confined
+
+    @property
+    def trusted(self) -> bool:
+        return self._trust or bool(self.project and self.project.trust)
+
+    @property
+    def enforced(self) -> str:
+        """Say in plain words what the sandbox holds code to on this system."""
+        if self.confined:
+            return (
+                "Confined by Landlock and seccomp: code gets none of your files, variables or "
+                "network unless you grant them."
+            )
+        held = "" if self.trusted else " Code from the project's files waits for --trust."
+        return (
+            f"NOT confined ({self.sandbox.unconfined_because}): code can reach all of your files "
+            f"and the network. Timeouts, limits and clean-up still apply.{held}"
+        )
+
+    def grant(self, artifact: Artifact, grants: Grants) -> None:
+        """Set what this artifact alone may reach, and later versions of it that are typed here."""
+        self.permissions.grant(artifact, grants)
+
+    def grants_for(self, artifact: Artifact) -> Grants:
+        own = self.permissions.granted(artifact)
+        return self.grants | own if own else self.grants
+
+    def find_tool(self, name: str) -> CodeTool:
+        """Find the draft of that name, or else the project's current version."""
+        if tool := self.catalog.code_tool(name):
+            return tool
+        if self.project is None:
+            raise NotFound.among("tool", name, list(self.catalog.drafts))
+        return self.project.tools[name]
+
+    def call(
+        self,
+        tool: CodeTool | str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        reuse: bool | None = None,
+        stubs: Stubs | None = None,
+        cancel: Cancel | None = None,
+    ) -> CallResult:
+        """Check the arguments against the tool's schema and run it. A failure is a value."""
+        tool = self.find_tool(tool) if isinstance(tool, str) else tool
+        if not isinstance(tool, CodeTool):
+            raise KilnError(f"call takes a CodeTool or its name, not {type(tool).__name__}.")
+        try:
+            plain = as_json(arguments)
+            problem = argument_problem(tool.parameters_schema, plain)
+        except BadResult as error:
+            plain, problem = {}, str(error)
+        if problem:
+            failure = Failure("arguments", "BadArguments", mask(f"{tool.key}: {problem}"))
+            return CallResult(failure=failure, artifact=tool, arguments=plain)
+        while not self._turns.acquire(timeout=0.05):
+            if cancel and cancel.is_set():
+                return CallResult(failure=CANCELLED, artifact=tool, arguments=plain)
+        try:
+            return self.run(tool, plain, reuse=reuse, stubs=stubs, cancel=cancel)
+        finally:
+            self._turns.release()
+
+    async def acall(
+        self, tool: CodeTool | str, arguments: Mapping[str, Any] | None = None, **options: Any
+    ) -> CallResult:
+        """Await `call`. Cancelling the task stops the call."""
+        return await self._in_thread(partial(self.call, tool, arguments, **options))
+
+    async def _in_thread(self, work: "partial[T]") -> T:
+        from kiln_core.base.threads import in_thread
+
+        given = work.keywords.get("cancel")
+        return await in_thread(lambda cancel: work(cancel=cancel), given, self._threads)
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self._max_calls, "kiln-call")
+
+    def run(
+        self,
+        artifact: Artifact,
+        arguments: Arguments,
+        *,
+        entry: str | None = None,
+        program: Program | None = None,
+        timeout: float | None = None,
+        reuse: bool | None = None,
+        stubs: Stubs | None = None,
+        cancel: Cancel | None = None,
+        parent: Caller | None = None,
+    ) -> CallResult:
+        """Run an artifact of any kind, or a `program` of ours with its rights. Checks no schema."""
+        entry = entry or artifact.entry_point
+        timeout = timeout or artifact.timeout_seconds
+        if reuse is None:
+            reuse = artifact.reuse and program is None and entry == artifact.entry_point
+        program = program or program_of(artifact, entry)
+        caller = Caller(self, artifact, timeout, self._admit(artifact), stubs, parent)
+        grants = self.grants_for(artifact)
+        try:
+            if reuse:
+                (outcome,) = self._reuse.run(
+                    artifact,
+                    program,
+                    entry,
+                    [arguments],
+                    grants,
+                    self.limits,
+                    timeout,
+                    lambda: caller,
+                    cancel,
+                )
+            else:
+                outcome = self.sandbox.run(
+                    program, entry, arguments, timeout, grants, self.limits, caller, cancel
+                )
+        finally:
+            caller.close()
+        return caller.result(outcome, arguments, self._stale(artifact))
+
+    def run_each(
+        self,
+        artifact: Artifact,
+        batch: Sequence[Arguments],
+        *,
+        entry: str | None = None,
+        reuse: bool | None = None,
+        cancel: Cancel | None = None,
+    ) -> Iterator[CallResult]:
+        """Run one call after another. With `reuse` they go to the process all at once."""
+        if not (artifact.reuse if reuse is None else reuse):
+            for arguments in batch:
+                yield self.run(artifact, arguments, entry=entry, reuse=False, cancel=cancel)
+            return
+        entry, timeout = entry or artifact.entry_point, artifact.timeout_seconds
+        from_disk, stale = self._admit(artifact), self._stale(artifact)
+        caller = Caller(self, artifact, timeout, from_disk)
+
+        def next_caller() -> Caller:
+            nonlocal caller
+            caller = Caller(self, artifact, timeout, from_disk)
+            return caller
+
+        program, grants = program_of(artifact, entry), self.grants_for(artifact)
+        outcomes = self._reuse.run(
+            artifact, program, entry, batch, grants, self.limits, timeout, next_caller, cancel
+        )
+        try:
+            for index, outcome in enumerate(outcomes):
+                caller.close()
+                yield caller.result(outcome, batch[index], stale)
+        finally:
+            caller.close()
+
+    def start(
+        self,
+        artifact: Artifact,
+        program: Program | None = None,
+        *,
+        preload: bool = False,
+        reuse: bool = False,
+        cancel: Cancel | None = None,
+    ) -> Process:
+        """Start a process with the artifact's rights, for the caller to close.
+
+        It is fresh, unless with `reuse` there is one that was given to `keep`.
+        """
+        self._admit(artifact)
+        program, grants = program or program_of(artifact), self.grants_for(artifact)
+        if reuse:
+            setup = self.sandbox.setup(grants, self.limits)
+            if kept := self._reuse.take(owner_of(artifact), program, setup):
+                return kept
+        timeout = artifact.timeout_seconds
+        return self.sandbox.start(
+            program, grants, self.limits, preload=preload, timeout=timeout, cancel=cancel
+        )
+
+    def keep(self, artifact: Artifact, process: Process) -> None:
+        """Keep a process from `start` for reuse, instead of closing it."""
+        self._reuse.keep(owner_of(artifact), process)
+
+    def _admit(self, artifact: Artifact) -> bool:
+        """Return whether the code came from disk. Refuse such code if unconfined and untrusted."""
+        from_disk = self.permissions.is_from_disk(artifact)
+        if from_disk and not self.confined and not self.trusted:
+            raise NotTrusted(
+                f"The {artifact.kind} {artifact.key} is from a file and cannot be confined here: "
+                f"{self.sandbox.unconfined_because}. It would run with all of your files and "
+                "network. Read it, then open the project with --trust (trust=True)."
+            )
+        return from_disk
+
+    def _stale(self, artifact: Artifact) -> list[str]:
+        return [
+            f"{artifact.key} still calls an older version of {old.key}. "
+            f"Update its callers with %kiln_update {old.key}"
+            for old, _ in (self.catalog.stale(artifact) if artifact.tool_allowlist else ())
+        ]
