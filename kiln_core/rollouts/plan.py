@@ -14,7 +14,7 @@ from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import AwmFolder
 from kiln_core.worlds.seeds import seed_of
 from kiln_core.worlds.sources import WorldSource, open_worlds
-from kiln_core.worlds.tasks import WorldTask
+from kiln_core.worlds.tasks import WorldTask, task_names
 
 SQL_CHECKSUM = slice(68, 72)
 
@@ -100,7 +100,7 @@ class Plan:
             if self._admit(task.scenario, task.verifier):
                 by_world.setdefault(task.scenario, []).append(task)
                 self._note(task.world)
-        self._worlds = [partial(map, _attempt, own) for own in by_world.values()]
+        self._worlds = [partial(map, _attempt, own, task_names(own)) for own in by_world.values()]
 
     def _admit(self, world: str, verifier: Verifier) -> bool:
         # A folder's verifiers are named WORLD_NUMBER, and may be asked for by number.
@@ -128,26 +128,26 @@ def _load(source: WorldSource, scenario: str, keys: set[str]) -> Iterator[Attemp
                 world = world or source.world(scenario)
                 number = int(verifier.key.rpartition("_")[2]) if is_folder else 0
                 task = WorldTask(world=world, verifier=verifier, task_idx=number)
-                yield _attempt(task, is_built=is_folder and world.seed_path is None)
+                yield _attempt(task, verifier.key, is_built=is_folder and world.seed_path is None)
             except KilnError as error:
                 name = verifier.world or scenario
-                yield Attempt(_columns(name, verifier, verifier.task, ""), str(error))
+                yield Attempt(_columns(name, verifier.key, verifier.task, ""), str(error))
 
 
-def _attempt(task: WorldTask, is_built: bool = False) -> Attempt:
+def _attempt(task: WorldTask, name: str, is_built: bool = False) -> Attempt:
     world, verifier = task.world, task.verifier
     try:
         seed = seed_of(world)
     except KilnError as error:
-        return Attempt(_columns(task.scenario, verifier, task.message, ""), str(error))
+        return Attempt(_columns(task.scenario, name, task.message, ""), str(error))
     if is_built:
         seed = seed[SQL_CHECKSUM]  # Built just now from SQL, which may have read the clock.
     limits = world.timeout_seconds, verifier.timeout_seconds
     version = hashlib.sha256(encode([world.code, verifier.code, limits, task.conversation_history]))
     version.update(seed)
-    return Attempt(_columns(task.scenario, verifier, task.message, version.hexdigest()[:12]), task)
+    return Attempt(_columns(task.scenario, name, task.message, version.hexdigest()[:12]), task)
 
 
-def _columns(world: str, verifier: Verifier, message: object, version: str) -> dict[str, Any]:
-    named = {"world": world, "task": verifier.key, "attempt": 0}
+def _columns(world: str, task: str, message: object, version: str) -> dict[str, Any]:
+    named = {"world": world, "task": task, "attempt": 0}
     return named | {"task_input": message, "version": version}

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from kiln_core.store.artifact import Artifact
+from kiln_core.store.artifact import Artifact, Origin
 from kiln_core.store.errors import InvalidArtifact, LoadError
 from kiln_core.store.names import checked_name, score_key, to_kiln_name
 from kiln_core.store.reading import Document, read_bytes, read_record, refuse_escape
@@ -228,6 +228,17 @@ class World(Artifact):
         if "seed" in fields:
             fields.update(given_seed=fields.pop("seed"), seed_path=None)
         super().__init__(**fields)
+
+    @field_validator("uses", "tool_allowlist")
+    @classmethod
+    def _refuse_tools(cls, tools: Any, info: ValidationInfo) -> Any:
+        if tools and not info.data.get("origin", Origin()).from_disk:
+            raise InvalidArtifact(
+                f"A world cannot call tools or models, so leave out {info.field_name}. A tool can "
+                "call a world instead: see Episode.provide().",
+                info.field_name,
+            )
+        return tools
 
     @field_validator("given_seed")
     @classmethod

@@ -91,7 +91,7 @@ class Episode(Shown):
         self._provided: list[NestedTool] = []
         self._compared: tuple[bytes, Changes] | None = None
         seed = seed_of(world)
-        self.connection = Connection(runner, world, seed, reuse, cancel)
+        self.connection = Connection(runner, world, seed, reuse or world.reuse, cancel)
         self.tools = self.connection.tools
         try:
             started = self.database()

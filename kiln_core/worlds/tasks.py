@@ -1,7 +1,11 @@
 """What an agent is asked to do."""
 
+import hashlib
+import json
 import os
 import uuid
+from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, model_validator
@@ -17,7 +21,7 @@ def _as_text(path: Any) -> Any:
 
 
 class Task(BaseModel):
-    """Any other fields that you give are kept."""
+    """A message for an agent. As in strands-env, any other fields that you give are kept."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -48,6 +52,11 @@ class WorldTask(Task):
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if unknown := [name for name in given if name not in cls.model_fields]:
+            raise WorldError(
+                f"A WorldTask has no field {unknown[0]!r}. It takes {', '.join(cls.model_fields)}. "
+                "A seed belongs to the World, and data of your own can go in ground_truth."
+            )
         # A name in a notebook stands for its artifact.
         names = ("world", "verifier")
         fields = given | {n: getattr(given[n], "artifact", given[n]) for n in names if n in given}
@@ -60,3 +69,26 @@ class WorldTask(Task):
     @property
     def scenario(self) -> str:
         return self.world.key
+
+
+def task_names(tasks: Sequence[WorldTask]) -> list[str]:
+    """Return a name for each of one world's tasks. Two get one name only if they are the same task.
+
+    A task is named after its verifier. Where several share one, the name goes on with the task's
+    `id`, if it was given, or else a digest of its text, so that it does not depend on their order.
+    """
+    uses = Counter(task.verifier.key for task in tasks)
+    variants: dict[str, list[object]] = {}
+    names = []
+    for task in tasks:
+        name, text = task.verifier.key, [task.message, task.conversation_history]
+        if uses[name] > 1 and "id" in task.model_fields_set:
+            name += f"#{task.id}"
+        elif uses[name] > 1 and text != [task.verifier.task, []]:
+            name += f"#{hashlib.sha256(json.dumps(text, default=repr).encode()).hexdigest()[:8]}"
+        world = task.world
+        content = text, task.verifier.code, world.code, world.given_seed, world.seed_path
+        if content not in (seen := variants.setdefault(name, [])):
+            seen.append(content)
+        names.append(f"{name}#{number + 1}" if (number := seen.index(content)) else name)
+    return names

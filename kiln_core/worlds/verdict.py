@@ -101,7 +101,7 @@ def verify(
         raise KilnError(f"The final answer is text, not {type(final_answer).__name__}.")
     answer = str(final_answer or "")
     arguments = WithFiles({"final_answer": answer}, {"initial.db": initial, "final.db": final})
-    program = verifier_program(verifier)
+    program, reuse = verifier_program(verifier), reuse or verifier.reuse
     ran = runner.run(
         verifier, arguments, entry="verify", program=program, reuse=reuse, cancel=cancel
     )
