@@ -110,6 +110,16 @@ def add_project_arguments(parser: ArgumentParser) -> None:
     add_sandbox_flags(parser)
 
 
+def add_serving_flags(parser: ArgumentParser) -> None:
+    """Add the flags that `kiln-nb serve` and %kiln_serve share."""
+    add = parser.add_argument
+    add("--tools", type=names, action="extend", default=[], metavar="A,B", help="serve only these")
+    add("--reuse", action="store_true", help="keep each tool's process between calls")
+    add("--world", metavar="NAME", help="serve this world, with an episode for each connection")
+    add("--port", type=int, metavar="N", help="the HTTP port (default: any free one)")
+    add("--no-token", action="store_true", help="let anyone on this machine call over HTTP")
+
+
 def runner_from(args: Namespace, sandbox: Sandbox | None = None) -> Runner:
     """The runner that `add_project_arguments` describes. Use it in a `with` statement."""
     from kiln_core import Project, Runner

@@ -10,6 +10,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_folder(tmp_path_factory):
+    """Keep every test, and every process that one starts, out of the real user's state folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KILN_NB_STATE", str(folder := tmp_path_factory.mktemp("state")))
+        yield folder
+
+
 @pytest.fixture
 def project(tmp_path):
     from kiln_core import Project

@@ -15,7 +15,7 @@ from argparse import ArgumentParser, Namespace
 
 from kiln_core.base.errors import KilnError
 from kiln_nb.cli import print_json
-from kiln_nb.options import LIMITS, add_project_arguments, names, runner_from
+from kiln_nb.options import LIMITS, add_project_arguments, add_serving_flags, runner_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,16 +32,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="print the settings with which a client starts this server itself, and exit",
     )
-
-
-def add_serving_flags(parser: ArgumentParser) -> None:
-    """Those that %kiln_serve has too."""
-    add = parser.add_argument
-    add("--tools", type=names, action="extend", default=[], metavar="A,B", help="serve only these")
-    add("--reuse", action="store_true", help="keep each tool's process between calls")
-    add("--world", metavar="NAME", help="serve this world, with an episode for each connection")
-    add("--port", type=int, metavar="N", help="the HTTP port (default: any free one)")
-    add("--no-token", action="store_true", help="let anyone on this machine call over HTTP")
 
 
 def run(args: Namespace) -> int:

@@ -3,43 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
-from kiln_core.base.errors import KilnError
-from kiln_core.store import Artifact, CodeTool, StoreError
+from kiln_core.store import Artifact, CodeTool
 from kiln_core.views.markup import clip, pretty
 from kiln_nb.display.view import Block, Parameter, Tone, View
 
 if TYPE_CHECKING:
     from kiln_core import Runner
-    from kiln_nb.bound import Bound
+    from kiln_core.store import Project, SaveResult
     from kiln_sandbox import Grants
 
 SHOWN_CHARS = 66_000
 
 
-def card(bound: Bound, warnings: Iterable[str] = (), just_defined: bool = False) -> View:
-    """Under the cell that has `just_defined` it, a card says what the save did, and has no code."""
-    artifact, runner = bound.artifact, bound.session.runner
-    view = View(artifact.key, [(artifact.kind, "muted"), _state(artifact)])
-    view.summary = artifact.description or ""
-    view.facts = bound.facts()
-    if isinstance(artifact, CodeTool):
-        view.summary, view.parameters = clip(artifact.tool_description), parameters_of(artifact)
-        view.facts["Notes"] = clip(artifact.description or "")
-    view.facts |= {
-        "Uses": _spell_uses(artifact, runner),
-        "Granted": spell_grants(runner.grants_for(artifact)),
-        "Timeout": f"{artifact.own_timeout} s" if artifact.own_timeout else "",
-        "Reuse": "one process serves many calls" * artifact.reuse,
-    }
-    view.warnings = list(warnings)
-    if just_defined:
-        _tell_of_save(view, bound)
-        return view
-    view.warnings += getattr(bound.last, "warnings", [])
+def card(
+    artifact: Artifact, runner: Runner, facts: dict[str, str], warnings: Iterable[str] = ()
+) -> View:
+    """Describe an artifact in full, with its code folded. `facts` are those of its kind."""
+    view = _heading(artifact, runner, facts, warnings)
     if artifact.path:
         view.facts["Version"] = f"{artifact.id}, by {artifact.created_by}, {artifact.created_at:%F}"
         view.facts["Tests"] = ", ".join(file.name for file in artifact.test_files())
@@ -51,25 +34,37 @@ def card(bound: Bound, warnings: Iterable[str] = (), just_defined: bool = False)
     return view
 
 
-def bundle_of(bound: Bound) -> dict[str, str]:
-    try:
-        return card(bound).bundle()
-    except KilnError as error:  # Its files have been broken or removed since it was bound.
-        return View(bound.key, [(bound.kind, "muted")], warnings=[str(error)]).bundle()
+def defined_card(
+    artifact: Artifact,
+    runner: Runner,
+    facts: dict[str, str],
+    warnings: Iterable[str],
+    saved: SaveResult[Any] | None,
+) -> View:
+    """Describe an artifact under the cell that defined it: no code, but what its save did."""
+    view = _heading(artifact, runner, facts, warnings)
+    if saved and runner.project:
+        _tell_of_save(view, saved, runner.project)
+    return view
 
 
-def show_page(bound: Bound) -> None:
-    """What a bound name displays: its card, which a live page covers while the kernel runs."""
-    from IPython.display import display
-
-    bundle = bundle_of(bound)
-    if hasattr(bound.session.shell, "kernel"):
-        from kiln_nb import widgets
-
-        with suppress(StoreError):
-            widgets.show_detail(bound.session, bound.artifact, bundle)
-            return
-    display(bundle, raw=True)
+def _heading(
+    artifact: Artifact, runner: Runner, facts: dict[str, str], warnings: Iterable[str]
+) -> View:
+    view = View(artifact.key, [(artifact.kind, "muted"), _state(artifact)])
+    view.summary = artifact.description or ""
+    view.facts = facts
+    if isinstance(artifact, CodeTool):
+        view.summary, view.parameters = clip(artifact.tool_description), parameters_of(artifact)
+        view.facts["Notes"] = clip(artifact.description or "")
+    view.facts |= {
+        "Uses": _spell_uses(artifact, runner),
+        "Granted": spell_grants(runner.grants_for(artifact)),
+        "Timeout": f"{artifact.own_timeout} s" if artifact.own_timeout else "",
+        "Reuse": "one process serves many calls" if artifact.reuse else "",
+    }
+    view.warnings = list(warnings)
+    return view
 
 
 def _spell_uses(artifact: Artifact, runner: Runner) -> str:
@@ -88,10 +83,7 @@ def _state(artifact: Artifact) -> tuple[str, Tone]:
     return ("archived version", "warn") if artifact.is_archived else ("saved", "good")
 
 
-def _tell_of_save(view: View, bound: Bound) -> None:
-    saved, project = bound.saved, bound.session.project
-    if saved is None or project is None:
-        return
+def _tell_of_save(view: View, saved: SaveResult[Any], project: Project) -> None:
     if is_old := saved.status == "superseded":
         view.warnings.append(f"{saved.message} Here, the name runs this cell's code.")
     else:
@@ -100,7 +92,9 @@ def _tell_of_save(view: View, bound: Bound) -> None:
             callers := authoring.callers_of(project, saved.previous)
         ):
             names = clip(", ".join(caller.key for caller in callers), 300)
-            stale = f"Still calling the old version: {names}. Run `%kiln_update {bound.key}`."
+            stale = (
+                f"Still calling the old version: {names}. Run `%kiln_update {saved.artifact.key}`."
+            )
             view.warnings.append(stale)
     label = "From the current version to this one" if is_old else "Changes"
     view.blocks = [Block(label, clip(saved.diff, SHOWN_CHARS), "diff", folded=is_old)]
@@ -109,7 +103,7 @@ def _tell_of_save(view: View, bound: Bound) -> None:
 def spell_grants(grants: Grants) -> str:
     return ", ".join(
         [
-            *["the network"] * grants.net,
+            *(["the network"] if grants.net else []),
             *(f"read {path}" for path in grants.read),
             *(f"write {path}" for path in grants.write),
             *(f"${name}" for name in grants.env),

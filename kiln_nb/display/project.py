@@ -12,17 +12,18 @@ from kiln_nb.options import LIMITS
 from kiln_sandbox import Limits
 
 if TYPE_CHECKING:
+    from kiln_core import Project, Runner
     from kiln_core.store.catalogue import Version
-    from kiln_nb.session import Session
 
 SHOWN_NAMES = 30
 SHOWN_PROBLEMS = 10
 MOST_COMPILED = 2_000  # Each version takes most of a millisecond.
 
 
-def project_card(session: Session, listings: dict[str, list[Version]], taken: list[str]) -> View:
-    """`taken` are the saved names that could not be bound."""
-    project, runner = session.require_project(), session.runner
+def project_card(
+    project: Project, runner: Runner, listings: dict[str, list[Version]], taken: list[str]
+) -> View:
+    """Describe the open project. `taken` are the saved names that could not be bound."""
     near = Path.cwd() in project.folder.parents
     facts = {
         "Folder": f".{os.sep}{os.path.relpath(project.folder)}" if near else str(project.folder)
@@ -38,7 +39,7 @@ def project_card(session: Session, listings: dict[str, list[Version]], taken: li
             for name in LIMITS
             if (value := getattr(runner.limits, name)) != getattr(usual, name)
         ),
-        "Trusted": "its files may start servers and call models" * project.trust,
+        "Trusted": "its files may start servers and call models" if project.trust else "",
     }
     warnings = [] if runner.confined else [runner.enforced]
     if taken:

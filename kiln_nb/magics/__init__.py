@@ -13,6 +13,10 @@ def register(shell: InteractiveShell) -> None:
     formatter.mimebundle_formatter.for_type_by_name(
         "kiln_core.calls.results", "CallResult", _show_result
     )
+    if hasattr(shell, "kernel"):  # A terminal has no widgets, and shows the card alone.
+        formatter.ipython_display_formatter.for_type_by_name(
+            "kiln_nb.session.bound", "Bound", _show_page
+        )
     shell.register_magics(
         project.ProjectMagics,
         tool.ToolMagics,
@@ -23,6 +27,12 @@ def register(shell: InteractiveShell) -> None:
         world.WorldMagics,
         workbench.WorkbenchMagics,
     )
+
+
+def _show_page(bound: Any) -> None:
+    from kiln_nb import widgets
+
+    widgets.show_bound(bound)
 
 
 def _show_result(result: Any, **_: object) -> dict[str, str]:

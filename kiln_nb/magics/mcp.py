@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.magic import line_cell_magic, line_magic, magics_class
 
 from kiln_core.base.errors import KilnError
-from kiln_nb.cli.serve import add_serving_flags
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
+from kiln_nb.options import add_serving_flags
 
 if TYPE_CHECKING:
     from kiln_core.calls.nested_tools import NestedTool

@@ -44,7 +44,8 @@ class ProjectMagics(KilnMagics):
             names = session.shell.user_ns
             if names.get("project", before) is before:
                 names["project"] = session.project
-        display.show(display.project_card(session, *session.bind_saved()))
+        project = session.require_project()
+        display.show(display.project_card(project, session.runner, *session.bind_saved()))
 
     @line_magic
     @parsed_by(GET)

@@ -64,21 +64,21 @@ class TestMagics(KilnMagics):
 
         %kiln_test NAME runs its saved tests, confined, and %kiln_test those of the whole project.
         """
-        from kiln_nb.testing import running
+        from kiln_nb.magics import running_tests
 
         if (args.file or args.replace) and not args.save:
             _test.error("--file and --replace go with --save")
         if cell is None:
             if args.save:
                 _test.error("--save needs a cell of tests, under %%kiln_test NAME")
-            running.run_saved(self.session, args.name, args.rest, args.junit)
+            running_tests.run_saved(self.session, args.name, args.rest, args.junit)
             return
         if args.name is None:
             _test.error("Name what to test first, as in %%kiln_test NAME")
         if args.junit:
             _test.error("--junit is for saved tests, as in %kiln_test NAME --junit FILE")
         saving = {"save": args.save, "file": args.file, "replace": args.replace}
-        running.run_cell(self.session, args.name, *self.typed(cell), args.rest, **saving)
+        running_tests.run_cell(self.session, args.name, *self.typed(cell), args.rest, **saving)
 
     @line_magic
     @parsed_by(_keep)
@@ -89,7 +89,7 @@ class TestMagics(KilnMagics):
         an episode or a report. `%kiln_to_test report --row 7 --expect exact=1` gives a row the
         score that it should have had.
         """
-        from kiln_nb.testing.keeping import keep
+        from kiln_nb.magics.keeping_tests import keep
 
         if args.file and not args.save:
             _keep.error("--file goes with --save")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
+from IPython.display import display
 
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact
@@ -22,7 +23,7 @@ from kiln_nb.widgets.servers import Servers
 from kiln_nb.widgets.tool_form import ToolForm
 
 if TYPE_CHECKING:
-    from kiln_nb.bound import Bound
+    from kiln_nb.session.bound import Bound
 
 __all__ = ["Form", "detail_page", "scorer_form", "servers_page", "tool_form", "workbench"]
 
@@ -52,9 +53,13 @@ def servers_page() -> Form:
     return Form(Servers(_session()))
 
 
-def show_detail(session: Session, artifact: Artifact, static: dict[str, str]) -> None:
-    """Display a bound name: its page, and `static` for wherever there is no kernel."""
-    Desk.of(session).show(Form(detail_of(session, artifact)), static)
+def show_bound(bound: Bound) -> None:
+    """Display a bound name: its page, and its card for wherever there is no kernel."""
+    session, card = _session(), bound._repr_mimebundle_()
+    try:
+        Desk.of(session).show(Form(detail_of(session, bound.artifact)), card)
+    except KilnError:
+        display(card, raw=True)
 
 
 def _session() -> Session:

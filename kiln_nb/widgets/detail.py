@@ -13,7 +13,6 @@ from kiln_core import authoring
 from kiln_core.store import Artifact, CodeTool, Collection
 from kiln_core.store.versions import difference
 from kiln_core.views import markup
-from kiln_nb import display
 from kiln_nb.display.view import View
 from kiln_nb.widgets.running import ArtifactPage, ToolRun
 from kiln_nb.widgets.scorer_form import ScorerForm
@@ -86,7 +85,7 @@ class Detail(ArtifactPage):
         return self.shown
 
     def static(self) -> View:
-        return display.card(self.session.bound(self.shown))
+        return View(**vars(self.session.bound(self.shown).card()))
 
     def highlighted(self) -> Markup:
         return _highlighted(mask(self.code), self.line)

@@ -12,8 +12,8 @@ from kiln_core import authoring
 from kiln_core.authoring import CodeError
 from kiln_core.calls.results import CallFailed
 from kiln_core.store import Artifact, Conflict, SaveResult
-from kiln_nb.bound import Bound
 from kiln_nb.display.view import View
+from kiln_nb.session.bound import Bound
 from kiln_nb.widgets.page import FieldError
 from kiln_nb.widgets.picker import Picker
 from kiln_nb.widgets.running import ArtifactPage

@@ -14,7 +14,7 @@ from kiln_core import testing
 from kiln_core.store import Artifact
 from kiln_core.store.reading import read_code
 from kiln_core.testing.saving import RECORDED_FILE, appended
-from kiln_nb.testing.view import view
+from kiln_nb.display.tests import view
 from kiln_nb.widgets.page import FieldError
 from kiln_sandbox import Cancel
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from kiln_core import agents, authoring
 from kiln_core.base.errors import KilnError
@@ -16,12 +16,28 @@ from kiln_nb.options import cell_line, grant_flags
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_core import CallResult
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from kiln_core import CallResult, Project, Runner
     from kiln_core.report import Report
-    from kiln_core.store import SaveResult
-    from kiln_nb.session import Session
+    from kiln_core.store import Artifact, SaveResult
+    from kiln_nb.session.grants import Key, OwnGrants
+    from kiln_nb.session.secrecy import OutputMask
 
 T = TypeVar("T")
+
+
+class SessionState(Protocol):
+    """The part of a Session that a bound name reads."""
+
+    shell: InteractiveShell
+    project: Project | None
+    runner: Runner
+    defined: dict[Key, Bound]
+    own_grants: OwnGrants
+    output_mask: OutputMask
+
+    def find(self, name: str, kind: str | None = None) -> Artifact: ...
 
 
 class _ArtifactDoc:
@@ -37,7 +53,7 @@ class _ArtifactDoc:
 class Bound:
     """An artifact in a session. `last` is the latest call's whole result, even if it failed."""
 
-    def __init__(self, session: Session, kind: str, key: str, artifact: Any = None) -> None:
+    def __init__(self, session: SessionState, kind: str, key: str, artifact: Any = None) -> None:
         """It runs `artifact`, or without one whichever version is current in the open project."""
         self.session, self.kind, self.key = session, kind, key
         self.last: Any = None
@@ -140,11 +156,16 @@ class Bound:
     def __repr__(self) -> str:
         return f"<{self.kind} {self.key}{'' if self.is_saved else ', a draft'}>"
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        return display.bundle_of(self)
+    def card(self) -> display.View:
+        """Describe the artifact, with its code and the warnings of its last call."""
+        warnings = getattr(self.last, "warnings", [])
+        return display.card(self.artifact, self.session.runner, self.facts(), warnings)
 
-    def _ipython_display_(self) -> None:
-        display.show_page(self)
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        try:
+            return self.card().bundle()
+        except KilnError as error:  # Its files have been broken or removed since it was bound.
+            return display.View(self.key, [(self.kind, "muted")], warnings=[str(error)]).bundle()
 
 
 class _Callable(Bound):

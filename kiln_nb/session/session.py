@@ -14,10 +14,10 @@ from kiln_core import Grants, Limits, Project, Runner, authoring
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool, NotFound
 from kiln_nb import display
-from kiln_nb.bound import Bound, BoundScorer, BoundTool
-from kiln_nb.grants import Key, OwnGrants
-from kiln_nb.secrecy import OutputMask
-from kiln_nb.worlds.bound import BoundVerifier, BoundWorld
+from kiln_nb.session.bound import Bound, BoundScorer, BoundTool
+from kiln_nb.session.bound_worlds import BoundVerifier, BoundWorld
+from kiln_nb.session.grants import Key, OwnGrants
+from kiln_nb.session.secrecy import OutputMask
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -174,7 +174,10 @@ class Session:
             bound = self._bind(saved.artifact)
             bound.saved = saved
         if show:
-            display.show(display.card(bound, warnings=warnings, just_defined=True))
+            card = display.defined_card(
+                bound.artifact, self.runner, bound.facts(), warnings, bound.saved
+            )
+            display.show(card)
         return bound
 
     def _hidden_by(self, name: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kiln_core import worlds
 from kiln_core.store import Verifier, World
 from kiln_core.views.markup import clip
-from kiln_nb.bound import Bound
+from kiln_nb.session.bound import Bound
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -11,9 +11,9 @@ from kiln_core.base.errors import KilnError
 from kiln_core.testing import TestRun, TestsFailed
 from kiln_core.testing.bundle import has_tests
 from kiln_core.testing.saving import check_save, saved_version
+from kiln_nb.display.tests import view
 from kiln_nb.display.view import Tone, View, show
 from kiln_nb.session import Session
-from kiln_nb.testing.view import view
 
 _SELECTING = ("-k", "-m", "-x", "--deselect", "--maxfail", "--tb", "--exitfirst")
 _NOT_THE_DRAFT = "These ran against the saved version, from which this notebook's code differs."

@@ -1,1 +1,0 @@
-"""Worlds and verifiers in a notebook."""
