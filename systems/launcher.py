@@ -29,7 +29,8 @@ class Launcher:
         }
         homes = ("HOME", "TMPDIR", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TEMP", "TMP")
         variables = dict.fromkeys(homes if os.name == "nt" else homes[:2], str(home))
-        variables |= {"PATH": f"{self.python.parent}{os.pathsep}{os.defpath}", "LANG": "C.UTF-8"}
+        # The environment is not activated, since `python dev.py lab` does not activate its own.
+        variables |= {"PATH": os.defpath, "LANG": "C.UTF-8"}
         # Under Wine, Python starts only if all of its standard streams are pipes.
         with subprocess.Popen(
             [*self.wrapper, self.python, *arguments],

@@ -41,9 +41,7 @@ def windows(folder: Path) -> Iterator[Launcher]:
             *("--python", sys.executable, "--target", environment / "Lib" / "site-packages"),
             *("--python-platform", "x86_64-pc-windows-msvc", "--python-version", VERSION),
         )
-        # As activating the environment does.
-        on_path = {"WINEPATH": f"Z:{environment / 'Scripts'}".replace("/", "\\")}
-        yield Launcher(environment / "Scripts" / "python.exe", [wine], VARIABLES | on_path)
+        yield Launcher(environment / "Scripts" / "python.exe", [wine], dict(VARIABLES))
     finally:
         subprocess.run([server, "-k"], env=VARIABLES)  # Ends this prefix's processes only.
 

@@ -6,6 +6,7 @@ This file is copied to each system and run by its Python, so it imports nothing 
 import re
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import nbformat
@@ -27,7 +28,7 @@ def execute(page: Path, folder: Path, seconds_a_cell: int = 150) -> nbformat.Not
     client = NotebookClient(
         notebook, timeout=seconds_a_cell, startup_timeout=seconds_a_cell, kernel_name="python3"
     )
-    client.execute(cwd=str(folder))
+    client.execute(cwd=str(folder), extra_arguments=["--log-level=ERROR"])
     for cell in notebook.cells:
         has_raised = any(output.output_type == "error" for output in cell.get("outputs", ()))
         assert has_raised == ("raises-exception" in cell.metadata.get("tags", ())), cell.source
@@ -50,4 +51,5 @@ def main(*names: str) -> int:
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(encoding="utf-8")
+    warnings.filterwarnings("ignore", "Proactor event loop")  # pyzmq's, on every Windows.
     sys.exit(main(*sys.argv[1:]))
