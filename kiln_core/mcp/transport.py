@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sysconfig
 import tempfile
 import threading
@@ -65,10 +66,12 @@ class Transport:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         # So that `python`, and servers installed with pip, mean those of this environment.
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+        variables = {"PATH": path} | target.env
         parameters = StdioServerParameters(
-            command=target.command,
+            # Windows would look for it on our PATH, and not on the server's.
+            command=shutil.which(target.command, path=variables["PATH"]) or target.command,
             args=target.args,
-            env={"PATH": path} | target.env,
+            env=variables,
             cwd=folder,
             encoding_error_handler="replace",
         )
