@@ -8,14 +8,17 @@ import ast
 import re
 
 from kiln_core.authoring.source import parse
+from kiln_core.worlds.inside import READ_ONLY
 from kiln_sandbox.loading import source_lines
 
 _MARK = "# Send every connection to the database that the runner chose."
 _REDIRECT = f"""{_MARK}
-import os as _os, sqlite3 as _sqlite3, sqlalchemy as _sqlalchemy
+import os as _os, re as _re, sqlite3 as _sqlite3, sqlalchemy as _sqlalchemy
 _engine = _sqlalchemy.create_engine(_os.environ.get("DATABASE_PATH", "sqlite:///world.db"))
 _os.environ["DATABASE_PATH"] = f"sqlite:///{{_engine.url.database}}"
 def _connect(database, *values, _real=_sqlite3.connect, _path=_engine.url.database, **options):
+    if _re.search({READ_ONLY!r}, str(database)):
+        _path, values, options["uri"] = f"file:{{_path}}?mode=ro", values[:6], True
     return _real(_path, *values, **options | {{"check_same_thread": False}})
 _sqlite3.connect = _sqlite3.dbapi2.connect = _connect"""
 _MAIN = """
@@ -32,7 +35,9 @@ def for_awm_runners(code: str) -> str:
     lines, body = source_lines(code), parse(code).body
     can_serve = _all_match(lines, "uvicorn.run(app", _SERVING_LINE)
     can_redirect = _MARK in lines or (
-        _all_match(lines, "create_engine(", _ENGINE_LINE) and "sqlite3" not in code
+        _all_match(lines, "create_engine(", _ENGINE_LINE)
+        and "sqlite3" not in code
+        and not re.search(READ_ONLY, code)
     )
     if can_serve and can_redirect:
         return code

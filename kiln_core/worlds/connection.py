@@ -36,11 +36,14 @@ _HELLO = {
 
 @dataclass(frozen=True, eq=False)
 class WorldTool:
+    """An endpoint as an agent sees it. It answers to its `operation_id` as well as its `name`."""
+
     name: str
     description: str
     parameters_schema: dict[str, Any]
     method: str
     path: str
+    operation_id: str
 
 
 class _Database:
@@ -211,4 +214,5 @@ def _start(
 def _tool(listed: dict[str, Any]) -> WorldTool:
     meta, schema = listed["_meta"], dict(listed["inputSchema"])
     name, description = str(listed["name"]), str(listed["description"])
-    return WorldTool(name, description, schema, str(meta["method"]), str(meta["path"]))
+    method, path, operation_id = (str(meta[key]) for key in ("method", "path", "operation_id"))
+    return WorldTool(name, description, schema, method, path, operation_id)

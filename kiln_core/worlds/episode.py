@@ -14,7 +14,7 @@ from kiln_core.base.words import counted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.store import Verifier, World
 from kiln_core.worlds.changes import Changes, changes_between
-from kiln_core.worlds.connection import GARBLED, Connection
+from kiln_core.worlds.connection import GARBLED, Connection, WorldTool
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
 from kiln_core.worlds.seeds import seed_of
@@ -121,9 +121,13 @@ class Episode(Shown):
         """The crash, hang or cancellation that stopped the world."""
         return self.connection.failure
 
+    def tools_by_name(self) -> dict[str, WorldTool]:
+        """Return each tool under its name, and under its operation id where that differs."""
+        return {name: tool for tool in self.tools for name in (tool.name, tool.operation_id)}
+
     def call(self, name: str, given: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
         """As a function: print what it printed, and return its parsed result or raise."""
-        tools = {tool.name: tool for tool in self.tools}
+        tools = self.tools_by_name()
         if name not in tools:
             near = [each for each in tools if each.startswith(f"{name}_")]
             near = near or get_close_matches(name, tools, cutoff=0.5) or list(tools)
@@ -133,7 +137,8 @@ class Episode(Shown):
         arguments = {**(given or {}), **arguments}
         # FastAPI passes over a misspelt filter, and the result looks right.
         listed = tools[name].parameters_schema["properties"]
-        if listed and (unknown := [key for key in arguments if key not in listed]):
+        known = {*listed, *(each.get("title") for each in listed.values())}
+        if listed and (unknown := [key for key in arguments if key not in known]):
             takes = ", ".join(listed)
             print(f"{name} lists no argument {unknown[0]!r}. It takes {takes}.", file=sys.stderr)
         step = self.try_call(name, arguments)
@@ -209,14 +214,14 @@ class Episode(Shown):
         """Until it is closed, its tools answer code that calls their names through `kiln.tools`."""
         self._provided = [
             NestedTool(
-                f"world::{self.world.key}::{tool.name}",
-                tool.name,
+                f"world::{self.world.key}::{name}",
+                name,
                 tool.description,
                 # Some worlds publish a schema that is not valid. The world still checks each call.
                 ANY_ARGUMENTS if schema_problem(tool.parameters_schema) else tool.parameters_schema,
                 partial(self._invoke, tool.name),
             )
-            for tool in self.tools
+            for name, tool in self.tools_by_name().items()
         ]
         self.runner.catalog.provide(self._provided)
         return self

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sqlite3
 import stat
 import tempfile
@@ -21,6 +22,9 @@ HEADER = b"SQLite format 3\0"
 SQL_SECONDS = 60
 _MARK = slice(68, 72)
 """The header's application id, where a seed that we build has a checksum of its SQL."""
+_QUOTED_OR_SEMICOLON = re.compile(
+    r"""'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^]]*]?|--[^\n]*|/\*.*?(?:\*/|\Z)|(;)""", re.DOTALL
+)
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
 _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
@@ -159,12 +163,22 @@ def _within_bounds(action: int, subject: str | None, *details: object) -> int:
 
 
 def _statements(sql: str) -> Iterator[tuple[int, str]]:
-    """Each statement, with the line on which it starts."""
+    """Yield each statement, after the number of the line on which it starts."""
     start, line = 0, 1
-    while start < len(sql):
-        end = sql.find(";", start) + 1
-        while end and "\0" not in sql[start:end] and not sqlite3.complete_statement(sql[start:end]):
-            end = sql.find(";", end) + 1
-        statement = sql[start : end or len(sql)]
+    for end in [*_statement_ends(sql), len(sql)]:
+        statement = sql[start:end]
         yield line + statement[: -len(statement.lstrip())].count("\n"), statement
-        start, line = start + len(statement), line + statement.count("\n")
+        start, line = end, line + statement.count("\n")
+
+
+def _statement_ends(sql: str) -> Iterator[int]:
+    """Yield the position after each semicolon that ends a statement, in one pass over the SQL."""
+    start, before = 0, ""
+    for token in _QUOTED_OR_SEMICOLON.finditer(sql):
+        if token[1]:
+            piece, start = sql[start : token.end()], token.end()
+            if "\0" in piece or sqlite3.complete_statement(before + piece):
+                before = ""
+                yield start
+            else:  # Only a trigger goes on after a semicolon. This stands for all of it so far.
+                before = "CREATE TRIGGER t BEGIN SELECT 1;"

@@ -40,7 +40,7 @@ class WorldSession:
 
     def call(self, name: str, arguments: dict[str, Any], cancel: Cancel) -> Reply:
         """`cancel` goes unused: giving up on one call must not cost a client its whole episode."""
-        if all(tool.name != name for tool in self._episode.tools):
+        if name not in self._episode.tools_by_name():
             raise UnknownTool(f"{self._episode.world.key} has no tool named {name!r}.")
         step = self._episode.try_call(name, arguments)
         self._episode.steps.clear()  # A connection may last for days.

@@ -4,7 +4,10 @@ DATABASE = "world.db"
 """An episode's database, in its scratch folder."""
 
 SUFFIXES = ("", "-wal", "-journal")
-"""Of the files that together hold a database's rows."""
+"""The suffixes of the files that together hold a database's rows."""
+
+READ_ONLY = r"[?&](mode=ro|immutable=(1|true|yes|on))\b"
+"""Matches a SQLite URI, or a SQLAlchemy URL, that opens its database for reading only."""
 
 UNSHAREABLE = "Unshareable"
 """The type of the failure by which a world says that each episode must run its top level."""

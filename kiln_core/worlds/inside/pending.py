@@ -2,6 +2,8 @@
 
 import asyncio
 import threading
+import weakref
+from typing import Any
 
 from anyio.to_thread import current_default_thread_limiter
 
@@ -9,16 +11,40 @@ POOLED = "AnyIO worker thread"
 """FastAPI runs plain `def` endpoints on these, and they stay when idle."""
 
 
-def timers() -> int:
-    loop = asyncio.get_running_loop()
-    return sum(not timer.cancelled() for timer in loop._scheduled)  # type: ignore[attr-defined]
+class Timers:
+    """Notes the timers that are set on the running loop, which asyncio has no public list of."""
+
+    def __init__(self) -> None:
+        self._handles: weakref.WeakValueDictionary[int, asyncio.TimerHandle] = (
+            weakref.WeakValueDictionary()
+        )
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def watch(self) -> None:
+        if (loop := asyncio.get_running_loop()) is self._loop:
+            return
+        self._loop, call_at = loop, loop.call_at
+
+        def noted(*given: Any, **named: Any) -> asyncio.TimerHandle:
+            handle = call_at(*given, **named)
+            if loop.is_running():  # The sandbox sets a timer of its own before each request.
+                self._handles[id(handle)] = handle
+            return handle
+
+        loop.call_at = noted  # type: ignore[method-assign]
+
+    def any_after(self, moment: float) -> bool:
+        return any(not each.cancelled() and each.when() > moment for each in self._handles.values())
 
 
-async def is_any_left(timers_before: int) -> bool:
-    await asyncio.sleep(0)  # What has been cancelled or is due gets its last turn.
+async def is_any_left(timers: Timers) -> bool:
+    """Return whether a task, a timer or a thread of the episode has yet to finish."""
+    now = asyncio.get_running_loop().time()
+    for _ in range(2):  # What has been cancelled or is due gets its last turn.
+        await asyncio.sleep(0)
     return (
         len(asyncio.all_tasks()) > 1
-        or timers() > timers_before
+        or timers.any_after(now)
         or sum(thread.name != POOLED for thread in threading.enumerate()) > 1
         or current_default_thread_limiter().borrowed_tokens > 0
     )

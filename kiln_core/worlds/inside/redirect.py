@@ -2,18 +2,25 @@
 
 import gc
 import os
+import re
 import sqlite3
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
+from urllib.parse import quote
 
 import sqlalchemy
 import sqlalchemy.engine.create
 
+from kiln_core.worlds.inside import READ_ONLY
+
 
 class Redirect:
-    """A context manager. While inside, `sqlite3.connect` and `create_engine` land on `path`."""
+    """A context manager inside which `sqlite3.connect` and `create_engine` land on `path`.
+
+    A connection that asks to be read-only stays so.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(path)
@@ -45,6 +52,8 @@ class Redirect:
         # The sandbox takes note of each absolute path, which costs a fork megabytes of copying.
         folder, name = os.path.split(self.path)
         path = name if folder == os.getcwd() else self.path
+        if re.search(READ_ONLY, str(database)):
+            path, values, options["uri"] = f"file:{quote(path)}?mode=ro", values[:6], True
         connection: sqlite3.Connection = self._connect(path, *values, **options)
         if not connection.in_transaction:  # The file is thrown away, so durability buys nothing.
             connection.execute("PRAGMA synchronous = OFF")
@@ -54,7 +63,10 @@ class Redirect:
         driver = str(url).partition(":")[0]
         if not driver.startswith("sqlite"):
             driver, options = "sqlite", {}
-        engine = self._create_engine(sqlalchemy.URL.create(driver, database=self.path), **options)
+        ours = sqlalchemy.URL.create(driver, database=self.path)
+        if re.search(READ_ONLY, str(url)):
+            ours = ours.set(database=f"file:{self.path}", query={"mode": "ro", "uri": "true"})
+        engine = self._create_engine(ours, **options)
         self.engines.add(engine)
         return engine
 

@@ -10,11 +10,21 @@ from kiln_core.worlds.inside.schemas import METHODS, Operation
 
 
 def unreachable(app: Any, operations: Iterable[Operation]) -> Iterator[dict[str, Any]]:
-    """The first matching route answers a request, and the last one gives the tool its name."""
+    """Yield a finding for each endpoint that its tool cannot reach.
+
+    The first matching route answers a request, and the last one gives the tool its name.
+    """
     flatten = getattr(fastapi.routing, "iter_route_contexts", iter)
     routes = [route for route in flatten(app.routes) if getattr(route, "unique_id", None)]
     for position, route in enumerate(routes):
-        for method in sorted(route.methods & {name.upper() for name in METHODS}):
+        methods = sorted(route.methods & {name.upper() for name in METHODS})
+        if len(methods) > 1 and route.include_in_schema:
+            message = (
+                f"It answers {' and '.join(methods)}, but its tool sends only one of them. Give "
+                "each method an endpoint of its own."
+            )
+            yield {"kind": "hidden_endpoint", "subject": route.unique_id, "message": message}
+        for method in methods:
             if found := _clash(route, method, routes[:position]):
                 yield dict(zip(("kind", "subject", "message"), found, strict=True))
     for operation in operations:

@@ -1,18 +1,24 @@
 """One tool for each operation of an OpenAPI document.
 
-Models are trained on these exact names, schemas and descriptions, so their form follows what
-AgentWorldModel's own servers publish.
+Models are trained on the names, schemas and descriptions that AgentWorldModel's own servers
+publish. So ours have the same form, except where that would refuse or lose a valid argument.
 """
 
 import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, ValidationError, validators
+
+from kiln_core.worlds.inside import providers
 
 Schema = dict[str, Any]
 
 METHODS = ("get", "post", "put", "delete", "patch")
+_NULL = {"type": "null"}
 _COMPONENT = "#/components/schemas/"
 _EXAMPLES = {"integer": 1, "number": 1.0, "boolean": True}
 _FORMATS = {
@@ -23,35 +29,68 @@ _FORMATS = {
 }
 
 
+def _check_pattern(validator: Any, *given: Any) -> Iterator[ValidationError]:
+    """Leave a pattern that only pydantic can read, such as `\\p{L}`, for the app to check."""
+    with suppress(re.error):
+        yield from Draft202012Validator.VALIDATORS["pattern"](validator, *given)
+
+
+_Validator = validators.extend(Draft202012Validator, {"pattern": _check_pattern})  # type: ignore[no-untyped-call]
+
+
+class Target(NamedTuple):
+    """Where an argument goes in a request, and what the app calls it there."""
+
+    place: str
+    """One of "path", "query", "header", "field" (of the body) and "body" (all of it)."""
+    name: str
+
+
+class _Argument(NamedTuple):
+    target: Target
+    schema: Schema
+    is_required: bool
+
+
 @dataclass
 class Operation:
+    """An endpoint, as a tool."""
+
     name: str
+    operation_id: str
+    """The name in the app, which differs from `name` if a provider would refuse it."""
     method: str
     path: str
     description: str
     schema: Schema
-    places: dict[str, str]
-    """"path", "query" or "header", by argument. Any other argument goes in the body."""
+    targets: dict[str, Target]
+    """Where each argument goes. Any other argument is a field of the body."""
+    renamed: dict[str, str]
+    """The published name of each argument whose own name a provider would refuse."""
+    needs_body: bool
+    is_form: bool
     obstacle: str | None
     """Why no call that follows the schema can succeed."""
 
     def __post_init__(self) -> None:
-        self.validator = Draft202012Validator(self.schema)
+        self.validator = _Validator(self.schema)
 
 
 def operations(document: Schema) -> dict[str, Operation]:
+    """Return the document's operations, by the names of their tools."""
     components = document.get("components", {}).get("schemas", {})
-    found = (
-        _operation(method, path, details, components)
+    found = {
+        details["operationId"]: (method, path, details)
         for path, by_method in document.get("paths", {}).items()
         for method, details in by_method.items()
         if method in METHODS and details.get("operationId")
-    )
-    return {operation.name: operation for operation in found}
+    }
+    names = providers.accepted_names(found, providers.NOT_IN_TOOL_NAME)
+    return {name: _operation(name, *found[given], components) for given, name in names.items()}
 
 
 class _Inliner:
-    """Puts each model in place of its reference. One that contains itself goes in `definitions`."""
+    """Replaces each reference with its model. One that contains itself goes in `definitions`."""
 
     def __init__(self, components: Schema) -> None:
         self.components = components
@@ -75,63 +114,102 @@ class _Inliner:
         return beside | {"$ref": f"#/$defs/{name}"}
 
 
-def _operation(method: str, path: str, details: Schema, components: Schema) -> Operation:
-    inline, name = _Inliner(components), details["operationId"]
-    parameters = inline(details.get("parameters", []))
-    arguments = [each for place in ("path", "query") for each in parameters if each["in"] == place]
-    obstacles = [
-        f"It needs the {each['in']} {each['name']}. Make that a query parameter, or give a default."
+def _operation(name: str, method: str, path: str, details: Schema, components: Schema) -> Operation:
+    inline = _Inliner(components)
+    parameters, body = inline(details.get("parameters", [])), details.get("requestBody", {})
+    media_type, content = next(iter(body.get("content", {}).items()), ("", None))
+    needs_body = bool(body.get("required"))
+    arguments = {
+        each["name"]: _url_argument(each)
+        for place in ("path", "query")
         for each in parameters
-        if each.get("required") and each not in arguments
-    ]
-    for media_type, content in list(details.get("requestBody", {}).get("content", {}).items())[:1]:
-        body = inline(content.get("schema", {}))
-        if details["requestBody"].get("required"):
-            obstacles += _body_obstacles(media_type, body, [each["name"] for each in arguments])
-        arguments += [
-            {"name": key, "schema": schema, "required": key in body.get("required", ())}
-            for key, schema in body.get("properties", {}).items()
-        ]
+        if each["in"] == place
+    }
+    in_body, others = (
+        _body_arguments(inline(content.get("schema", {})), needs_body) if content else ([], None)
+    )
+    taken = {*arguments, *(each.target.name for each in in_body)}
+    for argument in in_body:
+        if (key := argument.target.name) in arguments:
+            while key in taken:
+                key = f"body_{key}"
+            taken.add(key)
+        arguments[key] = argument
+    names = providers.accepted_names(arguments, providers.NOT_IN_ARGUMENT_NAME)
     schema: Schema = {
         "type": "object",
-        "properties": {each["name"]: _property(each) for each in arguments},
+        "properties": {names[key]: each.schema | {"title": key} for key, each in arguments.items()},
         "title": f"{name}Arguments",
     }
-    if required := [each["name"] for each in arguments if each.get("required")]:
-        schema["required"] = list(dict.fromkeys(required))
+    if required := [names[key] for key, each in arguments.items() if each.is_required]:
+        schema["required"] = required
+    if others:
+        schema["additionalProperties"] = others
     if inline.definitions:
         schema["$defs"] = inline.definitions
     heading = [details.get("summary") or f"{method.upper()} {path}", details.get("description")]
     description = "\n\n".join(filter(None, heading))
     description += _responses(details.get("responses", {}), _Inliner(components))
-    places = {each["name"]: each["in"] for each in parameters if each["in"] != "cookie"}
+    headers = {p["name"]: Target("header", p["name"]) for p in parameters if p["in"] == "header"}
     return Operation(
-        name, method.upper(), path, description, schema, places, next(iter(obstacles), None)
+        name=name,
+        operation_id=details["operationId"],
+        method=method.upper(),
+        path=path,
+        description=description,
+        schema=providers.accepted_schema(schema),
+        targets=headers | {names[key]: each.target for key, each in arguments.items()},
+        renamed={key: published for key, published in names.items() if key != published},
+        needs_body=needs_body,
+        is_form="form" in media_type,
+        obstacle=_obstacle(parameters, media_type),
     )
 
 
-def _body_obstacles(media_type: str, body: Schema, taken: list[str]) -> list[str]:
-    if "form" in media_type:
-        return ["It needs a form, and a tool sends JSON. Take a pydantic model instead."]
-    if (kind := body.get("type", "object")) != "object":
-        return [f"Its body is a bare {kind}, and a tool sends an object. Use Body(embed=True)."]
-    return [
-        f"Its body needs {name}, but that argument goes in the URL. Rename one of the two."
-        for name in body.get("required", ())
-        if name in taken
+def _obstacle(parameters: list[Schema], media_type: str) -> str | None:
+    for each in parameters:
+        if each.get("required") and each["in"] not in ("path", "query"):
+            advice = "Make that a query parameter, or give a default."
+            return f"It needs the {each['in']} {each['name']}. {advice}"
+    if media_type.startswith("multipart/"):
+        return "It takes an upload, which a tool cannot send. Take a pydantic model instead."
+    return None
+
+
+def _url_argument(parameter: Schema) -> _Argument:
+    schema, is_required = dict(parameter.get("schema", {})), bool(parameter.get("required"))
+    if parameter.get("description"):
+        schema["description"] = parameter["description"]
+    # A URL cannot hold null. Leaving the argument out means the same only if None is its default.
+    if is_required or "default" in schema:
+        schema = _without_null(schema)
+    if not schema.keys() & {"type", "anyOf", "oneOf", "enum", "$ref"}:
+        schema["type"] = "string"
+    return _Argument(Target(parameter["in"], parameter["name"]), schema, is_required)
+
+
+def _body_arguments(body: Schema, is_required: bool) -> tuple[list[_Argument], Any]:
+    """Return the arguments that make up a body, and the schema of any other fields that it takes.
+
+    Each field of an object is an argument. Any other body, such as a list, is the argument `body`.
+    """
+    model = _without_null(body)
+    if model.get("type") != "object" and model.keys() & {"type", "anyOf", "oneOf", "enum"}:
+        return [_Argument(Target("body", "body"), body, is_required)], None
+    required = model.get("required", ()) if is_required else ()
+    fields = [
+        _Argument(Target("field", name), schema, name in required)
+        for name, schema in model.get("properties", {}).items()
     ]
+    return fields, None if fields else model.get("additionalProperties")
 
 
-def _property(argument: Schema) -> Schema:
-    schema: Schema = argument.get("schema", {}) | {"title": argument["name"]}
-    if argument.get("description"):
-        schema["description"] = argument["description"]
-    options = schema.get("anyOf", [])
-    types = {option.get("type") for option in options} - {None, "null"}
-    # Naming one type would refuse the other members of a union.
-    if len(types) < 2 and not any("$ref" in option for option in (schema, *options)):
-        schema.setdefault("type", types.pop() if types else "string")
-    return schema
+def _without_null(schema: Schema) -> Schema:
+    if _NULL not in schema.get("anyOf", ()):
+        return schema
+    options = [option for option in schema["anyOf"] if option != _NULL]
+    rest = {key: value for key, value in schema.items() if key != "anyOf"}
+    return (options[0] if len(options) == 1 else {"anyOf": options}) | rest
 
 
 def _responses(responses: Schema, inline: _Inliner) -> str:

@@ -44,6 +44,7 @@ class Server:
         finally:
             gc.enable()
         self._state: dict[str, Any] = {}
+        self._timers = pending.Timers()
         #: What each episode starts from. None if only one can, since the top level holds a file.
         self._database = Path(DATABASE).read_bytes() if self._lets_go_of_files() else None
         if will_fork:
@@ -62,6 +63,7 @@ class Server:
         """Do once what each episode would otherwise do at its first call."""
         with warnings.catch_warnings(action="ignore"):  # The world check words these better.
             self._operations = schemas.operations(FastAPI.openapi(self.app))
+        self._by_id = {each.operation_id: each for each in self._operations.values()}
         self.app.middleware_stack = self.app.build_middleware_stack()
         with contextlib.suppress(Exception):  # The first query raises it again.
             sqlalchemy.orm.configure_mappers()
@@ -94,19 +96,19 @@ class Server:
         if self._database is not None and not os.path.exists(DATABASE):  # Forked, or reused.
             self._redirect.path = os.path.abspath(DATABASE)
             Path(DATABASE).write_bytes(self._database)
-        self._timers = pending.timers()
+        self._timers.watch()
         self._lifespan = self.app.router.lifespan_context(self.app)
         self._state = dict(await self._lifespan.__aenter__() or {})
 
     async def _end_episode(self) -> bool:
-        """Whether this process can serve another."""
+        """End the episode, and return whether this process can serve another."""
         await self._lifespan.__aexit__(None, None, None)
         if self._database is None or await pending.is_any_left(self._timers):
             return False
         return self._lets_go_of_files()
 
     async def _call(self, message: Message, name: str, arguments: dict[str, Any]) -> Message:
-        if operation := self._operations.get(name):
+        if operation := self._operations.get(name) or self._by_id.get(name):
             response = await requests.call(self.app, operation, arguments, self._state)
         else:
             response = requests.Response(f"Unknown tool: {name}")
@@ -146,7 +148,11 @@ def _tool(operation: schemas.Operation) -> Message:
         "name": operation.name,
         "description": operation.description,
         "inputSchema": operation.schema,
-        "_meta": {"method": operation.method, "path": operation.path},
+        "_meta": {
+            "method": operation.method,
+            "path": operation.path,
+            "operation_id": operation.operation_id,
+        },
     }
 
 

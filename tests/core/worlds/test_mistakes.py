@@ -76,29 +76,24 @@ def test_a_call_by_hand_takes_a_dict_and_tells_of_a_misspelt_argument(warm_runne
 
 def test_the_check_finds_endpoints_that_no_agent_can_call(warm_runner):
     code = f"""{BARE}
-from fastapi import Body, Header
-from pydantic import BaseModel
-class New(BaseModel):
-    title: str
+from fastapi import Body, Cookie, Header, UploadFile
 
 @app.post("/a", operation_id="header")
 def header(user: str = Header()): ...
-@app.post("/b", operation_id="many")
-def many(books: list[New]): ...
-@app.post("/c", operation_id="text")
-def text(title: str = Body()): ...
-@app.post("/d/{{title}}", operation_id="rename")
-def rename(title: str, new: New): ...
+@app.post("/b", operation_id="cookie")
+def cookie(user: str = Cookie()): ...
+@app.post("/c", operation_id="upload")
+def upload(file: UploadFile): ...
 @app.post("/e", operation_id="fine")
 def fine(title: str = Body(embed=True), user: str = Header("")): ...
 """
     world = World(name="w", code=code)
     found = {(each.kind, each.subject) for each in check_world(warm_runner, world).findings}
     with Episode(warm_runner, world) as episode:
-        given = {"title": "Emma", "books": []}
+        given = {"title": "Emma", "file": "x"}
         failing = [t.name for t in episode.tools if episode.try_call(t.name, given).is_error]
     assert found == {("uncallable_endpoint", name) for name in failing}
-    assert len(found) == 4
+    assert len(found) == 3
 
 
 @pytest.mark.parametrize(
@@ -131,3 +126,9 @@ def test_a_description_in_another_encoding_is_not_lost_in_silence(project, tmp_p
     (folder / "gen_scenario.jsonl").write_text(row, encoding="cp1252")
     (problem,) = import_folder(project, folder).problems
     assert "gen_scenario.jsonl, line 1" in problem and "again as UTF-8" in problem
+
+
+def test_the_check_finds_a_route_with_two_methods(warm_runner):
+    code = f"{BARE}app.api_route('/a', methods=['PUT', 'POST'], operation_id='a')(lambda: 1)"
+    (finding,) = check_world(warm_runner, World(name="w", code=code)).findings
+    assert (finding.kind, finding.subject) == ("hidden_endpoint", "a")

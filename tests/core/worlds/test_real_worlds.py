@@ -29,11 +29,24 @@ def comparable(value):
     return json.loads(text)
 
 
+def without_corrections(value):
+    """Without the parts of a schema that strands-env gets wrong: see docs/worlds.md."""
+    if isinstance(value, list):
+        return list(map(without_corrections, value))
+    if not isinstance(value, dict):
+        return value
+    if {"type": "null"} in value.get("anyOf", ()):
+        value = value["anyOf"][0] | value
+    kept = value.keys() - {"anyOf", "examples"}
+    return {key: without_corrections(value[key]) for key in kept}
+
+
 def test_an_agent_sees_what_it_sees_in_strands_env(outside_data):
     plan = plan_for(outside_data("AWM_DATA"))
     ours, theirs = (comparable(run_plan(module, "replay", plan)) for module in (OURS, THEIRS))
     assert sum(r["status"] == "success" for world in ours for r in world["results"]) > 80
     refused = 0
+    ours, theirs = without_corrections(ours), without_corrections(theirs)
     for our_world, their_world in zip(ours, theirs, strict=True):
         for position, result in enumerate(their_world["results"]):
             # It refuses every call to a tool whose schema has malformed `examples`. We make it.

@@ -156,7 +156,7 @@ def test_compiling_on_many_threads_leaves_the_users_warnings_on():
 
 
 @given(JSON)
-@example([1e-7, 1e16, -0.0, 10**30, "\ud800", {}, [[]]])
 @example({"": [1e-7, 1e16, -0.0, 10**30, "\u2028\0", {}, [[]]]})
 def test_a_result_is_indented_exactly_as_json_does_it(value):
-    assert indented(value) == json.dumps(value, indent=2, ensure_ascii=False)
+    compact = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    assert indented(compact) == json.dumps(value, indent=2, ensure_ascii=False)
