@@ -31,7 +31,7 @@ class Timers:
                 self._handles[id(handle)] = handle
             return handle
 
-        loop.call_at = noted  # type: ignore[method-assign]
+        loop.call_at = noted  # type: ignore[method-assign, assignment]
 
     def any_after(self, moment: float) -> bool:
         return any(not each.cancelled() and each.when() > moment for each in self._handles.values())
