@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import core_schema
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.faults import Fault
 from kiln_core.calls.results import CallResult
 from kiln_core.store import CodeTool
 from kiln_sandbox.secrets import mask
@@ -64,7 +65,7 @@ def as_function(runner: "Engine", tool: CodeTool | str) -> Callable[..., str]:
     def function(**arguments: Any) -> str:
         given = {k: v for k, v in arguments.items() if v is not None or k not in unset}
         result = runner.call(tool, given)
-        if result.failure and result.failure.kind == "machinery":
+        if result.fault is Fault.MACHINERY:
             result.raise_for_failure()
         return text_for_model(result)
 

@@ -16,7 +16,7 @@ from kiln_core.batch.breaker import Breaker
 from kiln_core.batch.chunks import Pace
 from kiln_core.batch.run import Work, cores, run_batch
 from kiln_core.batch.sinks import FileSink, MemorySink, OutputError
-from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.scoring.results import ScoreColumn, ScoredRows
 from kiln_core.store import Artifact
 from kiln_sandbox import Cancel
 
@@ -50,9 +50,6 @@ class Job(Protocol):
     @property
     def settings(self) -> object:
         """As JSON, all that decides a row's result besides the row and the artifacts."""
-
-    def met_outage(self, row: ScoredRow) -> bool:
-        """Whether a service that the work calls failed this row."""
 
     def open(self, runner: Engine) -> AbstractContextManager[Work]: ...
 
@@ -122,7 +119,7 @@ def run_job(
         work, workers, pace = stack.enter_context(
             options.executor.open(runner, job, options.workers)
         )
-        breaker = Breaker(work, job.met_outage, sink.redone)
+        breaker = Breaker(work, sink.redone, is_scored=bool(job.scores))
         if options.cancel:
             options.cancel.attach(breaker.cancel.set)
             stack.callback(options.cancel.detach, breaker.cancel.set)

@@ -13,6 +13,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.faults import fault_of
 from kiln_core.batch.rest import Rest
 from kiln_core.scoring.results import RowError, ScoredRow, decode_row
 
@@ -112,8 +113,8 @@ class _Stored(msgspec.Struct):
 
 
 def _is_final(row: _Stored | ScoredRow) -> bool:
-    """A failure of the machinery says nothing of the row, so a resumed run tries it again."""
-    return not any(error.kind == "machinery" for error in row.errors)
+    """Whether a resume keeps the row. It redoes one whose failure came from outside."""
+    return not any(fault_of(error).is_outside for error in row.errors)
 
 
 class FileSink:

@@ -11,7 +11,8 @@ from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
-from kiln_core.base.errors import KilnError, NotTrusted, Unavailable
+from kiln_core.base.errors import KilnError
+from kiln_core.base.faults import Fault, fault_for_callers, fault_of_exception
 from kiln_core.calls.allowed import Allowed
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.nested_tools import Reply
@@ -73,7 +74,8 @@ class Caller:
         self._printed: list[str] = []
         self._printed_chars = 0
         self._failures: dict[str, Failure] = {}
-        self._is_closed = self._met_outage = self._left_a_service = False
+        self._is_closed = self._left_a_service = False
+        self.fault_beneath: Fault | None = None
 
     @property
     def top(self) -> "Caller":
@@ -137,8 +139,9 @@ class Caller:
             reply = work()
         except Exception as raised:
             error: Any = raised
-            if isinstance(raised, Unavailable | NotTrusted):
-                self.top._met_outage = True
+            # Any other exception may be a stub's, which is the author's code.
+            if isinstance(raised, KilnError) and (fault := fault_of_exception(raised)).is_outside:
+                self.top.fault_beneath = fault
             if not isinstance(raised, tuple(EXCEPTIONS.values())):
                 kind = "" if isinstance(raised, KilnError) else f"{type(raised).__name__}: "
                 error = ToolCallError(record.name, f"{kind}{raised}")
@@ -239,10 +242,9 @@ class Caller:
         result.printed_by_tools = "".join(self._printed)
         if failure := result.failure:
             result.failure = self._with_cause(failure)
-            was_waiting = self._left_a_service and failure.kind in ("timeout", "cancelled")
-            if was_waiting or (self._above and failure.kind == "machinery"):
-                self.top._met_outage = True
-        result.met_outage = self.top._met_outage
+            if fault := fault_for_callers(failure, self._left_a_service):
+                self.top.fault_beneath = fault
+        result.fault_beneath = self.top.fault_beneath
         return result
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.faults import Fault, fault_of_call
 from kiln_sandbox.outcome import Outcome
 from kiln_sandbox.secrets import mask
 
@@ -59,8 +60,13 @@ class CallResult(Outcome):
     usage: Counter[str] = field(default_factory=Counter)
     printed_by_tools: str = ""
     """What the code tools that it called printed, each line after the tool's name."""
-    met_outage: bool = False
-    """Whether a model, a server or the sandbox failed one of its nested calls, at any depth."""
+    fault_beneath: Fault | None = None
+    """Set if a model, a server or the sandbox failed one of its nested calls, at any depth."""
+
+    @property
+    def fault(self) -> Fault | None:
+        """Whose fault the failure is, if there was one."""
+        return fault_of_call(self.failure, self.fault_beneath) if self.failure else None
 
     @property
     def error(self) -> str | None:

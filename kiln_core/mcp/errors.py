@@ -1,7 +1,7 @@
-from kiln_core.base.errors import Unavailable
+from kiln_core.base.errors import Misconfigured, Unavailable
 
 
-class BadServer(Unavailable):
+class BadServer(Misconfigured):
     """A server's settings cannot be used as they are."""
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from kiln_core.base.faults import Fault, fault_of
 from kiln_core.base.words import counted
 from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Text, View
 from kiln_core.report.rows import RowList, row_block
@@ -19,12 +20,6 @@ MAX_CAUSES = 200
 CAUSES_SHOWN = 8
 EXAMPLES = 2
 ORIGINS = {"code": "in your code", "input": "in the data", "machinery": "in the machinery"}
-_ORIGIN_OF_KIND = {
-    "input": "input",
-    "arguments": "input",
-    "machinery": "machinery",
-    "cancelled": "machinery",
-}
 _FRAME = re.compile(r'^\s*File "[^"\n]*", line \d+', re.MULTILINE)
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|-?\d[\d.,]*""")
 
@@ -43,7 +38,9 @@ class Cause:
 
 
 def _origin(error: RowError) -> str:
-    return _ORIGIN_OF_KIND.get(error.kind, "code")
+    if (fault := fault_of(error)).is_outside:
+        return "machinery"
+    return "input" if fault is Fault.DATA else "code"
 
 
 def _signature(error: RowError) -> tuple[str, ...]:

@@ -68,9 +68,6 @@ class Episodes:
     def scores(self) -> dict[str, ScoreColumn]:
         return {REWARD: ScoreColumn("pass_fail", self.name)}
 
-    def met_outage(self, row: ScoredRow) -> bool:
-        return bool(row.outputs and row.outputs["fault"] == "model")
-
     @contextmanager
     def open(self, runner: Engine) -> Iterator[Work]:
         """Every episode runs on one event loop, so that models can share their connections."""

@@ -67,8 +67,8 @@ def fault_in(result: RolloutResult, episode: Episode) -> Fault | None:
     """For one that was. Running out of turns, tokens or context is the agent's own doing."""
     if episode.failure:
         return _sandboxed("world", f"The world {episode.world.key} stopped.", episode.failure)
-    if (reason := result.termination_reason) in _SERVICE_FAILED:
-        return Fault("model", RowError("", "machinery", str(reason), result.error or ""))
+    if result.termination_reason in _SERVICE_FAILED:
+        return Fault("model", RowError("", "machinery", "Unavailable", result.error or ""))
     if not episode.verdicts:
         cause = result.reward_result.info["error"] if result.reward_result else ""
         return Fault("world", RowError("", "exception", "WorldError", mask(cause)))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from kiln_core.base.faults import RECORDED_AS
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
 from kiln_core.scoring.arguments import BadArgument
@@ -23,8 +24,6 @@ from kiln_sandbox.secrets import mask
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
     from kiln_core.calls.results import CallResult
-
-OUTAGE = "machinery", "Unavailable"
 
 
 @dataclass(frozen=True)
@@ -85,9 +84,6 @@ class Scoring:
     def scores(self) -> dict[str, ScoreColumn]:
         return score_columns(self.seats)
 
-    def met_outage(self, row: ScoredRow) -> bool:
-        return any((error.kind, error.type) == OUTAGE for error in row.errors)
-
     def open(self, runner: Engine) -> AbstractContextManager[Work]:
         return nullcontext(partial(self._run, runner))
 
@@ -128,8 +124,8 @@ class Scoring:
         if scores and not any(scores.values()) and (advice := _number_for_text(seat, result)):
             result.warnings = [*result.warnings, advice]
         if failure := result.failure:
-            if result.met_outage:
-                cause = *OUTAGE, str(failure)
+            if result.fault_beneath:
+                cause = *RECORDED_AS[result.fault_beneath], str(failure)
             else:
                 cause = failure.kind, failure.type, failure.message + _missing_key(seat, result)
             row.errors += (RowError(seat.source, *cause, failure.traceback),)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.source import undefined_names
 from kiln_core.base.errors import KilnError
+from kiln_core.base.faults import fault_of
 from kiln_core.base.masking import masked
 from kiln_core.store import SCORE_RANGES, CodeScorer, CodeTool, score_key
 from kiln_core.testing.literals import Code, call, literal
@@ -42,7 +43,7 @@ def from_call(result: CallResult, name: str | None = None, *, runner: Runner | N
     With a `runner` the call is made again, stubbed, and only what repeats is asserted.
     """
     failure = result.failure
-    if failure and failure.kind in ("cancelled", "machinery"):
+    if failure and fault_of(failure).is_outside:
         raise KilnError(f"That call did not finish ({failure}), so there is nothing to keep.")
     _require_small(result.output or "")
     arguments, code = _given(result), result.artifact.code
