@@ -17,6 +17,7 @@ from kiln_core.calls.reuse import Reuse, owner_of
 from kiln_core.store import Artifact, CodeTool, NotFound, Project
 from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
 from kiln_sandbox.inside.values import BadResult
+from kiln_sandbox.levels import Confinement
 from kiln_sandbox.outcome import CANCELLED
 from kiln_sandbox.secrets import mask
 
@@ -86,9 +87,14 @@ class Engine:
         self._reuse.close()
         self.catalog.close()
 
+    @cached_property
+    def confinement(self) -> Confinement:
+        """What the sandbox's self-test has seen to hold. The first look runs it."""
+        return self.sandbox.confinement(self.grants, self.limits)
+
     @property
     def confined(self) -> bool:
-        return self.sandbox.confined
+        return self.confinement.confined
 
     @property
     def trusted(self) -> bool:
@@ -97,16 +103,9 @@ class Engine:
     @property
     def enforced(self) -> str:
         """Say in plain words what the sandbox holds code to on this system."""
-        if self.confined:
-            return (
-                "Confined by Landlock and seccomp: code gets none of your files, variables or "
-                "network unless you grant them."
-            )
-        held = "" if self.trusted else " Code from the project's files waits for --trust."
-        return (
-            f"NOT confined ({self.sandbox.unconfined_because}): code can reach all of your files "
-            f"and the network. Timeouts, limits and clean-up still apply.{held}"
-        )
+        if self.confined or self.trusted:
+            return str(self.confinement)
+        return f"{self.confinement} Code from the project's files waits for --trust."
 
     def grant(self, artifact: Artifact, grants: Grants) -> None:
         """Set what this artifact alone may reach, and later versions of it that are typed here."""
@@ -276,11 +275,11 @@ class Engine:
     def _admit(self, artifact: Artifact) -> bool:
         """Return whether the code came from disk. Refuse such code if unconfined and untrusted."""
         from_disk = self.permissions.is_from_disk(artifact)
-        if from_disk and not self.confined and not self.trusted:
+        if from_disk and not self.trusted and not self.confined:
             raise NotTrusted(
                 f"The {artifact.kind} {artifact.key} is from a file and cannot be confined here: "
-                f"{self.sandbox.unconfined_because}. It would run with all of your files and "
-                "network. Read it, then open the project with --trust (trust=True)."
+                f"{self.confinement.reason}. It could {self.confinement.leak}. "
+                "Read it, then open the project with --trust (trust=True)."
             )
         return from_disk
 

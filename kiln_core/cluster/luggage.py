@@ -21,7 +21,6 @@ from kiln_core.llm.providers import MODELS_VARIABLE, PROVIDERS
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project
 from kiln_core.store.tool_ids import ToolKind, parse_tool_id
 from kiln_sandbox import Grants, Limits, Sandbox
-from kiln_sandbox.sandbox import why_unconfined
 from kiln_sandbox.secrets import remember
 
 
@@ -107,8 +106,8 @@ def pack(runner: Engine, job: Job) -> tuple[Luggage, Keys]:
         runner.limits,
         runner.permissions,
         runner.trusted,
-        # A worker is never less confined than this machine, and confines if only it can.
-        None if not runner.confined and why_unconfined() else runner.confined,
+        # A worker must confine if this machine does, and also confines if only it can.
+        False if runner.sandbox.highest_level == "portable" else runner.confined or None,
         {key: draft for key, draft in runner.catalog.drafts.items() if draft in artifacts},
         project.folder if project else None,
         _files(runner, project, artifacts, tool_ids) if project else {},

@@ -40,7 +40,7 @@ def run_saved(
     if not runner.confined and not runner.trusted:
         raise NotTrusted(
             f"The tests of {artifact.key} come from files, and cannot be confined here: "
-            f"{runner.sandbox.unconfined_because}. Read them, then use --trust (trust=True)."
+            f"{runner.confinement.reason}. Read them, then use --trust (trust=True)."
         )
     bundle = gather(runner.project, artifact)
     if not bundle.tests:

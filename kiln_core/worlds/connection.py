@@ -201,7 +201,7 @@ def _start(
     runner: "Engine", world: World, known: programs.Known, reuse: bool, cancel: Cancel | None
 ) -> Process:
     start = partial(runner.start, world, reuse=reuse, cancel=cancel)
-    if runner.confined and known.can_fork:
+    if runner.confinement.level == "full" and known.can_fork:
         try:
             return start(known.program(True), preload=True)
         except StartFailed as error:

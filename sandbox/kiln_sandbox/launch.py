@@ -1,16 +1,22 @@
 """Start one of the sandbox's interpreters, with none of the caller's environment."""
 
+import contextlib
 import marshal
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from kiln_sandbox.installation import Installation
 from kiln_sandbox.policy import MB, Grants, Limits
 
+BOOTED = b"\0booted\0"
+"""An interpreter writes this to standard error once Python's own start-up is over."""
+
+_MOST_DESCRIPTORS = 10_240 if sys.platform == "darwin" else 16_384
 _BOOT = Path(__file__).parent / "inside" / "boot.py"
 _ENVIRONMENT = {
     "LANG": "C.UTF-8",
@@ -54,7 +60,7 @@ def start(role: str, setup: Setup, home: str, **options: Any) -> "subprocess.Pop
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP  # Windows' new session.
     environment |= {name: os.environ[name] for name in _start_only(setup)}
     return subprocess.Popen(
-        [python, "-I", "-u", "-X", "utf8", _BOOT, role],
+        [python, "-I", "-u", "-X", "utf8", "-X", "faulthandler", _BOOT, role],
         env=environment | dict(setup.variables),
         stdin=subprocess.PIPE,
         start_new_session=True,  # Out of reach of the Ctrl-C that is meant for the caller.
@@ -67,14 +73,31 @@ def configure(process: "subprocess.Popen[bytes]", setup: Setup, **settings: obje
         "site_folders": setup.installation.site_folders,
         "checkouts": setup.installation.checkouts,
         "packages": setup.installation.packages,
+        "booted": BOOTED,
         "start_only": _start_only(setup),
         "memory_bytes": setup.limits.memory_mb * MB,
         "file_bytes": setup.limits.file_mb * MB,
         "processes": setup.limits.processes,
     }
-    assert process.stdin is not None
-    with process.stdin as stream:
-        stream.write(marshal.dumps(settings))
+    # An interpreter that is slow to start, or stuck, must not hold us up on a full pipe.
+    data = marshal.dumps(settings)
+    threading.Thread(target=_write, args=(process.stdin, data), daemon=True).start()
+
+
+def _write(stream: IO[bytes], data: bytes) -> None:
+    with contextlib.suppress(OSError), stream:  # Whoever waits for it will say why it ended.
+        stream.write(data)
+
+
+def make_room_for_descriptors() -> None:
+    """Raise our limit on open files, which is as low as 256 on macOS, as far as we may."""
+    if sys.platform != "win32":
+        with contextlib.suppress(ImportError, ValueError, OSError):
+            import resource
+
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            if soft < (wanted := min(hard, _MOST_DESCRIPTORS)):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _start_only(setup: Setup) -> list[str]:

@@ -1,4 +1,4 @@
-"""Pre-started interpreters, for systems that cannot confine. Imports nothing POSIX-only."""
+"""Pre-started interpreters, for systems without the full level. Imports nothing POSIX-only."""
 
 import contextlib
 import os
@@ -15,14 +15,16 @@ from typing import Any
 
 import psutil
 
-from kiln_sandbox import launch, warden
+from kiln_sandbox import launch, startup, warden
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.cleanup import has_exited, remove_tree
 from kiln_sandbox.launch import Setup
-from kiln_sandbox.printed import TAIL_BYTES
-from kiln_sandbox.source import Child, Source
+from kiln_sandbox.print_files import PrintFile
+from kiln_sandbox.source import Child, Gone, Source
 
 SPARES = 2
+# The default selector, epoll or kqueue, would take a descriptor of its own.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def family(leader: int, scratch: str) -> list[psutil.Process]:
@@ -63,28 +65,47 @@ def _start(role: str, setup: Setup, home: str, **options: Any) -> Any:
 
 
 class Interpreter(Child):
-    """Prints to files, because Windows cannot wait on a pipe and a socket together."""
+    """One interpreter. It holds a single descriptor of the caller's, for its channel."""
 
     def __init__(self, source: "Interpreters") -> None:
         self._folder = tempfile.mkdtemp(dir=source.root)
         os.mkdir(scratch := os.path.join(self._folder, "scratch"))
-        self._files = [open(os.path.join(self._folder, name), "a+b", 0) for name in "12"]  # noqa: SIM115
-        self._process, channel, their_end = _start(
-            "kiln_sandbox.inside.portable_main",
-            source.setup,
-            scratch,
-            cwd=scratch,
-            stdout=self._files[0],
-            stderr=self._files[1],
-        )
+        self._files = [PrintFile(os.path.join(self._folder, name)) for name in "12"]
+        with self._files[0].create() as stdout, self._files[1].create() as stderr:
+            self._process, channel, their_end = _start(
+                "kiln_sandbox.inside.portable_main",
+                source.setup,
+                scratch,
+                cwd=scratch,
+                stdout=stdout,
+                stderr=stderr,
+            )
         super().__init__(source, channel, scratch)
         self.pid = self._process.pid
-        self._readers = [open(file.name, "rb", 0) for file in self._files]  # noqa: SIM115
-        self._events = selectors.DefaultSelector()
+        self._events = _Selector()
         self._events.register(channel, selectors.EVENT_READ)
-        with open(os.path.join(self._folder, "pid"), "w") as file:
-            file.write(str(self.pid))
-        launch.configure(self._process, source.setup, channel=their_end, imports=source.imports)
+        try:
+            with open(os.path.join(self._folder, "pid"), "w") as file:
+                file.write(str(self.pid))
+            launch.configure(
+                self._process,
+                source.setup,
+                channel=their_end,
+                imports=source.imports,
+                confinement=source.confinement(scratch, [file.path for file in self._files]),
+            )
+        except BaseException:
+            self.discard()
+            raise
+
+    def starting_pids(self) -> list[int]:
+        return startup.with_children(self.pid)
+
+    def start_failure(self, is_stuck: bool) -> Gone:
+        exit_code = startup.end_failed(self._process, is_stuck)
+        self.drain()
+        printed = bytes(self.stderr.head)
+        return startup.not_started("A sandbox interpreter", is_stuck, exit_code, printed)
 
     def greet(self, pid: int) -> None:
         self.drain()  # What imports printed is not the call's.
@@ -98,19 +119,8 @@ class Interpreter(Child):
         return False
 
     def drain(self) -> None:
-        streams = zip(self._files, self._readers, (self.stdout, self.stderr), strict=True)
-        for file, reader, printed in streams:
-            unread = os.fstat(reader.fileno()).st_size - reader.tell()
-            if unread < 0:  # The code opened /dev/stdout afresh, which emptied the file.
-                unread += reader.tell()
-                reader.seek(0)
-            while unread > 0 and (data := reader.read(min(unread, 1 << 20))):
-                printed.add(data)
-                unread -= len(data)
-            # A flood is being cut anyway, so nothing is lost with what it adds meanwhile.
-            if printed.size > len(printed.head) + TAIL_BYTES and reader.tell() > 1 << 24:
-                file.truncate(0)
-                reader.seek(0)
+        self._files[0].collect(self.stdout)
+        self._files[1].collect(self.stderr)
 
     def ask_where(self) -> None:
         """It set its own alarm."""
@@ -149,8 +159,6 @@ class Interpreter(Child):
         self._process.wait()
         self._events.close()
         self.channel.close()
-        for file in (*self._files, *self._readers):
-            file.close()
         remove_tree(self._folder)
 
     def release(self, has_spawned: bool) -> None:
@@ -163,19 +171,34 @@ class Interpreter(Child):
 class Interpreters(Source):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        launch.make_room_for_descriptors()
         self.root = os.path.realpath(tempfile.mkdtemp(prefix="kiln-nb-"))
         self.imports: list[str] = []
         self._spares: deque[Interpreter] = deque()
-        self._warden, orders, their_end = _start(
-            __name__, setup, self.root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
+        self._warden_errors = os.path.join(self.root, "warden")
+        self._is_watched = False
+        try:
+            with open(self._warden_errors, "ab") as errors:
+                self._warden, orders, their_end = _start(
+                    __name__, setup, self.root, stdout=subprocess.DEVNULL, stderr=errors
+                )
+        except BaseException:
+            remove_tree(self.root)
+            raise
         self.warden = warden.WardenLink(orders)
         launch.configure(self._warden, setup, root=self.root, orders=their_end)
+
+    def confinement(self, scratch: str, print_files: list[str]) -> dict[str, Any] | None:
+        """Return the rules to which an interpreter confines itself, if it does."""
+        return None
 
     def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
         with self.lock:
             self.imports += [name for name in modules if name not in self.warmed]
             self.warmed.update(modules)
+            # The self-test's spares would import these within their calls' timeouts.
+            while self._spares and not self.has_served:
+                self._spares.pop().discard()
         return None
 
     def take(self) -> Interpreter:
@@ -184,10 +207,18 @@ class Interpreters(Source):
             try:
                 while len(self._spares) <= SPARES:
                     self._spares.append(Interpreter(self))
+                if not self._is_watched:  # Not sooner, so that they all start side by side.
+                    self._await_warden()
             except BaseException:
                 self.let_go()
                 raise
             return self._spares.popleft()
+
+    def _await_warden(self) -> None:
+        with open(self._warden_errors, "rb") as errors:
+            name = "The sandbox's warden process"
+            startup.await_ready(name, self._warden, self.warden.connection, errors)
+        self._is_watched = True
 
     def _close(self) -> None:
         while self._spares:
@@ -222,6 +253,7 @@ def main(settings: dict[str, Any]) -> None:
             kill_family(leader, scratch)
 
     sampler = warden.Sampler(settings, caller, members, kill)
+    caller.sendall(b".")
     while orders := warden.read_orders(caller):
         for _, pid in orders:
             sampler.watch(pid)

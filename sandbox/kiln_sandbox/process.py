@@ -17,8 +17,8 @@ from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machi
 from kiln_sandbox.policy import MB
 from kiln_sandbox.program import Program
 from kiln_sandbox.source import TICK, Child, Gone
+from kiln_sandbox.startup import TO_IMPORT, ImportFailed, Progress
 
-START_SECONDS = 120.0
 LONGEST_TIMEOUT = 1e6
 _LONG_TICK = 0.1
 _LAST_WORDS = 0.3
@@ -65,21 +65,23 @@ class Process:
         self.close()
 
     def _greet(self, cancel: Cancel | None) -> None:
-        deadline = time.monotonic() + START_SECONDS
+        progress, is_importing = Progress(self.child.starting_pids), False
         try:
             self._link.fill()
-            while (frame := self._link.next_frame()) is None:
-                if cancel and cancel.is_set():
+            while (frame := self._link.next_frame()) is None or frame[0] == wire.IMPORTING:
+                if frame:
+                    progress, is_importing = Progress(progress.pids, TO_IMPORT), True
+                elif cancel and cancel.is_set():
                     raise StartFailed(CANCELLED)
-                if time.monotonic() > deadline:
-                    raise Broken("stuck")
-                if self.child.wait(TICK):
+                elif self.child.wait(TICK):
                     self._link.fill()
+                elif progress.is_stuck():
+                    raise Broken("stuck")
             self.child.greet(int(frame[1]))
-        except (Broken, ValueError):
-            self.child.drain()
-            reason = self.child.stderr.take().strip().rpartition("\n")[2]
-            raise Gone(f"A sandbox process ended before it was ready. {reason}".strip()) from None
+        except (Broken, ValueError) as error:
+            if is_importing:
+                raise ImportFailed("A sandbox process failed while importing.") from None
+            raise self.child.start_failure(is_stuck=str(error) == "stuck") from None
 
     def call(
         self,

@@ -1,16 +1,15 @@
 """The front door: run a program once, or start a process to keep."""
 
 import os
-import sys
 import time
 import weakref
 from collections.abc import Callable
-from functools import cache
 from typing import Self, TypeVar
 
 from kiln_sandbox import wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
+from kiln_sandbox.levels import Confinement, Level, LevelChooser, level_asked_for
 from kiln_sandbox.messages import Arguments, Nested
 from kiln_sandbox.outcome import Outcome, SandboxError, StartFailed, machinery_failure
 from kiln_sandbox.policy import Grants, Limits
@@ -18,31 +17,12 @@ from kiln_sandbox.pool import Pool, Shelf
 from kiln_sandbox.process import Process
 from kiln_sandbox.program import Program
 from kiln_sandbox.source import Gone, Source
+from kiln_sandbox.startup import ImportFailed, NotStarted
 
 MOST_LOADED = 16
 TRIES = 4
 NO_GRANTS, DEFAULT_LIMITS = Grants(), Limits()
 T = TypeVar("T")
-
-
-@cache
-def why_unconfined() -> str | None:
-    """What keeps this system from confining code, if anything does."""
-    if sys.platform != "linux":
-        return "only Linux can confine code"
-    if os.uname().machine not in ("x86_64", "aarch64"):
-        return "confinement needs an x86-64 or ARM64 processor"
-    import landlockpy
-
-    if not landlockpy.supported():
-        return "this kernel has no Landlock, which needs Linux 5.13 and must be switched on"
-    try:
-        from kiln_sandbox.linux.syscalls import supports_notifications
-    except (RuntimeError, OSError):
-        return "the system library libseccomp is not installed"
-    return (
-        None if supports_notifications() else "this system's seccomp is older than libseccomp 2.5"
-    )
 
 
 class _Threaded(Exception):
@@ -52,14 +32,10 @@ class _Threaded(Exception):
 class _State:
     """All that has to be closed, apart from the Sandbox so that dropping one closes it."""
 
-    def __init__(self, confined: bool) -> None:
-        make: Callable[[Setup], Source]
-        if confined:
-            from kiln_sandbox.linux.templates import FirstTemplate as make
-        else:
-            from kiln_sandbox.portable import Interpreters as make
+    def __init__(self, levels: LevelChooser) -> None:
         self.pid = os.getpid()
-        self.pool = Pool(make)
+        self.levels = levels
+        self.pool = Pool(levels.make_source)
         self.loaded = Shelf(MOST_LOADED)
         self.threaded: weakref.WeakSet[Program] = weakref.WeakSet()
         self.processes: set[Process] = set()
@@ -70,28 +46,46 @@ class _State:
                 process.abandon()
             self.loaded.clear()
             self.pool.close()
+            self.levels.close()
 
 
 class Sandbox:
     """Safe from many threads. It starts nothing until it is used, and may be used after `close`.
 
-    `confined=False`, or KILN_SANDBOX=portable, takes the portable path where Linux could confine.
+    A self-test at first use decides how far code is confined; KILN_SANDBOX names the highest level
+    to try. `confined=False` takes the portable level, and `confined=True` tests at once and raises
+    SandboxError unless code is confined.
     """
 
     def __init__(self, confined: bool | None = None) -> None:
-        if confined is None and os.environ.get("KILN_SANDBOX") == "portable":
-            confined = False
-        self.unconfined_because = (
-            "the portable path was asked for" if confined is False else why_unconfined()
-        )
-        if confined and self.unconfined_because:
-            raise SandboxError(f"Code cannot be confined here: {self.unconfined_because}.")
-        self.confined = self.unconfined_because is None
-        self._renew()
+        self.highest_level: Level = "portable" if confined is False else level_asked_for()
+        if confined and self.highest_level == "portable":
+            self.highest_level = "full"
+        self._renew(None)
+        if confined and not self.confined:
+            self.close()
+            raise SandboxError(f"Code cannot be confined here: {self.confinement().reason}.")
 
-    def _renew(self) -> None:
-        self._state = _State(self.confined)
+    def _renew(self, chosen: Confinement | None) -> None:
+        self._state = _State(LevelChooser(self.highest_level, chosen))
         weakref.finalize(self, self._state.close)
+
+    def confinement(
+        self, grants: Grants = NO_GRANTS, limits: Limits = DEFAULT_LIMITS
+    ) -> Confinement:
+        """Return what has been seen to hold for code with these grants. Raises StartFailed.
+
+        If that takes a self-test, a call with the same grants and limits finds its template ready.
+        """
+        try:
+            setup = self.setup(grants, limits)
+        except StartFailed:  # A grant is at fault, which a call will report.
+            setup = self.setup(NO_GRANTS, limits)
+        return _persist(lambda: self._state.levels.confinement(setup))
+
+    @property
+    def confined(self) -> bool:
+        return self.confinement().confined
 
     def __enter__(self) -> Self:
         return self
@@ -145,7 +139,7 @@ class Sandbox:
         """
         if not preload:
             return _persist(lambda: self._fresh(program, grants, limits, cancel))
-        if self.confined and program not in self._state.threaded:
+        if self.confinement(grants, limits).level == "full" and program not in self._state.threaded:
             try:
                 return _persist(lambda: self._forked(program, grants, limits, timeout, cancel))
             except _Threaded:
@@ -157,7 +151,7 @@ class Sandbox:
     def setup(self, grants: Grants, limits: Limits) -> Setup:
         """Equal to an earlier one for as long as a process started with that is up to date."""
         if self._state.pid != os.getpid():  # The templates belong to the process we forked from.
-            self._renew()
+            self._renew(self._state.levels.chosen)
         return self._state.pool.setup(grants, limits)
 
     def _fresh(
@@ -169,9 +163,9 @@ class Sandbox:
     def _take(self, source: Source, program: Program, cancel: Cancel | None) -> Process:
         try:
             process = Process(source.take(), program, cancel)
-        except Gone:
+        except Gone as error:
             source.retire()
-            if not source.has_served and not self.confined:  # An import may be what ends them.
+            if isinstance(error, ImportFailed) and not source.has_served:
                 self._state.pool.keep_cold(program.imports + program.learned)
             raise
         source.has_served = True
@@ -220,4 +214,6 @@ def _persist(attempt: Callable[[], T]) -> T:
             return attempt()
         except (Gone, OSError) as error:
             reason = str(error)
+            if isinstance(error, NotStarted) and error.is_stuck:
+                break
     raise StartFailed(machinery_failure(f"The sandbox could not start a process. {reason}"))

@@ -1,4 +1,4 @@
-"""What the confined and the portable way of making processes have in common."""
+"""What the forked and the portable way of making processes have in common."""
 
 import socket
 import threading
@@ -29,6 +29,14 @@ class Child(ABC):
         self.scratch = scratch
         self.stdout = Printed(source.setup.limits.printed_chars)
         self.stderr = Printed(source.setup.limits.printed_chars)
+
+    @abstractmethod
+    def starting_pids(self) -> list[int]:
+        """Return the processes that have work to do before this one is ready."""
+
+    @abstractmethod
+    def start_failure(self, is_stuck: bool) -> Gone:
+        """Return the error that says why the process never became ready."""
 
     @abstractmethod
     def greet(self, pid: int) -> None:

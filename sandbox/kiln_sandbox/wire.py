@@ -15,6 +15,7 @@ JSON = 3  # The call ends: any other value.
 FAILED = 4  # The call ends: a description of the failure.
 NOTES = 5  # More about the call that is running.
 ASK = 6  # A question, such as a nested call, with a number for the answer.
+IMPORTING = 7  # Before HELLO: it has started, and now imports ahead of its call.
 PAUSED = 0x80  # Added to an ending: the next call of the batch waits until printed text is read.
 
 # To the process: requests and the word to go on carry this number, answers their question's.

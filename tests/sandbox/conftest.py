@@ -1,9 +1,10 @@
+import sys
 import textwrap
 
 import pytest
 
 from kiln_sandbox import Program, Sandbox
-from kiln_sandbox.sandbox import why_unconfined
+from kiln_sandbox.levels import obstacle
 
 
 def runs_in(sandbox):
@@ -14,15 +15,25 @@ def runs_in(sandbox):
     return run
 
 
-def opened(path):
-    if path == "confined" and why_unconfined():
-        pytest.skip(why_unconfined())
-    return Sandbox(confined=path == "confined")
+def opened(level):
+    """A sandbox at exactly this level. One that fails its self-test fails the test."""
+    if obstacle(level):
+        pytest.skip(obstacle(level))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KILN_SANDBOX", level)
+        sandbox = Sandbox()
+    assert sandbox.confinement().level == level, sandbox.confinement().reason
+    return sandbox
 
 
-@pytest.fixture(scope="module", params=["confined", "portable"])
-def sandbox(request):
-    with opened(request.param) as sandbox:
+@pytest.fixture(scope="module", params=["full", "basic", "portable"])
+def level(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def sandbox(level):
+    with opened(level) as sandbox:
         yield sandbox
 
 
@@ -33,11 +44,17 @@ def run(sandbox):
     assert runs_in(sandbox)("def run(): return 'next'").output == "next"
 
 
-@pytest.fixture(scope="module", params=["this kernel", "Landlock 1"])
+@pytest.fixture(scope="module", params=["full", "full, Landlock 1", "basic", "basic, Landlock 1"])
 def confined(request):
     """Also with the filter that stands in for what the oldest Landlock lacks."""
-    with opened("confined") as sandbox, pytest.MonkeyPatch.context() as patch:
-        if request.param == "Landlock 1":
+    level, _, is_old = request.param.partition(", ")
+    with pytest.MonkeyPatch.context() as patch:
+        if is_old:
+            if sys.platform != "linux":
+                pytest.skip("Landlock is Linux's")
             patch.setattr("landlockpy._syscall.abi_version", lambda: 1)
             patch.setattr("kiln_sandbox.linux.templates.landlock_abi", lambda: 1)
-        yield runs_in(sandbox)
+        with opened(level) as sandbox:
+            run = runs_in(sandbox)
+            run.level, run.is_old = level, bool(is_old)
+            yield run

@@ -138,7 +138,7 @@ def run(seed=None):
     if seed: numpy.random.seed(seed)
     return [numpy.random.rand(), random.random()]
 """)
-    count = 20 if sandbox.confined else 4
+    count = 20 if sandbox.confinement().level == "full" else 4
     draws = [sandbox.run(program, "run", {}).value for _ in range(count)]
     assert [len(set(column)) for column in zip(*draws, strict=True)] == [count, count]
     assert len({sandbox.run(program, "run", {"seed": 7}).value[0] for _ in range(3)}) == 1
@@ -238,6 +238,7 @@ def run(n):
 
 
 def test_preloaded_processes_share_the_top_level_and_nothing_after_it(sandbox):
+    is_forked = sandbox.confinement().level == "full"
     program = Program("""
 import os
 loader, seen = os.getpid(), []
@@ -251,7 +252,7 @@ def run():
         assert first.call("run").value[1] == [[]]
         loader, seen = first.call("run").value
         assert seen == [[], ["mine"]]
-        assert (second.call("run").value == [loader, [[]]]) == sandbox.confined
+        assert (second.call("run").value == [loader, [[]]]) == is_forked
     assert not first.scratch.exists()
 
 

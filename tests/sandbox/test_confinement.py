@@ -141,14 +141,18 @@ def test_other_processes_are_out_of_reach(confined, line):
 
 def test_its_own_children_can_be_signalled(confined):
     line = "(child := subprocess.Popen(['sleep', '9'])).terminate() or child.wait()"
-    assert attempt(confined, line).value == -15
+    outcome = attempt(confined, line)
+    if confined.level == "basic" and confined.is_old:  # Nothing there can tell whose they are.
+        assert outcome.failure.type == "PermissionError"
+    else:
+        assert outcome.value == -15
 
 
 @pytest.mark.parametrize("preload", [False, True])
 def test_calls_cannot_reach_each_other(preload):
     program = Program("import os\ndef run(line, **names): return eval(line, {'os': os}, names)")
     with (
-        opened("confined") as sandbox,
+        opened("full") as sandbox,
         sandbox.start(program, preload=preload) as first,
         sandbox.start(program, preload=preload) as second,
     ):

@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from kiln_sandbox import Cancel, Limits, Program, Sandbox
+from kiln_sandbox import Cancel, Limits, Program
 from kiln_sandbox.cleanup import has_exited
 from tests.sandbox.conftest import opened, runs_in
 
@@ -154,13 +154,13 @@ def test_an_interrupt_stops_the_call(run):
     assert not os.path.exists(started.arguments["scratch"])
 
 
-def test_closing_ends_a_running_call(sandbox):
-    other = Sandbox(sandbox.confined)
+def test_closing_ends_a_running_call(level):
+    other = opened(level)
     assert runs_in(other)(FOREVER, nested=Started(other.close)).failure.kind == "cancelled"
 
 
 @pytest.mark.parametrize("victims", [slice(0, 1), slice(1, 2), slice(None)])
-@pytest.mark.parametrize("path", ["confined", "portable"])
+@pytest.mark.parametrize("path", ["full", "portable"])
 def test_killed_machinery_is_replaced_and_leaves_nothing(path, victims):
     others = set(psutil.Process().children(recursive=True))
     with opened(path) as sandbox:
@@ -176,7 +176,6 @@ def test_killed_machinery_is_replaced_and_leaves_nothing(path, victims):
 
 
 CALLER = """
-import sys
 from kiln_sandbox import Program, Sandbox
 class Report:
     def call(self, name, arguments, positional):
@@ -191,13 +190,13 @@ def run():
     tools.started(scratch=os.getcwd())
     while True: pass
 '''
-Sandbox(sys.argv[1] == "True").run(Program(code), "run", {}, nested=Report())
+Sandbox().run(Program(code), "run", {}, nested=Report())
 """
 
 
-def test_a_killed_caller_leaves_no_process_and_no_folder(sandbox, tmp_path):
-    command = [sys.executable, "-c", CALLER, str(sandbox.confined)]
-    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+def test_a_killed_caller_leaves_no_process_and_no_folder(sandbox, level, tmp_path):
+    command = [sys.executable, "-c", CALLER]
+    environment = {**os.environ, "TMPDIR": str(tmp_path), "KILN_SANDBOX": level}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as caller:
         assert caller.stdout.readline().startswith(str(tmp_path))
         family = psutil.Process(caller.pid).children(recursive=True)
@@ -208,8 +207,8 @@ def test_a_killed_caller_leaves_no_process_and_no_folder(sandbox, tmp_path):
 
 
 def test_a_caller_killed_with_its_children_is_cleaned_up_after(tmp_path, monkeypatch):
-    opened("confined")
-    command = [sys.executable, "-c", CALLER, "True"]
+    opened("full").close()
+    command = [sys.executable, "-c", CALLER]
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as caller:
         caller.stdout.readline()
@@ -231,7 +230,7 @@ def test_a_caller_killed_with_its_children_is_cleaned_up_after(tmp_path, monkeyp
     assert list(map(str, tmp_path.iterdir())) == [in_use]
 
 
-def test_calls_leak_nothing(sandbox):
+def test_calls_leak_nothing(sandbox, level):
     program, me = Program("def run(n): return 1 / (n % 50)"), psutil.Process()
 
     def after(count):
@@ -239,7 +238,7 @@ def test_calls_leak_nothing(sandbox):
             sandbox.run(program, "run", {"n": n})
         return me.num_fds(), len(me.children(recursive=True))
 
-    count = 200 if sandbox.confined else 10
+    count = 200 if level == "full" else 10
     (fds, processes), (later_fds, later_processes) = after(count), after(count * 3)
     assert later_fds <= fds + 4
     assert later_processes <= processes + 4

@@ -71,9 +71,9 @@ ORDINARY = {
 
 
 @pytest.mark.parametrize("name", ORDINARY)
-def test_ordinary_code(sandbox, run, name):
+def test_ordinary_code(level, run, name):
     code, expected = ORDINARY[name]
-    for _ in range(2 if sandbox.confined else 1):
+    for _ in range(2 if level == "full" else 1):
         outcome = run(code)
         assert (outcome.failure, outcome.refusals, outcome.value) == (None, (), expected)
 
@@ -81,7 +81,7 @@ def test_ordinary_code(sandbox, run, name):
 INSTALLING = """
 import pathlib, sys, sysconfig
 from kiln_sandbox import Program, Sandbox
-sandbox = Sandbox(sys.argv[1] == "True")
+sandbox = Sandbox()
 packages = pathlib.Path(sysconfig.get_path("purelib"))
 def show(code, times=1):
     program = Program(code)
@@ -99,7 +99,7 @@ show(use)
 install("fresh.py", "version = 22")
 show(use)
 
-(checkout := pathlib.Path(sys.argv[2])).joinpath("mine").mkdir(parents=True)
+(checkout := pathlib.Path(sys.argv[1])).joinpath("mine").mkdir(parents=True)
 (checkout / ".env").write_text("KEY=1")
 install("__init__.py", "version = 1", checkout / "mine")
 install("mine.pth", str(checkout))
@@ -121,7 +121,8 @@ show("import os\\ndef run(): return __import__('stamped').pid != os.getpid()", 2
 """  # noqa: E501
 
 
-def test_packages_that_change_or_cannot_be_forked(sandbox, tmp_path):
+def test_packages_that_change_or_cannot_be_forked(sandbox, level, tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_SANDBOX", level)
     venv.create(environment := tmp_path / "env", symlinks=True)
     (packages,) = environment.glob("lib/*/site-packages")
     ours = sysconfig.get_path("purelib")
@@ -129,10 +130,10 @@ def test_packages_that_change_or_cannot_be_forked(sandbox, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(textwrap.dedent(INSTALLING))
     python = environment / "bin" / Path(sys.executable).name
-    command = [python, script, str(sandbox.confined), tmp_path / "checkout"]
+    command = [python, script, tmp_path / "checkout"]
     assert subprocess.check_output(command, text=True).split() == [
         *("ModuleNotFoundError", "1", "22"),
         *("1", "22", "PermissionError" if sandbox.confined else "KEY=1"),
         *("5", "Crash", "set", '[".cache"]'),
-        "true" if sandbox.confined else "false",  # Whether an import in a call became warm.
+        "true" if level == "full" else "false",  # Whether an import in a call became warm.
     ]

@@ -6,6 +6,7 @@ import _socket
 import os
 import sys
 
+from kiln_sandbox import wire
 from kiln_sandbox.inside import limits
 from kiln_sandbox.inside.imports import warm
 from kiln_sandbox.inside.worker import Worker
@@ -22,7 +23,14 @@ def main(settings: dict[str, Any]) -> None:
         connection = _socket.socket(fileno=settings["channel"])
         os.set_inheritable(settings["channel"], False)
     limits.apply(settings["memory_bytes"], settings["file_bytes"])
-    worker = Worker((), confined=False)
+    readable: tuple[str, ...] = ("",)
+    if rules := settings["confinement"]:
+        from kiln_sandbox.inside.basic_confinement import confine
+
+        confine(rules)
+        readable = rules["read"]
+    worker = Worker(readable, is_forked=False)
+    connection.sendall(wire.frame(wire.IMPORTING, b""))
     for name in settings["imports"]:
         warm(name)
     worker.serve(connection)

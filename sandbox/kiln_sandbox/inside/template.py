@@ -82,13 +82,20 @@ def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
         kind, name, ended = marshal.loads(order)
         fds = memoryview(ancillary[0][2]).cast("i") if ancillary else []
         if kind == wire.FORK:
-            if not (pid := os.fork()):
-                try:
-                    control.close()
-                    _become_worker(worker, f"{root}/{name}", resets, *fds)
-                finally:
-                    os._exit(1)
-            workers.add(pid)
+            try:
+                pid = os.fork()
+            except OSError as error:
+                _report(error, fds[2])
+            else:
+                if not pid:
+                    try:
+                        control.close()
+                        _become_worker(worker, f"{root}/{name}", resets, *fds)
+                    except BaseException as error:
+                        _report(error, 2)
+                    finally:
+                        os._exit(1)
+                workers.add(pid)
         status = _reap(ended) if ended else 0
         workers.discard(ended)
         if kind == wire.WARM:
@@ -98,6 +105,14 @@ def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
             os.write(fds[0], str(status).encode())
         for fd in fds:
             os.close(fd)
+
+
+def _report(error: BaseException, stderr: int) -> None:
+    """Tell the caller why it gets no worker."""
+    try:  # noqa: SIM105 (contextlib is not loaded)
+        os.write(stderr, f"{type(error).__name__}: {error}"[:1000].encode(errors="replace"))
+    except OSError:
+        pass
 
 
 def _leave(workers: set[int]) -> NoReturn:
@@ -115,12 +130,12 @@ def _become_worker(
     worker: Worker, scratch: str, resets: list[Callable[[], object]], *fds: int
 ) -> None:
     channel, stdout, stderr, ruleset = fds
+    os.dup2(stderr, 2)
     enter(scratch, ruleset)
     os.setpgid(0, 0)
     if os.listdir():
         return  # The folder's last user wrote something just as it was being killed.
     os.dup2(stdout, 1)
-    os.dup2(stderr, 2)
     os.close(stdout)
     os.close(stderr)
     os.set_inheritable(channel, False)

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 class Worker:
     """Made once, ahead of any fork, so that a call has as little as possible left to do."""
 
-    def __init__(self, readable: tuple[str, ...], confined: bool) -> None:
-        self.confined = confined
+    def __init__(self, readable: tuple[str, ...], is_forked: bool) -> None:
+        self.is_forked = is_forked
         self.channel = Channel()
         self.namespace: dict[str, Any] | None = None
         self.attempts: list[tuple[str, str]] = []
@@ -31,9 +31,7 @@ class Worker:
         surface.install()
         surface.use_bridge(self.channel)
         eval_helpers.install()
-        sys.addaudithook(
-            attempts.watch(self.channel, readable if confined else ("",), self.attempts)
-        )
+        sys.addaudithook(attempts.watch(self.channel, readable, self.attempts))
         faulthandler.enable()
 
     def serve(self, connection: socket) -> None:
@@ -64,7 +62,7 @@ class Worker:
     ) -> tuple[int, str]:
         modules_before = len(sys.modules) + (self.namespace is None)  # The program adds itself.
         converted = None
-        if not self.confined:  # Windows has no signal with which to ask where the code is.
+        if not self.is_forked:  # Windows has no signal with which to ask where the code is.
             faulthandler.dump_traceback_later(timeout, exit=True)
         try:
             if self.namespace is None:
@@ -78,7 +76,7 @@ class Worker:
             if isinstance(error, SystemExit) and os.getpid() != self.channel.pid:
                 os._exit(error.code if isinstance(error.code, int) else bool(error.code))
             kind, text = wire.FAILED, _described(error)
-        if not self.confined:
+        if not self.is_forked:
             faulthandler.cancel_dump_traceback_later()
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
             _flush_replaced_streams()
@@ -117,7 +115,7 @@ class Worker:
             reminder.cancel()
 
     def _has_printed(self) -> bool:
-        if not self.confined:
+        if not self.is_forked:
             return True
         import fcntl
         import termios

@@ -13,6 +13,7 @@ from landlockpy import Ruleset
 from kiln_sandbox.cleanup import pids_by
 from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.source import TICK, Child
+from kiln_sandbox.startup import NotStarted, last_line
 
 if TYPE_CHECKING:
     from kiln_sandbox.linux.templates import Template
@@ -45,9 +46,25 @@ class Forked(Child):
         for fd in (stdout, stderr, self._channel_fd):
             self._events.register(fd, select.POLLIN)
 
+    def starting_pids(self) -> list[int]:
+        return self.source.starting_pids()
+
+    def start_failure(self, is_stuck: bool) -> NotStarted:
+        if is_stuck:
+            self.source.retire()  # Or its replacement would be asked of the same template.
+            return NotStarted(
+                "A sandbox process got stuck while starting. A library or sitecustomize.py may "
+                "be blocking in a hook from os.register_at_fork.",
+                is_stuck,
+            )
+        self.drain()
+        cause = last_line(self.stderr.take()) or "it was killed, or a fork hook ended it"
+        return NotStarted(f"A sandbox process ended while starting: {cause}.", is_stuck)
+
     def greet(self, pid: int) -> None:
         self.source.vouch_for(pid)
         self.pid = pid
+        self.source.serving.add(pid)
 
     def wait(self, seconds: float) -> bool:
         ready = self._events.poll(seconds * 1000)
@@ -118,6 +135,7 @@ class Forked(Child):
         try:
             self.stop()
             self.close_descriptors()
+            self.source.serving.discard(self.pid)
             self.source.recycle(self, has_spawned)
         finally:
             self.source.let_go()

@@ -74,13 +74,15 @@ class Supervisor:
                     kill_group(made)
         return groups
 
-    def run(self, listener: int) -> None:
+    def run(self, listener: int, handover: _socket.socket) -> None:
         with contextlib.suppress(OSError):  # Since Linux 6.6.
             fcntl.ioctl(listener, _SET_FLAGS, _SAME_CORE)
         caller_process = pidfd_open(os.getppid())
         events = select.poll()
         for fd in (self.caller.fileno(), caller_process, listener):
             events.register(fd, select.POLLIN)
+        os.dup2(1, 2)  # Errors so far went to the caller.
+        handover.send(b".")  # Only now does the template say that it is ready.
         while True:
             for fd, event in events.poll():
                 if fd != listener:
@@ -144,11 +146,12 @@ class Supervisor:
 
 def main(settings: dict[str, Any], template: int, orders: int, handover: _socket.socket) -> None:
     try:
-        os.dup2(1, 2)
         ancillary = handover.recvmsg(1, _socket.CMSG_SPACE(4))[1]
         if ancillary:
             supervisor = Supervisor(settings, template, _socket.socket(fileno=orders))
-            supervisor.run(struct.unpack("i", ancillary[0][2])[0])
+            supervisor.run(struct.unpack("i", ancillary[0][2])[0], handover)
+        else:
+            os.waitpid(template, 0)  # It has failed. Let it finish saying why.
     finally:
         end_session(os.getpid(), settings["root"])
     os._exit(0)

@@ -62,7 +62,8 @@ def supports_notifications() -> bool:
 
 
 @cache
-def compiled_filter(net: bool, landlock_abi: int) -> bytes:
+def compiled_filter(net: bool, landlock_abi: int, has_warden: bool = True) -> bytes:
+    """Without a warden to hand them to, calls that need one are refused or have no effect."""
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))
 
     def add(action: int, names: str, *conditions: seccomp.Arg) -> None:
@@ -78,6 +79,7 @@ def compiled_filter(net: bool, landlock_abi: int) -> bytes:
         return seccomp.Arg(position, seccomp.MASKED_EQ, mask, value)
 
     allow, refuse = seccomp.ALLOW, seccomp.ERRNO(errno.EACCES)
+    ignore = seccomp.ERRNO(0)
     add(allow, _ALLOWED)
     rules.add_rule(allow, _LANDLOCK_RESTRICT_SELF)
     add(allow, "clone", masked(0, _CLONE_NAMESPACES_OR_PARENT, 0))
@@ -88,11 +90,11 @@ def compiled_filter(net: bool, landlock_abi: int) -> bytes:
     for request in _IOCTLS.split():
         add(allow, "ioctl", equal(1, getattr(termios, request)))
     add(seccomp.ERRNO(errno.EOPNOTSUPP), f"{_ATTRIBUTES} fallocate")
-    add(seccomp.NOTIFY, METADATA)
+    add(seccomp.NOTIFY if has_warden else ignore, METADATA)
 
     # A call is one process group, so that one signal ends all of it. Leaving it seems to work.
-    add(seccomp.ERRNO(0), "setsid")
-    add(seccomp.NOTIFY, "setpgid")
+    add(ignore, "setsid")
+    add(seccomp.NOTIFY if has_warden else ignore, "setpgid")
 
     # A datagram pair could be pointed at any named socket.
     add(allow, "socketpair", equal(0, socket.AF_UNIX), masked(1, 0xF, socket.SOCK_STREAM))
@@ -105,7 +107,7 @@ def compiled_filter(net: bool, landlock_abi: int) -> bytes:
     if landlock_abi >= 6:
         add(allow, f"{SIGNALS} pidfd_send_signal")
     else:
-        add(seccomp.NOTIFY, SIGNALS)
+        add(seccomp.NOTIFY if has_warden else seccomp.ERRNO(errno.EPERM), SIGNALS)
     if landlock_abi >= 3:
         add(allow, "open openat openat2 truncate")
     else:

@@ -3,10 +3,11 @@
 import contextlib
 import marshal
 import os
-import resource
+import select
 import socket
 import struct
 import subprocess
+import tempfile
 import threading
 import time
 from collections import deque
@@ -22,25 +23,28 @@ from kiln_sandbox.inside.template import HOME
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.linux import syscalls
 from kiln_sandbox.linux.forked import Forked
+from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
 from kiln_sandbox.linux.rules import Rules, readable_paths
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.source import Gone, Source
+from kiln_sandbox.startup import (
+    TO_IMPORT,
+    TO_START,
+    Allowance,
+    Progress,
+    await_ready,
+    with_children,
+)
 
 SPARES = 3
 PATIENCE = 30.0
-IMPORT_SECONDS = 120.0
+_TO_REAP = Allowance(PATIENCE, PATIENCE, PATIENCE)  # A large process is slow to die.
+_CLOSING_SECONDS = 1.0
 
 
 def landlock_abi() -> int:
     return landlockpy.abi_version()
-
-
-def _make_room_for_descriptors() -> None:
-    """Each live process takes four of ours, and the usual allowance is a thousand."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < (wanted := min(hard, 16_384)):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class Template(Source):
@@ -59,6 +63,12 @@ class Template(Source):
         self._wanted_spares, self._most_free = spares, free_folders
         self._spares: deque[Forked] = deque()
         self._free: list[tuple[str, Ruleset]] = []
+        self.serving: set[int] = set()
+        """The workers that have been handed out and are ready."""
+
+    def starting_pids(self) -> list[int]:
+        """Return the template, and those of its children that run no call."""
+        return [pid for pid in with_children(self.pid) if pid not in self.serving]
 
     def _order(self, kind: int, name: str = "", ended: int = 0, fds: Sequence[int] = ()) -> None:
         order = marshal.dumps((kind, name, ended)).ljust(wire.ORDER_SIZE)
@@ -70,7 +80,7 @@ class Template(Source):
             raise Gone(f"The sandbox's template process has died ({error}).") from error
 
     def _ask(
-        self, kind: int, name: str, ended: int, seconds: float, cancel: Cancel | None = None
+        self, kind: int, name: str, ended: int, allowance: Allowance, cancel: Cancel | None = None
     ) -> bytes:
         """Give an order and wait until it is done. The answer is empty if it never is."""
         ours, theirs = socket.socketpair()
@@ -78,8 +88,8 @@ class Template(Source):
             with theirs:
                 self._order(kind, name, ended, [theirs.fileno()])
             ours.settimeout(0.02)
-            deadline = time.monotonic() + seconds
-            while time.monotonic() < deadline:
+            progress = Progress(self.starting_pids, allowance)
+            while not progress.is_stuck():
                 if cancel and cancel.is_set():
                     raise StartFailed(CANCELLED)
                 with contextlib.suppress(TimeoutError):
@@ -129,7 +139,7 @@ class Template(Source):
         """Refuse an id that is not one of this template's workers."""
 
     def reap(self, pid: int) -> int | None:
-        answer = self._ask(wire.REAP, "", pid, PATIENCE)
+        answer = self._ask(wire.REAP, "", pid, _TO_REAP)
         try:
             return os.waitstatus_to_exitcode(int(answer))
         except (ValueError, OverflowError):
@@ -175,9 +185,11 @@ class Template(Source):
 class FirstTemplate(Template):
     """A clean interpreter, which runs installed packages' imports and no author's code."""
 
+    _process: "subprocess.Popen[bytes] | None" = None
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, SPARES, free_folders=32)
-        _make_room_for_descriptors()
+        launch.make_room_for_descriptors()
         self._warming = threading.Lock()
         self.root, self._in_use = new_root()
         home = f"{self.root}/home"
@@ -189,31 +201,38 @@ class FirstTemplate(Template):
         orders, their_orders = socket.socketpair()
         self.warden = warden.WardenLink(orders)
         ruleset = self.rules.ruleset(self.root)
-        with their_control, their_orders, ruleset:
+        with their_control, their_orders, ruleset, tempfile.TemporaryFile("a+b") as errors:
             numbers = {
                 "control": their_control.fileno(),
                 "orders": their_orders.fileno(),
                 "ruleset": ruleset.fileno(),
             }
-            self._process = launch.start(
-                "kiln_sandbox.inside.confined_main",
-                setup,
-                HOME,
-                cwd=self.root,
-                pass_fds=numbers.values(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-            )
-        try:
-            self._configure(home, numbers)
-        except BaseException:
-            self.retire()
-            raise
+            try:
+                self._process = launch.start(
+                    "kiln_sandbox.inside.confined_main",
+                    setup,
+                    HOME,
+                    cwd=self.root,
+                    pass_fds=numbers.values(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                )
+                their_control.close()
+                self._configure(self._process, home, numbers)
+                name = "The sandbox's template process"
+                self.pid = int(await_ready(name, self._process, self.control, errors))
+            except BaseException:
+                if self._process:
+                    self._process.kill()
+                self.retire()
+                raise
 
-    def _configure(self, home: str, descriptors: dict[str, int]) -> None:
+    def _configure(
+        self, process: "subprocess.Popen[bytes]", home: str, descriptors: dict[str, int]
+    ) -> None:
         handed_over = f"setpgid {syscalls.METADATA} {syscalls.SIGNALS}".split()
         launch.configure(
-            self._process,
+            process,
             self.setup,
             root=self.root,
             home=home,
@@ -224,12 +243,6 @@ class FirstTemplate(Template):
             calls={syscalls.number_of(name): name for name in handed_over},
             **descriptors,
         )
-        assert self._process.stderr is not None
-        with self._process.stderr as errors:
-            if not (pid := self.control.recv(16)):
-                reason = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise Gone(f"The sandbox's template process did not start: {reason}")
-        self.pid = int(pid)
 
     def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
         with self._warming:
@@ -241,7 +254,7 @@ class FirstTemplate(Template):
                     if self.reap(0) is None:  # So that no module is blamed for an earlier death.
                         raise Gone("The sandbox's template process has died.")
                     for name in missing:
-                        is_done = self._ask(wire.WARM, name, 0, IMPORT_SECONDS, cancel)
+                        is_done = self._ask(wire.WARM, name, 0, TO_IMPORT, cancel)
                         if not is_done or has_threads(self.pid):
                             self.retire()
                             return name
@@ -259,6 +272,7 @@ class FirstTemplate(Template):
         stale, self._spares = self._spares, deque()
         for spare in stale:
             with contextlib.suppress(OSError, ValueError):
+                spare.channel.settimeout(TO_START.asleep)
                 spare.pid = int(spare.channel.recv(64)[wire.HEADER.size :])
             self.hold()
             spare.release(has_spawned=False)
@@ -267,7 +281,9 @@ class FirstTemplate(Template):
         super()._close()
         self.rules.close()
         self.warden.connection.close()
-        if self._process.wait() != 0:
+        if self._process is None:
+            remove_tree(self.root)
+        elif _exit_code(self._process) != 0:
             from kiln_sandbox.linux.supervisor import end_session
 
             end_session(self._process.pid, self.root)
@@ -298,6 +314,17 @@ class LoadedTemplate(Template):
         # Given a moment, it reaps its spare. Its own template would never know to.
         self._worker.await_exit(0.2)
         self._worker.release(has_spawned=True)
+
+
+def _exit_code(warden_process: "subprocess.Popen[bytes]") -> int:
+    """Wait for a warden to clean up, and kill one that takes too long."""
+    if warden_process.returncode is None:
+        events = select.poll()  # Popen's own timeout sleeps between looks.
+        with contextlib.suppress(OSError), open(pidfd_open(warden_process.pid), "rb", 0) as exited:
+            events.register(exited, select.POLLIN)
+            events.poll(_CLOSING_SECONDS * 1000)
+        warden_process.kill()
+    return warden_process.wait()
 
 
 def has_threads(pid: int) -> bool:
