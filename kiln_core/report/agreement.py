@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kiln_core.base.words import counted
-from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.columns import Floats
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.rows import RowList, score_badge
@@ -20,6 +20,7 @@ from kiln_core.report.values import ReportError, require_columns, spelled
 from kiln_core.rows.columns import listed
 from kiln_core.scoring.results import ScoredRows
 from kiln_core.store import SCORE_RANGES, score_key
+from kiln_core.views.blocks import Block, Cell, Heading, Note, Table, TableRow
 
 _WORDS = {
     **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1.0),
@@ -96,7 +97,7 @@ def cohens_kappa(confusion: Mapping[tuple[float, float], int]) -> float | None:
     return (agreed * total - chance) / (total**2 - chance) if chance < total**2 else None
 
 
-class Agreement(View):
+class Agreement(Analysis):
     """`rate` and `kappa` need labels on the score's own levels; otherwise they are None.
 
     `confusion` counts rows by (label, nearest level of the score).

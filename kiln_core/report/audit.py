@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kiln_core.base.words import counted
-from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow, View
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.groups import gauge
 from kiln_core.report.intervals import Estimate, proportion
 from kiln_core.report.repeats import PASS_MARKS
@@ -20,6 +20,7 @@ from kiln_core.report.tally import Tally
 from kiln_core.report.transcripts import content_of, messages_in
 from kiln_core.report.values import ReportError, spelled
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow
 
 PROBES = {
     "empty": "an empty output",
@@ -105,7 +106,7 @@ def _earns(value: float, real: float | None, column: ScoreColumn) -> bool:
     return value >= PASS_MARKS[column.type] or matches_real
 
 
-class Audit(View):
+class Audit(Analysis):
     """`scores[name][probe]` is a `Finding`, and `gamed[name]` lists the probes that work."""
 
     title = "Audit"

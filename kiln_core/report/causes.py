@@ -11,9 +11,10 @@ from typing import Any
 
 from kiln_core.base.faults import Fault, fault_of
 from kiln_core.base.words import counted
-from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Text, View
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.rows import RowList, row_block
 from kiln_core.scoring.results import RowError, ScoredRow, ScoredRows
+from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Text
 from kiln_core.views.markup import clip
 
 MAX_CAUSES = 200
@@ -50,7 +51,7 @@ def _signature(error: RowError) -> tuple[str, ...]:
     return (error.source, error.kind, error.type, *detail)
 
 
-class Causes(View):
+class Causes(Analysis):
     """Every cause, commonest first. Index or iterate it for each `Cause` and its rows."""
 
     title = "Errors"

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import isnan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kiln_core.base.words import counted
-from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, Text, View
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.columns import Floats, Integers
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
-from kiln_core.report.pairing import WHOLE_INPUT, Pairing, pair
+from kiln_core.report.pairing import WHOLE_INPUT, Compared, Pairing, pair
 from kiln_core.report.rows import BRIEF, RowList
 from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import count_cell, mean_cell
 from kiln_core.report.values import ReportError, shown
 from kiln_core.rows.columns import listed
-
-if TYPE_CHECKING:
-    from kiln_core.report.report import Report
+from kiln_core.views.blocks import Block, Cell, Heading, Note, Table, TableRow, Text
 
 #: Smaller changes are rounding, as when the same attempts are summed in another order.
 _NOISE = 1e-9
@@ -57,7 +55,7 @@ class Change:
 
 
 def matching_scores(
-    new: Report, old: Report, score: str | None, old_score: str | None
+    new: Compared, old: Compared, score: str | None, old_score: str | None
 ) -> dict[str, str]:
     """The baseline's name for each score to compare."""
     ours, theirs = new.score_names(score), old.score_names(old_score)
@@ -92,7 +90,7 @@ def _side(scores: Floats, pairs: Integers) -> tuple[Integers, Floats]:
 class _Pairs:
     """One score on both sides of each pair. NaN is an error."""
 
-    def __init__(self, new: Report, old: Report, pairing: Pairing, name: str, old_name: str):
+    def __init__(self, new: Compared, old: Compared, pairing: Pairing, name: str, old_name: str):
         self.new, self.old, self.pairing, self.name = new, old, pairing, name
         self.rows, self.after = _side(new.tally.scores[name].whole(), pairing.new)
         self.old_rows, self.before = _side(old.tally.scores[old_name].whole(), pairing.old)
@@ -144,13 +142,13 @@ class _Pairs:
         return [Cell(f"{self.name} {move}", "good" if rose else "bad")], texts
 
 
-class Comparison(View):
+class Comparison(Analysis):
     """`scores` has a `Change` for each score; `flipped` is short for the only one's rows."""
 
     title = "Change from the baseline"
 
     def __init__(
-        self, new: Report, old: Report, names: Mapping[str, str], on: Sequence[str]
+        self, new: Compared, old: Compared, names: Mapping[str, str], on: Sequence[str]
     ) -> None:
         self._names = names
         pairing = pair(new, old, on)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kiln_core.base.words import counted
-from kiln_core.report.blocks import Block, Gauge, Heading, Note, Table, TableRow, View
+from kiln_core.base.words import counted, percent
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.columns import batches, cells, texts
 from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
@@ -20,9 +20,10 @@ from kiln_core.report.rows import RowList
 from kiln_core.report.sample import Sample
 from kiln_core.report.summary import Figures, count_cell, mean_cell
 from kiln_core.report.tally import Tally
-from kiln_core.report.values import ReportError, percent, plain, spelled
+from kiln_core.report.values import ReportError, plain, spelled
 from kiln_core.rows.columns import listed
 from kiln_core.scoring.results import ScoredRow, ScoredRows
+from kiln_core.views.blocks import Block, Gauge, Heading, Note, Table, TableRow
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,7 +81,7 @@ def _gather(rows: ScoredRows, columns: Sequence[str]) -> dict[tuple[str, ...], a
     return members
 
 
-class Groups(View):
+class Groups(Analysis):
     """`groups["small"].scores["exact"].mean`. With several columns the key is a tuple."""
 
     def __init__(self, rows: ScoredRows, tally: Tally, columns: Sequence[str]) -> None:

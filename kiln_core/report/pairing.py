@@ -4,18 +4,34 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from kiln_core.report.columns import Integers, batches, distinct, keys, places
+from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError
 from kiln_core.rows.columns import listed
-
-if TYPE_CHECKING:
-    from kiln_core.report.report import Report
+from kiln_core.scoring.results import ScoredRows
 
 WHOLE_INPUT = "their whole input"
+
+
+class Compared(Protocol):
+    """The part of a report that a comparison reads."""
+
+    rows: ScoredRows
+    task: tuple[str, ...]
+    title: str
+
+    @property
+    def tally(self) -> Tally: ...
+
+    def __len__(self) -> int: ...
+
+    def score_names(self, score: str | None) -> list[str]: ...
+
+    def require_columns(self, columns: Sequence[str]) -> list[str]: ...
 
 
 class Pairing:
@@ -34,7 +50,7 @@ class Pairing:
         self.nested = 0 < self.count == min(len(ours), len(theirs))
 
 
-def _keys(report: Report, columns: Sequence[str]) -> Integers:
+def _keys(report: Compared, columns: Sequence[str]) -> Integers:
     found = array("q")
     for batch in batches(report.rows):
         found.extend(keys(batch, columns))
@@ -49,7 +65,7 @@ def _numbered(keys: Integers) -> Integers:
     return np.where(keys, keys ^ copy, 0)
 
 
-def _by_whole_input(new: Report, old: Report, columns: Sequence[str]) -> Pairing | None:
+def _by_whole_input(new: Compared, old: Compared, columns: Sequence[str]) -> Pairing | None:
     """None where that would pick out the rows that two models happened to answer alike."""
     fed = {*new.rows.columns.values(), *old.rows.columns.values()}
     fewest = min(len(new.tally.columns), len(old.tally.columns))
@@ -68,14 +84,14 @@ def _by_whole_input(new: Report, old: Report, columns: Sequence[str]) -> Pairing
     return pairing if is_safe and pairing.nested else None
 
 
-def _by_task(new: Report, old: Report) -> Pairing | None:
+def _by_task(new: Compared, old: Compared) -> Pairing | None:
     if not new.task or len(new.task) != len(old.task):
         return None
     pairing = Pairing(_keys(new, new.task), _keys(old, old.task), " and ".join(new.task))
     return pairing if pairing.count > 1 else None  # One instruction tells no two rows apart.
 
 
-def _by_columns(new: Report, old: Report, on: Sequence[str]) -> Pairing:
+def _by_columns(new: Compared, old: Compared, on: Sequence[str]) -> Pairing:
     on = new.require_columns(on)
     pairing = Pairing(_keys(new, on), _keys(old, old.require_columns(on)), " and ".join(on))
     if not pairing.count:
@@ -85,7 +101,7 @@ def _by_columns(new: Report, old: Report, on: Sequence[str]) -> Pairing:
     return pairing
 
 
-def _check_questions(new: Report, old: Report, pairing: Pairing) -> None:
+def _check_questions(new: Compared, old: Compared, pairing: Pairing) -> None:
     """Ids are often row numbers, made afresh for each file. The questions give that away."""
     if not all("task_input" in report.rows.columns for report in (new, old)):
         return
@@ -100,7 +116,7 @@ def _check_questions(new: Report, old: Report, pairing: Pairing) -> None:
         )
 
 
-def pair(new: Report, old: Report, on: Sequence[str]) -> Pairing:
+def pair(new: Compared, old: Compared, on: Sequence[str]) -> Pairing:
     if on:
         return _by_columns(new, old, on)
     shared = [name for name in new.tally.columns if name in old.tally.columns]

@@ -10,8 +10,9 @@ from math import comb
 from statistics import median_high
 from typing import Any
 
-from kiln_core.report.blocks import Block, Cell, Heading, Note, Table, TableRow, View
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.sample import Sample
+from kiln_core.views.blocks import Block, Cell, Heading, Note, Table, TableRow
 
 #: The least that counts as a pass. Four stars is what Kiln calls a high rating.
 PASS_MARKS = {"pass_fail": 1.0, "pass_fail_critical": 1.0, "five_star": 4.0}
@@ -61,7 +62,7 @@ def passes(counts: Attempts, k: int) -> dict[int, Passes]:
     return {group: Passes(once / n, always / n, n) for group, (once, always, n) in sums.items()}
 
 
-class Repeats(View):
+class Repeats(Analysis):
     """`repeats["exact"][4]` has `.pass_at_k`, `.pass_hat_k` and `.tasks`."""
 
     title = "Repeated tasks"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.words import counted
 from kiln_core.report.agreement import Agreement, label_column
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.audit import Audit
-from kiln_core.report.blocks import Block, Heading, Note, Table, View
 from kiln_core.report.causes import Causes
 from kiln_core.report.comparison import Comparison, matching_scores
 from kiln_core.report.exports import Sheet
@@ -23,13 +23,14 @@ from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, require_columns, task_columns
 from kiln_core.rows.columns import listed
 from kiln_core.scoring.results import ScoredRows
+from kiln_core.views.blocks import Block, Heading, Note, Table
 from kiln_core.views.markup import duration
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Report(View):
+class Report(Analysis):
     """What became of each row. Nothing is read or worked out until it is asked for.
 
     Rows that agree in the `task` columns are attempts at one task. By default those are
@@ -166,7 +167,7 @@ class Report(View):
         self._sheet().to_jsonl(self._spare(path))
         return Path(path)
 
-    def to_html(self, path: str | PathLike[str], *more: View) -> Path:
+    def to_html(self, path: str | PathLike[str], *more: Analysis) -> Path:
         return super().to_html(self._spare(path), *more)
 
     def score_names(self, score: str | None) -> list[str]:

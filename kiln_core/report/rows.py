@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from kiln_core.base.words import counted
-from kiln_core.report.blocks import Block, Cell, Fold, Heading, Note, Text, View
+from kiln_core.report.analysis import Analysis
 from kiln_core.report.columns import Integers
 from kiln_core.report.exports import Sheet
 from kiln_core.report.transcripts import message_blocks, messages_in
 from kiln_core.report.values import plain, shown
 from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +62,7 @@ def row_block(
     return Fold(f"row {row.row}", badges, preview, body, in_text=len(body) * full, open=full)
 
 
-class Row(View):
+class Row(Analysis):
     """One row in full. `number` counts from 0, as in `to_pandas()`."""
 
     def __init__(self, rows: ScoredRows, row: ScoredRow) -> None:
@@ -82,7 +83,7 @@ class Row(View):
         yield row_block(self._rows, self._row, full=True)
 
 
-class RowList(View):
+class RowList(Analysis):
     """Chosen rows. It shows the first few; index, slice or iterate it for the rest."""
 
     def __init__(

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kiln_core.report.blocks import Block, Cell, Histogram, Table, TableRow
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.sample import Sample
 from kiln_core.report.tally import Tally
 from kiln_core.scoring.results import ScoreColumn
 from kiln_core.store import SCORE_RANGES
+from kiln_core.views.blocks import Block, Cell, Histogram, Table, TableRow
 
 BINS = 20
 _LEVEL_NAMES = {-1.0: "critical", 0.0: "fail", 1.0: "pass"}

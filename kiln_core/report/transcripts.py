@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from kiln_core.base.words import counted
-from kiln_core.report.blocks import Block, Note, Text
 from kiln_core.report.values import plain, shown
+from kiln_core.views.blocks import Block, Note, Text
 
 Message = dict[str, Any]
 

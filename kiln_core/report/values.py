@@ -70,7 +70,3 @@ def require_columns(wanted: Iterable[str], found: Sequence[str]) -> list[str]:
             raise ReportError(f"There is no column {column!r}. The rows have: {listed(found)}.")
         matches.append(match)
     return matches
-
-
-def percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"

@@ -12,17 +12,17 @@ from typing import Any
 
 import msgspec
 
-from kiln_core.base.words import counted
+from kiln_core.base.words import counted, percent
 from kiln_core.report import Report, ReportError
-from kiln_core.report.blocks import Block, Heading, Note, Table
 from kiln_core.report.comparison import Comparison
 from kiln_core.report.exports import replacing
 from kiln_core.report.groups import Groups
-from kiln_core.report.values import masked_json, percent
+from kiln_core.report.values import masked_json
 from kiln_core.rollouts.definitions import PACKED, RowsWithoutTools, unpack
 from kiln_core.rollouts.episodes import REWARD
 from kiln_core.rollouts.faults import CULPRITS
 from kiln_core.scoring.results import ScoreColumn, ScoredRows, decode_row
+from kiln_core.views.blocks import Block, Heading, Note, Table
 
 TASK = ("world", "task")
 SCORER_COLUMNS = ("task_input", "output", "trace")

@@ -76,7 +76,7 @@ def code(source: str, first_line: int = 1, marked: Iterable[int] = ()) -> Markup
             lines[-1] += f'<span class="kiln-{style}">{shown}</span>' if style else str(shown)
     marks, width = set(marked), len(str(first_line + len(lines) - 2))
     rows = (
-        f'<span class="kiln-line{" kiln-marked" * (number in marks)}">'
+        f'<span class="kiln-line{" kiln-marked" if number in marks else ""}">'
         f'<span class="kiln-gutter">{number:>{width}}  </span>{line}\n</span>'
         for number, line in enumerate(lines[:-1], first_line)
     )
@@ -108,7 +108,7 @@ environment = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
-    # "kiln_core.report/summary.html" is the file summary.html in that package.
+    # "kiln_core.views/blocks.html" is the file blocks.html in that package.
     loader=jinja2.FunctionLoader(
         lambda name: (
             files(name.partition("/")[0]).joinpath(name.partition("/")[2]).read_text("utf-8")

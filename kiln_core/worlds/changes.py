@@ -1,21 +1,23 @@
 """The rows that an episode changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.store import World
+from kiln_core.views.blocks import Block, Cell, Note, Table
+from kiln_core.views.view import View
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.programs import read_tables
-from kiln_core.worlds.shown import Shown, brief
-from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
 
 PAGE = 4096
 KINDS = ("added", "changed", "removed")
+SHOWN_ROWS = 20
+_TONES = {"added": "good", "changed": "warn", "removed": "bad"}
 
 
 @dataclass
@@ -42,17 +44,39 @@ class TableChanges:
             rows.append(("changed", after, was))
         return rows + [("removed", row, {}) for row in self.removed[:most]]
 
+    def blocks(self, name: str) -> Iterator[Block]:
+        """Show the first rows, with the key and the changed columns leftmost."""
+        rows = self.rows(SHOWN_ROWS)
+        is_cut = len(rows) < sum(self.counts.values())
+        cut = f" (the first {len(rows)} are shown)" if is_cut else ""
+        yield Note(f"{name}: {self.summary}{cut}", "strong")
+        present = dict.fromkeys(column for _, row, _ in rows for column in row)
+        first = [*self.key, *(column for _, _, was in rows for column in was)]
+        columns = list(dict.fromkeys([*filter(present.__contains__, first), *present]))
+        lines = [
+            [Cell(kind, _TONES[kind]), *(_cell(column, row, was) for column in columns)]
+            for kind, row, was in rows
+        ]
+        yield Table(["", *columns], lines, words=range(len(columns) + 1))
+
+
+def _cell(column: str, row: dict[str, Any], was: dict[str, Any]) -> Cell:
+    def spelled(value: object) -> str:
+        return "NULL" if value is None else str(value)
+
+    value = row.get(column)
+    earlier = spelled(was[column]) if column in was else None
+    return Cell(spelled(value), "muted" if value is None else "", was=earlier)
+
 
 Tables = dict[str, TableChanges]
 
 
-class Changes(Shown):
+class Changes(View):
     """By table. It is false when nothing changed, and an untouched table has no rows in it.
 
     Given a function, it calls that when first looked at: most rollouts' changes never are.
     """
-
-    view = "changes"
 
     def __init__(
         self, tables: Tables | Callable[[], Tables], names: Callable[[], list[str]] | None = None
@@ -107,17 +131,14 @@ class Changes(Shown):
             for name, table in self.tables.items()
         }
 
-    def __repr__(self) -> str:
+    def blocks(self) -> Iterator[Block]:
         if problem := self.problem:
-            return problem
-        lines = []
-        for name, table in self.tables.items():
-            lines.append(f"{name}: {table.summary}")
-            for kind, row, was in table.rows(5):
-                if was:
-                    row = {column: row.get(column) for column in (*table.key, *was)}
-                lines.append(f"  {kind} {brief(row)}" + (f", was {brief(was)}" if was else ""))
-        return mask("\n".join(lines)) or "No rows changed."
+            yield Note(problem, "warning")
+        elif not self.tables:
+            yield Note("No rows changed.")
+        else:
+            for name, table in self.tables.items():
+                yield from table.blocks(name)
 
 
 def _refuse(problem: str) -> Tables:

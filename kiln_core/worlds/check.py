@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.base.errors import KilnError
 from kiln_core.base.words import counted
 from kiln_core.store import Verifier, World
+from kiln_core.views.blocks import Block, Card, Fold, Note, Text
+from kiln_core.views.view import View
 from kiln_core.worlds.connection import GARBLED, WorldTool
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
-from kiln_core.worlds.shown import Shown, brief
+from kiln_core.worlds.shown import badge, brief
 from kiln_core.worlds.sources import WorldSource
 from kiln_sandbox import Cancel
 from kiln_sandbox.sandbox import MOST_LOADED
-from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
@@ -43,10 +44,15 @@ class Finding:
     def __str__(self) -> str:
         return f"{self.subject}: {self.message}"
 
+    def blocks(self) -> Iterator[Block]:
+        yield Note(str(self), "warning")
+        if self.detail:
+            label = "Its task" if self.kind == "passes_untouched" else "Details"
+            yield Fold(label, (), self.detail, [Text("", self.detail, limit=8000)])
+
 
 @dataclass(repr=False)
-class WorldCheck(Shown):
-    view = "check"
+class WorldCheck(View):
     world: str
     findings: list[Finding] = field(default_factory=list)
     tools: int = 0
@@ -73,9 +79,9 @@ class WorldCheck(Shown):
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"ok": self.ok}
 
-    def __repr__(self) -> str:
-        lines = [f"{self.world}: {self.label}. {self.summary}", *map(str, self.findings)]
-        return mask("\n  ".join(lines))
+    def blocks(self) -> Iterator[Block]:
+        body = [block for finding in self.findings for block in finding.blocks()]
+        yield Card(f"Check of {self.world}", [badge(self.label)], self.summary, body)
 
 
 def check_world(

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,12 +13,14 @@ from kiln_core.base.json_schema import as_json, schema_problem
 from kiln_core.base.words import counted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.store import Verifier, World
+from kiln_core.views.blocks import Block, Card, Note
+from kiln_core.views.view import View
 from kiln_core.worlds.changes import Changes, changes_between
 from kiln_core.worlds.connection import GARBLED, Connection, WorldTool
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
 from kiln_core.worlds.seeds import seed_of
-from kiln_core.worlds.shown import Shown, brief, spelled_call
+from kiln_core.worlds.shown import badge, brief, call_block, spelled_call
 from kiln_core.worlds.verdict import Verdict, verify
 from kiln_sandbox import Cancel, Failure, failures
 from kiln_sandbox.inside.values import BadResult
@@ -28,15 +30,16 @@ from kiln_sandbox.surface import ToolCallError, ToolTimeout
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
 
+SHOWN_STEPS = 50
+
 
 @dataclass(repr=False)
-class Step(Shown):
+class Step(View):
     """One call. `output` is the exact text that an agent gets, for an error too.
 
     `failure` is there when the world's code raised, hung or crashed.
     """
 
-    view = "step"
     name: str
     arguments: dict[str, Any]
     output: str
@@ -61,15 +64,17 @@ class Step(Shown):
     def __repr__(self) -> str:
         return f"{self.spelled} -> {brief(self.output)}"
 
+    def blocks(self, is_open: bool = True) -> Iterator[Block]:
+        traceback = self.failure.traceback if self.failure else None
+        yield call_block(self.spelled, self.output, self.is_error, traceback, self.stdout, is_open)
 
-class Episode(Shown):
+
+class Episode(View):
     """Starts the world in a confined process. Close it, or use it in a `with` statement.
 
     After it has ended, for any reason, its changes can still be seen and verified.
     With `reuse`, the world's and the verifiers' processes go on to serve later episodes.
     """
-
-    view = "episode"
 
     def __init__(
         self,
@@ -245,6 +250,12 @@ class Episode(Shown):
     def __repr__(self) -> str:
         return f"<episode of {self.world.key}, {self.state}, {counted(len(self.steps), 'call')}>"
 
-    def __str__(self) -> str:
-        parts = [*self.steps[-50:], self.changes(), *self.verdicts[-1:]]
-        return "\n".join(map(repr, [self, *parts]))
+    def blocks(self) -> Iterator[Block]:
+        body = [block for step in self.steps[-SHOWN_STEPS:] for block in step.blocks(is_open=False)]
+        if not self.steps:
+            body.append(Note(f"No calls yet. Its tools: {', '.join(t.name for t in self.tools)}"))
+        body += self.changes().blocks()
+        if self.verdicts and self.verdicts[-1].after_steps == len(self.steps):
+            body += self.verdicts[-1].blocks()
+        cut = f"The last {SHOWN_STEPS} calls are shown." if len(self.steps) > SHOWN_STEPS else ""
+        yield Card(f"Episode of {self.world.key}", [badge(self.state)], cut, body)

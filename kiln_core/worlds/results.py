@@ -1,16 +1,24 @@
 """What a rollout gives back."""
 
 import json
+from collections.abc import Iterator
 from enum import StrEnum, auto
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import BaseModel, Field, InstanceOf
 
 from kiln_core.base.words import counted
+from kiln_core.views.blocks import Block, Card, Fold, Note, Text
+from kiln_core.views.view import View
 from kiln_core.worlds.changes import Changes
-from kiln_core.worlds.shown import Shown, brief, spelled_call
+from kiln_core.worlds.shown import (
+    TRACEBACK_CHARS,
+    badge,
+    call_block,
+    returned_block,
+    spelled_call,
+)
 from kiln_sandbox import Failure
-from kiln_sandbox.secrets import mask
 
 Message = dict[str, Any]
 
@@ -38,10 +46,8 @@ class RewardResult(BaseModel):
     info: dict[str, Any] = Field(default_factory=dict)
 
 
-class RolloutResult(BaseModel, Shown):
+class RolloutResult(View, BaseModel):
     """`messages` are the new ones, as Strands has them; `trace` is all of it, as OpenAI does."""
-
-    view: ClassVar[str] = "rollout"
 
     messages: list[Message] = Field(default_factory=list)
     metrics: dict[str, Any] = Field(default_factory=dict)
@@ -124,16 +130,31 @@ class RolloutResult(BaseModel, Shown):
     def __repr__(self) -> str:
         return f"<rollout in {self.scenario}: {self.label}, {self.summary}>"
 
-    def __str__(self) -> str:
-        lines = [repr(self)]
-        for turn in self.turns():
-            said = turn.get("role") and f"{turn['role']}: {brief(turn['text'], 500)}"
-            lines.append(said or f"  {turn['spelled']} -> {brief(turn['output'])}")
+    def blocks(self) -> Iterator[Block]:
+        body = list(map(_turn_block, self.turns()))
+        if self.error:
+            body.append(Text("", self.error, "bad", TRACEBACK_CHARS))
+        if self.world_failure:
+            doubt = (
+                "The world stopped during this episode, so the reward may not be the agent's doing."
+            )
+            body += [Note(doubt, "warning"), Text("", self.world_failure.traceback, "bad")]
+        if self.changes is not None:
+            body += self.changes.blocks()
         info = self.reward_result.info if self.reward_result else {}
-        stopped = self.world_failure.traceback if self.world_failure else None
-        changes = None if self.changes is None else str(self.changes)
-        lines += filter(None, [self.error, stopped, changes, info.get("traceback")])
-        return mask("\n".join(lines))
+        if "error" in info:
+            body.append(Text("", info.get("traceback", info["error"]), "bad", TRACEBACK_CHARS))
+        elif "verification_result" in info:
+            body.append(returned_block(info["verification_result"]))
+        yield Card(f"Rollout in {self.scenario}", [badge(self.label)], self.summary, body)
+
+
+def _turn_block(turn: dict[str, Any]) -> Block:
+    if "spelled" in turn:
+        return call_block(turn["spelled"], turn["output"], turn["is_error"], turn["failure"])
+    if turn["role"] == "thinking":
+        return Fold("thinking", (), turn["text"], [Text("", turn["text"], limit=8000)])
+    return Text(turn["role"], turn["text"], limit=8000)
 
 
 def _texts(message: Message) -> list[str]:

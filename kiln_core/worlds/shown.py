@@ -1,31 +1,24 @@
-"""How the results of worlds show themselves, in a notebook and as text."""
+"""Wording and blocks that the views of steps, verdicts and rollouts share."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from kiln_core.views.blocks import Block, Cell, Fold, Text
 
-if TYPE_CHECKING:
-    from markupsafe import Markup
+OUTPUT_CHARS, TRACEBACK_CHARS = 4000, 8000
+_TONES = {
+    "complete": "good",
+    "running": "good",
+    "nothing found": "good",
+    "closed": "muted",
+    "not verified": "muted",
+    "not complete": "warn",
+}
 
 
-class Shown:
-    """`html` fills the macro of views.html that `view` names. `str()` says the same."""
-
-    view: ClassVar[str]
-
-    @property
-    def html(self) -> "Markup":
-        from kiln_core.views import markup
-
-        source = '{% import "kiln_core.worlds/views.html" as views %}{{ views[view](shown) }}'
-        return markup.render(source, view=self.view, shown=self)
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        from kiln_core.views import markup
-
-        return {"text/plain": str(self), "text/html": markup.fragment(self.html)}
+def badge(label: str) -> Cell:
+    return Cell(label, _TONES.get(label, "bad"))
 
 
 def brief(value: object, limit: int = 200) -> str:
-    """Any value on one masked line."""
+    """Spell any value on one masked line."""
     from kiln_core.views import markup
 
     text = value if isinstance(value, str) else markup.pretty(value, None)
@@ -38,3 +31,31 @@ def spelled_call(name: str, arguments: object) -> str:
 
     inside = ", ".join(f"{key}={markup.pretty(value, None)}" for key, value in given)
     return markup.clip(f"{name}({inside})")
+
+
+def call_block(
+    spelled: str,
+    output: str,
+    is_error: bool,
+    traceback: str | None,
+    printed: str = "",
+    is_open: bool = False,
+) -> Fold:
+    """Show one call as a line that opens to its result."""
+    body = [Text("", printed, "muted", OUTPUT_CHARS)] if printed else []
+    if not (traceback and traceback in output):
+        body.append(Text("", output, limit=OUTPUT_CHARS))
+    if traceback:
+        body.append(Text("", traceback, "bad", TRACEBACK_CHARS))
+    is_open = is_open or is_error
+    badges = [Cell("error", "bad")] if is_error else []
+    if is_open:
+        return Fold(spelled, badges, "", body, len(body), open=True)
+    return Fold(spelled, badges, f"-> {brief(output, 80)}", body)
+
+
+def returned_block(result: object) -> Block:
+    from kiln_core.views import markup
+
+    body = Text("", markup.pretty(result), limit=OUTPUT_CHARS)
+    return Fold("What the verifier returned", (), brief(result, 80), [body])

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,19 +14,21 @@ from typing import Any
 from kiln_core.base.errors import KilnError
 from kiln_core.base.words import counted
 from kiln_core.store import Project, Verifier, World
+from kiln_core.views.blocks import Block, Card, Note
+from kiln_core.views.view import View
 from kiln_core.worlds.awm_source import for_awm_runners
 from kiln_core.worlds.datafile import scenario_key
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import DATABASES, ENVS_FILE, VERIFIER_FILES, AwmFolder
 from kiln_core.worlds.seeds import seed_from_sql, seed_of, settled
-from kiln_core.worlds.shown import Shown
+
+SHOWN_PROBLEMS = 50
 
 
 @dataclass(repr=False)
-class Transfer(Shown):
+class Transfer(View):
     """What was moved. Each of `problems` is something that was left behind, and why."""
 
-    view = "transfer"
     verb: str
     folder: str
     worlds: list[str] = field(default_factory=list)
@@ -42,8 +44,12 @@ class Transfer(Shown):
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def __repr__(self) -> str:
-        return "\n".join([self.summary, *self.notes, *(f"Left out: {p}" for p in self.problems)])
+    def blocks(self) -> Iterator[Block]:
+        body = [Note(", ".join(self.worlds)), *map(Note, self.notes)]
+        body += (Note(f"Left out: {each}", "warning") for each in self.problems[:SHOWN_PROBLEMS])
+        if more := len(self.problems[SHOWN_PROBLEMS:]):
+            body.append(Note(f"And {more:,} more, in .problems."))
+        yield Card(self.summary, body=body)
 
 
 def import_folder(

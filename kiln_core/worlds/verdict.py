@@ -1,13 +1,16 @@
 """A verifier's decision on one episode."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Verifier
+from kiln_core.views.blocks import Block, Card, Note, Text
+from kiln_core.views.view import View
 from kiln_core.worlds.programs import as_authored, verifier_program
-from kiln_core.worlds.shown import Shown, brief
+from kiln_core.worlds.shown import OUTPUT_CHARS, TRACEBACK_CHARS, badge, brief, returned_block
 from kiln_sandbox import Cancel, Failure
 from kiln_sandbox.messages import WithFiles
 from kiln_sandbox.secrets import mask
@@ -20,10 +23,9 @@ _OWN_FRAME = re.compile(r'File "<verifier [^"]*>", line \d+, in (\S+)')
 
 
 @dataclass(repr=False)
-class Verdict(Shown):
+class Verdict(View):
     """`result` is what the verifier returned. A verifier that failed has a `failure` instead."""
 
-    view = "verdict"
     verifier: Verifier
     final_answer: str
     result: Any = None
@@ -57,7 +59,19 @@ class Verdict(Shown):
 
     @property
     def label(self) -> str:
-        return "verifier failed" if self.failure else "not " * (not self.complete) + "complete"
+        if self.failure:
+            return "verifier failed"
+        return "complete" if self.complete else "not complete"
+
+    def blocks(self) -> Iterator[Block]:
+        body: list[Block] = [Text("", self.stdout, "muted", OUTPUT_CHARS)] if self.stdout else []
+        if self.failure:
+            body.append(Text("", self.failure.traceback, "bad", TRACEBACK_CHARS))
+        elif warning := self.warning:
+            body.append(Note(warning, "warning"))
+        else:
+            body.append(returned_block(self.result))
+        yield Card(self.verifier.key, [badge(self.label)], brief(self.verifier.task, 300), body)
 
     @property
     def warning(self) -> str | None:

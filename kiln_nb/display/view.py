@@ -1,17 +1,18 @@
-"""One layout for everything that we show, rendered as HTML and as plain text."""
+"""A card that is filled in step by step, and drawn through the core's blocks."""
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
+from kiln_core.views import blocks as parts
 from kiln_core.views import markup
-from kiln_sandbox.secrets import mask
+from kiln_core.views.layout import as_html, as_text
 
+MOST_CHARS = 200_000
 Tone = Literal["good", "bad", "warn", "muted"]
 
 
@@ -45,24 +46,45 @@ class View:
 
     @property
     def html(self) -> Markup:
-        return markup.render_file("kiln_nb.display/view.html", view=self)
+        return as_html([self._card(with_folded=True)])
 
     @property
     def text(self) -> str:
-        badges = ", ".join(label for label, _ in self.badges)
-        lines = [f"{self.title} ({badges})" if badges else self.title, self.summary]
-        for name, type, default, description in self.parameters:
-            lines.append(f"  {name}: {type}{default and f' = {default}'}  {description}".rstrip())
-        lines += [f"{label}: {fact}" for label, fact in self.facts.items() if fact]
-        lines += [*self.notes, *(f"Warning: {warning}" for warning in self.warnings)]
-        for block in self.blocks:
-            if block.text and not block.folded:
-                indented = textwrap.indent(mask(block.text).rstrip(), "  ")
-                lines.append(f"{block.label}:\n{indented}" if block.label else indented)
-        return mask("\n".join(filter(None, lines)))
+        return as_text([self._card(with_folded=False)])
+
+    def _card(self, with_folded: bool) -> parts.Card:
+        badges = [parts.Cell(label, tone) for label, tone in self.badges]
+        return parts.Card(self.title, badges, body=list(self._body(with_folded)))
+
+    def _body(self, with_folded: bool) -> Iterator[parts.Block]:
+        if self.summary:
+            yield parts.Note(self.summary, "")
+        if self.parameters:
+            yield parts.Table((), list(map(_parameter_row, self.parameters)), words=range(3))
+        if any(self.facts.values()):
+            yield parts.Facts(self.facts)
+        yield from map(parts.Note, self.notes)
+        yield from (parts.Note(warning, "warning") for warning in self.warnings)
+        for label, text, style, folded in self.blocks:
+            if text and (with_folded or not folded):
+                if style == "failure":
+                    body = parts.Text("", text, "bad", MOST_CHARS)
+                else:
+                    body = parts.Text("", text, "", MOST_CHARS, style, self.first_line)
+                yield parts.Fold(label, (), "", [body], 1, not folded) if label else body
 
     def bundle(self) -> dict[str, str]:
         return {"text/plain": self.text, "text/html": markup.fragment(self.html)}
+
+
+def _parameter_row(parameter: Parameter) -> parts.TableRow:
+    name, type, default, description = parameter
+    annotation = f"{type} = {default}" if default else type
+    return [
+        parts.Cell(f"{name}:", "strong", is_code=True),
+        parts.Cell(annotation, "accent", is_code=True),
+        description,
+    ]
 
 
 def show(view: View) -> None:

@@ -360,7 +360,7 @@ def test_a_view_keeps_the_worlds_text_as_text(start):
     episode.call("add_book", title="<script>x</script>")
     episode.call("lend", book_id=2, member="<b>")
     episode.verify(verifier(), "<img src=x>")
-    html = episode._repr_mimebundle_()["text/html"]
+    html = episode._repr_html_()
     assert "&lt;script&gt;" in html and "<script>" not in html and "<img" not in html
     assert "1 added, 1 changed" in html and "not complete" in html
     assert 'changed {"id": 2, "lent_to": "<b>"}, was {"lent_to": "Ada"}' in str(episode)
