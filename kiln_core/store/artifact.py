@@ -45,6 +45,8 @@ class Artifact(Record):
     """The fields that Kiln has no place for, which kiln_nb.json holds."""
     frozen_fields: ClassVar[tuple[str, ...]] = ("timeout_seconds", "tool_allowlist", "reuse")
     """With the code, what it does: a change to any of these is a new version."""
+    also_merged: ClassVar[tuple[str, ...]] = ()
+    """What else an author sets, which a merge of two edits has to cover."""
     own_files: ClassVar[tuple[str, ...]] = ()
     """What else in its folder belongs to this version alone."""
 
@@ -112,6 +114,12 @@ class Artifact(Record):
             name: json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
             for name, value in settings.items()
         }
+
+    @classmethod
+    def merged_fields(cls) -> list[str]:
+        """Return the names of the settings, besides the code, that a merge of two edits covers."""
+        stored = [name for name in cls.frozen_fields if name in cls.model_fields]
+        return list(dict.fromkeys(["name", "description", *stored, *cls.also_merged]))
 
     def changed(self, /, **changes: Any) -> Self:
         """A validated copy with other values, and the same id and path."""

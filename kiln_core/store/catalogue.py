@@ -1,18 +1,23 @@
 """Finding the saved artifacts of one kind. This is the reading half of a `Collection`."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic
 from unicodedata import normalize
 
+from kiln_core.store import history
 from kiln_core.store.artifact import A
 from kiln_core.store.errors import Ambiguous, LoadError, NotFound, Problem
-from kiln_core.store.index import Entry, Shelf, lock, shelf_at, using_label
+from kiln_core.store.index import Entry, Shelf, lock, shelf_at, successor_label, using_label
+from kiln_core.store.merging import Merge, merge
 from kiln_core.store.names import is_same_name
+from kiln_sandbox.remedies import Remedy
 
 if TYPE_CHECKING:
     from kiln_core.store.project import Project
@@ -57,6 +62,22 @@ class Version:
     @property
     def full_name(self) -> str:
         return "/".join((*self.place.scope, self.key))
+
+    @property
+    def age(self) -> float:
+        """When it was saved, as a timestamp. A version that does not say counts as the newest."""
+        with suppress(ValueError):
+            return datetime.fromisoformat(str(self.entry.document.get("created_at"))).timestamp()
+        return math.inf
+
+    @property
+    def parents(self) -> list[str]:
+        return self.entry.parents
+
+    @property
+    def own_number(self) -> int | None:
+        number = self.entry.notes.get("version")
+        return number if isinstance(number, int) else None
 
     @property
     def retiring(self) -> list[str] | None:
@@ -146,15 +167,42 @@ class Catalogue(Generic[A]):
         return sorted(self._load_each([v for v in found if not v.archived]), key=lambda a: a.key)
 
     def versions(self, of: str | A) -> list[A]:
-        """Every version of a name, or of a saved artifact, oldest first."""
-        found = self._find(of) if isinstance(of, str) else self._family(self._version(of))
-        if isinstance(of, str) and len(found) == 1:
-            found = self._family(found[0])
-        return sorted(self._load_each(found), key=lambda artifact: artifact.created_at)
+        """Return every version of a name or a saved artifact, oldest first, under any name."""
+        found = self._find(of) if isinstance(of, str) else [self._version(of)]
+        if len({version.family for version in found}) == 1:
+            found = self._history(max(found, key=lambda v: (not v.archived, v.age)))
+        return self._load_each(sorted(found, key=lambda version: version.age))
+
+    def numbers(self, of: str | A) -> dict[str, int]:
+        """Return the number of each version in a history, by id. Deleting one changes no other."""
+        return history.numbers(self._history(self._version(of)))
 
     def current(self, artifact: A) -> A | None:
-        """The current version of a saved artifact: itself, its successor, or None."""
-        return self._load_chosen(artifact.key, self._family(self._version(artifact)))
+        """Return the current version of a saved artifact, whatever it is now called, or None."""
+        return self._load_chosen(artifact.key, self._history(self._version(artifact)))
+
+    def diverged(self, name: str) -> list[A]:
+        """Return a name's current versions, newest first, if a git merge has left it several."""
+        current = [version for version in self._find(name) if not version.archived]
+        is_one_history = all(
+            version.family == current[0].family
+            and (self.kind == "tool" or is_same_name(version.entry.name, current[0].entry.name))
+            for version in current
+        )
+        if not is_one_history or len({version.id for version in current}) < 2:
+            return []
+        return [self._load(version) for version in sorted(current, key=lambda v: -v.age)]
+
+    def merge(self, versions: list[A]) -> Merge[A]:
+        """Merge saved versions from their common ancestor. `save_version(over=...)` saves that."""
+        found = [self._version(each) for each in versions]
+        ancestor = history.common_ancestor(self._history(found[0]), found)
+        base = self._load(ancestor) if ancestor else None
+        merged = Merge(versions[0], [])
+        for version, other in zip(found[1:], versions[1:], strict=True):
+            step = merge(base, merged.artifact, other, (str(found[0]), str(version)))
+            merged = Merge(step.artifact, merged.conflicts + step.conflicts)
+        return merged
 
     @property
     def problems(self) -> list[Problem]:
@@ -256,11 +304,37 @@ class Catalogue(Generic[A]):
         found = self._beside(version, version.key)
         return [other for other in found if other.family == version.family]
 
+    def _history(self, version: Version) -> list[Version]:
+        """Return the versions that share a history with this one, oldest first."""
+        found = self._histories([version]).values()
+        return next(each for each in found if any(v.entry is version.entry for v in each))
+
+    def _histories(self, versions: list[Version]) -> dict[tuple[str, str], list[Version]]:
+        """Return the histories of these versions and their namesakes, by place and key."""
+        found: dict[Entry, Version] = {}
+        waiting, asked = list(versions), set[str]()
+        while waiting:
+            if (version := waiting.pop()).entry in found:
+                continue
+            found |= {other.entry: other for other in (version, *self._family(version))}
+            parents = {id for other in found.values() for id in other.parents}
+            labels = parents - {other.id for other in found.values()}
+            labels |= {successor_label(v.id) for v in found.values() if v.id not in parents}
+            with lock:
+                for label in labels - asked:
+                    waiting += self._labelled(self._places_near(version), label)
+            asked |= labels
+        return history.histories(found.values())
+
+    def _places_near(self, version: Version) -> list[Place]:
+        """Return the places where the rest of a version's history can be."""
+        scope = version.place.scope
+        return self._places(scope[-1] if scope else None)
+
     def _beside(self, version: Version, label: str) -> list[Version]:
-        """What has this label in the same eval or world as `version`."""
-        scope, group = version.place.scope, version.place.group
-        found = self._find_in(self._places(scope[-1] if scope else None), label)
-        return [other for other in found if other.place.group == group]
+        """Return what has this label in the same eval or world as `version`."""
+        found = self._find_in(self._places_near(version), label)
+        return [other for other in found if other.place.group == version.place.group]
 
     def _load_chosen(self, name: str, found: list[Version]) -> A | None:
         version = self._choose(name, found)
@@ -290,10 +364,14 @@ class Catalogue(Generic[A]):
                 f"The {self.kind}s {names} are both called {found[0].key}. Use an id, or rename "
                 f"one, as in {home}.edit({found[0].id!r}, name=...)."
             )
+        advice = (
+            f"Merge them with %kiln_edit {found[0].full_name}, or archive the one you do not want, "
+            f"as in {home}.archive({found[0].id!r})."
+        )
         return Ambiguous(
             f"The {self.kind} {name} has {len(found)} current versions, as after a git merge: "
-            f"{' and '.join(map(str, found))}. Choose by archiving the one you do not want, "
-            f"as in {home}.archive({found[0].id!r})."
+            f"{' and '.join(map(str, found))}.",
+            remedy=Remedy("merge", advice, found[0].full_name),
         )
 
     def _require(self, name: str) -> Version:

@@ -1,21 +1,24 @@
 """Saving artifacts of one kind as versions."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from kiln_core.store import pair
+from kiln_core.store import history, pair
 from kiln_core.store.artifact import A, Artifact
 from kiln_core.store.catalogue import Catalogue, Version
 from kiln_core.store.disk import Writer, writing
-from kiln_core.store.errors import Conflict, InvalidArtifact, LoadError, StoreError
+from kiln_core.store.errors import Conflict, InvalidArtifact, LoadError, NotFound, StoreError
 from kiln_core.store.listeners import announce
+from kiln_core.store.merging import merged_companions
 from kiln_core.store.names import NOTES_FILE, folder_name, is_same_name, to_kiln_name
 from kiln_core.store.record import current_user, header, now
-from kiln_core.store.versions import SaveResult, Status, companions, difference
+from kiln_core.store.versions import SaveResult, Status, difference
+
+Files = Mapping[str, bytes]
 
 
 @dataclass
@@ -38,17 +41,34 @@ class Collection(Catalogue[A]):
         """Save, and return the saved version. `save_version` also says what happened."""
         return self.save_version(artifact, replace).artifact
 
-    def save_version(self, artifact: A, replace: bool = False) -> SaveResult[A]:
+    def save_version(
+        self,
+        artifact: A,
+        replace: bool = False,
+        *,
+        over: Sequence[A] | None = None,
+        files: Mapping[str, str] | None = None,
+    ) -> SaveResult[A]:
         """Write a new version, unless a saved one already does the same.
 
         `replace` brings back an archived match, and supersedes a version that someone else made.
+        `over` are the saved versions that were edited: it takes over from them even under another
+        name or in another place, and is refused if any other version has become current.
+        `files`, such as tests, are written beside it. Either everything is saved, or nothing.
         """
         if not isinstance(artifact, self.model):
             given = type(artifact).__name__
             raise InvalidArtifact(f"{self.kind}s.save takes a {self.model.__name__}, not {given}.")
         draft = artifact.ready_to_save()
+        beside = {self._file_name(name): text.encode() for name, text in (files or {}).items()}
         with self._writing() as writer:
-            result = self._save(writer, draft, replace)
+            if over is None:
+                result = self._save(writer, draft, replace, beside)
+            else:
+                with self._renamed(writer, over, draft):
+                    result = self._save_over(writer, draft, replace, beside, over)
+            if result.status != "superseded":
+                _put_changed(writer, result.artifact, beside)
         result.artifact.origin = artifact.origin
         if result.status != "superseded":
             self.mark_opened(result.artifact)
@@ -92,7 +112,7 @@ class Collection(Catalogue[A]):
                 saved = old[-1]
             version = self._version(saved)
             self._load(version)
-            self._restore(writer, version, self._family(version))
+            self._restore(writer, version, self._history(version))
             restored = self._reload(version)
         announce(restored)
         return restored
@@ -103,6 +123,7 @@ class Collection(Catalogue[A]):
             version = self._version(saved)
             loaded = self._load_each([version])
             self._finish(writer, self._family(version))
+            self._keep_history(writer, version)
             self._before_delete(writer, version)
             writer.remove(version.path.parent)
         for artifact in loaded:
@@ -110,17 +131,23 @@ class Collection(Catalogue[A]):
 
     def save_file(self, saved: str | A, name: str, text: str) -> Path:
         """Write a file, such as a test, beside a saved artifact's pair."""
+        return self.save_files(saved, {name: text}) / name
+
+    def save_files(self, saved: str | A, files: Mapping[str, str]) -> Path:
+        """Write all of these files beside a saved artifact's pair, or none. Return its folder."""
+        beside = {self._file_name(name): text.encode() for name, text in files.items()}
+        with self._writing() as writer:
+            version = self._version(saved)
+            _put_changed(writer, version, beside)
+        for artifact in self._load_each([version]):
+            announce(artifact)
+        return version.path.parent
+
+    def _file_name(self, name: str) -> str:
         reserved = (f"{self.model.stem}.kiln", self.model.code_file, NOTES_FILE)
         if Path(name).name != name or name.lower() in ("", "..", *reserved, *self.model.own_files):
             raise StoreError(f"{name!r} cannot be saved beside a {self.kind}. Try 'test_it.py'.")
-        with self._writing() as writer:
-            version = self._version(saved)
-            path = version.path.with_name(name)
-            if path.is_symlink() or not path.exists() or path.read_bytes() != text.encode():
-                writer.put(path, text.encode())
-        for artifact in self._load_each([version]):
-            announce(artifact)
-        return path
+        return name
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
@@ -129,7 +156,7 @@ class Collection(Catalogue[A]):
         with writing(self.project.folder) as writer:
             yield writer
 
-    def _save(self, writer: Writer, draft: A, replace: bool) -> SaveResult[A]:
+    def _save(self, writer: Writer, draft: A, replace: bool, files: Files) -> SaveResult[A]:
         version = self._loaded_from(draft)
         if version and (not version.archived or pair.edits(draft, draft.as_loaded)):
             return self._resave(writer, version, draft, draft.as_loaded)
@@ -148,13 +175,65 @@ class Collection(Catalogue[A]):
                 if old.behaviour() == behaviour:
                     if not replace:
                         return self._result(old, "superseded", previous)
-                    self._restore(writer, version, family)
+                    self._restore(writer, version, self._history(version))
                     return self._result(self._reload(version), "restored", previous)
         if current and not replace:
             self._refuse_if_unseen(current, draft)
         self._finish(writer, family)
-        saved = self._add(writer, _inheriting(draft, previous), destination, current)
+        saved = self._add(
+            writer, _inheriting(draft, previous), destination, [current] if current else [], files
+        )
         return self._result(saved, "updated" if current else "created", previous)
+
+    def _save_over(
+        self, writer: Writer, draft: A, replace: bool, files: Files, over: Sequence[A]
+    ) -> SaveResult[A]:
+        edited = self._still_saved(over)
+        draft, destination = self._destination(draft, replace)
+        destination.family = self._versions_of(draft, destination.family)
+        known = {v.id: v for old in edited for v in (old, *self._history(old))}
+        known |= {version.id: version for version in destination.family}
+        current = [version for version in known.values() if not version.archived]
+        seen = {artifact.id: artifact.behaviour() for artifact in over}
+        for version in current:
+            if seen.get(version.id) != self._load(version).behaviour():
+                raise Conflict(
+                    f"Nothing was saved: the current version of {version.key}, {version}, is not "
+                    "the one that was edited. Open it, and make the change there."
+                )
+        self._finish(writer, list(known.values()))
+        previous = self._load(current[0]) if current else None
+        draft = _inheriting(draft, previous).own_copy(name=draft.name, is_archived=False)
+        is_in_place = len(current) == 1 and current[0].path.parent.parent == destination.shelf
+        if previous and is_in_place and previous.behaviour() == draft.behaviour():
+            return self._resave(writer, current[0], draft, previous)
+        saved = self._add(writer, draft, destination, current or edited, files)
+        return self._result(saved, "updated" if current else "created", previous)
+
+    def _still_saved(self, artifacts: Sequence[A]) -> list[Version]:
+        versions = []
+        for artifact in artifacts:
+            with suppress(NotFound):
+                versions.append(self._version(artifact))
+        return versions
+
+    @contextmanager
+    def _renamed(self, writer: Writer, over: Sequence[A], draft: A) -> Iterator[None]:
+        """Give the edited versions the draft's name, and take it back if the save then fails.
+
+        A tool's old versions keep theirs, since their callers' code spells it.
+        """
+        edited = self._still_saved(over) if self.kind != "tool" else []
+        if not edited or edited[0].key == draft.key:
+            yield
+            return
+        old = self._load(edited[0])
+        self._edit(writer, edited[0], old, new := old.changed(name=draft.name))
+        try:
+            yield
+        except BaseException:
+            self._edit(writer, self._version(old), new, old)
+            raise
 
     def _versions_of(self, draft: A, namesakes: list[Version]) -> list[Version]:
         """Return the draft's own versions, out of those that share its key.
@@ -196,19 +275,44 @@ class Collection(Catalogue[A]):
             (self.archive if wanted.is_archived else self.unarchive)(saved)
         return self._result(self._reload(version), "edited")
 
-    def _add(self, writer: Writer, draft: A, to: Destination, current: Version | None) -> A:
+    def _add(
+        self, writer: Writer, draft: A, to: Destination, parents: list[Version], files: Files
+    ) -> A:
+        """Write a new version with its parents' tests and these `files`, and archive them."""
         folder = to.shelf / folder_name(draft.id, draft.name)
-        notes = {"replaces": current.id, "retiring": [current.id]} if current else {}
-        files: dict[Path, bytes | Path] = dict(to.parents)
-        by_age = sorted(to.family, key=lambda v: str(v.entry.document.get("created_at")))
-        if source := current or (by_age[-1] if by_age else None):
-            old = source.path.parent
-            files |= {folder / file.relative_to(old): file for file in companions(self.model, old)}
-        files |= {folder / name: data for name, data in draft.files(notes).items()}
-        writer.publish(next(iter(to.parents)).parent if to.parents else folder, files)
-        if current:
-            self._finish(writer, [self._version(draft)])
+        if parents:
+            earlier = self._history(parents[0])
+        else:  # Versions that were renamed have left their name free.
+            earlier = self._histories(to.family).get(to.family[0].family, []) if to.family else []
+        notes: dict[str, Any] = {}
+        beside: dict[Path, bytes | Path] = {}
+        if sources := parents or earlier[-1:]:
+            notes = {"replaces": sources[0].id, "merges": [other.id for other in sources[1:]]}
+            notes["version"] = max(history.numbers(earlier).values()) + 1
+            notes["retiring"] = [version.id for version in parents if not version.archived]
+            base = history.common_ancestor(earlier, sources)
+            folders = {version.id: version.path.parent for version in sources}
+            beside = merged_companions(self.model, base.path.parent if base else None, folders)
+        own = draft.files({name: note for name, note in notes.items() if note})
+        beside |= {Path(name): data for name, data in {**files, **own}.items()}
+        everything = {**to.parents, **{folder / name: data for name, data in beside.items()}}
+        writer.publish(next(iter(to.parents)).parent if to.parents else folder, everything)
+        self._finish(writer, [self._version(draft)])
         return self._load(self._version(draft))
+
+    def _keep_history(self, writer: Writer, leaving: Version) -> None:
+        """Before a version is deleted, write into the others what they owed to it."""
+        versions = self._history(leaving)
+        others = [version for version in versions if version.entry is not leaving.entry]
+        before, after = history.numbers(versions), history.numbers(others)
+        for version in others:
+            notes: dict[str, Any] = {}
+            if before[version.id] != after[version.id]:
+                notes["version"] = before[version.id]
+            if version.entry.notes.get("replaces") == leaving.id and leaving.parents:
+                notes["replaces"] = leaving.parents[0]
+            if notes:
+                writer.patch(version.path.with_name(NOTES_FILE), notes)
 
     def _destination(self, draft: A, replace: bool) -> tuple[A, Destination]:
         shelf = Path(self._only_place.shelf.folder)
@@ -245,7 +349,7 @@ class Collection(Catalogue[A]):
         for rising in family:
             if (retiring := rising.retiring) is None:
                 continue
-            for old in self._find(rising.key):
+            for old in self._history(rising):
                 if old.id in retiring and old.entry is not rising.entry:
                     pair.write_fields(writer, self.model, old.path, {"is_archived": True})
                     self._hand_over(writer, old, rising)
@@ -301,6 +405,18 @@ class Collection(Catalogue[A]):
         if previous and status != "superseded":
             previous = previous.own_copy(is_archived=True)
         return SaveResult(saved, status, previous, difference(previous, saved), message)
+
+
+def _put_changed(writer: Writer, saved: Artifact | Version, files: Files) -> None:
+    assert saved.path
+    wanted = {saved.path.with_name(name): data for name, data in files.items()}
+    writer.put_all(
+        {
+            path: data
+            for path, data in wanted.items()
+            if path.is_symlink() or not path.exists() or path.read_bytes() != data
+        }
+    )
 
 
 def _inheriting(draft: A, previous: Artifact | None) -> A:

@@ -39,12 +39,18 @@ class Writer:
 
     def put(self, path: Path, data: bytes) -> None:
         """Make or replace one file."""
-        staged = self._stage(path)
-        _write(staged, data)
-        if path.is_file():
-            shutil.copymode(path, staged)
-        os.replace(staged, path)
-        _sync(path.parent)
+        self.put_all({path: data})
+
+    def put_all(self, files: Mapping[Path, bytes]) -> None:
+        """Make or replace several files. None is touched until all have been written in full."""
+        staged = {path: self._stage(path) for path in files}
+        for path, data in files.items():
+            _write(staged[path], data)
+            if path.is_file():
+                shutil.copymode(path, staged[path])
+        for path in files:
+            os.replace(staged[path], path)
+            _sync(path.parent)
 
     def patch(self, path: Path, changes: Document, without: Iterable[str] = ()) -> None:
         """Change some keys of a JSON file as it now is, keeping the rest and its line ends."""

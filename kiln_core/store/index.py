@@ -72,8 +72,16 @@ class Entry:
         self.labels = set()
         if self.key is not None:
             labels = self.id, self.name, self.key, *map(using_label, allowlist_in(self.document))
+            labels += tuple(map(successor_label, self.parents))
             self.labels = {normalize("NFKD", text) for text in labels}
         return True
+
+    @property
+    def parents(self) -> list[str]:
+        """The ids of the versions that this one was saved over: several, after a merge."""
+        merged = self.notes.get("merges")
+        ids = [self.notes.get("replaces"), *(merged if isinstance(merged, list) else ())]
+        return [id for id in ids if isinstance(id, str)]
 
     def load(self, kind: type[A]) -> A:
         """The artifact, which the caller must copy before handing it on."""
@@ -93,6 +101,11 @@ class Entry:
 def using_label(tool_id: object) -> str:
     """What the records that may call a tool are filed under. No name holds a slash."""
     return f"uses/{tool_id}"
+
+
+def successor_label(id: str) -> str:
+    """Return the label of the records that were saved over the version with this id."""
+    return f"replaces/{id}"
 
 
 def allowlist_in(document: Document) -> list[object]:

@@ -126,6 +126,7 @@ class CodeScorer(Artifact):
     in_properties: ClassVar = ("reference_keys", "timeout_seconds", "tool_allowlist")
     in_notes = ("description", "is_archived", "reuse")
     frozen_fields = ("score_keys", "reference_keys", *Artifact.frozen_fields)
+    also_merged = ("scores", "task", "eval")
     own_files = ("runs",)
 
     scores: dict[str, ScoreType] = Field(default_factory=_own_score, min_length=1)
@@ -218,6 +219,7 @@ class World(Artifact):
     entry_is_function = False
     max_code_bytes = 4 * 2**20
     in_record = ("name", "description", "is_archived", "timeout_seconds", "tool_allowlist")
+    also_merged = ("seed",)
     own_files = ("verifiers", *(SEED_FILE + suffix for suffix in ("", "-shm", *_SEED_LOGS)))
 
     given_seed: bytes | None = Field(default=None, exclude=True, repr=False)

@@ -13,6 +13,7 @@ from kiln_core.store.kinds import CodeScorer
 from kiln_core.store.names import checked_name, folder_name, is_same_name, score_key
 from kiln_core.store.reading import read_json
 from kiln_core.store.tasks import Eval, Task, new_eval, new_task
+from kiln_sandbox.remedies import Remedy
 
 DEFAULT_TASK = "Notebook"
 
@@ -140,8 +141,9 @@ def _scores_differ(scorer: CodeScorer, eval: Eval, saved_before: bool) -> Confli
         both = eval.scores, scorer.scores
     theirs, ours = (",".join(f"{key}:{type}" for key, type in each.items()) for each in both)
     move = " or move it to a new eval with --replace (replace=True)," if saved_before else ""
+    advice = f"Use its scores,{move} or name another eval with --eval (eval=)."
     return Conflict(
         f"The eval {eval.name!r} has the scores {theirs}, and {scorer.key} has {ours}. An eval's "
-        f"scores never change, since its stored results depend on them. Use its scores,{move} or "
-        "name another eval with --eval (eval=)."
+        f"scores never change, since its stored results depend on them.",
+        remedy=Remedy("replace", advice, eval.name if saved_before else ""),
     )

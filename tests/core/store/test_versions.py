@@ -54,7 +54,7 @@ def test_a_change_makes_a_version_archives_the_old_and_carries_its_tests(kind):
     assert second.test_files() == [second.folder / "test_it.py"]
     assert (second.folder / "data/rows.csv").exists()
     assert not (second.folder / "__pycache__").exists()
-    assert read(second.folder / "kiln_nb.json") == {"replaces": first.id}
+    assert read(second.folder / "kiln_nb.json") == {"replaces": first.id, "version": 2}
 
 
 def test_run_all_writes_nothing_and_replace_goes_back(project, kind):

@@ -1,0 +1,47 @@
+"""Changing the name by which code and its tests call a tool."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+
+from kiln_core.authoring.source import parse
+
+_STUBS = ("kiln_tools.set", "kiln_tools.set_error", "kiln_tools.expect")
+
+
+def with_tools_renamed(code: str, names: Mapping[str, str]) -> str:
+    """Return the code with each `tools.old` and each stub of "old" under that tool's new name."""
+    try:
+        tree = parse(code)
+    except (SyntaxError, ValueError):
+        return code
+    lines = code.encode().splitlines(keepends=True)  # The tree counts columns in bytes.
+    for line, end, old in sorted(_mentions(tree), reverse=True):
+        if old in names:
+            before, found, after = lines[line - 1][:end].rpartition(old.encode())
+            renamed = before + names[old].encode() + after if found else after
+            lines[line - 1] = renamed + lines[line - 1][end:]
+    return b"".join(lines).decode()
+
+
+def _mentions(tree: ast.AST) -> Iterator[tuple[int, int, str]]:
+    """Yield each tool's name that the code spells, after the line and column where it ends."""
+    modules = {"kiln.tools", "kiln.async_tools"}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module == "kiln":
+            modules |= {alias.asname or alias.name for alias in node.names}
+        elif isinstance(node, ast.alias) and node.asname and node.name in modules:
+            modules.add(node.asname)
+    for node in ast.walk(tree):
+        found: ast.expr | None = None
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) in modules:
+            found, name = node, node.attr
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in _STUBS and node.args:
+            found, name = node.args[0], str(getattr(node.args[0], "value", ""))
+        if found and found.end_lineno and found.end_col_offset:
+            yield found.end_lineno, found.end_col_offset, name
+
+
+def names_as_text(code: str, name: str) -> bool:
+    """Return whether the code holds the name in quotes, as a call by `getattr` would."""
+    return bool(re.search(rf"""(["']){re.escape(name)}\1""", code))
