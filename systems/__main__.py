@@ -28,7 +28,9 @@ def check(name: str, tutorials: bool) -> bool:
             shutil.copyfile(file, folder / file.name)
         with system.enter(Path(top)) as launcher:
             launcher.variables["EXPECTED_LEVEL"] = system.level
-            has_passed = launcher.run(folder, "execute.py", *(page.name for page in pages))
+            has_passed = launcher.run(
+                folder, "-Xutf8", "execute.py", *(page.name for page in pages)
+            )
         kept = CACHE / "notebooks" / name
         shutil.rmtree(kept, ignore_errors=True)
         kept.mkdir(parents=True)

@@ -26,9 +26,13 @@ def execute(page: Path, folder: Path, seconds_a_cell: int = 150) -> nbformat.Not
         cells = [nbformat.v4.new_code_cell(block.rstrip()) for block in python_blocks(page)]
         notebook = nbformat.v4.new_notebook(cells=cells)
     client = NotebookClient(
-        notebook, timeout=seconds_a_cell, startup_timeout=seconds_a_cell, kernel_name="python3"
+        notebook,
+        timeout=seconds_a_cell,
+        startup_timeout=seconds_a_cell,
+        kernel_name="python3",
+        extra_arguments=["--log-level=ERROR"],
     )
-    client.execute(cwd=str(folder), extra_arguments=["--log-level=ERROR"])
+    client.execute(cwd=str(folder))
     for cell in notebook.cells:
         has_raised = any(output.output_type == "error" for output in cell.get("outputs", ()))
         assert has_raised == ("raises-exception" in cell.metadata.get("tags", ())), cell.source
@@ -50,6 +54,5 @@ def main(*names: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(encoding="utf-8")
     warnings.filterwarnings("ignore", "Proactor event loop")  # pyzmq's, on every Windows.
     sys.exit(main(*sys.argv[1:]))
