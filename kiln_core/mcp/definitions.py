@@ -67,10 +67,18 @@ def _spelled_out(value: Any) -> Any:
     return BARE_REFERENCE.sub(r"\1${\2}", value) if isinstance(value, str) else value
 
 
+def _words(command: str) -> list[str]:
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if os.sep == "\\":  # On Windows a backslash is part of a path.
+        lexer.escape = ""
+    return list(lexer)
+
+
 def entry_from(typed: str | list[str]) -> dict[str, Any]:
     """An entry for a URL or a command line, whole or already split into words."""
     try:
-        words = shlex.split(typed) if isinstance(typed, str) else typed
+        words = _words(typed) if isinstance(typed, str) else typed
     except ValueError as error:
         raise BadServer(f"The command cannot be read: {error}.") from None
     if not words:

@@ -5,6 +5,7 @@ Other options, such as --no-browser, --allow-root or --NAME=VALUE, go to Jupyter
 """
 
 import os
+import signal
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
@@ -50,6 +51,7 @@ def run(args: Namespace) -> int:
     if os.name == "posix":  # Become JupyterLab, so that Ctrl+C and other signals reach it.
         sys.stdout.flush()
         os.execv(sys.executable, command)
+    signal.signal(signal.SIGINT, lambda *_: None)  # It hears Ctrl+C too, and stops its kernels.
     return subprocess.call(command)
 
 

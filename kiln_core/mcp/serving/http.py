@@ -65,7 +65,9 @@ class HttpServer:
         return {"mcpServers": {self.service.name: entry}}
 
     def wait(self) -> None:
-        self._stopped.wait()  # An interrupted `join` would mark the thread as ended.
+        # An interrupted `join` would mark the thread as ended. Windows hears Ctrl+C between waits.
+        while not self._stopped.wait(0.2):
+            pass
 
     def stop(self) -> None:
         """End the calls in progress, and free the port."""
