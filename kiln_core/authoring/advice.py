@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.source import parse
 from kiln_core.base.json_schema import argument_problem
+from kiln_core.calls.allowed import Allowed
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:
-    from kiln_core.calls.allowed import Allowed
     from kiln_core.calls.engine import Engine
 from kiln_core.store import Artifact
 
