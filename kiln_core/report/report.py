@@ -207,6 +207,7 @@ class Report(Analysis):
             "repeats": self._repeats.facts() if self._repeats else None,
             "errors": self.errors.facts(),
             "warnings": dict(self.tally.warnings),
+            "notes": self.rows.notes,
             "usage": self.usage,
         }
 
@@ -222,6 +223,7 @@ class Report(Analysis):
             yield Note(first + later * bool(rows.waiting), "warning")
         if self.gave_up:
             yield Note(self.gave_up, "warning")
+        yield from (Note(note, "warning") for note in rows.notes)
         yield from summary_blocks(self.scores)
         yield from self._remarks()
         for warning, count in tally.warnings.most_common(5):

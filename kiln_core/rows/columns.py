@@ -7,14 +7,15 @@ from kiln_sandbox.secrets import mask
 
 
 def match_column(name: str, columns: Sequence[str]) -> str | None:
-    """The column of this name, else the only one that differs in case, spaces or hyphens."""
+    """Return the column of this name, else the only one that differs in case, spaces or hyphens."""
     if name in columns:
         return name
-    close = [column for column in columns if _loosely(column) == _loosely(name)]
+    close = [column for column in columns if loosely(column) == loosely(name)]
     return close[0] if len(close) == 1 else None
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """Return a name without the case, spaces and hyphens that matching ignores."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 

@@ -17,15 +17,17 @@ class DataFile:
     path: Path
     encoding: str = "utf-8"
     separator: str | None = None
-    quoting: bool = True
+    #: None until the author has said whether quotes enclose cells.
+    quoting: bool | None = None
     skip_rows: int = 0
     #: None until the author has said, which even 0 does.
     skip_footer: int | None = None
+    skip_units: int | None = None
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        if min(self.skip_rows, self.skip_footer or 0) < 0:
-            raise DataError("skip_rows and skip_footer cannot be negative.")
+        if min(self.skip_rows, self.skip_footer or 0, self.skip_units or 0) < 0:
+            raise DataError("skip_rows, skip_footer and skip_units cannot be negative.")
         try:
             "".encode(self.encoding)
         except LookupError:
@@ -43,7 +45,7 @@ class DataFile:
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
-        """The file as text, after the rows to skip. A byte order mark names its own encoding."""
+        """Open the file as text, after the rows to skip. A byte order mark overrides `encoding`."""
         opened: Callable[..., Any] = gzip.open if self.is_packed else open
         with opened(self.path, "rb") as raw:
             start = raw.read(4)

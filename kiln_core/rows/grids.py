@@ -1,151 +1,91 @@
-"""Rows from a grid of text under a header: a CSV file or a workbook's sheet."""
+"""Making rows from the cells under a header, for CSV files and workbooks alike."""
 
-import csv
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice, takewhile
-from typing import Any
 
 from kiln_core.rows.files import DataFile
+from kiln_core.rows.header import Candidate
 from kiln_core.rows.table import BadRow, DataError, Row, Table, distinct
 
-MAX_CELL_CHARS = 64_000_000
 MOST_TOTALS = 10
+ROWS_COMPARED_WITH_UNITS = 10
 SKIP_ADVICE = "If a title stands above the header, pass skip_rows= (--skip-rows)."
-SEPARATOR_ADVICE = "If the columns ran together, pass separator= (--separator)."
 
-_UNDERLINE = re.compile(r":?[-=]{3,}:?")
+_UNDERLINE = re.compile(r"\s*:?[-=]{3,}:?\s*")
 _TOTALS = re.compile(r"\s*(grand )?(totals?|sum|average|mean)(=[a-z]+\([^)]*\)|[\W\d])*", re.I)
+_UNIT = re.compile(
+    r"""\([^\d,'"()][^,'"()]{0,19}\) | \[[^\d,'"\[\]][^,'"\[\]]{0,19}\] | [%#$€£¥] | units?
+      | [mµun]?s|secs?|seconds|min|minutes|h|hours|days|years|[kcm]?m|[km]?g|m?l|[kmg]i?b|°[cf]
+      | usd|eur|gbp|chars|words|tokens|count|points|percent
+      | text|str|string|int|integer|float|number|bool|boolean|date|json""",
+    re.I | re.VERBOSE,
+)
+_NO_UNIT = re.compile(r"[-–—]*|n/?a", re.I)
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
-Records = Iterator[tuple[int, list[str]]]  # Each with its line number.
-
-
-def read_delimited(file: DataFile) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
-    with file.text() as text:
-        header = next((line for line in text if line.strip()), "")[:10_000]
-    if re.fullmatch(r"sep=.\s*", header, re.I):
-        skip = file.skip_rows + 1
-        raise DataError(
-            f"{file.path} starts with Excel's {header.strip()!r} line. Pass over it with "
-            f"skip_rows={skip} (--skip-rows {skip})."
-        )
-    separator, spaced = _separator(file, header)
-    is_padded = spaced and f" {separator} " in header
-
-    def records() -> Records:
-        with file.text() as text:
-            reader = csv.reader(
-                (line.removeprefix("\ufeff") for line in text),  # Where files were joined.
-                delimiter=separator,
-                skipinitialspace=spaced,
-                quoting=csv.QUOTE_MINIMAL if file.quoting else csv.QUOTE_NONE,
-                strict=True,
-            )
-            line = file.skip_rows + 1
-            try:
-                for cells in reader:
-                    yield line, [cell.rstrip(" ") for cell in cells] if is_padded else cells
-                    line = file.skip_rows + reader.line_num + 1
-            except csv.Error as error:
-                raise DataError(
-                    f"The record that starts on line {line} of {file.path} is broken: {error}. "
-                    'A cell that opens with a quote must end with one, and write "" for any '
-                    "inside. If quotes are just text here, pass quoting=False (--no-quoting)."
-                ) from None
-
-    return _table(file, records, f"{SKIP_ADVICE} {SEPARATOR_ADVICE}")
+Record = tuple[int, list[str]]  # The cells, after the number of the line that they start on.
+Records = Iterator[Record]
 
 
-def _separator(file: DataFile, header: str) -> tuple[str, bool]:
-    """It, and whether a space follows it. Only the header is asked: outputs are full of both."""
-    named = "\t" if file.separator in ("\\t", "tab") else file.separator
-    if named is not None and (len(named) != 1 or named in '"\r\n'):
-        raise DataError(f"The separator must be one character such as ';', not {named!r}.")
-    if file.suffix == ".tsv" and "\t" in header:
-        named = named or "\t"
-    try:
-        dialect = csv.Sniffer().sniff(header, named or ",;\t|")
-    except csv.Error:  # There is one column.
-        return named or ("\t" if file.suffix == ".tsv" else ","), False
-    return dialect.delimiter, bool(dialect.skipinitialspace)
+@dataclass
+class Grid:
+    """A header, and a way to read the records under it any number of times."""
+
+    header: Candidate | None
+    records: Callable[[], Records]
+    advice: str
+    notes: list[str]
+    #: Lines that the reader knows to be unusable, each with the reason.
+    problems: Mapping[int, str] = field(default_factory=dict)
 
 
-def read_workbook(file: DataFile) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    merges = file.suffix != ".ods"  # Its reader cannot tell them.
-    try:
-        with CalamineWorkbook.from_path(file.path) as book:
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=merges)
-                for name in book.sheet_names
-            }
-    except CalamineError as error:
-        raise DataError(f"Cannot read {file.path} as a workbook: {error}.") from None
-    filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)[:1]
-    chosen = file.sheet or (filled[0] if len(filled) == 1 else None)
-    if chosen not in sheets:
-        raise DataError(
-            f"{file.path} has the sheets {', '.join(map(repr, filled))}. "
-            "Choose one with sheet= (--sheet)."
-        )
-    sheet = sheets[chosen]
-    left = sheet.start[1] if sheet.start else 0
-    grid: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    # A cell that is merged down several rows belongs to each of them.
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else []:
-        for cells in grid[top + 1 : bottom + 1]:
-            cells[column : column + 1] = grid[top][column : column + 1]
-    texts = [list(map(_cell_text, cells[left:])) for cells in grid[file.skip_rows :]]
-    return _table(file, lambda: enumerate(texts, file.skip_rows + 1), SKIP_ADVICE)
-
-
-def _cell_text(cell: object) -> str:
-    """What Excel would show in its General format, which is also what it saves in a CSV."""
-    if isinstance(cell, bool):
-        return str(cell).upper()
-    if isinstance(cell, float):
-        return f"{cell:.15g}"
-    return str(getattr(cell, "value", cell))  # An error such as #N/A has a value.
-
-
-def _table(file: DataFile, records: Callable[[], Records], advice: str) -> Table:
-    """The first record that is not blank is the header."""
-    first, written = next(((line, cells) for line, cells in records() if _filled(cells)), (0, []))
+def to_table(file: DataFile, grid: Grid) -> Table:
+    written = grid.header.cells if grid.header else []
+    under_header = grid.header.last_line + 1 if grid.header else 0
     titles = [cell.strip() for cell in written]
     while titles and not titles[-1]:
         titles.pop()
     header = distinct((title or f"column_{n}" for n, title in enumerate(titles, 1)), str(file.path))
-    width = len(header)
+    width, problems = len(header), grid.problems
 
     def body() -> Records:
         # Under a single column, "" is how an empty value is written.
-        return (
-            (line, cells)
-            for line, cells in records()
-            if line > first and (_filled(cells) or len(cells) == width == 1)
-        )
+        kept = (r for r in grid.records() if is_filled(r[1]) or len(r[1]) == width == 1)
+        return islice(kept, file.skip_units, None)
 
     def as_row(line: int, cells: list[str]) -> Row:
         row = dict(zip(header, cells, strict=False))
+        if line in problems:
+            return BadRow(row, problems[line])
         if cells in (titles, written):
             return BadRow(row, f"Line {line} repeats the header.")
-        if line == first + 1 and width > 1 and all(map(_UNDERLINE.fullmatch, filter(None, cells))):
+        if line == under_header and width > 1 and _is_underline(cells):
             return BadRow(row, f"Line {line} only underlines the header. Remove it.")
-        if len(cells) < width or (len(cells) > width and _filled(cells[width:])):
+        if len(cells) < width or (len(cells) > width and is_filled(cells[width:])):
             problem = f"Line {line} has {len(cells)} cells, and the header has {width}."
             return BadRow(row, f"{problem} Look for a missing cell or an unquoted separator.")
         return row
 
     count = _count(file, body())
+    if file.skip_units is None:
+        _refuse_units(file, list(islice(body(), min(count, ROWS_COMPARED_WITH_UNITS + 1))))
     rows = (as_row(line, cells) for line, cells in islice(body(), count))
-    return Table(str(file.path), rows, count, header, advice=advice)
+    return Table(str(file.path), rows, count, header, advice=grid.advice, notes=grid.notes)
+
+
+def is_filled(cells: Sequence[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _is_underline(cells: list[str]) -> bool:
+    return all(map(_UNDERLINE.fullmatch, filter(None, cells)))
 
 
 def _count(file: DataFile, body: Records) -> int:
-    """How many rows stand above the footer. Totals are neither scored nor dropped unasked."""
+    """Count the rows above the footer. Totals are neither scored nor dropped unasked."""
     skipped = file.skip_footer or 0
     foot = deque(enumerate(body, 1), maxlen=skipped + MOST_TOTALS)
     count = foot[-1][0] if foot else 0
@@ -160,9 +100,36 @@ def _count(file: DataFile, body: Records) -> int:
     return max(0, count - skipped)
 
 
-def _is_totals(record: tuple[int, list[str]]) -> bool:
+def _is_totals(record: Record) -> bool:
     return len(record[1]) > 1 and bool(_TOTALS.fullmatch(" ".join(record[1])))
 
 
-def _filled(cells: list[str]) -> bool:
-    return any(map(str.strip, cells))
+def _refuse_units(file: DataFile, first_records: list[Record]) -> None:
+    """Stop at a first row that holds only units or types, unless the next rows look the same."""
+    if len(first_records) < 2:
+        return
+    (line, cells), *others = first_records
+    below = [row for _, row in others]
+    given = {
+        n: text for n, cell in enumerate(cells) if not _NO_UNIT.fullmatch(text := cell.strip())
+    }
+    columns = {n: [row[n].strip() for row in below if n < len(row) and row[n]] for n in given}
+    named = [n for n, text in given.items() if _UNIT.fullmatch(text)]
+    if len(cells) < 2 or not named:
+        return
+    # Any other short word counts as a unit too, if it stands above numbers.
+    if all(
+        not any(map(_UNIT.fullmatch, columns[n]))
+        if n in named
+        else _is_word_above_numbers(text, columns[n])
+        for n, text in given.items()
+    ):
+        raise DataError(
+            f"Line {line} of {file.path} looks like units: {' '.join(given.values())[:80]!r}. "
+            "Leave it out with skip_units=1 (--skip-units 1), or score it with skip_units=0."
+        )
+
+
+def _is_word_above_numbers(text: str, column: list[str]) -> bool:
+    is_word = len(text) <= 12 and not _NUMBER.fullmatch(text)
+    return is_word and bool(column) and all(map(_NUMBER.fullmatch, column))

@@ -8,34 +8,38 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from kiln_core.rows.delimited import read_delimited
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.frames import from_iterable, from_pandas, from_polars
-from kiln_core.rows.grids import read_delimited, read_workbook
-from kiln_core.rows.objects import read_json_array, read_json_lines, read_parquet
+from kiln_core.rows.header import Sought
+from kiln_core.rows.objects import read_json
+from kiln_core.rows.parquet import read_parquet
 from kiln_core.rows.runs import from_runs, from_task
-from kiln_core.rows.table import BadRow, DataError, Row, Table
+from kiln_core.rows.table import DataError, Table
+from kiln_core.rows.workbooks import read_workbook
 from kiln_core.store import Task, TaskRun
 
-__all__ = ["BadRow", "DataError", "Row", "Table", "read_table"]
-
-_TEXT, _GRID = {"encoding", "skip_rows"}, {"skip_rows", "skip_footer"}
+_TEXT, _GRID = {"encoding", "skip_rows"}, {"skip_rows", "skip_footer", "skip_units"}
 #: Each format's reader, and the options that it takes.
 FORMATS = {
     **dict.fromkeys(
         (".csv", ".tsv", ".txt"), (read_delimited, {*_TEXT, *_GRID, "separator", "quoting"})
     ),
-    **dict.fromkeys((".jsonl", ".ndjson"), (read_json_lines, _TEXT)),
-    ".json": (read_json_array, _TEXT),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), (read_json, _TEXT)),
     ".parquet": (read_parquet, set()),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), (read_workbook, {*_GRID, "sheet"})),
 }
 
 
-def read_table(source: Any, **file_options: Any) -> Table:
-    """`file_options` are those of `DataFile`; None leaves one at its default."""
+def read_table(source: Any, sought: Sought | None = None, **file_options: Any) -> Table:
+    """Read a file, a frame, a Kiln task or an iterable of dicts.
+
+    The `sought` columns find a file's header and sheet. `file_options` are those of `DataFile`,
+    and None leaves one at its default.
+    """
     given = {name: value for name, value in file_options.items() if value is not None}
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source).expanduser(), given)
+        return _read_file(Path(source).expanduser(), sought or Sought(), given)
     if given:
         raise DataError(f"{min(given)} says how to read a file, and these rows are not in one.")
     if isinstance(source, Task):
@@ -50,7 +54,7 @@ def read_table(source: Any, **file_options: Any) -> Table:
     return from_iterable(source)
 
 
-def _read_file(path: Path, options: dict[str, Any]) -> Table:
+def _read_file(path: Path, sought: Sought, options: dict[str, Any]) -> Table:
     """Each reader goes through its file once first, to count it and to fail before any scoring."""
     file = DataFile(path, **options)
     if not path.is_file():
@@ -64,7 +68,7 @@ def _read_file(path: Path, options: dict[str, Any]) -> Table:
     if file.is_packed and "encoding" not in takes:
         raise DataError(f"Only text is read from a .gz file. Unpack {path} first.")
     try:
-        return reader(file)
+        return reader(file, sought)
     except (EOFError, zlib.error) as error:
         raise DataError(f"{path} is cut short or damaged: {error}.") from None
     except OSError as error:

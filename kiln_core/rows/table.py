@@ -1,10 +1,10 @@
-"""What every source of rows becomes."""
+"""The `Table` that every source of rows is read into."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -42,12 +42,14 @@ class Table:
     numeric: Collection[str] = ()
     #: What to try when a column is not found.
     advice: str = ""
+    #: What the report should say of how the rows were read, such as lines that were skipped.
+    notes: list[str] = field(default_factory=list)
     #: The Kiln runs behind the rows. As in Kiln, any of their arguments may be None.
     runs: Sequence[TaskRun] | None = None
 
 
 def within_depth(row: Row) -> Row:
-    """The row, unless it is nested so deeply that storing or showing it could fail."""
+    """Return the row, or a BadRow if it is nested so deeply that storing it could fail."""
     cells: Iterable[Any] = row.values()
     for _ in range(MAX_DEPTH + 1):
         level = {id(cell): cell for cell in cells if isinstance(cell, _NESTING)}
@@ -61,7 +63,7 @@ def within_depth(row: Row) -> Row:
 
 
 def distinct(names: Iterable[object], source: str) -> list[str]:
-    """Column names as text, refusing repeats, of which a row could hold only one."""
+    """Return column names as text. Repeats are refused, since a row could hold only one."""
     header = [str(name) for name in names]
     if repeated := [name for name, count in Counter(header).items() if count > 1]:
         raise DataError(f"{source} has more than one column named {repeated[0]!r}. Rename one.")

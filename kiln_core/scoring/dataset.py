@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import LOCAL, Executor, Options, output_path, run_job
 from kiln_core.rows.frames import as_row
-from kiln_core.rows.reading import Row, Table, read_table
-from kiln_core.rows.table import within_depth
-from kiln_core.scoring.feed import plan_feed
+from kiln_core.rows.reading import read_table
+from kiln_core.rows.table import Row, Table, within_depth
+from kiln_core.scoring.feed import columns_sought, lists_as_text, plan_feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.results import ScoredRows
 from kiln_core.scoring.single import find_scorer
@@ -47,6 +47,7 @@ def score_rows(
     quoting: bool | None = None,
     skip_rows: int | None = None,
     skip_footer: int | None = None,
+    skip_units: int | None = None,
     sheet: str | None = None,
 ) -> ScoredRows:
     """Score each row with each scorer. A bad row is an error in that row, and never a zero.
@@ -63,28 +64,33 @@ def score_rows(
         save_runs: Also save the scores of a task's runs as Kiln eval runs.
         cancel: Ends the run from another thread. Like an interrupt, it returns what is finished.
         separator, encoding, sheet: How a file was saved, where it does not say.
-        quoting: False where a CSV's quotes are just text.
-        skip_rows, skip_footer: Lines above the header, and rows such as totals below the data.
+        quoting: Whether a CSV's quotes enclose cells, or are just text.
+        skip_rows, skip_units, skip_footer: Lines above the header, rows of units under it, and
+            rows such as totals below the data.
     """
     chosen = _chosen(runner, scorers)
     options = Options(workers, executor, output_path(out, rows), overwrite, progress, cancel)
+    all_needs = [needs_of(scorer.code) for scorer in chosen]
     table = read_table(
         rows,
+        columns_sought(all_needs, columns or {}),
         separator=separator,
         encoding=encoding,
         quoting=quoting,
         skip_rows=skip_rows,
         skip_footer=skip_footer,
+        skip_units=skip_units,
         sheet=sheet,
     )
     if save_runs:
         _check_can_save(runner, chosen, table, columns)
     unread = map(within_depth, table.rows)
     sample = list(islice(unread, SAMPLE_ROWS))
-    feed, fed = plan_feed(table, sample, [needs_of(s.code) for s in chosen], columns or {})
+    feed, fed = plan_feed(table, sample, all_needs, columns or {})
     waits = any(_may_wait(runner, scorer) for scorer in chosen)
     scoring = Scoring(seat(chosen), feed, reuse, waits)
     scored = _run(runner, scoring, fed, chain(sample, unread), table.total, options)
+    scored.notes += [*table.notes, *lists_as_text(feed, sample, all_needs)]
     if isinstance(rows, str | os.PathLike):
         scored.input_file = Path(rows).expanduser().resolve()
     if save_runs:

@@ -1,19 +1,27 @@
 """Which of a table's columns feed which of a scorer's arguments."""
 
+import re
+import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from kiln_core.rows.columns import listed, match_column
-from kiln_core.rows.reading import BadRow, DataError, Row, Table
+from kiln_core.rows.header import Sought
+from kiln_core.rows.table import BadRow, DataError, Row, Table
 from kiln_core.scoring.arguments import BadArgument, checked, is_empty, sendable
 from kiln_core.scoring.needs import ARGUMENTS, Needs
+from kiln_sandbox.secrets import mask
 
 AS_TEXT = (
     "Read it as text, so that 007 and 1.10 stay as written: pass the file's path, or use "
     "pd.read_csv(path, dtype=str, keep_default_na=False) or pl.read_csv(path, infer_schema=False). "
     "If the numbers are as you want them, cast the column to text."
+)
+# A list, a tuple or a dict, as Python, NumPy or JSON write it.
+_LIST_AS_TEXT = re.compile(
+    r"""\s*(\[(['"\d\[{-].*)?\]|\(['"].*,.*\)|\{['"].*\}|array\(\[.*)\s*""", re.S
 )
 
 
@@ -30,7 +38,7 @@ class Feed:
     gathers_reference: bool
 
     def arguments(self, row: Row, wanted: Collection[str] = ARGUMENTS) -> dict[str, Any]:
-        """Raises BadArgument."""
+        """Return the wanted arguments for one row, or raise BadArgument."""
         if isinstance(row, BadRow):
             raise BadArgument(row.problem)
         arguments = {}
@@ -47,7 +55,7 @@ class Feed:
         return arguments
 
     def offered(self, row: Row) -> dict[str, Any]:
-        """Those of the arguments that can be made from this row."""
+        """Return those of the arguments that can be made from this row."""
         offered: dict[str, Any] = {}
         for name in ARGUMENTS:
             with suppress(BadArgument):
@@ -77,7 +85,7 @@ class _Columns:
         self.found = list(table.header or dict.fromkeys(name for row in readable for name in row))
 
     def match(self, names: Sequence[str], renames: Mapping[str, str | None]) -> dict[str, str]:
-        """The column for each rename, and then for each of these names that has one left."""
+        """Return the column for each rename, and then for each name that has one left."""
         matched: dict[str, str] = {}
         for name, column in renames.items():
             if column is not None:
@@ -105,6 +113,36 @@ class _Columns:
         else:
             cause = f"has no column {column!r}. Its columns are {listed(self.found)}. {way_out}"
         return DataError(f"{self._table.name} {cause} {self._table.advice}".strip())
+
+
+def columns_sought(all_needs: Collection[Needs], renames: Mapping[str, str | None]) -> Sought:
+    """Return the columns by which to recognise a file's header and sheet."""
+    needed = {name for needs in all_needs for name in needs.needed} - {"reference_data"}
+    used = {name for needs in all_needs for name in (*needs.sent, *needs.reference_keys)}
+    return Sought(
+        required=frozenset(needed - renames.keys() | set(filter(None, renames.values()))),
+        optional=frozenset(used - renames.keys()),
+    )
+
+
+def lists_as_text(feed: Feed, sample: Sequence[Row], all_needs: Collection[Needs]) -> list[str]:
+    """Return a warning for each column of text that a scorer seems to take for a list."""
+    examples: dict[str, str] = {}
+    for needs in all_needs:
+        if "reference_data" not in needs.sent or needs.parses_text:
+            continue
+        for row in sample:
+            reference = feed.offered(row).get("reference_data")
+            for key, cell in reference.items() if isinstance(reference, dict) else ():
+                is_used = key in needs.reference_keys or not needs.reference_keys
+                if is_used and isinstance(cell, str) and _LIST_AS_TEXT.fullmatch(cell):
+                    examples.setdefault(key, cell)
+    return [
+        f"The column {key!r} is text that looks like lists or dicts, such as "
+        f"{reprlib.repr(mask(cell))}. The scorer gets that text, so `in` finds any part of it. "
+        "Parse it in the scorer, or save the rows as JSON Lines or Parquet, which keep lists."
+        for key, cell in examples.items()
+    ]
 
 
 def plan_feed(

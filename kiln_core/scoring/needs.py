@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 ARGUMENTS = ("output", "trace", "task_input", "reference_data")
+_PARSERS = ("loads", "literal_eval", "eval", "safe_load", "findall")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Needs:
     reference_keys: frozenset[str] = frozenset()
     #: Why no call can succeed.
     problem: str | None = None
+    #: Whether the code has a call that turns text into values, such as `json.loads`.
+    parses_text: bool = False
 
 
 @lru_cache(maxsize=256)
@@ -47,11 +50,12 @@ def needs_of(code: str) -> Needs:
     used = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
     needed = frozenset(required & used & set(ARGUMENTS))
     keys = frozenset(filter(None, map(_reference_key, ast.walk(module))))
+    parses = any(map(_parses_reference, ast.walk(module)))
     if function.decorator_list or _is_reassigned(module):
-        return Needs(wrapped.entry, ARGUMENTS, needed, keys)
+        return Needs(wrapped.entry, ARGUMENTS, needed, keys, parses_text=parses)
     sent = tuple(name for name in ARGUMENTS if name in named)
     entry = "kiln_core.scoring.driver:call" if "trace" in sent else "score"
-    return Needs(entry, sent, needed, keys, _problem(sent, required))
+    return Needs(entry, sent, needed, keys, _problem(sent, required), parses)
 
 
 def _problem(sent: tuple[str, ...], required: set[str]) -> str | None:
@@ -72,6 +76,15 @@ def _is_reassigned(module: ast.Module) -> bool:
         if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
         for node in ast.walk(statement)
     )
+
+
+def _parses_reference(node: ast.AST) -> bool:
+    """Return whether this is a call that parses something other than the output."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name), args=[*_, given]):
+            names = {each.id for each in ast.walk(given) if isinstance(each, ast.Name)}
+            return name in _PARSERS and "output" not in names
+    return False
 
 
 def _reference_key(node: ast.AST) -> str | None:

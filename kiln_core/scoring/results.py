@@ -140,6 +140,8 @@ class ScoredRows:
     saved_runs: int = 0
     #: The file that the rows were read from, resolved, so that no export replaces it.
     input_file: Path | None = None
+    #: What to know of how the input was read, such as lines that were skipped.
+    notes: list[str] = field(default_factory=list)
     #: Scores other rows of the same shape in the same way, which is what an audit needs.
     rescore: Callable[[Iterable[Mapping[str, Any]]], ScoredRows] | None = None
     #: Turns an input row into the arguments that a scorer is offered. Empty for a bad row.

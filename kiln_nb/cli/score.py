@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 PASSED_ON = (
     *("reuse", "workers", "ray", "out", "overwrite", "save_runs"),
-    *("separator", "encoding", "quoting", "skip_rows", "skip_footer", "sheet"),
+    *("separator", "encoding", "quoting", "skip_rows", "skip_units", "skip_footer", "sheet"),
 )
 
 
@@ -59,7 +59,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--separator", metavar="CHAR", help="between a CSV's cells; 'tab' for a tab")
     add("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8, or the file's BOM)")
     add("--no-quoting", dest="quoting", action="store_const", const=False, help="quotes are text")
+    add("--quoting", action="store_const", const=True, help="quotes enclose cells")
     add("--skip-rows", type=int, metavar="N", help="lines above the header")
+    add("--skip-units", type=int, metavar="N", help="rows of units under the header")
     add("--skip-footer", type=int, metavar="N", help="rows below the data, such as totals")
     add("--sheet", metavar="NAME", help="of a workbook that has several")
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     Message = dict[str, Any]
 
 MODULE = "kiln_ai.adapters.eval.eval_helpers"
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use")
 
 
 def _arguments(given: Any) -> dict[str, Any]:
@@ -25,7 +26,72 @@ def _arguments(given: Any) -> dict[str, Any]:
 
 
 def _from_assistant(trace: list[Message] | None) -> list[Message]:
-    return [message for message in trace or () if message.get("role") == "assistant"]
+    return [message for message in _in_openai_style(trace) if message.get("role") == "assistant"]
+
+
+def _in_openai_style(trace: list[Message] | None) -> list[Message]:
+    """Return the trace with Anthropic's messages converted. Other shapes raise ValueError.
+
+    Kiln's helpers find nothing in such traces, which a scorer would take for a failing agent.
+    """
+    messages = []
+    for message in trace or ():
+        if shape := _other_shape(message):
+            raise ValueError(
+                f"The trace is in {shape}, and KilnEvalHelpers reads the messages of OpenAI's chat "
+                "completions or of Anthropic. Convert the trace, or read it in the scorer."
+            )
+        blocks = _blocks(message)
+        is_anthropic = any(block.get("type") in _ANTHROPIC_BLOCKS for block in blocks)
+        messages += _from_anthropic(message, blocks) if is_anthropic else [message]
+    return messages
+
+
+def _blocks(message: Message) -> list[Message]:
+    content = message.get("content")
+    return [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+
+
+def _text(content: Any) -> Any:
+    """Return content that is a list of parts as its text, or None if it has no text."""
+    if not isinstance(content, list):
+        return content
+    texts = [part["text"] for part in content if isinstance(part, dict) and "text" in part]
+    return "".join(texts) if texts else None
+
+
+def _from_anthropic(message: Message, blocks: list[Message]) -> list[Message]:
+    results = [
+        {
+            "role": "tool",
+            "tool_call_id": block.get("tool_use_id"),
+            "content": _text(block.get("content")) or "",
+            "is_error": block.get("is_error", False),
+        }
+        for block in blocks
+        if str(block.get("type")).endswith("tool_result")
+    ]
+    calls = [
+        {"id": b.get("id"), "function": {"name": b.get("name", ""), "arguments": b.get("input")}}
+        for b in blocks
+        if str(b.get("type")).endswith("tool_use")
+    ]
+    return [*results, {"role": message.get("role"), "content": _text(blocks), "tool_calls": calls}]
+
+
+def _other_shape(message: Message) -> str | None:
+    calls = message.get("tool_calls") or ()
+    if message.get("type") in ("function_call", "function_call_output"):
+        return "the shape of OpenAI's Responses API"
+    if message.get("type") in ("ai", "human") or any("args" in call for call in calls):
+        return "LangChain's shape"
+    if "parts" in message:
+        return "the shape of Gemini or Pydantic AI, with parts"
+    if any("toolUse" in block or "toolResult" in block for block in _blocks(message)):
+        return "the shape of Bedrock or Strands, with toolUse"
+    if message.get("function_call") or any("function" not in c and "name" in c for c in calls):
+        return 'a shape whose calls are not under "tool_calls" and "function"'
+    return None
 
 
 def _named(calls: list[Message], name: str) -> list[Message]:
@@ -49,14 +115,14 @@ class KilnEvalHelpers:
 
     @staticmethod
     def get_assistant_messages(trace: list[Message] | None) -> list[str]:
-        contents = (message.get("content") for message in _from_assistant(trace))
+        contents = (_text(message.get("content")) for message in _from_assistant(trace))
         return [content for content in contents if isinstance(content, str)]
 
     @staticmethod
     def get_tool_results(trace: list[Message] | None) -> list[Message]:
         return [
             message
-            for message in trace or ()
+            for message in _in_openai_style(trace)
             if message.get("role") in ("tool", "tool_result")
             or message.get("type") == "tool_result"
         ]

@@ -70,7 +70,8 @@ cells = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 @given(st.lists(st.tuples(cells, cells), min_size=1), st.sampled_from(",;\t|"))
 def test_any_text_survives_a_csv(tmp_path_factory, pairs, delimiter):
     rows = [{"output": output, "answer": f"a{answer}"} for output, answer in pairs]
-    table = read_table(write_csv(tmp_path_factory.mktemp("t") / "a.csv", rows, delimiter=delimiter))
+    path = write_csv(tmp_path_factory.mktemp("t") / "a.csv", rows, delimiter=delimiter)
+    table = read_table(path, quoting=True)
     assert (list(table.rows), table.total) == (rows, len(rows))
 
 
@@ -85,7 +86,7 @@ def test_the_author_names_what_a_file_does_not_say(runner, tmp_path):
     with pytest.raises(DataError, match=r"not utf-8 text.*encoding="):
         seen_by_scorer(runner, path)
     with pytest.raises(DataError, match=r"columns are 'Results'.*skip_rows=.*separator="):
-        seen_by_scorer(runner, path, encoding="cp1252", separator="~")
+        seen_by_scorer(runner, path, encoding="cp1252")
     assert seen_by_scorer(runner, path, encoding="cp1252", separator="~", skip_rows=1) == SEEN
 
 
@@ -131,10 +132,10 @@ def test_a_bad_line_of_json_is_an_error_in_its_row(runner, tmp_path):
         ("a.csv", "output,answer,output\n1,2,3\n", "more than one column named 'output'"),
         ("a.csv", "completion,answer\n1,2\n", "no column 'output'.*'completion', 'answer'"),
         ("a.csv", "output\n1\n", "no column 'reference_data'"),
-        ("a.json", '{"output": "a"}\n{"output": "b"}', r"name it \.jsonl"),
+        ("a.json", '{"output": {"0": "a"}, "answer": {"0": "a"}}', 'orient="records"'),
+        ("a.json", '{\n"rows": []\n}', "must hold an array"),
         ("a.json", '[{"output": "a"}, {"out', "not valid JSON"),
         ("a.json", '[{"output": "a"}, {"output": NaN}]', "at row 1,.*NaN"),
-        ("a.csv", "sep=;\noutput;answer\n1;1\n", "'sep=;' line.*skip_rows=1"),
         ("a.csv", "output,answer\n1,1\nTotal,1\nMean,1\n", "Line 3 .* totals.*skip_footer=2"),
         ("a.csv", "output,answer\n1,1\nSum,=SUM(B2:B2)\n", "Line 3 .* totals.*skip_footer=1"),
         ("a.csv", "output,answer\n1,1\nTotal:,1.5\n", "Line 3 .* totals.*skip_footer=1"),
@@ -152,11 +153,17 @@ def test_an_unreadable_file_names_the_cause(runner, tmp_path, name, text, said):
 
 def test_a_workbook_gives_cells_as_excel_shows_them(runner, tmp_path):
     rows = [["A title"], ["output", "answer"], [42, 0.1 + 0.2], [True, "x"]]
-    path = write_workbook(tmp_path / "a.xlsx", notes=[["Hello"]], data=rows)
+    rows += [[0.00001, -1.5e-7], [1234567890123456, 1e20]]
+    path = write_workbook(tmp_path / "a.xlsx", notes=rows[:2], data=rows)
     with pytest.raises(DataError, match="sheets 'notes', 'data'"):
         seen_by_scorer(runner, path)
     seen = seen_by_scorer(runner, path, sheet="data", skip_rows=1)
-    assert seen == [["42", {"answer": "0.3"}], ["TRUE", {"answer": "x"}]]
+    assert [(output, reference["answer"]) for output, reference in seen] == [
+        ("42", "0.3"),
+        ("TRUE", "x"),
+        ("0.00001", "-0.00000015"),
+        ("1234567890123456", "100000000000000000000"),
+    ]
 
 
 def test_a_workbooks_totals_are_neither_scored_nor_dropped_unasked(runner, tmp_path):
