@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Literal
 
+from kiln_core.rows.columns import listed
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.grids import SKIP_ADVICE, Grid, Records, is_filled, to_table
 from kiln_core.rows.header import (
@@ -119,6 +120,8 @@ class _DelimitedReader:
     ) -> None:
         self._file, self._separator, self._written = file, separator, written
         self._lines_above = len(above)
+        self._titles = header.cells
+        self._is_recognised = header.fit.is_complete or header.fit.is_wide
         self._is_fenced = sum(1 for line in above if _FENCE.match(line)) % 2 == 1
         unquoted = re.sub(r'"[^"]*"', '""', written).strip().removesuffix(separator)
         self._is_spaced = 0 < unquoted.count(separator) == unquoted.count(f"{separator} ")
@@ -157,6 +160,13 @@ class _DelimitedReader:
                         self._longest_record = following - line, line
                     line = following
             except csv.Error as error:
+                if not self._is_recognised:  # A wrong separator would explain it better.
+                    titles = listed(self._titles)
+                    raise DataError(
+                        f"{file.path} cannot be read from line {line} ({error}), and its columns "
+                        f"are {titles}. {SKIP_ADVICE} {SEPARATOR_ADVICE} If quotes are just text "
+                        "here, pass quoting=False (--no-quoting)."
+                    ) from None
                 raise DataError(
                     f"The record that starts on line {line} of {file.path} is broken: {error}. "
                     'A cell that opens with a quote must end with one, and write "" for any '
