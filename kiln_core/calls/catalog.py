@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.integers import with_integers
 from kiln_core.base.json_schema import argument_problem
 from kiln_core.calls.nested_tools import (
     ANY_ARGUMENTS,
@@ -238,5 +239,7 @@ def _nested(tool: CodeTool) -> NestedTool:
         tool.key,
         tool.tool_description,
         tool.parameters_schema,
-        lambda arguments, context: context.call_code(tool, arguments),
+        lambda arguments, context: context.call_code(
+            tool, with_integers(tool.parameters_schema, arguments)
+        ),
     )

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, Self, TypeVar
 
 from kiln_core.base.errors import KilnError, NotTrusted
+from kiln_core.base.integers import with_integers
 from kiln_core.base.json_schema import argument_problem, as_json
 from kiln_core.calls.caller import Caller, Stubs
 from kiln_core.calls.catalog import Catalog
@@ -144,6 +145,7 @@ class Engine:
         if problem:
             failure = Failure("arguments", "BadArguments", mask(f"{tool.key}: {problem}"))
             return CallResult(failure=failure, artifact=tool, arguments=plain)
+        plain = with_integers(tool.parameters_schema, plain)
         while not self._turns.acquire(timeout=0.05):
             if cancel and cancel.is_set():
                 return CallResult(failure=CANCELLED, artifact=tool, arguments=plain)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.integers import with_integers
 from kiln_core.base.json_schema import argument_problem
 from kiln_core.calls.allowed import Allowed
 from kiln_core.calls.results import CallResult
@@ -67,7 +68,7 @@ class Host:
         if isinstance(artifact, CodeTool):
             if problem := argument_problem(artifact.parameters_schema, arguments):
                 raise KilnError(f"Bad arguments for {artifact.key}: {problem}")
-            return arguments
+            return with_integers(artifact.parameters_schema, arguments)
         from kiln_core.scoring.arguments import checked
         from kiln_core.scoring.needs import ARGUMENTS
 

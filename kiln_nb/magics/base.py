@@ -6,9 +6,10 @@ import argparse
 import functools
 import inspect
 import keyword
+import re
 import shlex
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from kiln_nb.session import Session
 
 LIST_FLAGS = (["--uses"], ["--env"], ["--scores"])  # Their commas may have a space after them.
+VARIABLE = re.compile(r"\$(\w+)|\$?\{(\w+)\}")
 
 
 class KilnMagics(Magics):
@@ -75,6 +77,8 @@ class MagicParser(argparse.ArgumentParser):
     def __init__(self, prog: str) -> None:
         formatter = functools.partial(argparse.HelpFormatter, width=88)
         super().__init__(prog, add_help=False, allow_abbrev=False, formatter_class=formatter)
+        runner = "run_cell_magic" if prog.startswith("%%") else "run_line_magic"
+        self.variable_advice = f"Type the value, or give an f-string to get_ipython().{runner}."
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. `{self.prog}?` lists the flags.")
@@ -97,6 +101,17 @@ class MagicParser(argparse.ArgumentParser):
         return words
 
 
+def _refuse_variables(parser: MagicParser, line: str, names: Container[str]) -> None:
+    """Other magics expand `$name` and `{name}`. Taken as typed, one would name a wrong file."""
+    unquoted = re.sub(r"""\"[^"]*"|'[^']*'|(^|\s)#.*""", " ", line)
+    for found in VARIABLE.finditer(unquoted):
+        if (name := found[1] or found[2]) in names:
+            raise UsageError(
+                f"{parser.prog} reads its line as typed, so {found[0]} is not the value of {name}. "
+                f"{parser.variable_advice} If you mean that very text, put it in quotes."
+            )
+
+
 def parsed_by(parser: MagicParser, *, rest: bool = False) -> Callable[[Callable[..., Any]], Any]:
     """Hand a magic its parsed line, unexpanded. With `rest`, unknown words go to `args.rest`."""
 
@@ -104,6 +119,7 @@ def parsed_by(parser: MagicParser, *, rest: bool = False) -> Callable[[Callable[
         @functools.wraps(method)
         def magic(self: Magics, line: str, *cell: str) -> Any:
             words = parser.split(line)
+            _refuse_variables(parser, line, self.shell.user_ns if self.shell else {})
             if rest:
                 args, unknown = parser.parse_known_args(words)
                 args.rest = unknown

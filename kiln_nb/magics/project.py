@@ -5,11 +5,13 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import line_magic, magics_class
 
-from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
+from kiln_nb.magics.base import VARIABLE, KilnMagics, MagicParser, parsed_by
 from kiln_nb.options import add_grant_flags, add_sandbox_flags, grants_from, limits_from
 
 PROJECT = MagicParser("%kiln_project")
 PROJECT.add_argument("folder", metavar="FOLDER", nargs="?", help="a folder or its project.kiln")
+PROJECT.add_argument("--variable", metavar="NAME", help="a variable that holds the folder's path")
+PROJECT.variable_advice = "Give the folder as --variable NAME."
 add_sandbox_flags(PROJECT)
 
 GET = MagicParser("%kiln_get")
@@ -38,7 +40,7 @@ class ProjectMagics(KilnMagics):
         session = self.session
         if args != PROJECT.parse_args([]):
             grants, limits = grants_from(args), limits_from(args)
-            folder = args.folder or session.require_project().path
+            folder = _folder(args, session.shell.user_ns) or session.require_project().path
             before = session.project
             session.open(Project.open(folder, create=True, trust=args.trust), grants, limits)
             names = session.shell.user_ns
@@ -72,3 +74,19 @@ class ProjectMagics(KilnMagics):
         display.show(
             display.View(artifact.key, [(artifact.kind, "muted")], facts={"Granted": granted})
         )
+
+
+def _folder(args: Namespace, names: dict[str, Any]) -> str | None:
+    """Return the folder that the line names, itself or through a variable."""
+    if args.variable:
+        if args.folder:
+            raise UsageError("Give either a folder or --variable, and not both.")
+        if not isinstance(path := names.get(args.variable), str | os.PathLike):
+            raise UsageError(f"--variable: {args.variable} is not a variable that holds a path.")
+        return os.fspath(path)
+    folder: str | None = args.folder
+    if folder and (found := VARIABLE.search(folder)) and not os.path.exists(folder):
+        raise UsageError(
+            f"No folder was made, since {found[0]} is not expanded here. {PROJECT.variable_advice}"
+        )
+    return folder

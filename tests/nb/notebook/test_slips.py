@@ -114,3 +114,14 @@ def test_code_above_a_cell_magic_is_refused_before_any_of_it_runs(kernel):
 )
 def test_an_agent_framework_given_the_bare_name_is_told_of_as_function(kernel, saved, handing):
     assert "Give an agent price.as_function()" in kernel.fails(handing).error.splitlines()[-1]
+
+
+def test_a_variable_on_a_magics_line_is_never_taken_for_a_name(kernel):
+    kernel.run("import pathlib; folder = pathlib.Path('my demo')")
+    for typed in "$folder", "{folder}/sub", '"$folder"', "$HOME/demo":
+        assert "--variable NAME" in kernel.fails(f"%kiln_project {typed}").text
+    assert list(kernel.folder.iterdir()) == []
+    kernel.run("%kiln_project --variable folder")
+    cell = "%%kiln_scorer one --save --task $folder\ndef score(output): return 1"
+    assert "run_cell_magic" in kernel.fails(cell).text
+    assert [path.name for path in (kernel.folder / "my demo").iterdir()] == ["project.kiln"]
