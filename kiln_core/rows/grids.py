@@ -115,7 +115,8 @@ def _refuse_units(file: DataFile, first_records: list[Record]) -> None:
     }
     columns = {n: [row[n].strip() for row in below if n < len(row) and row[n]] for n in given}
     named = [n for n, text in given.items() if _UNIT.fullmatch(text)]
-    if len(cells) < 2 or not named:
+    is_dashes = not given and any(cell.strip() in ("-", "–", "—") for cell in cells)
+    if len(cells) < 2 or not (named or is_dashes):
         return
     # Any other short word counts as a unit too, if it stands above numbers.
     if all(
@@ -125,7 +126,7 @@ def _refuse_units(file: DataFile, first_records: list[Record]) -> None:
         for n, text in given.items()
     ):
         raise DataError(
-            f"Line {line} of {file.path} looks like units: {' '.join(given.values())[:80]!r}. "
+            f"Line {line} of {file.path} looks like units: {' '.join(cells).strip()[:80]!r}. "
             "Leave it out with skip_units=1 (--skip-units 1), or score it with skip_units=0."
         )
 

@@ -77,7 +77,9 @@ def test_the_report_says_what_was_skipped(runner, tmp_path):
     assert report.to_dict()["notes"][1] == "Skipped above the header: 'Run 3'."
 
 
-@pytest.mark.parametrize("units", ["(text),(text),(ms)", ",,ms", "-,kg,per call", "str,str,int"])
+@pytest.mark.parametrize(
+    "units", ["(text),(text),(ms)", ",,ms", ",,-", "-,kg,per call", "str,str,int"]
+)
 def test_a_row_of_units_is_neither_scored_nor_dropped_unasked(tmp_path, units):
     path = saved(tmp_path / "a.csv", f"output,answer,time\n{units}\na,a,1.5\nb,c,2\n")
     with pytest.raises(DataError, match=r"Line 2 .* units.*skip_units=1"):
