@@ -1,12 +1,15 @@
 """The basic level: the portable path's interpreters, each told how to confine itself."""
 
+import errno
 import os
 import sys
 from typing import Any
 
 from kiln_sandbox.launch import Setup
+from kiln_sandbox.linux import metadata
 from kiln_sandbox.linux.rules import readable_paths
 from kiln_sandbox.portable import Interpreters
+from kiln_sandbox.source import Child
 
 # nono's profile lets code talk to nearly every system service, some of which open files and URLs
 # for it, and read other processes' environments. The last rule that matches wins.
@@ -60,3 +63,11 @@ class ConfinedInterpreters(Interpreters):
         if sys.platform == "linux":  # There, opening /dev/stdout opens the file afresh.
             writable += print_files
         return self._rules | {"write": writable}
+
+    def change_metadata(self, child: Child, request: dict[str, Any]) -> int:
+        writable = [os.path.realpath(path) for path in self.setup.grants.write]
+        try:
+            metadata.change_open_file(child.pid, request, child.scratch, writable)
+        except Exception as error:  # The request is untrusted, and may have any shape.
+            return getattr(error, "errno", None) or errno.EINVAL
+        return 0

@@ -1,9 +1,11 @@
 """What the forked and the portable way of making processes have in common."""
 
+import errno
 import socket
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
@@ -97,6 +99,10 @@ class Source(ABC):
     @abstractmethod
     def take(self) -> Child:
         """A process that has run nothing. Its release calls `let_go`."""
+
+    def change_metadata(self, child: Child, request: dict[str, Any]) -> int:
+        """Change a file's mode or times for a process that asks. Return 0, or an error number."""
+        return errno.EPERM
 
     @abstractmethod
     def _close(self) -> None: ...

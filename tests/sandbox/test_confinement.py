@@ -51,7 +51,8 @@ def secret(tmp_path):
 def test_files_outside_are_out_of_reach(confined, secret, line, flag):
     before = secret.stat()
     outcome = attempt(confined, line, path=str(secret))
-    assert outcome.failure.kind == "exception"
+    if confined.level != "basic" or "chown" not in line:  # There, it does nothing.
+        assert outcome.failure.kind == "exception"
     assert flag is None or f"{flag} {secret.parent}" in outcome.failure.message
     assert "private" not in outcome.stdout
     assert (secret.stat().st_ctime_ns, os.listdir(secret.parent)) == (
@@ -89,6 +90,13 @@ def test_a_write_grant(confined, secret):
     assert not attempt(confined, line, Grants(write=secret.parent), path=str(secret)).failure
     assert secret.with_name("secret.txt.copy").stat().st_mtime_ns == secret.stat().st_mtime_ns
     assert secret.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_program_cannot_change_modes_or_times_outside(confined, secret):
+    before = secret.stat().st_ctime_ns
+    line = "[subprocess.run([*words, path]).args for words in (['chmod', '0'], ['touch', '-c'])]"
+    assert not attempt(confined, line, path=str(secret)).failure
+    assert secret.stat().st_ctime_ns == before
 
 
 def test_sqlite_needs_the_folder_for_its_journal(confined, tmp_path):
@@ -148,11 +156,11 @@ def test_its_own_children_can_be_signalled(confined):
         assert outcome.value == -15
 
 
-@pytest.mark.parametrize("preload", [False, True])
-def test_calls_cannot_reach_each_other(preload):
+@pytest.mark.parametrize(("level", "preload"), [("full", False), ("full", True), ("basic", False)])
+def test_calls_cannot_reach_each_other(level, preload):
     program = Program("import os\ndef run(line, **names): return eval(line, {'os': os}, names)")
     with (
-        opened("full") as sandbox,
+        opened(level) as sandbox,
         sandbox.start(program, preload=preload) as first,
         sandbox.start(program, preload=preload) as second,
     ):

@@ -73,6 +73,11 @@ ORDINARY = {
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_code(level, run, name):
     code, expected = ORDINARY[name]
+    if level == "basic":  # There, only Python itself can change a mode.
+        code = code.replace(
+            """subprocess.run(["chmod", "+x", f"{folder}/go"], check=True)""",
+            """os.chmod(f"{folder}/go", 0o755)""",
+        )
     for _ in range(2 if level == "full" else 1):
         outcome = run(code)
         assert (outcome.failure, outcome.refusals, outcome.value) == (None, (), expected)

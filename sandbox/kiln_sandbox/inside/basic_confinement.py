@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from importlib.machinery import ExtensionFileLoader, PathFinder
+
+from kiln_sandbox.inside.values import dumps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from kiln_sandbox.inside.channel import Channel
 
 
 def confine(rules: dict[str, Any]) -> None:
@@ -32,6 +37,30 @@ def confine(rules: dict[str, Any]) -> None:
     nono.apply_seccomp(allowed)  # Plain `apply` leaves UDP open.
     if "filter" in rules:
         load_filter(rules["seccomp"], rules["filter"], with_listener=False)
+
+
+def ask_for_metadata_changes(channel: Channel) -> None:
+    """Have the caller carry out Python's chmod and utime, whose system calls the filter ignores."""
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event not in ("os.chmod", "os.utime") or getattr(channel, "pid", 0) != os.getpid():
+            return
+        path, folder = args[0], None if args[-1] == -1 else args[-1]
+        request: dict[str, object]
+        if event == "os.chmod":
+            request, flags = {"mode": int(args[1])}, os.O_PATH
+        else:
+            times = args[2] or [int(each * 1e9) for each in args[1] or (time.time(),) * 2]
+            # The event does not say whether to follow a link, and shutil asks not to.
+            request, flags = {"ns": list(times)}, os.O_PATH | os.O_NOFOLLOW
+        fd = os.dup(path) if isinstance(path, int) else os.open(path, flags, dir_fd=folder)
+        try:
+            if error := channel.ask("metadata", detail=dumps(request | {"fd": fd})):
+                raise OSError(error, os.strerror(error), path)
+        finally:
+            os.close(fd)
+
+    sys.addaudithook(hook)
 
 
 def _native_module() -> Any:

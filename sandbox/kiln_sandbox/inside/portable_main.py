@@ -30,6 +30,10 @@ def main(settings: dict[str, Any]) -> None:
         confine(rules)
         readable = rules["read"]
     worker = Worker(readable, is_forked=False)
+    if rules and "filter" in rules:
+        from kiln_sandbox.inside.basic_confinement import ask_for_metadata_changes
+
+        ask_for_metadata_changes(worker.channel)
     connection.sendall(wire.frame(wire.IMPORTING, b""))
     for name in settings["imports"]:
         warm(name)

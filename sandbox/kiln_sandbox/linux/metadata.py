@@ -4,13 +4,22 @@ The warden opens the file itself and then asks where it is, so a path that chang
 gains nothing.
 """
 
+from __future__ import annotations
+
 import errno
 import os
 import struct
 import time
+from contextlib import contextmanager
 
 from kiln_sandbox.paths import is_below
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+_PLAIN_MODES = 0o1777  # Never set-user-id or set-group-id.
 _AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
@@ -36,19 +45,36 @@ def change(pid: int, call: str, args: list[int], scratch: str, writable: list[st
         name = name.replace("self", str(pid), 1)
     path = f"/proc/{pid}/cwd" if folder == _AT_FDCWD else f"/proc/{pid}/fd/{folder}"
     no_follow = os.O_NOFOLLOW if name and flags & _AT_SYMLINK_NOFOLLOW else 0
-    target = os.open(os.path.join(path, name) if name else path, os.O_PATH | no_follow)
+    with _writable(
+        os.path.join(path, name) if name else path, no_follow, scratch, writable
+    ) as file:
+        if file and "chmod" in call:
+            os.chmod(file, rest[0] & _PLAIN_MODES)
+        elif file and call == "utimensat":
+            _set_times(file, _read(pid, rest[0], struct.calcsize("4l")) if rest[0] else None)
+        # An owner is left as it is: tar and cp ask for one when run as root, and need none.
+
+
+def change_open_file(pid: int, request: dict[str, Any], scratch: str, writable: list[str]) -> None:
+    """Set the "mode", or else the times in "ns", of the file that a process holds as "fd"."""
+    with _writable(f"/proc/{pid}/fd/{int(request['fd'])}", 0, scratch, writable) as file:
+        if file and "mode" in request:
+            os.chmod(file, request["mode"] & _PLAIN_MODES)
+        elif file:
+            os.utime(file, ns=tuple(request["ns"]))
+
+
+@contextmanager
+def _writable(path: str, flags: int, scratch: str, writable: list[str]) -> Iterator[str | None]:
+    """Yield a name that can only lead to the file that was checked."""
+    target = os.open(path, os.O_PATH | flags)
     try:
         opened = f"/proc/self/fd/{target}"
         place = os.readlink(opened)
-        if place == scratch:
-            return  # The folder itself serves later calls, so it stays as it is.
         if not is_below(place, [scratch, *writable]):
             raise OSError(errno.EPERM, place)
-        if "chmod" in call:
-            os.chmod(opened, rest[0] & 0o1777)  # Never set-user-id or set-group-id.
-        elif call == "utimensat":
-            _set_times(opened, _read(pid, rest[0], struct.calcsize("4l")) if rest[0] else None)
-        # An owner is left as it is: tar and cp ask for one when run as root, and need none.
+        # The scratch folder itself serves later calls, so it stays as it is.
+        yield None if place == scratch else opened
     finally:
         os.close(target)
 
