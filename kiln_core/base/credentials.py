@@ -1,28 +1,27 @@
 """The secrets of servers and models, which stay on this side of the sandbox."""
 
-import json
 import logging
 import re
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
-from kiln_sandbox.secrets import mask, remember
+from kiln_sandbox.secrets import mask, mask_only, remember
 
 SHORTEST_HIDDEN = 6  # Hiding "1" or "true" would ruin results and protect nothing.
 LOGGING_LIBRARIES = ("mcp", "client", "httpx", "httpx2", "httpcore2", "openai", "anthropic")
 
 
 class Secrets:
-    """One server's or provider's secrets.
+    """Says which of the registry's secrets belong to one server or provider.
 
-    They are masked wherever we show text. `hide` also keeps them out of what goes into the
-    sandbox, and unlike `mask` it leaves alone the variables that the caller was granted.
+    `hide` keeps these out of what goes into the sandbox. Unlike `mask`, it leaves alone the
+    variables that the caller was granted.
     """
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
 
     def __setstate__(self, state: dict[str, dict[str, str]]) -> None:
-        """A process that is handed these must mask them too."""
+        """Register the secrets in the process that has been handed them."""
         self._names = state["_names"]
         for value, name in self._names.items():
             remember(name, value)
@@ -31,9 +30,7 @@ class Secrets:
         credential = re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
         if len(credential) >= SHORTEST_HIDDEN:
             remember(name, credential)
-            escaped = json.dumps(credential, ensure_ascii=False)[1:-1]
-            for form in (credential, escaped, quote(credential, safe="")):
-                self._names[form] = name
+            self._names[credential] = name
         self.add_from_url(credential)
 
     def add_from_url(self, url: str) -> None:
@@ -41,9 +38,7 @@ class Secrets:
             self.add("password", unquote(password))
 
     def hide(self, text: str) -> str:
-        for value in sorted(self._names, key=len, reverse=True):
-            text = text.replace(value, f"***{self._names[value]}***")
-        return text
+        return mask_only(frozenset(self._names), text)
 
 
 def password_in(url: str) -> str | None:

@@ -1,13 +1,13 @@
 """Masking secrets in structured values, before quoting or escaping can disguise them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kiln_sandbox.secrets import mask
 
 
-def masked(value: Any) -> Any:
-    """A copy of a JSON-like value with every string in it masked, keys too.
+def masked(value: Any, mask: Callable[[str], str] = mask) -> Any:
+    """Return a copy of a JSON-like value with every string in it masked, keys too.
 
     It may be nested to any depth, and may contain itself.
     """
@@ -30,11 +30,11 @@ def masked(value: Any) -> Any:
             copy += map(copy_of, each)
         else:
             for key, item in each.items():
-                copy[_key(key)] = copy_of(item)
+                copy[_key(key, mask)] = copy_of(item)
     return whole
 
 
-def _key(key: Any) -> Any:
+def _key(key: Any, mask: Callable[[str], str]) -> Any:
     if isinstance(key, tuple):
-        return tuple(map(_key, key))
+        return tuple(_key(part, mask) for part in key)
     return mask(key) if isinstance(key, str) else key

@@ -25,6 +25,7 @@ from kiln_core.testing.host import Host
 from kiln_core.testing.results import TestRun
 from kiln_core.testing.starting import installed_plugins
 from kiln_sandbox.loading import padded
+from kiln_sandbox.secrets import remember
 
 
 def run_inline(
@@ -40,6 +41,8 @@ def run_inline(
     """Run test code here, unconfined. It can read `names`, and use the fixtures among them."""
     if runner.permissions.is_from_disk(artifact):
         raise NotTrusted(f"{artifact.key} comes from files, so test it with run_source, confined.")
+    for name in runner.grants_for(artifact).env:  # No sandbox starts here, which would do this.
+        remember(name, os.environ.get(name, ""))
     run, started = TestRun(artifact, confined=False), time.monotonic()
     with ExitStack() as stack:
         path = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="kiln-test-")))

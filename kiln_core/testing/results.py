@@ -13,6 +13,7 @@ import msgspec
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.masking import masked
+from kiln_sandbox.secrets import mask, mask_pieces
 
 if TYPE_CHECKING:
     from kiln_core.store import Artifact
@@ -74,13 +75,16 @@ class TestRun:
 
     def hear(self, event: str, case: dict[str, Any]) -> None:
         """Take in news from the harness, which may be a stranger's code by now."""
-        heard = msgspec.convert(masked(case), Case)
+        heard = msgspec.convert(case, Case)
+        heard.file, heard.name = mask(heard.file), mask_pieces(heard.name)
+        heard.detail, heard.printed = mask_pieces(heard.detail), mask_pieces(heard.printed)
         self.running = heard if event == "start" else None
         if event == "case":
             self.cases.append(heard)
 
     def end(self, ending: dict[str, Any]) -> None:
-        vars(self).update(msgspec.structs.asdict(msgspec.convert(masked(ending), _Ending)))
+        fields = msgspec.structs.asdict(msgspec.convert(ending, _Ending))
+        vars(self).update({name: masked(value, mask_pieces) for name, value in fields.items()})
 
     @property
     def failures(self) -> list[Case]:

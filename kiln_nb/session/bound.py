@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from kiln_core import agents, authoring
 from kiln_core.base.errors import KilnError
-from kiln_core.base.masking import masked
 from kiln_nb import display
 from kiln_nb.display.cards import parameters_of
 from kiln_nb.options import cell_line, grant_flags
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from kiln_core.report import Report
     from kiln_core.store import Artifact, SaveResult
     from kiln_nb.session.grants import Key, OwnGrants
-    from kiln_nb.session.secrecy import OutputMask
 
 T = TypeVar("T")
 
@@ -35,7 +33,6 @@ class SessionState(Protocol):
     runner: Runner
     defined: dict[Key, Bound]
     own_grants: OwnGrants
-    output_mask: OutputMask
 
     def find(self, name: str, kind: str | None = None) -> Artifact: ...
 
@@ -116,9 +113,6 @@ class Bound:
     def finish(self, result: CallResult) -> None:
         """Behave as a function would: pass on what was printed, warn, and raise if it failed."""
         self.last = result
-        exact = [result.output, *([call.arguments, call.output] for call in result.tool_calls)]
-        if masked(exact) != exact:
-            self.session.output_mask.install()
         if result.printed_by_tools:
             sys.stdout.write(result.printed_by_tools)
         if result.stdout:

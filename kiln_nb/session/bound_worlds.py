@@ -24,8 +24,6 @@ class BoundWorld(Bound):
     def start(self) -> Episode:
         """A new episode, on its own clone of the seed. It ends when closed, or dropped."""
         runner, world = self.session.runner, self.artifact
-        if runner.grants_for(world).env:
-            self.session.output_mask.install()
         self.last = worlds.Episode(runner, world)
         episode: Episode = self.last
         return episode
