@@ -52,7 +52,8 @@ def _link(source: str, target: str) -> None:
 @contextmanager
 def no_listener(folder: Path) -> Iterator[Launcher]:
     need_linux()
-    yield Launcher(venv(), [venv(), Path(__file__).with_name("hold_listener.py")])
+    python = venv("no-listener", choice=("nono-py",))  # On WSL2, it is installed by default.
+    yield Launcher(python, [python, Path(__file__).with_name("hold_listener.py")])
 
 
 @contextmanager
