@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from systems.environments import conda, lowest, need, need_linux, venv
+from systems.environments import conda, conda_prefix, lowest, need, need_linux, venv
 from systems.launcher import Launcher
 from systems.wine import windows
 
@@ -37,9 +37,15 @@ def ordinary_user(folder: Path) -> Iterator[Launcher]:
     if os.geteuid() != 0:
         yield Launcher(python)
         return
-    # Another user may be unable to reach this checkout, so it gets a copy, which it cannot change.
-    copy = shutil.copytree(python.parents[1], folder / "python", symlinks=True, copy_function=_link)
-    yield Launcher(copy / "bin" / "python", user=NOBODY)
+    # Another user may be unable to reach this checkout, so it gets a copy that it cannot change.
+    # Python itself knows where it was installed, so only the packages are copied.
+    prefix, packages = (
+        conda_prefix(folder / "python", "python=3.14"),
+        "lib/python3.14/site-packages",
+    )
+    shutil.rmtree(prefix / packages)
+    shutil.copytree(python.parents[1] / packages, prefix / packages, copy_function=_link)
+    yield Launcher(prefix / "bin" / "python", user=NOBODY)
 
 
 def _link(source: str, target: str) -> None:
