@@ -102,10 +102,11 @@ class Interpreter(Child):
         return startup.with_children(self.pid)
 
     def start_failure(self, is_stuck: bool) -> Gone:
-        exit_code = startup.end_failed(self._process, is_stuck)
-        self.drain()
-        printed = bytes(self.stderr.head)
-        return startup.not_started("A sandbox interpreter", is_stuck, exit_code, printed)
+        def printed() -> bytes:
+            self.drain()
+            return bytes(self.stderr.head)
+
+        return startup.end_failed("A sandbox interpreter", self._process, is_stuck, printed)
 
     def greet(self, pid: int) -> None:
         self.drain()  # What imports printed is not the call's.

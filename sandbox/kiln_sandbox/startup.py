@@ -120,26 +120,32 @@ def await_ready(
     connection.settimeout(usual)
     if message:
         return message
-    exit_code = end_failed(process, is_stuck=message is None)
-    errors.seek(0)
-    raise not_started(name, message is None, exit_code, errors.read(1 << 20))
+
+    def printed() -> bytes:
+        errors.seek(0)
+        return errors.read(1 << 20)
+
+    raise end_failed(name, process, message is None, printed)
 
 
-def end_failed(process: "subprocess.Popen[bytes]", is_stuck: bool) -> int:
-    """Let a process that failed to start print its last words, and return its exit code."""
+def end_failed(
+    name: str, process: "subprocess.Popen[bytes]", is_stuck: bool, printed: Callable[[], bytes]
+) -> NotStarted:
+    """End an interpreter that failed to start, and explain it from its standard error."""
     if is_stuck and sys.platform != "win32":
-        for pid in with_children(process.pid):
+        pids = with_children(process.pid)
+        # A warden waits for its template. But a .pth file's child, once ended, would let it go on.
+        for pid in pids if BOOTED in printed() else reversed(pids):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGABRT)  # faulthandler prints where it is.
             time.sleep(0.1)
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(1)
     process.kill()
-    return process.wait()
+    return _explained(name, is_stuck, process.wait(), printed())
 
 
-def not_started(name: str, is_stuck: bool, exit_code: int, printed: bytes) -> NotStarted:
-    """Explain a failed start from what the interpreter wrote to standard error."""
+def _explained(name: str, is_stuck: bool, exit_code: int, printed: bytes) -> NotStarted:
     _, booted, text = printed.rpartition(BOOTED)
     said = text.decode(errors="replace")
     if is_stuck:

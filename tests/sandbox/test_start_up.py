@@ -90,6 +90,7 @@ def test_a_python_that_cannot_start_is_an_error_and_lowers_no_level(tmp_path):
             {"level": "portable", "planted": "blocks()", "files": as_sitecustomize},
             "planted.py, line 15",
         ),
+        ({"level": "full", "planted": "os.system('exec sleep 99')"}, "planted.py, line 18"),
         ({"level": "full", "planted": "exits()"}, "exit code 7"),
         ({"level": "basic", "planted": "sys.exit('no licence')"}, "SystemExit: no licence"),
     ]
