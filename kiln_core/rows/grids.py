@@ -53,7 +53,11 @@ def to_table(file: DataFile, grid: Grid) -> Table:
 
     def body() -> Records:
         # Under a single column, "" is how an empty value is written.
-        kept = (r for r in grid.records() if is_filled(r[1]) or len(r[1]) == width == 1)
+        kept = (
+            (line, cells)
+            for line, cells in grid.records()
+            if cells and (cells[0].strip() or is_filled(cells) or len(cells) == width == 1)
+        )
         return islice(kept, file.skip_units, None)
 
     def as_row(line: int, cells: list[str]) -> Row:

@@ -1,10 +1,10 @@
 """Reading JSON Lines and JSON arrays, whichever of the two a file's name suggests."""
 
 import json
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from kiln_core.rows.files import DataFile
@@ -14,33 +14,42 @@ from kiln_core.rows.table import BadRow, DataError, Row, Table
 from kiln_sandbox.secrets import mask
 
 JSON_PIECE_CHARS = 65_536
-_FENCE = re.compile(r"(```|~~~)\w*")
+_FENCES = ("```", "~~~")
+_NOT_JSON = ("#", "//", *_FENCES)
 
 
 def read_json(file: DataFile, sought: Sought) -> Table:
     """Read an array of objects or one object on each line, as the content shows."""
+    above, first = _opening(file)
+    is_named_lines = file.suffix != ".json"
+    if first.startswith("[") and (not is_named_lines or first == "[" or _is_one_line(file)):
+        return _read_array(replace(file, skip_rows=file.skip_rows + len(above)), above)
+    table = _read_lines(file)
+    if is_named_lines or not table.total:
+        return table
+    rows = iter(table.rows)
+    row = next(rows)
+    # One object of lists or objects is a whole table in another layout, and not a row.
+    is_layout = table.total == 1 and all(isinstance(cell, dict | list) for cell in row.values())
+    if isinstance(row, BadRow) or is_layout:
+        raise DataError(
+            f"{file.path} must hold an array with an object for each row (in pandas, "
+            f'orient="records"), or one whole object on each line. It starts with '
+            f"{mask(first)[:40]!r}."
+        )
+    return replace(table, rows=chain([row], rows))
+
+
+def _opening(file: DataFile) -> tuple[list[str], str]:
+    """Return the blank and comment lines at the top, and the start of the line after them."""
+    above: list[str] = []
     with file.text() as text:
         # In pieces, since a whole array may be on one line.
-        pieces = iter(partial(text.readline, JSON_PIECE_CHARS), "")
-        first = next(filter(None, map(str.strip, pieces)), "")
-    is_named_lines = file.suffix != ".json"
-    if first.startswith("["):
-        is_array = not is_named_lines or first == "[" or _is_one_line(file)
-        return _read_array(file) if is_array else _read_lines(file)
-    table = _read_lines(file)
-    if not is_named_lines:
-        rows = iter(table.rows)
-        row = next(rows, {})
-        table.rows = chain([row], rows)
-        # One object of lists or objects is a whole table in another layout, and not a row.
-        is_layout = table.total == 1 and all(isinstance(v, dict | list) for v in row.values())
-        if not table.total or isinstance(row, BadRow) or is_layout:
-            raise DataError(
-                f"{file.path} must hold an array with an object for each row (in pandas, "
-                f'orient="records"), or one whole object on each line. It starts with '
-                f"{mask(first)[:40]!r}."
-            )
-    return table
+        for line in map(str.strip, iter(partial(text.readline, JSON_PIECE_CHARS), "")):
+            if line and not line.startswith(_NOT_JSON):
+                return above, line
+            above.append(line)
+    return above, ""
 
 
 def _is_one_line(file: DataFile) -> bool:
@@ -55,7 +64,7 @@ def _read_lines(file: DataFile) -> Table:
         with file.text() as text:
             for number, line in enumerate(text, file.skip_rows + 1):
                 if line := line.removeprefix("\ufeff").strip():  # Where files were joined.
-                    if line[0] != "{" and (line.startswith(("#", "//")) or _FENCE.fullmatch(line)):
+                    if line[0] != "{" and line.startswith(_NOT_JSON):
                         skipped[number] = line
                     else:
                         yield number, line
@@ -76,13 +85,15 @@ def _read_lines(file: DataFile) -> Table:
     return Table(str(file.path), rows(), count, advice=advice, notes=notes)
 
 
-def _read_array(file: DataFile) -> Table:
+def _read_array(file: DataFile, above: list[str]) -> Table:
     import ijson
 
     def items() -> Iterator[Any]:
         with file.text() as text:
-            pieces = map(str.encode, iter(partial(text.read, JSON_PIECE_CHARS), ""))
-            yield from ijson.items(ijson.from_iter(pieces), "item", use_float=True)
+            pieces: Iterator[str] = iter(partial(text.read, JSON_PIECE_CHARS), "")
+            if any(line.startswith(_FENCES) for line in above):
+                pieces = takewhile(lambda line: not line.startswith(_FENCES), text)
+            yield from ijson.items(ijson.from_iter(map(str.encode, pieces)), "item", use_float=True)
 
     count = 0
     try:
@@ -92,6 +103,8 @@ def _read_array(file: DataFile) -> Table:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise DataError(
             f"{file.path} is not valid JSON at row {count:,}, counting from 0: {cause}. "
-            "If it holds NaN or integers past 64 bits, save it as JSON Lines, which may."
+            "Look for a missing or extra comma. If it holds NaN, Infinity or integers past 64 "
+            "bits, save it as JSON Lines, which may."
         ) from None
-    return Table(str(file.path), map(as_row, items()), count)
+    notes = skipped_note("as comments", above)
+    return Table(str(file.path), map(as_row, items()), count, notes=notes)

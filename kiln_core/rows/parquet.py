@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, time
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.rows.files import DataFile
@@ -36,21 +37,17 @@ def read_parquet(file: DataFile, sought: Sought) -> Table:
     header = distinct((each.name for each in fields), str(file.path))
     tests = DataType.is_numeric, DataType.is_boolean
     numeric = {each.name for each in fields if any(test(each.type) for test in tests)}
-    converted = {each.name: each.type for each in fields if _needs_converting(each.type)}
+    converted = {n: each.type for n, each in enumerate(fields) if _needs_converting(each.type)}
 
-    def rows() -> Iterator[Row]:
-        batches = batches_of(file.path, batch_size=size)
-        while True:
-            with _reading(file):
-                if (batch := next(batches, None)) is None:
-                    return
-                part: Any = batch.to_struct_array().to_pylist()
-            for name, kind in converted.items():
-                for row in part:
-                    row[name] = _converted(row[name], kind)
-            yield from part
+    def parts() -> Iterator[Iterator[Row]]:
+        with _reading(file):
+            for batch in batches_of(file.path, batch_size=size):
+                columns: list[Any] = [column.to_pylist() for column in batch.columns]
+                for index, kind in converted.items():
+                    columns[index] = [_converted(value, kind) for value in columns[index]]
+                yield map(dict, map(zip, repeat(header), zip(*columns, strict=True)))
 
-    return Table(str(file.path), rows(), total, header, numeric)
+    return Table(str(file.path), chain.from_iterable(parts()), total, header, numeric)
 
 
 def _refuse_unless_marked(file: DataFile) -> None:

@@ -43,6 +43,7 @@ def rows_of(path, sought=SOUGHT, **options):
         ("a.csv", "\ufeffsep=~\r\noutput~answer\r\n1,5~é\r\n", "sep=~"),
         ("a.csv", ";\n" * 150 + "output;answer\n1,5;é\n", ""),
         ("a.json", json.dumps(ROW) + "\n", ""),
+        ("a.json", f"// run 3\n```json\n{json.dumps([ROW], indent=1)}\n```\n", "// run 3"),
         ("a.jsonl", json.dumps([ROW]), ""),
         ("a.jsonl", json.dumps([ROW], indent=2), ""),
         ("a.jsonl", f"```json\n# run 3\n{json.dumps(ROW)}\n```\n", "# run 3"),
