@@ -24,7 +24,7 @@ from kiln_core.store.names import is_from_later_kiln
 from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
 from kiln_core.store.source import check_code
 from kiln_core.store.tool_ids import parse_tool_id
-from kiln_core.testing.bundle import is_test_file, own_files
+from kiln_core.testing.run.bundle import is_test_file, own_files
 
 Category = Literal["broken", "duplicated", "ambiguous", "stale", "unsupported", "untested"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)

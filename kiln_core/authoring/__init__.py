@@ -1,6 +1,6 @@
 """From typed code to an artifact: what cells, forms and scripts share.
 
-Names load on first use, because the sandbox imports `driver` from here and nothing else.
+Names load on first use, so that importing one part stays quick.
 """
 
 from kiln_core.base.lazy import exports

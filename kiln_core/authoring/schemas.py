@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kiln_core.store import CodeTool
     from kiln_sandbox import Cancel
 
-DRIVER = "kiln_core.authoring.driver"
+DRIVER = "kiln_core.guest.schema_entry"
 # Naming the libraries gets them a template of their own, so that they slow no tool's calls.
 WARM = (DRIVER, "pydantic", "docstring_parser")
 Schema = dict[str, Any]

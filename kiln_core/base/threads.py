@@ -15,6 +15,14 @@ MOST_THREADS = 1024
 """Threads are made only as needed. A slow world must not keep the others waiting for one."""
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    """Return this thread's running event loop, if it has one."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 @cache
 def _threads(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MOST_THREADS, "kiln-episode")

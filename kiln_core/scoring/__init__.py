@@ -1,6 +1,6 @@
 """Running scorers: on one output, or on every row of a dataset.
 
-Names load on first use, because the sandbox imports `driver` from here and must stay light.
+Names load on first use, so that importing one part stays quick.
 """
 
 from kiln_core.base.lazy import exports

@@ -27,7 +27,7 @@ class Needs:
 
 @lru_cache(maxsize=256)
 def needs_of(code: str) -> Needs:
-    wrapped = Needs("kiln_core.scoring.driver:call_wrapped", ARGUMENTS)
+    wrapped = Needs("kiln_core.guest.scorer_entry:call_wrapped", ARGUMENTS)
     try:
         module = ast.parse(code)
     except (SyntaxError, ValueError):

@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from kiln_core.testing.starting import warming_sandbox
+    from kiln_core.testing.run.starting import warming_sandbox
 
     # Importing the store and starting pytest take about as long as each other.
     with (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kiln_core.testing.results import TestRun
+from kiln_core.testing.run.results import TestRun
 from kiln_core.views import markup
 from kiln_nb.display.view import Block, Tone, View
 from kiln_sandbox.loading import source_lines

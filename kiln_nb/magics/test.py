@@ -7,7 +7,7 @@ from typing import Any
 
 from IPython.core.magic import line_cell_magic, line_magic, magics_class
 
-from kiln_core.testing.folders import offer_kiln
+from kiln_core.testing.plugin.folders import offer_kiln
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
 
 

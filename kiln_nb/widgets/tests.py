@@ -13,7 +13,7 @@ from markupsafe import Markup
 from kiln_core import testing
 from kiln_core.store import Artifact
 from kiln_core.store.reading import read_code
-from kiln_core.testing.saving import RECORDED_FILE, appended
+from kiln_core.testing.record.saving import RECORDED_FILE, appended
 from kiln_nb.display.tests import view
 from kiln_nb.widgets.page import FieldError
 from kiln_sandbox import Cancel

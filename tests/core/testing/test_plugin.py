@@ -150,7 +150,7 @@ def test_beside_kilns_plugin(project, kiln_python, tmp_path, order):
     info = tmp_path / "site" / "kiln_nb-0.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: kiln-nb\nVersion: 0\n")
-    (info / "entry_points.txt").write_text("[pytest11]\nkiln_nb = kiln_core.testing.plugin\n")
+    (info / "entry_points.txt").write_text("[pytest11]\nkiln_nb = kiln_core.testing.plugin.hooks\n")
     for name in "kiln_core", "kiln_sandbox", "jsonschema_rs", "filelock", "landlockpy", "pyseccomp":
         if spec := find_spec(name):
             source = Path(spec.origin).parent if spec.parent else Path(spec.origin)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kiln_core import Grants, KilnError, testing
-from kiln_core.testing.literals import call
+from kiln_core.testing.record.literals import call
 from tests.core.testing.helpers import saved, scorer, tool
 
 CHANGES = {

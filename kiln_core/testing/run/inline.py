@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import builtins
 import os
 import sys
@@ -14,18 +13,21 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import ipytest
-from _pytest.fixtures import getfixturemarker
+import pytest
 
 from kiln_core.base.errors import NotTrusted
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
-from kiln_core.testing.folders import Folder
-from kiln_core.testing.harness import Harness
-from kiln_core.testing.host import Host
-from kiln_core.testing.results import TestRun
-from kiln_core.testing.starting import installed_plugins
+from kiln_core.testing.plugin.fixture_host import FixtureHost
+from kiln_core.testing.plugin.folders import Folder
+from kiln_core.testing.run.harness import Harness
+from kiln_core.testing.run.kernel_loop import loop_set_aside
+from kiln_core.testing.run.results import TestRun
+from kiln_core.testing.run.starting import installed_plugins
 from kiln_sandbox.loading import padded
 from kiln_sandbox.secrets import remember
+
+_FIXTURE = type(pytest.fixture(lambda: None))
 
 
 def run_inline(
@@ -46,7 +48,7 @@ def run_inline(
     run, started = TestRun(artifact, confined=False), time.monotonic()
     with ExitStack() as stack:
         path = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="kiln-test-")))
-        host = stack.enter_context(closing(Host(runner, artifact, drafts)))
+        host = stack.enter_context(closing(FixtureHost(runner, artifact, drafts)))
         folder = Folder(path, artifact.kind, host)
         Path(folder.code_path).write_bytes(
             padded(artifact.code, artifact.origin.first_line).encode()
@@ -56,7 +58,7 @@ def run_inline(
         harness = Harness(installed_plugins(args))
         harness.take(folder, run.hear, padded(code, first_line), _globals(names or {}))
         stack.enter_context(_local_imports_forgotten())
-        stack.enter_context(_outside_running_loop())
+        is_thread_free = stack.enter_context(loop_set_aside())
         if not os.access(".", os.W_OK):  # ipytest keeps an empty file here while it runs.
             stack.enter_context(chdir(path))
 
@@ -70,7 +72,7 @@ def run_inline(
                 defopts=False,
                 coverage=False,
                 raise_on_error=False,
-                run_in_thread=False,
+                run_in_thread=not is_thread_free,
             )
             return status
 
@@ -81,33 +83,9 @@ def run_inline(
 
 
 def _globals(names: Mapping[str, Any]) -> dict[str, Any]:
-    """The names sit behind the cell's own, where pytest cannot collect an old test from them."""
-    functions = {k: v for k, v in names.items() if type(v).__module__.startswith("_pytest.")}
-    fixtures = {k: v for k, v in functions.items() if getfixturemarker(v) and k[0] != "_"}
+    """Put the names behind the cell's own, where pytest cannot collect an old test from them."""
+    fixtures = {k: v for k, v in names.items() if type(v) is _FIXTURE and k[0] != "_"}
     return fixtures | {"__builtins__": vars(builtins) | dict(names)}
-
-
-@contextmanager
-def _outside_running_loop() -> Iterator[None]:
-    """Set aside a loop that is blocked on us anyway, so that `asyncio.run` works.
-
-    A thread would do that too, but the kernel's interrupt could not stop it.
-    """
-    loop = asyncio._get_running_loop()
-    if loop is None:
-        yield
-        return
-    if task := asyncio.current_task():
-        asyncio._leave_task(loop, task)
-    asyncio._set_running_loop(None)
-    asyncio.set_event_loop(None)
-    try:
-        yield
-    finally:
-        asyncio.set_event_loop(loop)
-        asyncio._set_running_loop(loop)
-        if task:
-            asyncio._enter_task(loop, task)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from importlib.metadata import entry_points
 import kiln_sandbox
 from kiln_sandbox.installation import stamp
 
-DRIVER = "kiln_core.testing.inside"
+DRIVER = "kiln_core.testing.run.sandboxed"
 SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 
 
@@ -30,7 +30,7 @@ def _search(installed_at: tuple[int, ...]) -> dict[str, str]:
     """pytest's own search, at each run, takes longer than a cell's tests do."""
     found = {each.name: each.value for each in entry_points(group="pytest11")}
     others = {name: place for name, place in found.items() if not place.startswith("kiln_ai.")}
-    return others | {"kiln_nb": "kiln_core.testing.plugin"}
+    return others | {"kiln_nb": "kiln_core.testing.plugin.hooks"}
 
 
 def program_for(

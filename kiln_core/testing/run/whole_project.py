@@ -13,10 +13,10 @@ from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.calls.engine import program_of
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
-from kiln_core.testing.bundle import has_tests
-from kiln_core.testing.confined import TIME_LIMIT, run_saved
-from kiln_core.testing.junit import write_junit
-from kiln_core.testing.results import TestRun, summary_of
+from kiln_core.testing.run.bundle import has_tests
+from kiln_core.testing.run.confined import TIME_LIMIT, run_saved
+from kiln_core.testing.run.junit import write_junit
+from kiln_core.testing.run.results import TestRun, summary_of
 from kiln_sandbox import Cancel
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from kiln_core.testing.results import Case, TestRun
+from kiln_core.testing.run.results import Case, TestRun
 
 _TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "xfailed": "skipped"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

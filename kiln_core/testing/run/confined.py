@@ -12,11 +12,11 @@ from kiln_core.base.errors import NotTrusted
 from kiln_core.calls.engine import program_of
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
-from kiln_core.testing.bundle import Bundle, gather
-from kiln_core.testing.host import Host
-from kiln_core.testing.questions import Questions
-from kiln_core.testing.results import TestRun
-from kiln_core.testing.starting import DRIVER, installed_plugins, program_for
+from kiln_core.testing.plugin.fixture_host import FixtureHost
+from kiln_core.testing.run.bundle import Bundle, gather
+from kiln_core.testing.run.questions import Questions
+from kiln_core.testing.run.results import TestRun
+from kiln_core.testing.run.starting import DRIVER, installed_plugins, program_for
 from kiln_sandbox import Cancel
 from kiln_sandbox.loading import padded
 from kiln_sandbox.outcome import Outcome, StartFailed
@@ -45,7 +45,7 @@ def run_saved(
     bundle = gather(runner.project, artifact)
     if not bundle.tests:
         return TestRun(artifact, runner.confined)
-    return _run(Host(runner, artifact), bundle, None, args, time_limit, cancel, imports)
+    return _run(FixtureHost(runner, artifact), bundle, None, args, time_limit, cancel, imports)
 
 
 def run_source(
@@ -62,12 +62,12 @@ def run_source(
     """Run unsaved test code, beside whatever helpers and data the artifact's folder holds."""
     may_use_files = runner.confined or runner.trusted
     bundle = gather(runner.project, artifact) if may_use_files else Bundle()
-    host = Host(runner, artifact, drafts)
+    host = FixtureHost(runner, artifact, drafts)
     return _run(host, bundle, padded(code, first_line), args, time_limit, cancel)
 
 
 def _run(
-    host: Host,
+    host: FixtureHost,
     bundle: Bundle,
     cell: str | None,
     args: Sequence[str],

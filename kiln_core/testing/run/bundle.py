@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, Project
-from kiln_core.testing.folders import NOT_THE_AUTHORS
-from kiln_core.testing.starting import SETTINGS
+from kiln_core.testing.plugin.folders import NOT_THE_AUTHORS
+from kiln_core.testing.run.starting import SETTINGS
 
 MOST_BYTES = 256 * 2**20
 MOST_FILES = 10_000

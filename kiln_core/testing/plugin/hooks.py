@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from kiln_core.testing.folders import Folder, Folders, modules_replaced, offer_kiln
+from kiln_core.testing.plugin.folders import Folder, Folders, modules_replaced, offer_kiln
 
 if TYPE_CHECKING:
-    from kiln_core.testing.calls import EpisodeInSandbox, SandboxedCall
-    from kiln_core.testing.stubs import FakeToolBridge
+    from kiln_core.testing.plugin.fixtures import EpisodeInSandbox, SandboxedCall
+    from kiln_core.testing.plugin.stubs import FakeToolBridge
 
 FOLDERS = pytest.StashKey[Folders]()
 _SHELVES = {"code_tools", "configs", "worlds", "verifiers"}
@@ -83,7 +83,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
     if folder is None:
         return (yield)
     if not config.pluginmanager.has_plugin("kiln_nb_binding"):
-        from kiln_core.testing.binding import Binding
+        from kiln_core.testing.plugin.binding import Binding
 
         config.pluginmanager.register(Binding(_folders(config)), "kiln_nb_binding")
     with folder.entered():
@@ -95,7 +95,7 @@ def _folder(request: pytest.FixtureRequest) -> Folder | None:
 
 
 def _stubs(request: pytest.FixtureRequest) -> Iterator[FakeToolBridge]:
-    from kiln_core.testing.stubs import FakeToolBridge
+    from kiln_core.testing.plugin.stubs import FakeToolBridge
     from kiln_sandbox import surface
 
     folder = _folder(request)
@@ -124,7 +124,7 @@ def kiln_run(
     request: pytest.FixtureRequest, kiln_tools: FakeToolBridge
 ) -> Callable[..., SandboxedCall]:
     """Call the tool or scorer for real, in the sandbox, with `kiln_tools` behind its calls."""
-    from kiln_core.testing.calls import RunInSandbox, require_kind
+    from kiln_core.testing.plugin.fixtures import RunInSandbox, require_kind
 
     return RunInSandbox(require_kind(_folder(request), "kiln_run", "tool", "scorer"), kiln_tools)
 
@@ -132,7 +132,7 @@ def kiln_run(
 @pytest.fixture
 def kiln_call(request: pytest.FixtureRequest) -> Callable[..., Any]:
     """Call the tool or scorer in this process, from a fresh top level, for its JSON result."""
-    from kiln_core.testing.calls import CallHere, require_kind
+    from kiln_core.testing.plugin.fixtures import CallHere, require_kind
 
     return CallHere(require_kind(_folder(request), "kiln_call", "tool", "scorer"))
 
@@ -140,7 +140,7 @@ def kiln_call(request: pytest.FixtureRequest) -> Callable[..., Any]:
 @pytest.fixture
 def kiln_episode(request: pytest.FixtureRequest) -> Iterator[EpisodeInSandbox]:
     """A fresh episode of the world, in the sandbox: call, changes and verify."""
-    from kiln_core.testing.calls import EpisodeInSandbox, require_kind
+    from kiln_core.testing.plugin.fixtures import EpisodeInSandbox, require_kind
 
     episode = EpisodeInSandbox(require_kind(_folder(request), "kiln_episode", "world", "verifier"))
     yield episode

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from kiln_core.testing.stubs import Ask
+from kiln_core.testing.plugin.stubs import Ask
 from kiln_core.worlds.inside.redirect import Redirect
 
 

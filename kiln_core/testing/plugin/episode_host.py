@@ -15,7 +15,7 @@ from kiln_sandbox import Cancel
 MOST_AT_ONCE = 16
 
 
-class Episodes:
+class EpisodeHost:
     """A test reaches only its own world and that world's verifiers: `drafts` first, then saved."""
 
     def __init__(

@@ -13,7 +13,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.store.reading import read_code
-from kiln_core.testing.bundle import is_test_file
+from kiln_core.testing.run.bundle import is_test_file
 
 RECORDED_FILE = "test_recorded.py"
 MOST_BYTES = 16 * 2**20

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from kiln_core.base.errors import KilnError
-from kiln_core.testing.folders import Folder, modules_replaced
-from kiln_core.testing.stubs import Arguments, FakeToolBridge, RecordedToolCall
+from kiln_core.testing.plugin.folders import Folder, modules_replaced
+from kiln_core.testing.plugin.stubs import Arguments, FakeToolBridge, RecordedToolCall
 from kiln_sandbox import surface
 from kiln_sandbox.inside.values import to_text
 from kiln_sandbox.outcome import Failure
@@ -85,13 +85,13 @@ class CallHere:
         ):
             folder.exec_module(module)
             if folder.kind == "scorer":
-                from kiln_core.scoring.driver import call_wrapped
+                from kiln_core.guest.scorer_entry import call_wrapped
 
                 value = call_wrapped(vars(module), **arguments)
             else:
                 value = module.run(**arguments)
             if inspect.isawaitable(value):
-                from kiln_core.testing.binding import wait_for
+                from kiln_core.testing.plugin.binding import wait_for
 
                 value = wait_for(value)
         value = _plain(value)

@@ -12,8 +12,9 @@ from typing import Any
 
 import pytest
 
-from kiln_core.testing.folders import KINDS, Folder, Folders
-from kiln_core.testing.stubs import FakeToolBridge
+from kiln_core.base.threads import running_loop
+from kiln_core.testing.plugin.folders import KINDS, Folder, Folders
+from kiln_core.testing.plugin.stubs import FakeToolBridge
 from kiln_sandbox import surface
 
 _ENTRY_POINTS = {"tool": "run", "scorer": "score"}
@@ -115,7 +116,7 @@ def _blocking(function: Callable[..., Any], loop: asyncio.Runner) -> Callable[..
 def wait_for(awaitable: Awaitable[Any]) -> Any:
     """Await it on a loop of its own, even from inside an async test."""
     __tracebackhide__ = True
-    if asyncio._get_running_loop() is None:
+    if running_loop() is None:
         return asyncio.run(_awaited(awaitable))
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, _awaited(awaitable)).result()

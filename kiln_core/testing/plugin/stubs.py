@@ -16,7 +16,7 @@ Reply = str | Callable[..., str] | BaseException
 
 
 class Ask(Protocol):
-    """Puts a question to an artifact's Host, in this process or outside the sandbox."""
+    """Puts a question to an artifact's FixtureHost, in this process or outside the sandbox."""
 
     def __call__(
         self, topic: str, details: Arguments, stubs: Callable[[str, Arguments], Any] | None = None

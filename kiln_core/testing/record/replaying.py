@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from kiln_core.testing.literals import Code
+from kiln_core.testing.record.literals import Code
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine

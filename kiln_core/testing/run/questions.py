@@ -10,9 +10,9 @@ from itertools import count
 from typing import Any
 
 from kiln_core.base.errors import KilnError
-from kiln_core.testing.host import Host
-from kiln_core.testing.results import TestRun
-from kiln_core.testing.stubs import Arguments, from_plain
+from kiln_core.testing.plugin.fixture_host import FixtureHost
+from kiln_core.testing.plugin.stubs import Arguments, from_plain
+from kiln_core.testing.run.results import TestRun
 from kiln_sandbox.secrets import mask
 
 MOST_CASES = 100_000
@@ -22,7 +22,7 @@ MOST_CHARS = 100_000_000
 class Questions:
     """Answers the tests in the sandbox, in the place where a tool's nested calls are answered."""
 
-    def __init__(self, host: Host, run: TestRun) -> None:
+    def __init__(self, host: FixtureHost, run: TestRun) -> None:
         self._host, self._run = host, run
         self._threads = ThreadPoolExecutor(32, "kiln-test-host")
         self._numbers = count()

@@ -2,6 +2,9 @@
 
 Starting one takes longer than most artifacts' tests. The sandbox's template does it once, as it
 imports this module, and every process that is forked from it finds its own unused copy.
+
+This is the one module that uses pytest's private names. If one of them is gone, `PREPARED` is
+None and each run starts a session of its own.
 """
 
 from __future__ import annotations
@@ -15,11 +18,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from _pytest.config import _prepareconfig
 
-from kiln_core.testing.folders import Folder
-from kiln_core.testing.harness import OPTIONS, Harness
-from kiln_core.testing.starting import SETTINGS, installed_plugins
+from kiln_core.testing.plugin.folders import Folder
+from kiln_core.testing.run.harness import OPTIONS, Harness
+from kiln_core.testing.run.starting import SETTINGS, installed_plugins
 
 _HOOK = re.compile(rb"\bpytest_[a-z]|import\s+\*")
 _SELECTING = {"-k": "keyword", "-m": "markexpr"}
@@ -39,6 +41,8 @@ class Prepared:
     """`pytest.main` with no settings, in two halves: up to its session's start, and the rest."""
 
     def __init__(self) -> None:
+        from _pytest.config import _prepareconfig
+
         # The template has imported the plugins that its tests want, and no others.
         found = installed_plugins().items()
         self._plugins = {k: place for k, place in found if place.partition(":")[0] in sys.modules}
@@ -51,10 +55,7 @@ class Prepared:
             config._do_configure()
             config.hook.pytest_sessionstart(session=self._session)
         self._reporter = config.pluginmanager.getplugin("terminalreporter")
-        with pytest.MonkeyPatch.context() as patch:
-            # For a note that only its own debugging reads, it resolves the path of every module.
-            patch.setattr("coverage.collector.short_stack", str, raising=False)
-            self._rehearse()
+        self._rehearse()
 
     def _rehearse(self) -> None:
         """Fill the caches of pytest and coverage.py now, or each process would."""
@@ -122,14 +123,18 @@ class Prepared:
         return status
 
     def _move_to(self, root: Path) -> None:
-        """Each place in which pytest has noted a folder."""
+        """Change each place in which pytest has noted a folder."""
         config, manager = self._config, self._config.pluginmanager
         config.invocation_params = replace(config.invocation_params, dir=Path.cwd())
-        config._rootpath = manager._confcutdir = self._session.path = root
-        config._inipath, manager._noconftest = None, False
-        self._session._bestrelpathcache.path = root  # type: ignore[attr-defined]
-        self._reporter.startpath = Path.cwd()
-        config._tmp_path_factory._given_basetemp = root.with_name("tmp")  # type: ignore[attr-defined]
+        change = pytest.MonkeyPatch().setattr  # Unlike assignment, it refuses a name that is gone.
+        change(config, "_rootpath", root)
+        change(config, "_inipath", None)
+        change(manager, "_confcutdir", root)
+        change(manager, "_noconftest", False)
+        change(self._session, "path", root)
+        change(vars(self._session)["_bestrelpathcache"], "path", root)
+        change(self._reporter, "startpath", Path.cwd())
+        change(vars(config)["_tmp_path_factory"], "_given_basetemp", root.with_name("tmp"))
 
 
 try:

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kiln_core.testing.stubs import Ask
+    from kiln_core.testing.plugin.stubs import Ask
 
 KINDS = {
     "code_tool.kiln": "tool",
@@ -61,7 +61,7 @@ class Folder:
                 code = file.read()
         with ExitStack() as stack:
             if self.kind == "world" and "sql" in code:
-                from kiln_core.testing.seeded import on_a_copy
+                from kiln_core.testing.plugin.seeded import on_a_copy
 
                 stack.enter_context(on_a_copy(module, self.ask))
             exec(compile(code, self.code_path, "exec", dont_inherit=True), vars(module))
@@ -72,7 +72,7 @@ class Folder:
         if self._is_entered:
             yield
             return
-        from kiln_core.testing.stubs import FakeToolBridge
+        from kiln_core.testing.plugin.stubs import FakeToolBridge
         from kiln_sandbox import eval_helpers, surface
 
         hidden = self._take_modules()
@@ -148,7 +148,7 @@ class Folders:
         def ask(topic: str, details: dict[str, Any], stubs: Any = None) -> Any:
             __tracebackhide__ = True
             if self._hosts is None:
-                from kiln_core.testing.host import SavedHosts
+                from kiln_core.testing.plugin.fixture_host import SavedHosts
 
                 self._hosts = SavedHosts()
             return self._hosts.at(path, kind)(topic, details, stubs)

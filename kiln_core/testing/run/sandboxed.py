@@ -13,10 +13,10 @@ from typing import Any
 import pytest
 
 from kiln_core.base.errors import KilnError
-from kiln_core.testing.folders import Folder
-from kiln_core.testing.harness import Harness
-from kiln_core.testing.prepared import PREPARED
-from kiln_core.testing.stubs import Arguments, to_plain
+from kiln_core.testing.plugin.folders import Folder
+from kiln_core.testing.plugin.stubs import Arguments, to_plain
+from kiln_core.testing.run.harness import Harness
+from kiln_core.testing.run.prepared import PREPARED
 from kiln_sandbox import surface
 
 

@@ -7,6 +7,7 @@ import io
 import linecache
 import os
 import re
+import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -16,11 +17,10 @@ from types import ModuleType
 from typing import Any
 
 import pytest
-from _pytest.assertion import rewrite
 
-from kiln_core.testing.folders import Folder, Folders, modules_replaced
-from kiln_core.testing.lines import Lines
-from kiln_core.testing.plugin import FOLDERS
+from kiln_core.testing.plugin.folders import Folder, Folders, modules_replaced
+from kiln_core.testing.plugin.hooks import FOLDERS
+from kiln_core.testing.run.line_coverage import LineCoverage
 
 CELL = "cell"
 MOST_CHARS = 20_000
@@ -45,7 +45,7 @@ class Harness:
         self._case: dict[str, Any] = {}
         self._warnings: dict[str, None] = {}
         self._was_interrupted = self._was_stopped = False
-        self._lines = Lines()
+        self._lines = LineCoverage()
 
     def take(
         self, folder: Folder, tell: Tell, cell: str | None, names: Mapping[str, Any] | None = None
@@ -200,13 +200,16 @@ class _Cell(pytest.Module):
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         __tracebackhide__ = True
-        source, self.obj.__file__ = self.path.read_bytes(), str(self.path)
+        module, folder = self.obj, [str(self.path.parent)]
+        # pytest's own finder comes first, and its loader rewrites the asserts.
+        specs = (finder.find_spec(self.path.stem, folder) for finder in sys.meta_path)
+        module.__spec__ = spec = next(filter(None, specs))
+        module.__file__ = str(self.path)
+        assert spec.loader is not None
         try:
-            tree = ast.parse(source.decode(), self.path)
-            for line, text in _redefined_tests(tree):
+            for line, text in _redefined_tests(ast.parse(self.path.read_text("utf-8"), self.path)):
                 warnings.warn_explicit(text, pytest.PytestCollectionWarning, str(self.path), line)
-            rewrite.rewrite_asserts(tree, source, str(self.path), self.config)
-            exec(compile(tree, self.path, "exec", dont_inherit=True), vars(self.obj))
+            spec.loader.exec_module(module)
         except (Exception, SystemExit) as error:
             raise self.CollectError(self._described(error)) from None
         return super().collect()

@@ -16,14 +16,14 @@ from kiln_core.calls.allowed import Allowed
 from kiln_core.calls.results import CallResult
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project, Verifier, World
-from kiln_core.testing.stubs import Arguments, to_plain
+from kiln_core.testing.plugin.stubs import Arguments, to_plain
 from kiln_sandbox import Cancel, surface
 
 Stubs = Callable[[str, Arguments], Any]
 MODELS: dict[str, type[Artifact]] = {m.kind: m for m in (CodeTool, CodeScorer, World, Verifier)}
 
 
-class Host:
+class FixtureHost:
     """Serves the tests of one artifact. They may be anyone's, so no real tool ever answers them."""
 
     def __init__(self, runner: Runner, artifact: Artifact, drafts: Sequence[Artifact] = ()) -> None:
@@ -39,10 +39,10 @@ class Host:
             assert stubs is not None
             return self._run(stubs, **details)
         if topic.startswith("episode_"):
-            from kiln_core.testing.episodes import Episodes
+            from kiln_core.testing.plugin.episode_host import EpisodeHost
 
             if self._episodes is None:
-                self._episodes = Episodes(self.runner, self.artifact, self._drafts, self._cancel)
+                self._episodes = EpisodeHost(self.runner, self.artifact, self._drafts, self._cancel)
             return self._episodes(topic.removeprefix("episode_"), details)
         if topic == "seed" and isinstance(self.artifact, World):
             return base64.b64encode(self.artifact.seed or b"").decode()
@@ -105,9 +105,9 @@ class SavedHosts:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._runners: dict[Path | None, Runner] = {}
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, FixtureHost] = {}
 
-    def at(self, folder: str, kind: str) -> Host:
+    def at(self, folder: str, kind: str) -> FixtureHost:
         __tracebackhide__ = True
         with self._lock:
             if folder not in self._hosts:
@@ -116,7 +116,7 @@ class SavedHosts:
                 if root not in self._runners:
                     self._runners[root] = _runner(root)
                 artifact = MODELS[kind].load_from_file(folder)
-                self._hosts[folder] = Host(self._runners[root], artifact)
+                self._hosts[folder] = FixtureHost(self._runners[root], artifact)
             return self._hosts[folder]
 
     def close(self) -> None:

@@ -14,8 +14,9 @@ from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import fault_of
 from kiln_core.base.masking import masked
 from kiln_core.store import SCORE_RANGES, CodeScorer, CodeTool, score_key
-from kiln_core.testing.literals import Code, call, literal
-from kiln_core.testing.replaying import (
+from kiln_core.testing.plugin.stubs import FakeToolBridge
+from kiln_core.testing.record.literals import Code, call, literal
+from kiln_core.testing.record.replaying import (
     ANY,
     EpisodeReplays,
     Place,
@@ -24,7 +25,6 @@ from kiln_core.testing.replaying import (
     may_be_from_the_clock,
     replays,
 )
-from kiln_core.testing.stubs import FakeToolBridge
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""The pytest plugin: what a test meets wherever it runs, and the runner's side of its fixtures."""

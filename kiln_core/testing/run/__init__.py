@@ -1,0 +1,1 @@
+"""Run an artifact's tests, in this process or in the sandbox, and collect the results."""
