@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
-from kiln_core.authoring.annotations import Undeliverable, check
+from kiln_core.guest.annotations import Undeliverable, check
 
 DEFINITIONS = "#/$defs/"
 _HEADING = r"(?:(?:Keyword |Other )?(?:Args|Arguments|Parameters|Params)|Raises)"

@@ -54,7 +54,7 @@ def needs_of(code: str) -> Needs:
     if function.decorator_list or _is_reassigned(module):
         return Needs(wrapped.entry, ARGUMENTS, needed, keys, parses_text=parses)
     sent = tuple(name for name in ARGUMENTS if name in named)
-    entry = "kiln_core.scoring.driver:call" if "trace" in sent else "score"
+    entry = "kiln_core.guest.scorer_entry:call" if "trace" in sent else "score"
     return Needs(entry, sent, needed, keys, _problem(sent, required), parses)
 
 

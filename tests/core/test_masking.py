@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kiln_core import CodeTool, Grants, Runner, testing
-from kiln_core.testing.junit import write_junit
+from kiln_core.testing.run.junit import write_junit
 from kiln_sandbox.secrets import StreamMask, mask, remember
 
 AWKWARD = "pa'ss\"wörd/&<x> \\9f3Kq7Zt"
