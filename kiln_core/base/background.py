@@ -4,7 +4,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -43,6 +43,8 @@ class BackgroundLoop:
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         future = self.submit(work)
         try:
+            while not future.done():
+                wait([future], 0.2)  # Windows hears an interrupt only between waits.
             return future.result()
         finally:
             future.cancel()  # An interrupt must not leave it running.
