@@ -14,7 +14,7 @@ from kiln_sandbox import Grants, Limits, Sandbox
 
 if TYPE_CHECKING:
     from kiln_core.llm.source import ModelSource
-    from kiln_core.mcp.source import McpSource
+    from kiln_core.mcp.servers import McpSource
     from kiln_core.report import Report
     from kiln_core.scoring import ScoreResult
 
@@ -34,7 +34,7 @@ class FullCatalog(Catalog):
 
 
 def _mcp_source(engine: Engine) -> McpSource:
-    from kiln_core.mcp.source import McpSource
+    from kiln_core.mcp.servers import McpSource
 
     return McpSource(engine)
 

@@ -1,10 +1,11 @@
-"""From `mcpServers` settings to what a server's file holds, with the secrets set apart."""
+"""Turn an `mcpServers` entry into what a server's file holds, with the secrets set apart."""
 
 import json
 import os
 import re
 import shlex
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -13,6 +14,7 @@ from pydantic.aliases import AliasChoices
 
 from kiln_core.base.credentials import password_in
 from kiln_core.mcp.errors import BadServer
+from kiln_core.store.servers import split_flag
 
 REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 BARE_REFERENCE = re.compile(r"^((?:(?i:bearer|basic|token) |[\w-]+=)?)\$([A-Z_][A-Z0-9_]*)$")
@@ -30,14 +32,18 @@ VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 @dataclass(frozen=True)
 class Definition:
+    """A server's type and properties, as Kiln's file has them, and what that file leaves out."""
+
     type: str
     properties: dict[str, Any]
     secrets: dict[str, str] = field(repr=False)
-    """By key, as typed: `${NAME}` is still to be read from the environment."""
+    """The secrets by key, as typed. A `${NAME}` is still to be read from the environment."""
+    relative_paths: tuple[str, ...] = ()
+    """The whole paths in `properties` that were typed as relative ones."""
 
 
 class _Entry(BaseModel):
-    """Clients add keys of their own, which are ignored."""
+    """One server in a client's settings. Keys that only some clients know are ignored."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -61,7 +67,7 @@ class _Entry(BaseModel):
 
 
 def _spelled_out(value: Any) -> Any:
-    """`true` as text, and `Bearer $TOKEN` as `Bearer ${TOKEN}`."""
+    """Return a boolean as text, and `Bearer $TOKEN` as `Bearer ${TOKEN}`."""
     if isinstance(value, bool):
         return json.dumps(value)
     return BARE_REFERENCE.sub(r"\1${\2}", value) if isinstance(value, str) else value
@@ -76,7 +82,7 @@ def _words(command: str) -> list[str]:
 
 
 def entry_from(typed: str | list[str]) -> dict[str, Any]:
-    """An entry for a URL or a command line, whole or already split into words."""
+    """Return the entry for a URL or a command line, whole or already split into words."""
     try:
         words = _words(typed) if isinstance(typed, str) else typed
     except ValueError as error:
@@ -92,7 +98,8 @@ def entry_from(typed: str | list[str]) -> dict[str, Any]:
     return {"command": words[0], "args": words[1:]}
 
 
-def define(settings: object) -> Definition:
+def define(settings: object, project: Path | None = None) -> Definition:
+    """Check one entry. A relative path in it is looked for here, and then in `project`."""
     try:
         entry = _Entry.model_validate(settings)
     except ValidationError as error:  # Its own text would quote the values.
@@ -113,14 +120,25 @@ def define(settings: object) -> Definition:
                 f"Only an editor can fill in ${{{found[1]}...}}. Write the value, or ${{VARIABLE}} "
                 "to read it from the environment."
             )
-    return _local(entry.command, entry) if entry.command else _remote(entry.url or "", entry)
+    return (
+        _local(entry.command, entry, project) if entry.command else _remote(entry.url or "", entry)
+    )
 
 
-def _local(command: str, entry: _Entry) -> Definition:
+def _local(command: str, entry: _Entry, project: Path | None) -> Definition:
     words, env = [command, *entry.args], {}
     while len(words) > 1 and (setting := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", words[0])):
         env[setting[1]], words = _spelled_out(setting[2]), words[1:]  # As in a shell.
-    command, *args = map(_anchored, words)
+    relative: list[str] = []
+
+    def anchored(word: str) -> str:
+        flag, given = split_flag(word)
+        whole = _whole_path(given, project)
+        if whole != given and not given.startswith("~") and not os.path.isabs(given):
+            relative.append(whole)
+        return flag + whole
+
+    command, *args = map(anchored, words)
     for position, (flag, word) in enumerate(
         zip(["", command, *args], [command, *args], strict=False)
     ):
@@ -130,8 +148,10 @@ def _local(command: str, entry: _Entry) -> Definition:
         if _looks_secret(name, value):
             raise _would_be_saved(f"Argument {position}")
     plain, secrets = _split(env | entry.env, VARIABLE_NAME, "an environment variable")
-    properties = {"command": command, "args": args, "env_vars": plain}
-    return Definition("local_mcp", properties | {"secret_env_var_keys": list(secrets)}, secrets)
+    plain = {name: anchored(value) for name, value in plain.items()}
+    properties: dict[str, Any] = {"command": command, "args": args, "env_vars": plain}
+    properties["secret_env_var_keys"] = list(secrets)
+    return Definition("local_mcp", properties, secrets, tuple(relative))
 
 
 def _remote(url: str, entry: _Entry) -> Definition:
@@ -158,7 +178,7 @@ def _split(
 
 
 def _looks_secret(name: str, value: str) -> bool:
-    """Whether a value, apart from its references to the environment, should not be saved."""
+    """Return whether a value, apart from its references to the environment, should not be saved."""
     literal = REFERENCE.sub("", value)
     if not literal or os.path.exists(literal):
         return False
@@ -182,8 +202,15 @@ def _would_be_saved(where: str) -> BadServer:
     )
 
 
-def _anchored(word: str) -> str:
-    """Kiln starts a server in a folder of its own, as we do, so a file needs its whole path."""
+def _whole_path(word: str, project: Path | None) -> str:
+    """Return a word that names a file as its whole path, and any other word as it is.
+
+    Kiln starts a server in a folder of its own, as we do, so a relative path would miss.
+    """
     path = os.path.expanduser(word)
-    is_path = re.search(r"[./\\]", path) and os.path.exists(path)
-    return os.path.abspath(path) if is_path else word
+    if re.search(r"[./\\]", path):
+        for folder in ("", project or ""):
+            if os.path.exists(found := os.path.join(folder, path)):
+                return os.path.abspath(found)
+    is_new_file = re.match(r"\.\.?[/\\]|~[/\\]", word)
+    return os.path.abspath(path) if is_new_file else word

@@ -1,3 +1,5 @@
+"""The errors that calling or serving over MCP raises."""
+
 from kiln_core.base.errors import Misconfigured, Unavailable
 
 

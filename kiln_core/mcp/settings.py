@@ -1,4 +1,4 @@
-"""Finds the servers in an MCP client's settings, as editors save them and people paste them."""
+"""Find the servers in an MCP client's settings, as editors save them and people paste them."""
 
 import json
 import re
@@ -17,7 +17,7 @@ TRAILING_COMMA = re.compile(rf"({STRING})|,(?=\s*+(?:[\]}}]|\Z))", re.DOTALL)
 
 
 def entries_in(settings: str | bytes | Mapping[str, Any]) -> dict[str, Any]:
-    """The enabled servers of a client's settings, by name."""
+    """Return the enabled servers of a client's settings, by name."""
     servers = _servers_in(_parsed(settings) if isinstance(settings, str | bytes) else settings)
     if not isinstance(servers, Mapping) or not 0 < len(servers) <= MAX_SERVERS:
         raise BadServer(
@@ -56,7 +56,7 @@ def _parsed(settings: str | bytes) -> Any:
 
 
 def _blanked(found: re.Match[str]) -> str:
-    """A string stays. Anything else becomes spaces, so an error still names its line and column."""
+    """Keep a string, and turn anything else into spaces so that errors keep their positions."""
     return found[1] or re.sub(r".", " ", found[0])
 
 

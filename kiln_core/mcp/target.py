@@ -1,5 +1,6 @@
-"""What a server's file asks us to start or contact: in words, and with its secrets filled in."""
+"""Turn a server's file into the command to start or the address to contact."""
 
+import hashlib
 import json
 import os
 import re
@@ -16,21 +17,27 @@ from kiln_core.store import ToolServer
 
 @dataclass(frozen=True)
 class Launch:
+    """How to start a local server, with its secrets filled in."""
+
     command: str
     args: list[str] = field(repr=False)
     env: dict[str, str] = field(repr=False)
     secrets: Secrets
+    folder_name: str | None
+    """The name of the folder that keeps the files it writes, or None for a temporary one."""
 
 
 @dataclass(frozen=True)
 class Address:
+    """How to reach a remote server, with its secrets filled in."""
+
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     secrets: Secrets
 
 
 def describe(server: ToolServer) -> str:
-    """All that its file asks for, on one line, with no secret's value and nothing invisible."""
+    """Return all that a server's file asks for as one line, without secrets or invisible text."""
     plain, secret_keys = _settings(server)
     if server.type == "local_mcp":
         words = [server.properties["command"], *(server.properties.get("args") or ())]
@@ -44,8 +51,10 @@ def describe(server: ToolServer) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def resolve(server: ToolServer, typed: Mapping[str, str]) -> Launch | Address:
-    """`typed` holds the secrets that were given when the server was added in this process."""
+def resolve(
+    server: ToolServer, typed: Mapping[str, str], project: Path | None = None
+) -> Launch | Address:
+    """Fill in a server's secrets. `typed` holds those given when it was added in this process."""
     secrets = Secrets()
 
     def filled(text: str) -> str:
@@ -64,11 +73,13 @@ def resolve(server: ToolServer, typed: Mapping[str, str]) -> Launch | Address:
                 raise BadServer(f"The header {name} of {server.name!r} must be one line of ASCII.")
         return Address(filled(server.properties["server_url"]), headers, secrets)
     args = [filled(word) for word in server.properties.get("args") or ()]
-    return Launch(filled(server.properties["command"]), args, values, secrets)
+    owner = os.fsencode(f"{project}/{server.name}")
+    folder_name = hashlib.sha256(owner).hexdigest()[:16] if project else None
+    return Launch(filled(server.properties["command"]), args, values, secrets, folder_name)
 
 
 def _settings(server: ToolServer) -> tuple[dict[str, str], list[str]]:
-    """Its plain variables or headers, and the names of the secret ones."""
+    """Return a server's plain variables or headers, and the names of the secret ones."""
     local = server.type == "local_mcp"
     plain = server.properties.get("env_vars" if local else "headers") or {}
     secret = server.properties.get("secret_env_var_keys" if local else "secret_header_keys") or []
@@ -91,7 +102,7 @@ def _is_path(value: str) -> bool:
 
 
 def _stored_secret(server: ToolServer, key: str) -> str:
-    """The most particular source wins: two servers may both ask for an API_KEY."""
+    """Return a secret from its most particular source, since two servers may share its name."""
     own = variable_name("KILN_MCP", server.name, key)
     local = server.type == "local_mcp"
     value = os.environ.get(own) or _kiln_secrets().get(f"{server.id}::{key}")

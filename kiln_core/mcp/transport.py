@@ -1,4 +1,4 @@
-"""The SDK's two client transports, watched for what it does not report."""
+"""Start a local server or reach a remote one, and note what the SDK does not report about it."""
 
 import os
 import re
@@ -13,25 +13,28 @@ from typing import Any
 import anyio.abc
 from mcp import StdioServerParameters, stdio_client
 
-from kiln_core.mcp.sdk import ConnectError, dial
+from kiln_core.base.state import state_folder
+from kiln_core.mcp.http_client import CONNECT_ERRORS, HttpClient
+from kiln_core.mcp.sdk import open_streams
 from kiln_core.mcp.target import Address, Launch
 
 KEPT_STDERR_BYTES = 2**16
 
 
 class Transport:
-    """`on_close` tells of a server that goes away between calls, so the next need not fail."""
+    """The streams to one server. `on_close` is called when the server goes away."""
 
     def __init__(self, target: Launch | Address, on_close: Callable[[], None]) -> None:
         self.stderr = b""
         """The end of what a local server printed. It may hold secrets, so no file has it."""
-        self.refusal: int | None = None
-        """The latest HTTP error status, which is often the only clue."""
-        self.outages = 0
-        """How many requests got a status that means that the server is down or busy."""
-        self.session_expired = False
+        self._http: HttpClient | None = None
         self._target = target
         self._on_close = on_close
+
+    @property
+    def error_status(self) -> int | None:
+        """The latest HTTP error status that the handshake got."""
+        return self._http.error_status if self._http else None
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
@@ -39,17 +42,19 @@ class Transport:
             if isinstance(self._target, Launch):
                 read, write = await self._launch(self._target, stack)
             else:
-                read, write = await self._dial(self._target, stack)
-            yield _Watched(read, self._on_close), write
+                self._http = await stack.enter_async_context(HttpClient(self._target.headers))
+                streams = open_streams(self._target.url, self._http)
+                read, write = await stack.enter_async_context(streams)
+            yield _WatchedStream(read, self._on_close), write
 
     def advice(self, error: BaseException | None) -> str:
-        """The way out of the common reasons why a server does not open."""
+        """Return what to do about a server that did not open, if the reason is a common one."""
         if isinstance(self._target, Address):
-            if self.refusal in (401, 403):
+            if self.error_status in (401, 403):
                 return "Send its token in a header, such as Authorization. OAuth is not supported."
-            if self.refusal in (404, 405):
+            if self.error_status in (404, 405):
                 return "Its path is often /mcp. The old SSE transport is not supported."
-            if isinstance(error, ConnectError):
+            if isinstance(error, CONNECT_ERRORS):
                 return "Check the address, and that the server is running."
         elif isinstance(error, FileNotFoundError) and " " in self._target.command:
             return "Give the command and its arguments as separate words."
@@ -58,12 +63,17 @@ class Transport:
         elif isinstance(error, OSError):
             return "If it is a script, put its interpreter first, as in `python server.py`."
         elif re.search(rb"No such file|No module named|Cannot find module", self.stderr):
-            return "It starts in an empty folder: name files that exist, and install its modules."
+            return (
+                "It starts in a folder of its own: name files that exist, and install its modules."
+            )
         return ""
 
     async def _launch(self, target: Launch, stack: AsyncExitStack) -> Any:
-        # An empty folder, so that `python -m name` cannot pick up a project's or notebook's file.
-        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        # In a folder of its own, `python -m name` cannot pick up a project's or notebook's file.
+        if target.folder_name:
+            folder = str(state_folder("servers", target.folder_name))
+        else:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         # So that `python`, and servers installed with pip, mean those of this environment.
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
         variables = {"PATH": path} | target.env
@@ -87,23 +97,10 @@ class Transport:
             while printed := pipe.read(KEPT_STDERR_BYTES):
                 self.stderr = (self.stderr + printed)[-KEPT_STDERR_BYTES:]
 
-    async def _dial(self, target: Address, stack: AsyncExitStack) -> Any:
-        # Connect, read, write and pool. The caller's own time limit is what ends a call.
-        timeout = (30, None, 30, None)
-        hooks = {"response": [self._note_status]}
-        return await stack.enter_async_context(
-            dial(target.url, headers=target.headers, timeout=timeout, event_hooks=hooks)
-        )
 
-    async def _note_status(self, response: Any) -> None:
-        if response.request.method == "POST" and response.is_error:
-            self.refusal = response.status_code
-            self.outages += response.is_server_error or self.refusal in (408, 429)
-            if self.refusal == 404 and "mcp-session-id" in response.request.headers:
-                self.session_expired = True
+class _WatchedStream(anyio.abc.ObjectReceiveStream[Any]):
+    """A stream of messages that calls `on_close` when it is closed."""
 
-
-class _Watched(anyio.abc.ObjectReceiveStream[Any]):
     def __init__(self, stream: Any, on_close: Callable[[], None]) -> None:
         self._stream = stream
         self._on_close = on_close

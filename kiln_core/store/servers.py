@@ -1,6 +1,9 @@
 """Kiln's external tool server files. Secret values are never in them, only their names."""
 
+import os
 import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,7 +12,7 @@ from pydantic import Field, model_validator
 from kiln_core.store.disk import encode, writing
 from kiln_core.store.errors import InvalidArtifact
 from kiln_core.store.index import Entry
-from kiln_core.store.names import folder_name
+from kiln_core.store.names import NOTES_FILE, folder_name
 from kiln_core.store.record import Record, Text
 from kiln_core.store.records import Records
 
@@ -20,6 +23,8 @@ _SHAPES = {
     "env_vars": dict,
     "headers": dict,
 }
+_PATHS_NOTE = "paths"
+"""In kiln_nb.json, this maps whole paths in Kiln's file to paths relative to the project."""
 
 
 class ToolServer(Record):
@@ -71,15 +76,43 @@ def _invalid(rule: str) -> InvalidArtifact:
     return InvalidArtifact(f"properties: {rule}.", "properties")
 
 
+def split_flag(word: str) -> tuple[str, str]:
+    """Split `--name=value` after the equals sign. Any other word is all value."""
+    flag = found[0] if (found := re.match(r"--?[\w-]+=", word)) else ""
+    return flag, word.removeprefix(flag)
+
+
+def _with_paths(properties: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """Return a server's properties after applying `change` to each value that may be a path."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: changed(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(changed, value))
+        flag, path = split_flag(str(value))
+        return flag + change(path)
+
+    names = properties.keys() & {"command", "args", "env_vars"}
+    return properties | {name: changed(properties[name]) for name in names}
+
+
 class Servers(Records[ToolServer]):
-    """A project's tool servers. Iteration and names leave out the archived."""
+    """A project's tool servers. Iteration and names leave out the archived.
+
+    Kiln needs whole paths in a server's file. A note beside it says which of them move with the
+    project, and a loaded server has those as they are on this machine.
+    """
 
     def __init__(self, folder: Path) -> None:
         super().__init__(ToolServer, folder / "external_tool_servers")
         self._folder = folder
 
-    def save(self, server: ToolServer) -> ToolServer:
-        """Add a server, or update the one with its id or name: allowlists keep pointing at it."""
+    def save(self, server: ToolServer, relative_paths: Iterable[str] = ()) -> ToolServer:
+        """Add a server, or update the one with its id or name: allowlists keep pointing at it.
+
+        Paths inside the project move with it, and so do those in `relative_paths`.
+        """
         server = ToolServer(**server.model_dump())
         fields = server.model_dump(mode="json")
         fields["properties"] = {"is_archived": False} | fields["properties"]
@@ -96,15 +129,55 @@ class Servers(Records[ToolServer]):
                 unknown = {k: v for k, v in old.properties.items() if k not in known}
                 changes = {name: fields[name] for name in ("name", "type", "description")}
                 changes["description"] = server.description or old.description
-                writer.patch(old.path, changes | {"properties": unknown | fields["properties"]})
+                entry = next(each for each in self.shelf.find(old.id) if each.id == old.id)
+                moved = self._moved_paths(entry)
+                # A clone's save keeps the paths that the file has, so that git sees no change.
+                as_saved = {here: saved for saved, here in moved.items()}
+                paths = self._relative(server, {*relative_paths, *moved.values()})
+                paths = {as_saved.get(whole, whole): path for whole, path in paths.items()}
+                properties = _with_paths(fields["properties"], lambda p: as_saved.get(p, p))
+                if paths or _PATHS_NOTE in entry.notes:
+                    writer.patch(old.path.with_name(NOTES_FILE), {_PATHS_NOTE: paths})
+                writer.patch(old.path, changes | {"properties": unknown | properties})
                 return self[old.id]
             folder = Path(self.shelf.folder, folder_name(server.id, server.name))
             record = encode(fields | {"model_type": server.stem})
-            writer.publish(folder, {folder / f"{server.stem}.kiln": record})
+            files = {folder / f"{server.stem}.kiln": record}
+            if paths := self._relative(server, set(relative_paths)):
+                files[folder / NOTES_FILE] = encode({_PATHS_NOTE: paths})
+            writer.publish(folder, files)
             return self[server.id]
 
     def _is_current(self, record: ToolServer) -> bool:
         return not record.is_archived
 
     def _load(self, entry: Entry) -> ToolServer:
-        return super()._load(entry).model_copy(deep=True)  # Its lists are the cache's own.
+        server = super()._load(entry).model_copy(deep=True)  # Its lists are the cache's own.
+        if moved := self._moved_paths(entry):
+            server.properties = _with_paths(server.properties, lambda path: moved.get(path, path))
+        return server
+
+    def _moved_paths(self, entry: Entry) -> dict[str, str]:
+        """Map each noted path in a server's file to where it is, as seen from this project."""
+        noted = entry.notes.get(_PATHS_NOTE)
+        moved = {}
+        for saved, path in noted.items() if isinstance(noted, dict) else ():
+            here = os.path.abspath(self._folder / str(path))
+            # A project that was moved by itself leaves behind the files that were beside it.
+            is_left_behind = str(path).startswith("..") and not os.path.exists(here)
+            if not (is_left_behind and os.path.exists(saved)):
+                moved[saved] = here
+        return moved
+
+    def _relative(self, server: ToolServer, outside: set[str]) -> dict[str, str]:
+        """Map a server's paths in the project, and those among `outside`, to relative ones."""
+        found = {}
+
+        def note(path: str) -> str:
+            if path in outside or Path(path).is_relative_to(self._folder):
+                with suppress(ValueError):  # It is on another drive.
+                    found[path] = Path(os.path.relpath(path, self._folder)).as_posix()
+            return path
+
+        _with_paths(server.properties, note)
+        return dict(sorted(found.items()))

@@ -19,7 +19,7 @@ from kiln_nb.options import LIMITS, add_project_arguments, add_serving_flags, ru
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kiln_core.mcp.serving.service import Service
+    from kiln_core.serving.service import Service
     from kiln_core.store import Project
 
 
@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from kiln_core.mcp.serving.tools import service_for
+    from kiln_core.serving.tools import service_for
 
     if args.http and args.print_config:
         raise KilnError("With --http the settings are printed at the start. Drop --print-config.")
@@ -79,7 +79,7 @@ def _warn(project: Project, args: Namespace) -> None:
 
 
 def _serve_stdio(service: Service) -> None:
-    from kiln_core.mcp.serving.stdio import serve_stdio
+    from kiln_core.serving.stdio import serve_stdio
 
     if sys.stdin.isatty():
         print("Waiting for an MCP client on standard input. See --print-config.", file=sys.stderr)
@@ -89,8 +89,8 @@ def _serve_stdio(service: Service) -> None:
 def _serve_http(service: Service, args: Namespace) -> None:
     import json
 
-    from kiln_core.mcp.serving import TOKEN_VARIABLE
-    from kiln_core.mcp.serving.http import HttpServer
+    from kiln_core.serving import TOKEN_VARIABLE
+    from kiln_core.serving.http import HttpServer
 
     with HttpServer(service, args.port or 0, require_token=not args.no_token) as server:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -16,8 +16,8 @@ from kiln_nb.options import add_serving_flags
 
 if TYPE_CHECKING:
     from kiln_core.calls.nested_tools import NestedTool
-    from kiln_core.mcp.serving.http import HttpServer
-    from kiln_core.mcp.source import ServerStatus
+    from kiln_core.mcp.servers import ServerStatus
+    from kiln_core.serving.http import HttpServer
 
 MCP = MagicParser("%kiln_mcp")
 MCP.add_argument("action", nargs="?", default="list", choices=["list", "add", "import", "remove"])
@@ -92,8 +92,8 @@ class McpMagics(KilnMagics):
             print(f"Stopped {self._server.url}." if self._server else "Nothing is being served.")
             self._stop()
             return None
-        from kiln_core.mcp.serving.http import HttpServer
-        from kiln_core.mcp.serving.tools import service_for
+        from kiln_core.serving.http import HttpServer
+        from kiln_core.serving.tools import service_for
 
         world: Any = self.session.find(args.world, "world") if args.world else None
         service = service_for(self.session.runner, only=args.tools, reuse=args.reuse, world=world)

@@ -11,7 +11,7 @@ from kiln_nb.widgets.page import FieldError, Page
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
-    from kiln_core.mcp.source import McpSource, ServerStatus
+    from kiln_core.mcp.servers import McpSource, ServerStatus
     from kiln_nb.session import Session
 
 EMPTY = {"server name": "", "target": "", "variables": "", "settings": "", "replace": False}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kiln_core import CodeTool
-from kiln_core.mcp.serving.service import Reply, ServedTool
+from kiln_core.serving.service import Reply, ServedTool
 
 DESK = {"command": sys.executable, "args": [str(Path(__file__).with_name("desk_server.py"))]}
 PLAIN = DESK | {"args": [str(Path(__file__).with_name("plain_server.py"))]}

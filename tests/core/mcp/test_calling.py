@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -15,7 +16,7 @@ import pytest
 from dev import ROOT, peer_python
 from kiln_core import CodeScorer, KilnError, Project, Runner
 from kiln_core.base.errors import NotTrusted
-from kiln_core.mcp.serving.http import HttpServer
+from kiln_core.serving.http import HttpServer
 from kiln_core.store import ToolServer
 from kiln_sandbox import Cancel
 from tests.core.mcp.helpers import (
@@ -298,7 +299,7 @@ def test_a_server_that_does_not_open_is_explained_and_not_saved(servers, project
         servers.add("joined", {"command": "python server.py"})
     with pytest.raises(KilnError, match="interpreter first"):
         servers.add("script", {"command": PLAIN["args"][0]})
-    with pytest.raises(KilnError, match="No module named no_such_module\nIt starts in an empty"):
+    with pytest.raises(KilnError, match="No module named no_such_module\nIt starts in a f"):
         servers.add("broken", {"command": "python", "args": ["-m", "no_such_module"]})
     with pytest.raises(KilnError, match="needs the environment variable UNSET_KEY"):
         servers.add("keyless", DESK | {"env": {"KEY": "${UNSET_KEY}"}})
@@ -415,7 +416,9 @@ def test_calling_works_beside_kiln_ai(beside_kiln_ai):
     )
     pytest_command = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-k", chosen]
     env = beside_kiln_ai | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    subprocess.run([*pytest_command, __file__], env=env, check=True)
+    subprocess.run(
+        [*pytest_command, __file__, Path(__file__).with_name("test_remote.py")], env=env, check=True
+    )
 
 
 @pytest.mark.parametrize(("version", "limit"), [("1.29.0", 2), ("2.2.0", 3)])

@@ -12,8 +12,6 @@ from kiln_core.base.errors import NotTrusted
 from kiln_core.store import Origin
 from kiln_core.worlds import Episode, WorldError, WorldFailed, seed_from_sql
 from kiln_core.worlds.inside.schemas import operations
-from kiln_core.worlds.service import WorldService
-from kiln_sandbox import Cancel
 from tests.core.worlds.samples import BARE, LIBRARY, SEED, library, verifier
 
 TITLES = """
@@ -327,15 +325,6 @@ def run():
         assert "No such book" in warm_runner.call(tool).output
         assert episode.changes().counts == {"books": {"added": 1}}
     assert warm_runner.call(tool).error
-
-
-def test_each_served_session_is_an_episode(warm_runner):
-    service = WorldService(warm_runner, library())
-    assert service.tools()[0].name == "list_books"
-    with closing(service.open()) as one, closing(service.open()) as two:
-        one.call("add_book", {"title": "Dune"}, Cancel())
-        assert "Dune" in one.call("list_books", {}, Cancel()).text
-        assert "Dune" not in two.call("list_books", {}, Cancel()).text
 
 
 def test_200_live_episodes(start):

@@ -1,9 +1,10 @@
-"""A service at work on an event loop: its calls, its clients' sessions, and news of its tools.
+"""Run a service on an event loop: make its calls, keep its sessions and watch its tools.
 
-Results are as the specification spells them in JSON.
+Results are dicts, spelled as in the MCP specification.
 """
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,24 +15,29 @@ from mcp.types import INVALID_PARAMS, INVALID_REQUEST
 
 from kiln_core.base.errors import KilnError
 from kiln_core.mcp.errors import ProtocolError
-from kiln_core.mcp.serving.service import Reply, ServedTool, Service, Session, UnknownTool
+from kiln_core.serving.service import Reply, ServedTool, Service, Session, UnknownTool
+from kiln_core.serving.slots import RESERVED_SLOTS, SHARED_SLOTS, Slots
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
-MAX_CALLS_AT_ONCE = 64
 POLL_SECONDS = 0.5
 
-Tell = Callable[[], Awaitable[None]]
+Notify = Callable[[], Awaitable[None]]
 
 
 class Host:
-    """A `client` is whatever tells one from another, and None where all share one session."""
+    """Serves one service to any number of clients.
+
+    A `client` is any value that tells one from another. It is None for those that have no session.
+    """
 
     def __init__(self, service: Service) -> None:
         self.service = service
-        self._workers = ThreadPoolExecutor(MAX_CALLS_AT_ONCE, "kiln-serve")
+        self._workers = ThreadPoolExecutor(SHARED_SLOTS + RESERVED_SLOTS, "kiln-serve")
+        self._session_workers = ThreadPoolExecutor(SHARED_SLOTS, "kiln-session")
+        self._slots = Slots()
         self._sessions: dict[Hashable, Future[Session]] = {}
-        self._attended: set[Hashable] = set()
+        self._connected: set[Hashable] = set()
         self._listeners: set[asyncio.Event] = set()
 
     async def __aenter__(self) -> Self:
@@ -42,6 +48,7 @@ class Host:
         self._watcher.cancel()
         for client in list(self._sessions):
             self._close_session(client)
+        self._session_workers.shutdown()
         self._workers.shutdown()
 
     async def list_tools(self) -> dict[str, Any]:
@@ -56,10 +63,18 @@ class Host:
         self, client: Hashable, name: str, arguments: dict[str, Any] | None
     ) -> dict[str, Any]:
         session, cancel = self._session_for(client if self.service.stateful else None), Cancel()
+
+        def call() -> Reply:
+            reply = session.result().call(name, arguments or {}, cancel)
+            _log(reply.printed)
+            return reply
+
+        await self._slots.take(client)
+        running = asyncio.get_running_loop().run_in_executor(self._workers, call)
+        # A cancelled call keeps its slot until its thread is free again.
+        running.add_done_callback(lambda _: self._slots.release(client))
         try:
-            reply = await asyncio.get_running_loop().run_in_executor(
-                self._workers, lambda: session.result().call(name, arguments or {}, cancel)
-            )
+            reply = await asyncio.shield(running)
         except asyncio.CancelledError:
             cancel.set()
             raise
@@ -71,29 +86,30 @@ class Host:
         text = reply.text.encode(errors="backslashreplace").decode()
         return {"content": [{"type": "text", "text": text}], "isError": reply.is_error}
 
-    async def attend(self, client: Hashable, tell: Tell) -> None:
-        """Stay with a client from its handshake on. Cancel this when it leaves."""
-        if client in self._attended:
+    async def serve_client(self, client: Hashable, notify: Notify) -> None:
+        """Keep a client's session from its handshake on. Cancel this when the client leaves."""
+        if client in self._connected:
             return
-        self._attended.add(client)
+        self._connected.add(client)
         try:
-            await self.tell_of_changes(tell)
+            await self.notify_of_changes(notify)
         finally:
-            self._attended.discard(client)
+            self._connected.discard(client)
             if self.service.stateful:
                 self._close_session(client)
 
-    async def tell_of_changes(self, tell: Tell) -> None:
+    async def notify_of_changes(self, notify: Notify) -> None:
+        """Call `notify` whenever the tools change, until this is cancelled."""
         self._listeners.add(changed := asyncio.Event())
         try:
             while await changed.wait():
                 changed.clear()
-                await tell()
+                await notify()
         finally:
             self._listeners.discard(changed)
 
     async def _watch(self, known: Sequence[ServedTool]) -> None:
-        """Polling sees a save by any process, on any file system, for a twentieth of a core."""
+        """Poll the tools, to see a save by any process, using at most a twentieth of a core."""
         pause = POLL_SECONDS
         while True:
             await asyncio.sleep(pause)
@@ -107,13 +123,22 @@ class Host:
             pause = max(POLL_SECONDS, 20 * (time.monotonic() - started))
 
     def _session_for(self, client: Hashable) -> Future[Session]:
-        if client is not None and client not in self._attended:  # Nothing would close it.
+        if client is not None and client not in self._connected:  # Nothing would close it.
             raise ProtocolError(INVALID_REQUEST, "Send notifications/initialized first.")
         session = self._sessions.get(client)
         if session is None or (session.done() and session.exception()):
-            session = self._sessions[client] = self._workers.submit(self.service.open)
+            session = self._sessions[client] = self._session_workers.submit(self.service.open)
         return session
 
     def _close_session(self, client: Hashable) -> None:
         if session := self._sessions.pop(client, None):
-            self._workers.submit(lambda: session.result().close())
+            self._session_workers.submit(lambda: session.result().close())
+
+
+def _log(printed: str) -> None:
+    """Write what a call printed to the server's standard error, unless that has been closed."""
+    if printed:
+        text = mask(printed).encode(errors="backslashreplace").decode().removesuffix("\n")
+        with suppress(OSError, ValueError):
+            sys.stderr.write(f"{text}\n")
+            sys.stderr.flush()

@@ -5,6 +5,7 @@ import json
 import ssl
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,8 +19,10 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 from kiln_core import Grants, KilnError, Project, Runner
-from kiln_core.mcp.serving.http import HttpServer
-from kiln_core.mcp.serving.tools import ToolService
+from kiln_core.serving.http import HttpServer
+from kiln_core.serving.service import Reply
+from kiln_core.serving.slots import SHARED_SLOTS, Slots
+from kiln_core.serving.tools import ToolService
 from tests.core.mcp.helpers import HELLO, LineClient, Tally, eventually, make_tool
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused; each client would load certificates.
@@ -40,6 +43,20 @@ def run(path):
     pathlib.Path(path).write_text(str(os.getpid()))
     time.sleep(600)
 """
+CALL = b'{"jsonrpc":"2.0","method":"tools/call","params":{"name":"show","arguments":%b},"id":%b}'
+UNREADABLE = {
+    CALL % (rb'{"id": 1, "text": "\ud83d"}', b"11"): (11, -32700),
+    CALL % (b'{"a":' + b"[" * 300 + b"]" * 300 + b"}", b'"deep"'): ("deep", -32700),
+    CALL % (b'{"a":' + b"[" * 50_000 + b"]" * 50_000 + b"}", b"13"): (13, -32700),
+    CALL % (b'{"text": "caf\xe9"}', b"14"): (14, -32700),
+    CALL % (b"{}", b"1.5"): (None, -32600),
+    b'{"jsonrpc":"2.0","id":15,"method":"tools/call","params":[1]}': (15, -32602),
+    b'{"id":16,"method":"ping"}': (16, -32600),
+    b'{"jsonrpc":"2.0","id":17}': (17, -32600),
+    b'{"jsonrpc":"2.0","id":18,"method":"pi': (18, -32700),
+    b'[{"jsonrpc":"2.0","id":19,"method":"ping"}]': (None, -32600),
+    b"not JSON": (None, -32700),
+}
 COUNT = "calls = []\ndef run():\n    calls.append(1)\n    return len(calls)"
 
 
@@ -110,7 +127,9 @@ def test_stdio_line_by_line(project, shared, tmp_path, beside_kiln_ai, sdk):
         text, failed = client.call("read", path=str(tmp_path / "private"))
         assert failed and "PermissionError" in text
 
-        process.stdin.write(b"not JSON\n")
+        process.stdin.write(CALL % (rb'{"text": "\ud83d"}', b"7") + b"\n")
+        process.stdin.flush()
+        assert client.receive()["id"] == 7
         hang = {"name": "hang", "arguments": {"path": str(shared / "pid")}}
         client.send(id=2, method="tools/call", params=hang)
         hanging = hanging_process(shared / "pid")
@@ -127,6 +146,7 @@ def test_stdio_line_by_line(project, shared, tmp_path, beside_kiln_ai, sdk):
         client.send(id=3, method="tools/call", params=hang)
         hanging = hanging_process(shared / "pid")
         process.stdin.close()
+        process.terminate()
         assert process.wait() == 0
         eventually(lambda: not hanging.is_running())
 
@@ -166,13 +186,24 @@ def test_the_printed_settings_work_in_both_versions_of_the_official_client(proje
 
 
 @pytest.mark.parametrize("sdk", [1, 2])
-def test_requests_may_come_from_a_file(project, tmp_path, beside_kiln_ai, sdk):
+def test_every_request_in_a_file_is_answered_and_prints_go_to_standard_error(
+    project, tmp_path, beside_kiln_ai, sdk
+):
     hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
-    (tmp_path / "requests").write_text(json.dumps(hello) + "\n")
+    ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "noisy"}}
+    lines = [json.dumps(message).encode() for message in (hello, ready, call)]
+    lines[2:2] = [b"", *UNREADABLE]
+    (tmp_path / "requests").write_bytes(b"\n".join(lines))
     with open(tmp_path / "requests") as requests:
         env = beside_kiln_ai if sdk == 1 else None
-        printed = subprocess.check_output(serve(project), stdin=requests, env=env)
-    assert json.loads(printed)["result"]["serverInfo"]["name"] == "demo"
+        ran = subprocess.run(serve(project), stdin=requests, env=env, capture_output=True)
+    replies = list(map(json.loads, ran.stdout.splitlines()))
+    errors = [(reply["id"], reply["error"]["code"]) for reply in replies if "error" in reply]
+    assert errors == list(UNREADABLE.values())
+    greeting, answer = (reply["result"] for reply in replies if "result" in reply)
+    assert greeting["serverInfo"]["name"] == "demo" and answer["content"][0]["text"] == "quiet"
+    assert b"in run\nto descriptor 1\n" in ran.stderr
 
 
 def test_http_beside_kiln_ai(project, shared, beside_kiln_ai):
@@ -333,6 +364,54 @@ def test_fifty_clients_lose_no_call(server):
 
     anyio.run(use)
     assert answers == {n: str(2 * n) for n in range(150)}
+
+
+def test_a_client_with_many_slow_calls_keeps_no_other_waiting():
+    started, finish = [], threading.Event()
+
+    class Slow(Tally):
+        stateful = False
+
+        def open(self):
+            return self
+
+        def call(self, name, arguments, cancel):
+            if name == "slow":
+                started.append(name)
+                finish.wait(60)
+            return Reply(name)
+
+        def close(self):
+            pass
+
+    async def use():
+        async with connect(server, mode="legacy") as greedy:
+            calls = [asyncio.create_task(text_of(greedy, "slow")) for _ in range(SHARED_SLOTS + 6)]
+            await anyio.to_thread.run_sync(eventually, lambda: len(started) == SHARED_SLOTS)
+            for mode in ("legacy", "auto"):
+                async with connect(server, mode=mode) as other:
+                    assert await text_of(other, "next") == "next"
+            assert len(started) == SHARED_SLOTS and not any(call.done() for call in calls)
+            finish.set()
+            assert set(await asyncio.gather(*calls)) == {"slow"}
+
+    with HttpServer(Slow()) as server:
+        anyio.run(use)
+
+
+def test_a_call_that_is_cancelled_while_it_waits_loses_no_slot():
+    async def use():
+        slots = Slots()
+        for _ in range(SHARED_SLOTS):
+            await slots.take("a")
+        early, late, patient = (asyncio.create_task(slots.take("a")) for _ in range(3))
+        await asyncio.sleep(0)
+        early.cancel()
+        slots.release("a")
+        late.cancel()
+        await asyncio.wait_for(patient, 60)
+
+    asyncio.run(use())
 
 
 def test_a_stateful_service_has_a_session_for_each_client():

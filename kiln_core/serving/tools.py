@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from kiln_core.agents.function import text_for_model
 from kiln_core.base.errors import KilnError
-from kiln_core.mcp.serving.service import Reply, ServedTool, Service, UnknownTool
+from kiln_core.serving.service import Reply, ServedTool, Service, UnknownTool
 from kiln_core.store import CodeTool, NotFound, World
 from kiln_core.store.names import identifier
 from kiln_sandbox import Cancel
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class ToolService:
-    """A call runs what its name means at that moment, so a save takes effect at once."""
+    """Serves a runner's tools. Each call looks its tool up, so a save takes effect at once."""
 
     instructions: str | None = None
     stateful = False
@@ -46,7 +46,7 @@ class ToolService:
         if tool is None:
             raise UnknownTool(f"No tool called {name!r} is served here.")
         result = self._runner.call(tool, arguments, reuse=self._reuse, cancel=cancel)
-        return Reply(text_for_model(result), is_error=result.output is None)
+        return Reply(text_for_model(result), result.output is None, result.stdout + result.stderr)
 
     def close(self) -> None:
         pass
@@ -64,11 +64,11 @@ class ToolService:
 def service_for(
     runner: "Engine", *, only: Sequence[str] = (), reuse: bool = False, world: World | None = None
 ) -> Service:
-    """The runner's tools, or a world's with an episode for each client."""
+    """Return the service for the runner's tools, or for a world if one is given."""
     if world is None:
         return ToolService(runner, only, reuse)
     if only or reuse:
         raise KilnError("--tools and --reuse are for tools. A world is served whole.")
-    from kiln_core.worlds.service import WorldService
+    from kiln_core.serving.worlds import WorldService
 
     return WorldService(runner, world)

@@ -20,10 +20,10 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from kiln_core.base.errors import KilnError
-from kiln_core.mcp.sdk import Server
-from kiln_core.mcp.serving import TOKEN_VARIABLE
-from kiln_core.mcp.serving.host import Host
-from kiln_core.mcp.serving.service import Service
+from kiln_core.serving import TOKEN_VARIABLE
+from kiln_core.serving.host import Host
+from kiln_core.serving.sdk import Server
+from kiln_core.serving.service import Service
 
 PATH = "/mcp"
 MAX_REQUEST_BYTES = 16 * 2**20
@@ -53,11 +53,11 @@ class HttpServer:
 
     @property
     def headers(self) -> dict[str, str]:
-        """What a client must send."""
+        """The headers that a client must send."""
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
     def settings(self, *, reveal_token: bool = True) -> dict[str, Any]:
-        """The `mcpServers` JSON for a client."""
+        """Return the `mcpServers` JSON for a client."""
         entry: dict[str, Any] = {"type": "http", "url": self.url}
         if self.token:
             placeholder = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
@@ -82,7 +82,7 @@ class HttpServer:
         self.stop()
 
     def __repr__(self) -> str:
-        """A notebook shows this, and saves it, so it holds no token."""
+        """Describe the server without its token, since a notebook saves what it shows."""
         if not self._thread.is_alive():
             return f"The MCP server at {self.url} has stopped."
         names = ", ".join(tool.name for tool in self.service.tools()) or "no tools yet"

@@ -1,4 +1,4 @@
-"""What a server offers, with no word of the protocol or its transports."""
+"""The interface between a server and what it serves, which knows nothing of the protocol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ServedTool:
+    """A tool as clients see it listed."""
+
     name: str
     description: str
     parameters_schema: dict[str, Any]
@@ -19,8 +21,12 @@ class ServedTool:
 
 @dataclass(frozen=True)
 class Reply:
+    """The result of a call."""
+
     text: str
     is_error: bool = False
+    printed: str = ""
+    """Text for whoever runs the server, which the client does not get."""
 
 
 class UnknownTool(KilnError):
@@ -28,22 +34,24 @@ class UnknownTool(KilnError):
 
 
 class Session(Protocol):
-    """What one client talks to. Its methods may block, and calls may overlap."""
+    """A session answers one client's calls. Its methods may block, and calls may overlap."""
 
     def call(self, name: str, arguments: dict[str, Any], cancel: "Cancel") -> Reply:
-        """`cancel` is set when the client gives up. A KilnError becomes an error reply."""
+        """Make a call. `cancel` is set if the client gives up. A KilnError is an error reply."""
 
     def close(self) -> None: ...
 
 
 class Service(Protocol):
+    """A service lists tools, and opens the sessions in which they are called."""
+
     name: str
     instructions: str | None
     stateful: bool
     """Whether each client needs a session of its own. Otherwise all share one."""
 
     def tools(self) -> Sequence[ServedTool]:
-        """Asked about twice a second; clients are told when the answer changes."""
+        """Return the tools. This is asked twice a second, and clients are told of a change."""
 
     def open(self) -> Session:
-        """Called at a client's first call. The session is closed when the client leaves."""
+        """Open a session, at a client's first call. It is closed when the client leaves."""

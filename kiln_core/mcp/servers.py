@@ -9,13 +9,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.base.background import BackgroundLoop, quick_loop
+from kiln_core.base.background import BackgroundLoop
 from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.calls.tool_sources import ToolSource
 from kiln_core.mcp.definitions import define
 from kiln_core.mcp.errors import BadServer
-from kiln_core.mcp.serving.service import ServedTool
 from kiln_core.mcp.settings import entries_in
 from kiln_core.mcp.target import Address, Launch, describe, resolve
 from kiln_core.store import NotFound, ToolServer
@@ -24,11 +23,13 @@ from kiln_core.store.tool_ids import mcp_tool_id, parse_tool_id
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
-    from kiln_core.mcp.connection import Connection
+    from kiln_core.mcp.connection import Connection, ListedTool
 
 
 @dataclass(frozen=True)
 class ServerStatus:
+    """A server, with its tools or the reason why it offers none."""
+
     name: str
     target: str
     tools: list[NestedTool] = field(default_factory=list)
@@ -37,7 +38,7 @@ class ServerStatus:
 
 
 @dataclass(frozen=True)
-class _Known:
+class _HeldServer:
     """A server that was added or connected here, as it was defined at that time."""
 
     server: ToolServer
@@ -47,7 +48,7 @@ class _Known:
 
 @dataclass(frozen=True)
 class PackedServer:
-    """Holds the server's secrets: hand it to another process of ours, and never store it."""
+    """A server with its secrets, to hand to another process of ours. It must never be stored."""
 
     server: ToolServer
     typed: bool
@@ -55,11 +56,13 @@ class PackedServer:
 
 
 class McpSource(ToolSource):
+    """Offers the tools of a project's servers, or of those added to a runner with no project."""
+
     def __init__(self, runner: "Engine") -> None:
         self._runner = runner
-        self._loop = BackgroundLoop("kiln-mcp", quick_loop)
+        self._loop = BackgroundLoop("kiln-mcp")
         self._lock = threading.RLock()
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, _HeldServer] = {}
         self._closing: list[Future[None]] = []
 
     def add(self, name: str, entry: object, *, replace: bool = False) -> ServerStatus:
@@ -67,11 +70,11 @@ class McpSource(ToolSource):
 
         If it cannot be opened, this raises and changes nothing.
         """
-        definition = define(entry)
+        project = self._runner.project
+        definition = define(entry, project.folder if project else None)
         server = ToolServer(
             name=to_kiln_name(name), type=definition.type, properties=definition.properties
         )
-        project = self._runner.project
         if old := next((s for s in self._servers(tasks=True) if s.name == server.name), None):
             if old.type == "kiln_task":
                 raise BadServer(f"A Kiln task is offered as {old.name!r}. Choose another name.")
@@ -81,15 +84,17 @@ class McpSource(ToolSource):
                     "Use --replace (replace=True) to change it."
                 )
             server.id = old.id
-        connection = _connection(server, partial(resolve, server, definition.secrets))
+        connection = _connection(server, self._target_finder(server, definition.secrets))
         try:
             self._loop.wait(connection.tools())
-            if project:
-                server = old if old and _same(old, server) else project.servers.save(server)
+            if old and _same(old, server) and not definition.relative_paths:
+                server = old
+            elif project:
+                server = project.servers.save(server, definition.relative_paths)
         except BaseException:
             self._loop.wait(connection.close())
             raise
-        self._keep(_Known(server, connection, typed=True))
+        self._keep(_HeldServer(server, connection, typed=True))
         self._runner.catalog.forget_servers()
         return self._status(server)
 
@@ -118,7 +123,7 @@ class McpSource(ToolSource):
             self._loop.wait(known.connection.close())
 
     def statuses(self, connect: bool = False) -> list[ServerStatus]:
-        """Each server with its tools. `connect` opens those that may be, and lists afresh."""
+        """Return each server's status. With `connect`, first open and list the trusted ones."""
         servers = self._servers()
         problems = self._list(servers, refresh=True) if connect else {}
         statuses = [self._status(server, problems.get(server.id)) for server in servers]
@@ -126,11 +131,11 @@ class McpSource(ToolSource):
         return statuses + [ServerStatus(p.path.parent.name, "", problem=str(p)) for p in broken]
 
     def choices(self) -> list[NestedTool]:
-        """The tools of the servers that have been opened."""
+        """Return the tools of the servers that have been opened."""
         return [tool for status in self.statuses() for tool in status.tools]
 
     def by_id(self, tool_id: str) -> NestedTool | None:
-        """Starts nothing. Until its server is open, a tool's schema allows any arguments."""
+        """Return a tool without opening its server. Until that is open, any arguments fit."""
         _, server_id, name = parse_tool_id(tool_id)
         if not (server := self._server(server_id)):
             return None
@@ -138,7 +143,7 @@ class McpSource(ToolSource):
         return replace(tool, id=tool_id)
 
     def describe(self, tool_id: str, from_disk: bool) -> NestedTool:
-        """Like `by_id`, with the description and schema that the server gives."""
+        """Open a tool's server, and return the tool with its real description and schema."""
         _, server_id, name = parse_tool_id(tool_id)
         if not (server := self._server(server_id)):
             raise NotFound(f"This project has no MCP server for {tool_id}.")
@@ -148,7 +153,7 @@ class McpSource(ToolSource):
         return self._nested(server, name, tools[name])
 
     def id_for(self, name: str) -> str | None:
-        """The id of `tool` or `server.tool`, from the servers that may be opened."""
+        """Return the id of `tool` or `server.tool`, looking in the servers that may be opened."""
         servers = self._servers()
         if named := [server for server in servers if name.startswith(f"{server.name}.")]:
             servers, name = named[:1], name.removeprefix(f"{named[0].name}.")
@@ -172,7 +177,7 @@ class McpSource(ToolSource):
         return _tool_id(offering[0], name) if offering else None
 
     def called_as(self, name: str) -> str:
-        """What code calls `tool` or `server.tool` by, where a tool's own name may hold dots."""
+        """Return the name by which code calls `tool` or `server.tool`. It may hold dots itself."""
         servers = self._servers()
         if named := [server for server in servers if name.startswith(f"{server.name}.")]:
             return name.removeprefix(f"{named[0].name}.")
@@ -180,7 +185,7 @@ class McpSource(ToolSource):
         return name if is_whole else name.rpartition(".")[2]
 
     def pack(self, tool_ids: Iterable[str]) -> list[PackedServer]:
-        """What a worker elsewhere needs to reach these tools' servers. Starts nothing.
+        """Return what a worker elsewhere needs to reach these tools' servers, and start none.
 
         One that is not trusted, or lacks a secret, is left out: the worker says so if it is called.
         """
@@ -195,7 +200,7 @@ class McpSource(ToolSource):
     def unpack(self, packed: Iterable[PackedServer]) -> None:
         for each in packed:
             connection = _connection(each.server, partial(replace, each.target))
-            self._keep(_Known(each.server, connection, each.typed))
+            self._keep(_HeldServer(each.server, connection, each.typed))
 
     def close(self) -> None:
         with self._lock:
@@ -207,7 +212,7 @@ class McpSource(ToolSource):
         self._loop.close()
 
     def _servers(self, tasks: bool = False) -> list[ToolServer]:
-        """Kiln keeps the tasks that it offers as tools among the servers."""
+        """Return the servers by name. With `tasks`, add the tasks that Kiln files among them."""
         if project := self._runner.project:
             found = [server for server in project.servers if tasks or server.type != "kiln_task"]
         else:
@@ -221,8 +226,8 @@ class McpSource(ToolSource):
         known = self._known.get(id)
         return known.server if known else None
 
-    def _current(self, server: ToolServer) -> _Known | None:
-        """What we hold for a server, unless its file has changed since."""
+    def _current(self, server: ToolServer) -> _HeldServer | None:
+        """Return the connection that we hold for a server, unless its file has changed since."""
         known = self._known.get(server.id)
         return known if known and _same(known.server, server) else None
 
@@ -230,7 +235,7 @@ class McpSource(ToolSource):
         known = self._current(server)
         return known is not None and known.typed
 
-    def _listed(self, server: ToolServer) -> dict[str, ServedTool]:
+    def _listed(self, server: ToolServer) -> dict[str, "ListedTool"]:
         known = self._current(server)
         return known.connection.known_tools if known else {}
 
@@ -239,30 +244,37 @@ class McpSource(ToolSource):
         if self._runner.trusted or (typed and not from_disk):
             return None
         action = "start, outside the sandbox" if server.type == "local_mcp" else "contact"
+        asking = "Code from the project's files asks" if typed else "The project's files ask"
         return NotTrusted(
-            f"{'Code from the' if typed else 'The'} project's files ask{'s' * typed} for the MCP "
-            f"server {server.name!r}. That would {action}:\n    {describe(server)}\n"
+            f"{asking} for the MCP server {server.name!r}. That would {action}:\n"
+            f"    {describe(server)}\n"
             "To allow it, open the project with --trust (trust=True)."
         )
 
     def _open(self, server: ToolServer, from_disk: bool) -> "Connection":
-        """The one way to a connection, and so the one place where trust is checked."""
+        """Return a server's connection. This is the only way to one, so trust is checked here."""
         with self._lock:
             if refusal := self._refusal(server, from_disk):
                 raise refusal
             if (known := self._current(server)) is None:
-                connection = _connection(server, partial(resolve, server, {}))
-                self._keep(known := _Known(server, connection, typed=False))
+                connection = _connection(server, self._target_finder(server, {}))
+                self._keep(known := _HeldServer(server, connection, typed=False))
             return known.connection
 
-    def _keep(self, known: _Known) -> None:
+    def _target_finder(
+        self, server: ToolServer, secrets: Mapping[str, str]
+    ) -> Callable[[], Launch | Address]:
+        project = self._runner.project
+        return partial(resolve, server, secrets, project.folder if project else None)
+
+    def _keep(self, known: _HeldServer) -> None:
         with self._lock:
             if old := self._known.get(known.server.id):
                 self._closing.append(self._loop.submit(old.connection.close()))
             self._known[known.server.id] = known
 
     def _list(self, servers: list[ToolServer], refresh: bool) -> dict[str, KilnError]:
-        """Open and list servers side by side. Returns the problems, by server id."""
+        """Open and list servers side by side, and return the problems by server id."""
         problems: dict[str, KilnError] = {}
 
         async def list_one(server: ToolServer) -> None:
@@ -285,7 +297,7 @@ class McpSource(ToolSource):
             server.name, describe(server), tools, str(problem or "") or None, bool(server.path)
         )
 
-    def _nested(self, server: ToolServer, name: str, tool: ServedTool | None) -> NestedTool:
+    def _nested(self, server: ToolServer, name: str, tool: "ListedTool | None") -> NestedTool:
         return NestedTool(
             _tool_id(server, name),
             name,

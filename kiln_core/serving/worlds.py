@@ -1,9 +1,9 @@
-"""A world for `serve`: any MCP client gets an episode of its own."""
+"""The service for a world, which gives each client an episode of its own."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.mcp.serving.service import Reply, ServedTool, UnknownTool
+from kiln_core.serving.service import Reply, ServedTool, UnknownTool
 from kiln_core.store import World
 from kiln_core.worlds.episode import Episode
 from kiln_sandbox import Cancel
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class WorldService:
-    """Starts the world once to list its tools, so that one that cannot start is never served."""
+    """Serves a world. It is started once to list its tools, so a broken one fails at once."""
 
     stateful = True
 
@@ -35,16 +35,19 @@ class WorldService:
 
 
 class WorldSession:
+    """One client's episode."""
+
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
 
     def call(self, name: str, arguments: dict[str, Any], cancel: Cancel) -> Reply:
-        """`cancel` goes unused: giving up on one call must not cost a client its whole episode."""
+        """Make a call. `cancel` is ignored, since stopping it would end the client's episode."""
         if name not in self._episode.tools_by_name():
             raise UnknownTool(f"{self._episode.world.key} has no tool named {name!r}.")
         step = self._episode.try_call(name, arguments)
         self._episode.steps.clear()  # A connection may last for days.
-        return Reply(step.output, step.is_error)
+        traceback = step.failure.traceback if step.failure else ""
+        return Reply(step.output, step.is_error, step.stdout + traceback)
 
     def close(self) -> None:
         self._episode.close()

@@ -1,0 +1,12 @@
+"""The MCP server class for whichever version of the `mcp` package is installed."""
+
+from typing import TYPE_CHECKING
+
+from kiln_core.mcp.sdk import IS_VERSION_2
+
+if TYPE_CHECKING or IS_VERSION_2:
+    from kiln_core.serving.sdk.v2 import Server
+else:
+    from kiln_core.serving.sdk.v1 import Server
+
+__all__ = ["Server"]
