@@ -28,7 +28,7 @@ def saved_files(folder):
 )
 def test_a_clone_runs_its_own_copy_of_a_server(tmp_path, monkeypatch, notebook, file):
     first, clone = tmp_path / "first", tmp_path / "clone"
-    project = Project.create(first / "demo")
+    project = Project.open(first / "demo", create=True)
     (first / file).write_text(SERVER)
     monkeypatch.chdir(first / notebook)
     with Runner(project) as runner:
@@ -50,7 +50,7 @@ def test_a_clone_runs_its_own_copy_of_a_server(tmp_path, monkeypatch, notebook, 
 def test_a_project_that_moves_alone_keeps_the_server_that_was_beside_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "server.py").write_text(SERVER)
-    with Runner(Project.create(tmp_path / "demo")) as runner:
+    with Runner(Project.open(tmp_path / "demo", create=True)) as runner:
         runner.catalog.servers.add("s", ENTRY)
     moved = shutil.copytree(tmp_path / "demo", tmp_path / "elsewhere" / "demo")
     assert Project.open(moved).servers["s"].properties["args"] == [str(tmp_path / "server.py")]

@@ -35,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
                 return self.reply(*server.failures.pop())
             server.ran.append(request["params"]["arguments"]["text"])
         reply = {"jsonrpc": "2.0", "id": request["id"], **answer(method, request.get("params"))}
-        self.reply(200, json.dumps(reply), session)
+        return self.reply(200, json.dumps(reply), session)
 
     def reply(self, status, body, session=None):
         self.send_response(status)
