@@ -366,12 +366,20 @@ class Collection(Catalogue[A]):
             renamed = sorted(self._family(version), key=lambda other: other.archived)
             own = [other for other in renamed if is_same_name(other.entry.name, old.name)]
             if any(not other.archived and other not in own for other in renamed):
+                self._unlink(writer, own, [other for other in renamed if other not in own])
                 renamed = own  # Another name has the same key, and stays as it is.
             self._before_rename(writer, renamed)
         for other in renamed or [version]:
             fields = changes if other.entry is version.entry else {"name": new.name}
             pair.write_fields(writer, self.model, other.path, fields)
             self._reload_version(other)
+
+    def _unlink(self, writer: Writer, some: list[Version], others: list[Version]) -> None:
+        """Remove any note that a version in one list replaces one in the other."""
+        for later, earlier in (some, others), (others, some):
+            for version in later:
+                if version.entry.notes.get("replaces") in {each.id for each in earlier}:
+                    writer.patch(version.path.with_name(NOTES_FILE), {}, without=["replaces"])
 
     def _reload_version(self, version: Version) -> Version:
         found = self._find_in([version.place], version.id)

@@ -294,3 +294,12 @@ def test_a_tool_id_from_a_later_kiln_is_kept_but_cannot_be_added(project, later)
     assert project.tools.save(loaded.clone(code=tool(n=1).code)).tool_allowlist == [later]
     with pytest.raises(InvalidArtifact, match="not the id"):
         loaded.clone(tool_allowlist=[later, f"{later}2"])
+
+
+def test_a_scorer_that_another_name_once_archived_can_be_brought_back(project):
+    long = project.scorers.save(scorer(name="Length ≥ 100"))
+    change(project.scorers.save(scorer(n=1, name="Length ≥ 100")).path, name="Length ≤ 100")
+    assert len(project.scorers.all()) == 2
+    project.scorers.edit(long.id, name="At least 100")
+    project.scorers.unarchive(long.id)
+    assert [each.name for each in project.scorers] == ["At least 100", "Length ≤ 100"]
