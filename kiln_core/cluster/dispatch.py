@@ -17,7 +17,7 @@ from kiln_core.calls.engine import Engine
 from kiln_core.cluster.connection import ClusterError, connected
 from kiln_core.cluster.luggage import Keys, pack
 from kiln_core.scoring.results import RowError, ScoredRow
-from kiln_sandbox import Cancel, SandboxError
+from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
 RETRIES = 5
@@ -121,7 +121,7 @@ class _Sender:
 
 
 def _raised_there(error: BaseException) -> BaseException:
-    if isinstance(error, KilnError | SandboxError):
+    if isinstance(error, KilnError):
         return ClusterError(mask(f"On a Ray worker: {error}"))
     return ClusterError(
         mask(f"A Ray worker failed with {type(error).__name__}: {error}. ")

@@ -4,7 +4,8 @@ Models validate (`record`, `artifact`, `kinds`), `index` caches what `reading` r
 finds versions, `collection` saves them, and `disk` writes atomically. No artifact's code runs here.
 """
 
-from kiln_core.store.artifact import Artifact, Origin
+from kiln_core.store import by_path
+from kiln_core.store.artifact import Artifact, Origin, use_storage
 from kiln_core.store.collection import Collection
 from kiln_core.store.errors import (
     Ambiguous,
@@ -22,6 +23,8 @@ from kiln_core.store.project import Project
 from kiln_core.store.servers import ToolServer
 from kiln_core.store.tasks import Eval, Task, TaskRun
 from kiln_core.store.versions import SaveResult
+
+use_storage(by_path)
 
 __all__ = [
     "SCORE_RANGES",

@@ -5,11 +5,10 @@ import os
 import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from kiln_core.store import pair
 from kiln_core.store.disk import encode
 from kiln_core.store.errors import InvalidArtifact, LoadError
 from kiln_core.store.index import allowlist_in, load_cached
@@ -153,15 +152,16 @@ class Artifact(Record):
     def load_from_file(cls, path: str | os.PathLike[str]) -> Self:
         """Load from a .kiln file, or from the folder that holds it."""
         file = Path(path).absolute()
-        return load_cached(cls, file / f"{cls.stem}.kiln" if file.is_dir() else file)
+        cached = load_cached(cls, file / f"{cls.stem}.kiln" if file.is_dir() else file)
+        return cached.own_copy(as_loaded=cached)
 
     def save_to_file(self, path: str | os.PathLike[str] | None = None) -> None:
         """Write a new pair, or the edited name, description and archived state of a saved one."""
-        pair.save(self, path)
+        _storage.save(self, path)
 
     def delete(self) -> None:
         """Remove its whole folder, tests too."""
-        pair.delete(self)
+        _storage.delete(self)
 
     # The rest is how a kind maps to its files.
 
@@ -221,3 +221,20 @@ class Artifact(Record):
 
 
 A = TypeVar("A", bound=Artifact)
+
+
+class Storage(Protocol):
+    """Writes an artifact's files. That may involve its project, which this module lies below."""
+
+    def save(self, artifact: Artifact, to: str | os.PathLike[str] | None) -> None: ...
+
+    def delete(self, artifact: Artifact) -> None: ...
+
+
+_storage: Storage
+
+
+def use_storage(storage: Storage) -> None:
+    """Hand in what `save_to_file` and `delete` use."""
+    global _storage
+    _storage = storage

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic
+from typing import Generic, Protocol
 from unicodedata import normalize
 
 from kiln_core.store import history
@@ -19,11 +19,16 @@ from kiln_core.store.merging import Merge, merge
 from kiln_core.store.names import is_same_name
 from kiln_sandbox.remedies import Remedy
 
-if TYPE_CHECKING:
-    from kiln_core.store.project import Project
-
 # Up to this many artifacts, it costs next to nothing to look at all before saying "none".
 _FEW = 100
+
+
+class OpenProject(Protocol):
+    """The part of a project that its collections need."""
+
+    path: Path
+    folder: Path
+    opened: set[str]
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ def _without_one_current(versions: list[Version]) -> set[tuple[str, str]]:
 
 
 class Catalogue(Generic[A]):
-    def __init__(self, project: "Project", model: type[A]) -> None:
+    def __init__(self, project: OpenProject, model: type[A]) -> None:
         self.project = project
         self.model = model
         self.kind = model.kind

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 from unicodedata import normalize
 from zlib import crc32
 
@@ -18,10 +18,23 @@ from kiln_core.store.errors import LoadError, Problem
 from kiln_core.store.names import NOTES_FILE
 from kiln_core.store.reading import Document, read_json, read_record, stamp
 
-if TYPE_CHECKING:
-    from kiln_core.store.artifact import Artifact
 
-A = TypeVar("A", bound="Artifact")
+class Loadable(Protocol):
+    """The part of an artifact's class that the cache needs."""
+
+    stem: ClassVar[str]
+
+    @classmethod
+    def key_in(cls, document: Document) -> str | None: ...
+
+    @classmethod
+    def inputs(cls, folder: str) -> list[str]: ...
+
+    @classmethod
+    def from_files(cls, path: Path, document: Document, notes: Document) -> Self: ...
+
+
+A = TypeVar("A", bound=Loadable)
 KeyReader = Callable[[Document], str | None]
 
 lock = threading.RLock()
@@ -209,13 +222,13 @@ def shelf_at(folder: str | Path, stem: str, key_in: KeyReader = _name_in) -> She
 
 
 @lru_cache(maxsize=4096)
-def _lone_entry(kind: "type[Artifact]", file: str) -> Entry:
+def _lone_entry(kind: type[Loadable], file: str) -> Entry:
     return Entry(file, kind.stem, kind.key_in)
 
 
 def load_cached(kind: type[A], file: Path) -> A:
+    """Load one file's artifact, which the caller must copy before handing it on."""
     with lock:
         entry = _lone_entry(kind, str(file))
         entry.refresh()
-        artifact = entry.load(kind)
-    return artifact.own_copy(as_loaded=artifact)
+        return entry.load(kind)

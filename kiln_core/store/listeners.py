@@ -4,10 +4,8 @@ import logging
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from kiln_core.store.artifact import Artifact
+from kiln_core.store.artifact import Artifact
 
 
 class Listeners:
@@ -22,7 +20,7 @@ class Listeners:
 _everyone: weakref.WeakSet[Listeners] = weakref.WeakSet()
 
 
-def announce(changed: "Artifact") -> None:
+def announce(changed: Artifact) -> None:
     for listeners in list(_everyone):
         if changed.path and changed.path.is_relative_to(listeners.folder):
             for callback in list(listeners.callbacks):

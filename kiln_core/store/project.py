@@ -9,7 +9,7 @@ from kiln_core.store.artifact import Artifact
 from kiln_core.store.collection import Collection
 from kiln_core.store.disk import encode, writing
 from kiln_core.store.errors import Ambiguous, LoadError, SaveError, StoreError
-from kiln_core.store.kinds import CodeScorer, CodeTool, Verifier, World
+from kiln_core.store.kinds import CodeTool, World
 from kiln_core.store.listeners import Listeners
 from kiln_core.store.names import PROJECT_FILE, to_kiln_name
 from kiln_core.store.reading import read_record
@@ -38,9 +38,9 @@ class Project:
         self.tasks = Tasks(self.folder)
         self.servers = Servers(self.folder)
         self.tools = Collection(self, CodeTool)
-        self.scorers = Scorers(self, CodeScorer)
+        self.scorers = Scorers(self, self.tasks)
         self.worlds = Worlds(self, World)
-        self.verifiers = Verifiers(self, Verifier)
+        self.verifiers = Verifiers(self, self.worlds)
         self.collections: tuple[Collection[Any], ...]
         self.collections = self.tools, self.scorers, self.worlds, self.verifiers
         self._listeners = Listeners(self.folder)

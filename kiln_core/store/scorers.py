@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
-from kiln_core.store.catalogue import Place, Version
+from kiln_core.store.catalogue import OpenProject, Place, Version
 from kiln_core.store.collection import Collection, Destination
 from kiln_core.store.disk import Writer, encode
 from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, Problem
@@ -12,13 +12,17 @@ from kiln_core.store.eval_runs import save_eval_runs
 from kiln_core.store.kinds import CodeScorer
 from kiln_core.store.names import checked_name, folder_name, is_same_name, score_key
 from kiln_core.store.reading import read_json
-from kiln_core.store.tasks import Eval, Task, new_eval, new_task
+from kiln_core.store.tasks import Eval, Task, Tasks, new_eval, new_task
 from kiln_sandbox.remedies import Remedy
 
 DEFAULT_TASK = "Notebook"
 
 
 class Scorers(Collection[CodeScorer]):
+    def __init__(self, project: OpenProject, tasks: Tasks) -> None:
+        super().__init__(project, CodeScorer)
+        self._tasks = tasks
+
     def place(self, scorer: CodeScorer) -> CodeScorer:
         """The scorer with the scores of the eval that it would be saved in. Writes nothing.
 
@@ -39,16 +43,16 @@ class Scorers(Collection[CodeScorer]):
     def _places(self, within: str | None = None) -> list[Place]:
         return [
             Place(self._shelf(f"{eval.folder}/configs"), (task.name, eval.name), eval.folder)
-            for task, eval in self.project.tasks.eval_entries()
+            for task, eval in self._tasks.eval_entries()
         ]
 
     def _unreadable(self) -> list[Problem]:
-        return [*self.project.tasks.problems, *super()._unreadable()]
+        return [*self._tasks.problems, *super()._unreadable()]
 
     def _home(self, scorer: CodeScorer) -> tuple[Task | None, Eval | None]:
         """The task and the eval that a scorer belongs in, where they exist."""
-        all_tasks = list(self.project.tasks)
-        task = self.project.tasks.get(scorer.task) if scorer.task else None
+        all_tasks = list(self._tasks)
+        task = self._tasks.get(scorer.task) if scorer.task else None
         tasks = ([task] if task else []) if scorer.task else all_tasks
         homes = [(task, eval) for task in tasks for eval in task.evals]
         if scorer.eval:
@@ -67,7 +71,7 @@ class Scorers(Collection[CodeScorer]):
         if fitting:
             return fitting[0]
         if not scorer.task:
-            task = all_tasks[0] if len(all_tasks) == 1 else self.project.tasks.get(DEFAULT_TASK)
+            task = all_tasks[0] if len(all_tasks) == 1 else self._tasks.get(DEFAULT_TASK)
         return task, None
 
     def _holding(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kiln_core.store.catalogue import Place, Version
+from kiln_core.store.catalogue import OpenProject, Place, Version
 from kiln_core.store.collection import Collection, Destination
 from kiln_core.store.disk import Writer
 from kiln_core.store.errors import InvalidArtifact
@@ -26,13 +26,17 @@ def _move_verifiers(writer: Writer, source: Version, heir: Version) -> None:
 
 
 class Verifiers(Collection[Verifier]):
+    def __init__(self, project: OpenProject, worlds: Worlds) -> None:
+        super().__init__(project, Verifier)
+        self._worlds = worlds
+
     def of(self, world: str | World) -> list[Verifier]:
         """The current verifiers of a world, whichever of its versions they were saved in."""
-        key = (self.project.worlds[world] if isinstance(world, str) else world).key
+        key = (self._worlds[world] if isinstance(world, str) else world).key
         return self._load_each([v for v in self.listing(key) if not v.archived])
 
     def _places(self, within: str | None = None) -> list[Place]:
-        shelf = self.project.worlds._only_place.shelf
+        shelf = self._worlds._only_place.shelf
         worlds = (
             shelf.all() if within is None else [e for e in shelf.find(within) if e.key == within]
         )
@@ -45,7 +49,7 @@ class Verifiers(Collection[Verifier]):
     def _destination(self, draft: Verifier, replace: bool) -> tuple[Verifier, Destination]:
         if not draft.world:
             raise InvalidArtifact(f"Say which world {draft.key} verifies, with world=.", "world")
-        world = self.project.worlds._require(draft.world)
+        world = self._worlds._require(draft.world)
         draft = draft.own_copy(world=world.key)
         family = self._keyed(draft.key, world.key)
         return self._stamped(draft), Destination(Path(world.entry.folder, "verifiers"), family)

@@ -43,11 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(missing_extra(error), as_json="--json" in words)
     except KeyboardInterrupt:
         return INTERRUPTED
-    except Exception as error:
-        from kiln_sandbox.outcome import SandboxError
-
-        if not isinstance(error, KilnError | SandboxError | OSError):
-            raise
+    except (KilnError, OSError) as error:
         return _fail(str(error), as_json="--json" in words)
     return status
 

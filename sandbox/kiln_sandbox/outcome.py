@@ -4,16 +4,15 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kiln_sandbox.errors import KilnError
+
 FailureKind = Literal[
     "exception", "timeout", "crash", "limit", "result", "arguments", "cancelled", "machinery"
 ]
 
 
-class SandboxError(Exception):
-    """The sandbox cannot do what was asked. The message names the cause and the way out."""
-
-    def _render_traceback_(self) -> list[str]:
-        return [f"{type(self).__name__}: {self}"]
+class SandboxError(KilnError):
+    """The sandbox cannot do what was asked."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,7 @@ def imported(*words):
 
 def test_help_imports_nothing_heavy():
     assert all(name in kiln_nb("--help").stdout for name in cli.COMMANDS)
-    assert not imported("--help") & {"IPython", "pydantic", "kiln_sandbox", "jinja2"}
+    assert not imported("--help") & {"IPython", "pydantic", "subprocess", "socket", "jinja2"}
 
 
 def test_a_call_imports_no_jupyter(call, project):
