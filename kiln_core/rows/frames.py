@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import reprlib
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from io import IOBase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kiln_core.rows.table import BadRow, DataError, Row, Table, distinct
-
-if TYPE_CHECKING:
-    import polars as pl
 
 SLICE_ROWS = 2_000
 
@@ -30,9 +28,8 @@ def from_pandas(frame: Any) -> Table:
     return Table("The frame", rows(), len(frame), header, set(map(str, numbers.columns)))
 
 
-def from_polars(frame: pl.DataFrame | pl.LazyFrame) -> Table:
-    import polars as pl
-
+def from_polars(frame: Any) -> Table:
+    pl = sys.modules["polars"]  # It is not a dependency, but the frame's owner has imported it.
     schema = frame.collect_schema()
     numeric = {column for column, kind in schema.items() if kind.is_numeric() or kind == pl.Boolean}
     total = frame.lazy().select(pl.len()).collect().item()
