@@ -8,6 +8,9 @@ from kiln_sandbox.secrets import mask, mask_only, remember
 
 SHORTEST_HIDDEN = 6  # Hiding "1" or "true" would ruin results and protect nothing.
 LOGGING_LIBRARIES = ("mcp", "client", "httpx", "httpx2", "httpcore2", "openai", "anthropic")
+_CREDENTIAL = re.compile(
+    r"(?i)(api.?key|access.key(.id)?|(?<![a-z])token|secret(.key)?|password|authorization|cookie)$"
+)
 
 
 class Secrets:
@@ -39,6 +42,17 @@ class Secrets:
 
     def hide(self, text: str) -> str:
         return mask_only(frozenset(self._names), text)
+
+    def without_credentials(self, text: str) -> str:
+        """Take out the keys and passwords, which may be replaced without changing any result."""
+        for value, name in self._names.items():
+            text = text.replace(value, "") if is_credential(name) else text
+        return text
+
+
+def is_credential(name: str) -> bool:
+    """Tell whether a variable's or header's name says that its value only signs in somewhere."""
+    return bool(_CREDENTIAL.search(name))
 
 
 def password_in(url: str) -> str | None:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.breaker import Breaker
 from kiln_core.batch.chunks import Pace
+from kiln_core.batch.conditions import stamp_of
+from kiln_core.batch.granted_files import MOST_FILES, GrantedFiles
 from kiln_core.batch.run import Work, cores, run_batch
-from kiln_core.batch.sinks import FileSink, MemorySink, OutputError
+from kiln_core.batch.sinks import FileSink, MemorySink
+from kiln_core.batch.stamps import Conditions, OutputError
 from kiln_core.scoring.results import ScoreColumn, ScoredRows
 from kiln_core.store import Artifact
-from kiln_sandbox import Cancel
+from kiln_sandbox import Cancel, Grants
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
@@ -91,6 +94,9 @@ class Options:
     overwrite: bool = False
     progress: bool = True
     cancel: Cancel | None = None
+    resume_anyway: bool = False
+    #: The file that the inputs are read from, resolved.
+    input_file: Path | None = None
 
     def __post_init__(self) -> None:
         most = self.executor.most_workers
@@ -108,14 +114,21 @@ def run_job(
     inputs: Iterable[dict[str, Any]],
     total: int | None,
     options: Options,
+    deciding: Callable[[], Conditions] = dict,
+    also_granted: Sequence[Grants] = (),
 ) -> ScoredRows:
+    """Do the job to each input.
+
+    A resume compares the job's artifacts and settings, what `deciding` gives, and `also_granted`:
+    the grants of artifacts that the job loads only as it goes.
+    """
+    files = None
     with ExitStack() as stack:
         sink: MemorySink | FileSink = MemorySink()
         if options.out is not None:
-            names = ", ".join(dict.fromkeys(column.source for column in job.scores.values()))
-            stamp = digest(runner, job.artifacts, job.settings)
-            file = FileSink(options.out, stamp, made_by=names, overwrite=options.overwrite)
-            sink = stack.enter_context(file)
+            sink, files = stack.enter_context(
+                _output(runner, job, options.out, options, deciding, also_granted)
+            )
         work, workers, pace = stack.enter_context(
             options.executor.open(runner, job, options.workers)
         )
@@ -143,7 +156,44 @@ def run_job(
             seconds=finished.seconds,
             resumed=finished.resumed,
             waiting=sink.waiting,
+            input_file=options.input_file,
+            real_inputs=sink.real_inputs if isinstance(sink, FileSink) else {},
+            note_export=files.note_export if files else None,
+            cautions=_cautions(sink, files) if isinstance(sink, FileSink) and files else [],
         )
+
+
+@contextmanager
+def _output(
+    runner: Engine,
+    job: Job,
+    out: Path,
+    options: Options,
+    deciding: Callable[[], Conditions],
+    also_granted: Sequence[Grants],
+) -> Iterator[tuple[FileSink, GrantedFiles]]:
+    """Open the output file, or refuse to if its rows were made under other conditions."""
+    artifacts = reachable(runner, job.artifacts)
+    grants = [*map(runner.grants_for, artifacts), *(runner.grants | own for own in also_granted)]
+    whole = reduce(or_, grants, runner.grants)
+    files = GrantedFiles(whole.read, whole.write, out, options.input_file)
+    stamp = stamp_of(runner, artifacts, grants or [whole], job.settings, deciding(), files)
+    with FileSink(out, stamp, overwrite=options.overwrite, anyway=options.resume_anyway) as sink:
+        files.begin(sink.is_new)
+        try:
+            yield sink, files
+        finally:
+            files.end()
+
+
+def _cautions(sink: FileSink, files: GrantedFiles) -> list[str]:
+    cautions = [
+        f"Only the first {MOST_FILES:,} files of {folder} were compared with the earlier run's."
+        for folder in ([] if sink.is_new else files.too_large)
+    ]
+    if mixed := sink.stamp.record.mixed:
+        cautions.append(f"These rows mix runs between which {'; '.join(mixed)}.")
+    return cautions
 
 
 def output_path(out: str | os.PathLike[str] | None, source: object = None) -> Path | None:
@@ -171,12 +221,3 @@ def reachable(runner: Engine, artifacts: Iterable[Artifact]) -> list[Artifact]:
         ]
         found += [tool for tool in called if tool is not None and tool not in found]
     return found
-
-
-def digest(runner: Engine, artifacts: Iterable[Artifact], settings: object) -> str:
-    """Of all that decides a result, nested tools' code too, so that a resume cannot mix runs."""
-    parts = [
-        [artifact.key, artifact.uses, artifact.behaviour() | {"reuse": ""}]
-        for artifact in reachable(runner, artifacts)
-    ]
-    return hashlib.sha256(json.dumps([settings, parts], sort_keys=True).encode()).hexdigest()[:12]

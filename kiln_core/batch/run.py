@@ -71,7 +71,7 @@ def run_batch(
         pass
     finally:
         batch.stop()
-    return Finished(interrupted, time.perf_counter() - started, resumed)
+    return Finished(interrupted, time.perf_counter() - started, resumed + batch.recalled)
 
 
 class _Batch:
@@ -85,6 +85,8 @@ class _Batch:
         self.early: dict[int, ScoredRow] = {}  # Finished, and waiting for a row before them.
         self.window: deque[tuple[int, int]] = deque()  # Each open cut's last row and bytes.
         self.window_bytes = 0
+        self.kept: set[int] = set()  # From an earlier run, and not yet given back to the sink.
+        self.recalled = 0
 
     def run(
         self, inputs: Iterator[Numbered], advance: Callable[[int], Any], cancel: Cancel
@@ -128,6 +130,7 @@ class _Batch:
 
     def _submit(self, cut: Cut) -> None:
         self.arrived += cut.kept
+        self.kept.update(row.row for row in cut.kept)
         if cut.last is not None:
             self.window.append((cut.last, cut.size))
             self.window_bytes += cut.size
@@ -157,6 +160,10 @@ class _Batch:
             end += 1
         # Dropped only once the sink has them, since an interrupt can land between any two lines.
         self.sink.extend([self.early[number] for number in range(first, end)])
+        if self.kept:
+            written = self.kept.intersection(range(first, end))
+            self.kept -= written
+            self.recalled += len(written)
         for number in range(first, end):
             del self.early[number]
         while self.window and self.window[0][0] < end:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -12,26 +12,27 @@ from typing import Any, Protocol, Self
 import msgspec
 from filelock import FileLock, Timeout
 
-from kiln_core.base.errors import KilnError
-from kiln_core.base.faults import fault_of
+from kiln_core.base.masking import masked
+from kiln_core.batch.hidden import is_same_input, without_secrets
 from kiln_core.batch.rest import Rest
-from kiln_core.scoring.results import RowError, ScoredRow, decode_row
+from kiln_core.batch.stamps import (
+    START_AFRESH,
+    OtherInput,
+    OutputError,
+    Stamp,
+    met_outside_fault,
+    refusal,
+)
+from kiln_core.scoring.results import MaskedInput, RowError, RunRecord, ScoredRow, decode_row
+from kiln_sandbox.secrets import may_be_in
 
 Numbered = tuple[int, dict[str, Any]]
 
 ROW_OVERHEAD_BYTES = 400
+READ_BYTES = 1 << 20
 UNFINISHED = RowError(
     "", "cancelled", "Interrupted", "The run was stopped before this row finished."
 )
-START_AFRESH = "Name another output file, or start afresh with overwrite=True (--overwrite)."
-
-
-class OutputError(KilnError):
-    """The output file cannot be written, or belongs to another run."""
-
-
-class AnotherRun(OutputError):
-    """The output file's rows were made from other input or settings."""
 
 
 class Sink(Protocol):
@@ -105,53 +106,64 @@ class MemorySink:
                 self.rows.append(early.get(number, unfinished))
 
 
-class _Stored(msgspec.Struct):
+class _Stored(msgspec.Struct, gc=False):
+    """The parts of a line that a resume checks."""
+
     row: int
     input: msgspec.Raw
     stamp: str
     errors: tuple[RowError, ...] = ()
-
-
-def _is_final(row: _Stored | ScoredRow) -> bool:
-    """Whether a resume keeps the row. It redoes one whose failure came from outside."""
-    return not any(fault_of(error).is_outside for error in row.errors)
+    warnings: tuple[str, ...] = ()
+    made_with: RunRecord | None = None
+    masked: MaskedInput | None = None
 
 
 class FileSink:
-    """One line for each row, in order. A context manager, which holds the file for this run.
+    """Writes one line for each row, in order. As a context manager, it holds the file for a run.
 
-    Each line carries its input and the run's `stamp`, so the file alone tells whether it may be
+    Each line carries its input and its run's stamp, so the file alone tells whether it may be
     resumed. Rows that wait for a slower one are kept in NAME.ahead until their turn, and
     those after a row that is being done again in NAME.rest.
     """
 
-    def __init__(self, path: Path, stamp: str, *, made_by: str, overwrite: bool = False) -> None:
-        self.path, self.stamp, self.made_by, self.overwrite = path, stamp, made_by, overwrite
+    def __init__(
+        self, path: Path, stamp: Stamp, *, overwrite: bool = False, anyway: bool = False
+    ) -> None:
+        self.path, self.stamp, self._overwrite, self._anyway = path, stamp, overwrite, anyway
         self.count = 0
         #: How many finished rows wait in NAME.ahead.
         self.waiting = 0
-        #: The rows in hand that the machinery failed in an earlier run.
+        #: The rows in hand that an earlier run failed to finish.
         self.redone: set[int] = set()
+        #: The JSON of each input that is masked in the file.
+        self.real_inputs: dict[int, bytes] = {}
+        #: Whether no earlier run has left rows here.
+        self.is_new = True
         self._ahead_path = path.with_name(f"{path.name}.ahead")
         self._rest_path = path.with_name(f"{path.name}.rest")
         self._rest = Rest(self._rest_path)
         self._ahead: dict[int, ScoredRow] = {}
         self._parked: set[int] = set()
         self._resumed = False
+        # How many used names the record had when the file last got it. None if it has not yet.
+        self._recorded: int | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(self.path.with_name(f".{self.path.name}.lock"), 0))
-                if self.overwrite:
+                if self._overwrite:
                     self._ahead_path.unlink(missing_ok=True)
                     self._rest_path.unlink(missing_ok=True)
-                self._file = stack.enter_context(self.path.open("w+b" if self.overwrite else "a+b"))
+                self._file = stack.enter_context(
+                    self.path.open("w+b" if self._overwrite else "a+b")
+                )
             except Timeout:
                 raise OutputError(f"Another run is writing {self.path}. Wait for it.") from None
             except OSError as error:
                 raise OutputError(f"Cannot write {self.path}: {error.strerror}.") from None
+            self._follow_earlier_runs()
             self._stack = stack.pop_all()
         return self
 
@@ -176,12 +188,14 @@ class FileSink:
                     + START_AFRESH
                 ) from None
             numbered = self._checked(stored, next(inputs, None))
-            if not _is_final(stored):
+            if (stored.errors or stored.warnings) and not self.stamp.keeps(decode_row(line)):
                 with self._writing():
                     self._rest.put_first(chain([line], self._file), self.count)
                     self._file.truncate(end)
                 inputs = chain([numbered], inputs)
                 break
+            if stored.made_with and stored.made_with.stamp == self.stamp.record.stamp:
+                self._recorded = len(stored.made_with.used)
             end += len(line)
             self.count += 1
         self._file.seek(end)
@@ -189,32 +203,54 @@ class FileSink:
         self._resumed = True
         return inputs
 
+    def _follow_earlier_runs(self) -> None:
+        lines = (line for line in self._stored_lines() if b'"made_with":' in line)
+        records = [row.made_with for row in _readable(lines) if row.made_with]
+        latest = max(records, key=lambda r: (len(r.follows), len(r.used)), default=None)
+        self.is_new = next(self._stored_lines(), None) is None
+        changes = self.stamp.follow(latest, lambda: _readable(self._stored_lines()), self._anyway)
+        if changes:
+            raise refusal(self.path, changes)
+
+    def _stored_lines(self) -> Iterator[bytes]:
+        for path in (self.path, self._rest_path, self._ahead_path):
+            with suppress(FileNotFoundError), path.open("rb", READ_BYTES) as file:
+                yield from file
+
     def _checked(self, stored: _Stored, numbered: Numbered | None) -> Numbered:
-        if stored.stamp != self.stamp:
-            problem = f"was not made by this version of {self.made_by} with these options"
+        if stored.row != self.count:
+            problem = f"has lost or moved rows: line {self.count + 1} holds row {stored.row}"
+        elif not self.stamp.accepts(stored.stamp):
+            problem = f"holds a row of another run on line {self.count + 1}"
         elif numbered is None:
             problem = f"has more rows than the input, which has {self.count:,}"
-        elif stored.row != self.count:
-            problem = f"has lost or moved rows: line {self.count + 1} holds row {stored.row}"
-        elif bytes(stored.input) != encode(numbered[1]):
+        elif not self._is_same(bytes(stored.input), stored.masked, numbered):
             problem = f"was made from other input: row {self.count} has changed"
+            problem += _changed_columns(stored, numbered[1])
         else:
             return numbered
-        raise AnotherRun(f"Cannot resume: {self.path} {problem}. {START_AFRESH}")
+        raise OtherInput(f"Cannot resume: {self.path} {problem}. {START_AFRESH}")
+
+    def _is_same(self, stored: bytes, hidden: MaskedInput | None, numbered: Numbered) -> bool:
+        present = encode(numbered[1])
+        if hidden is None:
+            return stored == present
+        if is_same := is_same_input(hidden, present, self.stamp.record.salt):
+            self.real_inputs[numbered[0]] = present
+        return is_same
 
     def _read_ahead(self) -> None:
-        try:
+        with suppress(FileNotFoundError):
             *lines, _unfinished = self._ahead_path.read_bytes().split(b"\n")
-            rows = list(map(decode_row, lines))
-        except (FileNotFoundError, msgspec.DecodeError):
-            return  # Its rows are simply done again.
-        self._ahead = {row.row: row for row in rows if row.stamp == self.stamp}
+            rows = _readable(lines)
+            self._ahead = {row.row: row for row in rows if self.stamp.accepts(row.stamp)}
 
     def recall(self, number: int, row: dict[str, Any]) -> ScoredRow | None:
         for kept in (self._rest.find(number), self._ahead.get(number)):
-            if kept and kept.stamp == self.stamp and encode(kept.input) == encode(row):
-                if _is_final(kept):
-                    return kept
+            is_ours = kept and self.stamp.accepts(kept.stamp)
+            if kept and is_ours and self._is_same(encode(kept.input), kept.masked, (number, row)):
+                if self.stamp.keeps(kept):
+                    return msgspec.structs.replace(kept, input=row, masked=None)
                 self.redone.add(number)
         return None
 
@@ -225,13 +261,15 @@ class FileSink:
         with self._writing():
             self._file.write(self._lines(rows))
             self._file.flush()
+        if rows:
+            self._recorded = len(self.stamp.record.used)
         self.redone.difference_update(range(self.count, self.count + len(rows)))
         self.count += len(rows)
 
     def park(self, rows: Collection[ScoredRow]) -> None:
         known = self._ahead | {row.row: row for row in rows}
         waiting = [row for number, row in known.items() if number >= self.count]
-        self.waiting = sum(map(_is_final, waiting))
+        self.waiting = sum(not (row.errors and met_outside_fault(row)) for row in waiting)
         parked, self._parked = self._parked, set()  # A write that is cut short is not added to.
         if not waiting:
             self._ahead_path.unlink(missing_ok=True)
@@ -261,9 +299,43 @@ class FileSink:
             ) from None
 
     def _lines(self, rows: list[ScoredRow]) -> bytes:
+        """Encode rows, masked. The first carries the run's record, unless the file has it."""
+        record = self.stamp.record
         for row in rows:
-            row.stamp = self.stamp
-        return b"".join([encode(row) + b"\n" for row in rows])
+            # A service that failed the row decided nothing, and may be set up anew.
+            if row.used and not (row.errors and met_outside_fault(row)):
+                self.stamp.learn(row.used)
+            row.stamp, row.used, row.made_with = row.stamp or record.stamp, (), None
+        if rows and self._recorded != len(record.used):
+            rows = [msgspec.structs.replace(rows[0], made_with=record), *rows[1:]]
+        lines = [encode(row) + b"\n" for row in rows]
+        if not may_be_in(data := b"".join(lines)):
+            return data
+        return b"".join(map(self._masked_line, rows, lines))
+
+    def _masked_line(self, row: ScoredRow, line: bytes) -> bytes:
+        if not may_be_in(line):
+            return line
+        real = encode(row.input)
+        safe = without_secrets(row, real, self.stamp.record.salt)
+        if safe.masked:
+            self.real_inputs[row.row] = real
+        return encode(safe) + b"\n"
+
+
+def _changed_columns(stored: _Stored, present: dict[str, Any]) -> str:
+    before, now = msgspec.json.decode(stored.input), masked(msgspec.json.decode(encode(present)))
+    if not isinstance(before, dict):
+        return ""
+    names = [name for name in before | now if before.get(name, ...) != now.get(name, ...)]
+    return f" (in {', '.join(map(repr, names[:5]))})" if names else ""
+
+
+def _readable(lines: Iterable[bytes]) -> Iterator[ScoredRow]:
+    """Decode the lines that are rows. The row of any other is refused later, or done again."""
+    for line in lines:
+        with suppress(msgspec.DecodeError, UnicodeError):
+            yield decode_row(line)
 
 
 def _fallback(value: Any) -> Any:

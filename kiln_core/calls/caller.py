@@ -67,6 +67,7 @@ class Caller:
         self.level: int = parent.level + 1 if parent else 1
         self.from_disk: bool = from_disk or bool(parent and parent.from_disk)
         self.usage: Counter[str] = parent.usage if parent else Counter()
+        self.used: set[str] = parent.used if parent else set()
         self.deadline = time.monotonic() + timeout
         self.calls: list[ToolCall] = []
         self.warnings: list[str] = []
@@ -244,7 +245,7 @@ class Caller:
             result.failure = self._with_cause(failure)
             if fault := fault_for_callers(failure, self._left_a_service):
                 self.top.fault_beneath = fault
-        result.fault_beneath = self.top.fault_beneath
+        result.fault_beneath, result.used = self.top.fault_beneath, tuple(self.used)
         return result
 
     def close(self) -> None:

@@ -24,6 +24,8 @@ class CallContext(Protocol):
     from_disk: bool
     """Whether it, or any call that led to it, runs code from the project's files."""
     usage: Counter[str]
+    used: set[str]
+    """A source adds "KIND:NAME" for the model or server that it asks, which it can `identify`."""
     deadline: float
 
     def call_code(self, tool: Artifact, arguments: dict[str, Any]) -> Future[str]: ...

@@ -37,6 +37,10 @@ class Permissions:
         self._grants[artifact.kind, artifact.key][1].add(artifact.code)
         self.note(artifact)
 
+    def given_to(self, kind: str) -> list[Grants]:
+        """List the grants that single artifacts of this kind have."""
+        return [grants for (each, _), (grants, _) in self._grants.items() if each == kind]
+
     def granted(self, artifact: "Artifact") -> Grants | None:
         if self._grants and (found := self._grants.get((artifact.kind, artifact.key))):
             grants, seen = found

@@ -58,6 +58,8 @@ class CallResult(Outcome):
     tool_calls: list[ToolCall] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     usage: Counter[str] = field(default_factory=Counter)
+    used: tuple[str, ...] = ()
+    """The models and servers that it asked at any depth, as "model:NAME" and "mcp:NAME"."""
     printed_by_tools: str = ""
     """What the code tools that it called printed, each line after the tool's name."""
     fault_beneath: Fault | None = None

@@ -32,6 +32,13 @@ class ToolSource(Protocol):
         """Return what code calls a tool by, if `name` is this source's longer form of it."""
         return None
 
+    def identify(self, name: str) -> dict[str, str]:
+        """Say what a model's or server's name stands for now, under a title for messages.
+
+        A resume compares this, so it leaves out keys, which may be replaced. It starts nothing.
+        """
+        return {}
+
     def pack(self, tool_ids: Iterable[str]) -> Any:
         """Collect what another machine needs to offer these tools. It may hold secrets."""
         return None

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.background import BackgroundLoop
-from kiln_core.base.errors import NotTrusted
+from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.base.json_schema import schema_problem
 from kiln_core.calls.nested_tools import CallContext, NestedTool
 from kiln_core.calls.tool_sources import ToolSource
@@ -67,6 +67,14 @@ class ModelSource(ToolSource):
     def choices(self) -> list[NestedTool]:
         return self._tools
 
+    def identify(self, name: str) -> dict[str, str]:
+        provider, _, given = name.partition(":")
+        try:
+            endpoint, model = route(provider, given)
+        except KilnError:
+            return {}
+        return {f"the model or address behind {name}": f"{model} at {endpoint.address}"}
+
     def close(self) -> None:
         while self._clients:
             self._loop.wait(self._clients.popitem()[1].close())
@@ -120,6 +128,7 @@ class ModelSource(ToolSource):
                 "allow it, open the project with --trust (trust=True)."
             )
         endpoint.require_key()
+        context.used.add(f"model:{arguments['provider']}:{arguments['model']}")
         prompt = await asyncio.to_thread(self._render, arguments["prompt"], arguments.get("input"))
         question = Question(model, arguments.get("system_prompt") or default_system, prompt, schema)
         if endpoint not in self._clients:

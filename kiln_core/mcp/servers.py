@@ -16,7 +16,7 @@ from kiln_core.calls.tool_sources import ToolSource
 from kiln_core.mcp.definitions import define
 from kiln_core.mcp.errors import BadServer
 from kiln_core.mcp.settings import entries_in
-from kiln_core.mcp.target import Address, Launch, describe, resolve
+from kiln_core.mcp.target import Address, Launch, describe, identity, resolve
 from kiln_core.store import NotFound, ToolServer
 from kiln_core.store.names import to_kiln_name
 from kiln_core.store.tool_ids import mcp_tool_id, parse_tool_id
@@ -184,6 +184,14 @@ class McpSource(ToolSource):
         is_whole = any(name in self._listed(server) for server in servers)
         return name if is_whole else name.rpartition(".")[2]
 
+    def identify(self, name: str) -> dict[str, str]:
+        if server := next((each for each in self._servers() if each.name == name), None):
+            known = self._current(server)
+            with suppress(KilnError):
+                target = known.connection.find_target() if known else resolve(server, {})
+                return {f"the MCP server {server.name}": identity(target)}
+        return {}
+
     def pack(self, tool_ids: Iterable[str]) -> list[PackedServer]:
         """Return what a worker elsewhere needs to reach these tools' servers, and start none.
 
@@ -310,6 +318,8 @@ class McpSource(ToolSource):
     def _invoke(
         self, server: ToolServer, name: str, arguments: dict[str, Any], context: CallContext
     ) -> Future[str]:
+        context.used.add(f"mcp:{server.name}")
+
         async def call() -> str:  # The first `_open` imports the SDK, and `invoke` must not block.
             return await self._open(server, context.from_disk).call(name, arguments)
 

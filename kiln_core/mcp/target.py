@@ -14,6 +14,8 @@ from kiln_core.mcp.definitions import REFERENCE
 from kiln_core.mcp.errors import BadServer
 from kiln_core.store import ToolServer
 
+SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -49,6 +51,18 @@ def describe(server: ToolServer) -> str:
         text += f" with the headers {json.dumps(plain)}" if plain else ""
     text += f" (secrets: {', '.join(secret_keys)})" if secret_keys else ""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def identity(target: Launch | Address) -> str:
+    """Describe a server for a resume to compare: its settings without keys, and its script."""
+    if isinstance(target, Address):
+        words = [target.url, *(f"{name}={value}" for name, value in sorted(target.headers.items()))]
+    else:
+        words = [target.command, *target.args]
+        scripts = [word for word in words if word.endswith(SCRIPTS) and os.path.isfile(word)]
+        words += [repr(Path(script).read_bytes()) for script in scripts]
+        words += [f"{name}={value}" for name, value in sorted(target.env.items())]
+    return target.secrets.without_credentials("\n".join(words))
 
 
 def resolve(

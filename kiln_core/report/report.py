@@ -189,6 +189,8 @@ class Report(Analysis):
             raise ReportError(f"{path} holds this report's own rows. Choose another path.")
         if target == self.rows.input_file:
             raise ReportError(f"{path} is the file that was scored. Choose another path.")
+        if self.rows.note_export:
+            self.rows.note_export(target)
         return path
 
     @cached_property
@@ -202,6 +204,8 @@ class Report(Analysis):
             "tasks": self.tally.task_count,
             "interrupted": self.rows.interrupted,
             "gave_up": self.gave_up,
+            "resumed": self.rows.resumed,
+            "cautions": self.rows.cautions,
             "seconds": self.rows.seconds,
             "scores": {name: vars(summary) for name, summary in self.scores.items()},
             "repeats": self._repeats.facts() if self._repeats else None,
@@ -225,6 +229,9 @@ class Report(Analysis):
             yield Note(self.gave_up, "warning")
         yield from (Note(note, "warning") for note in rows.notes)
         yield from summary_blocks(self.scores)
+        if rows.resumed:
+            yield Note(f"Resumed: {counted(rows.resumed, self.unit)} came from an earlier run.")
+        yield from (Note(caution, "warning") for caution in rows.cautions)
         yield from self._remarks()
         for warning, count in tally.warnings.most_common(5):
             yield Note(f"{warning} ({counted(count, self.unit)})", "warning")

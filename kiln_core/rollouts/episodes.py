@@ -28,6 +28,7 @@ from kiln_core.rollouts.faults import Fault, fault_in, fault_of, is_passing, ver
 from kiln_core.rollouts.gate import Gate, Ticket
 from kiln_core.rollouts.plan import Attempt
 from kiln_core.rollouts.replies import RefuseMalformed, as_written
+from kiln_core.rollouts.resuming import used_by
 from kiln_core.rollouts.untouched import CannotVerify, Untouched
 from kiln_core.scoring.results import ScoreColumn, ScoredRow
 from kiln_core.store import Artifact, Verifier
@@ -185,7 +186,7 @@ class _Player:
             episode, env.played = env.played, None  # A traceback can keep the env for long.
         assert episode is not None
         row.outputs = _outputs(result, refused.by_tool) | (row.outputs or {})
-        row.usage = _usage(result.metrics)
+        row.usage, row.used = _usage(result.metrics), used_by(episode)
         row.printed = "".join(step.stdout for step in episode.steps)
         row.printed += "".join(verdict.stdout for verdict in episode.verdicts)
         row.warnings = tuple(v.warning for v in episode.verdicts if v.warning)

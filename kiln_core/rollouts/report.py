@@ -163,8 +163,6 @@ class RolloutReport(Report):
 
     def _remarks(self) -> Iterator[Block]:
         found = self.outcomes
-        if kept := self.rows.resumed:
-            yield Note(f"Resumed: {counted(kept, self.unit)} came from an earlier run.")
         for problem in self.problems[:LINES_SHOWN]:
             yield Note(f"Not run: {problem}", "warning")
         if found.passes_untouched:

@@ -6,19 +6,21 @@ import inspect
 import json
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Unpack
 
 from strands.models import Model
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Options, output_path, run_job
-from kiln_core.batch.sinks import AnotherRun
+from kiln_core.batch.stamps import OtherInput
 from kiln_core.calls.engine import Engine
 from kiln_core.cluster import executor_for
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
 from kiln_core.rollouts.episodes import Episodes, MakeModel
 from kiln_core.rollouts.plan import Plan
 from kiln_core.rollouts.report import RolloutReport
+from kiln_core.rollouts.resuming import agent_conditions
 from kiln_core.worlds.env import AgentWorldModelConfig, AgentWorldModelEnv, checked_model
 from kiln_core.worlds.tasks import WorldTask
 from kiln_sandbox import Cancel
@@ -41,6 +43,7 @@ def rollout(
     ray: str | bool | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    resume_anyway: bool = False,
     progress: bool = True,
     cancel: Cancel | None = None,
     **config: Unpack[AgentWorldModelConfig],
@@ -57,7 +60,7 @@ def rollout(
         keep_untouched: Also run and count the tasks that pass with nothing done.
         retries: Further tries for an episode that the machinery or the model's service fails.
         workers: Episodes at once. By default 32, or one for each core if that is more.
-        ray, out, overwrite, progress, cancel: As for `score_rows`.
+        ray, out, overwrite, resume_anyway, progress, cancel: As for `score_rows`.
         config: The environment's settings. `max_tool_iters` is 50 unless it is given.
     """
     config.setdefault("max_tool_iters", MAX_TOOL_ITERS)
@@ -66,7 +69,9 @@ def rollout(
     AgentWorldModelEnv(
         model_factory=lambda: checked_model(None), runner=runner, **config
     )  # Refuses a bad setting.
-    options = Options(workers, executor_for(ray), output_path(out), overwrite, progress, cancel)
+    options = Options(
+        workers, executor_for(ray), output_path(out), overwrite, progress, cancel, resume_anyway
+    )
     plan = Plan(runner, tasks, () if only is None else only)
     make, described = _prepare(model, plan)
     name = name or str(described.get("model_id") or "model")
@@ -80,11 +85,13 @@ def rollout(
         [make.key_variable] if isinstance(make, OpenAIEndpoint) and make.key_variable else [],
         json.dumps([name, described, config, keep_untouched], default=_kind, sort_keys=True),
     )
+    agent, of_worlds = partial(agent_conditions, model), runner.permissions.given_to("world")
     try:
-        rows = run_job(runner, job, plan.attempts(k), plan.count * k, options)
-    except AnotherRun as error:
-        raise AnotherRun(
-            f"{error} To resume, give the same model, name, settings, reuse, tasks and k as before."
+        rows = run_job(runner, job, plan.attempts(k), plan.count * k, options, agent, of_worlds)
+    except OtherInput as error:
+        raise OtherInput(
+            f"{error} To resume, give the same tasks and k as before. A task's version covers its "
+            "world, seed and verifier."
         ) from None
     return RolloutReport(rows, problems=plan.problems)
 

@@ -39,6 +39,7 @@ def score_rows(
     executor: Executor = LOCAL,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    resume_anyway: bool = False,
     save_runs: bool = False,
     progress: bool = True,
     cancel: Cancel | None = None,
@@ -61,6 +62,7 @@ def score_rows(
         executor: Where the rows are scored.
         out: A .jsonl file that rows go to as they finish, instead of memory. If it exists the
             run resumes, unless `overwrite` is set.
+        resume_anyway: Resume even if something that can decide a score has changed.
         save_runs: Also save the scores of a task's runs as Kiln eval runs.
         cancel: Ends the run from another thread. Like an interrupt, it returns what is finished.
         separator, encoding, sheet: How a file was saved, where it does not say.
@@ -69,7 +71,10 @@ def score_rows(
             rows such as totals below the data.
     """
     chosen = _chosen(runner, scorers)
-    options = Options(workers, executor, output_path(out, rows), overwrite, progress, cancel)
+    read = Path(rows).expanduser().resolve() if isinstance(rows, str | os.PathLike) else None
+    options = Options(
+        workers, executor, output_path(out, rows), overwrite, progress, cancel, resume_anyway, read
+    )
     all_needs = [needs_of(scorer.code) for scorer in chosen]
     table = read_table(
         rows,
@@ -91,8 +96,6 @@ def score_rows(
     scoring = Scoring(seat(chosen), feed, reuse, waits)
     scored = _run(runner, scoring, fed, chain(sample, unread), table.total, options)
     scored.notes += [*table.notes, *lists_as_text(feed, sample, all_needs)]
-    if isinstance(rows, str | os.PathLike):
-        scored.input_file = Path(rows).expanduser().resolve()
     if save_runs:
         scored.saved_runs = _save_runs(runner, scoring, scored)
     return scored
@@ -112,7 +115,7 @@ def _run(
             runner, scoring, fed, listed, len(listed), replace(options, out=None, cancel=None)
         )
 
-    scored = run_job(runner, scoring, rows, total, options)
+    scored = run_job(runner, scoring, rows, total, options, scoring.conditions)
     scored.columns, scored.rescore = fed, rescore
     scored.arguments = scoring.feed.offered
     return scored

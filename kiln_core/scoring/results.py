@@ -35,8 +35,30 @@ class RowError(msgspec.Struct, omit_defaults=True):
         return ": ".join(part for part in (self.source, self.type, self.message) if part)
 
 
+class RunRecord(msgspec.Struct, omit_defaults=True):
+    """What the rows of an output file depend on. The first row that a run writes holds it."""
+
+    stamp: str
+    salt: str
+    #: A digest, or a version number, for each thing that can decide a result.
+    conditions: dict[str, str]
+    #: The models, servers and libraries that rows turned out to use.
+    used: list[str] = []
+    #: The stamps of the earlier runs whose rows this one kept, oldest first.
+    follows: list[str] = []
+    #: The changes between those runs that `resume_anyway` let pass.
+    mixed: list[str] = []
+
+
+class MaskedInput(msgspec.Struct):
+    """Where the secrets were in the JSON of a row's input, and a digest of that JSON."""
+
+    spans: list[tuple[int, int, str]]
+    digest: str
+
+
 class ScoredRow(msgspec.Struct, omit_defaults=True, gc=False):
-    """One row and what became of it. `row` counts from 0; a failed score is absent, never 0."""
+    """An input row with its results. `row` counts from 0; a failed score is absent, never 0."""
 
     row: int
     input: dict[str, Any]
@@ -49,6 +71,10 @@ class ScoredRow(msgspec.Struct, omit_defaults=True, gc=False):
     outputs: dict[str, Any] | None = None
     #: In an output file, a digest of what produced the row, so that a resume cannot mix runs.
     stamp: str = ""
+    made_with: RunRecord | None = None
+    masked: MaskedInput | None = None
+    #: The models, servers and libraries that the work used. A file has them in `made_with`.
+    used: tuple[str, ...] = ()
 
     @property
     def error(self) -> str | None:
@@ -82,8 +108,8 @@ class _RowFile:
     A later run may add to the file, which is harmless, or replace it, which the checksums tell.
     """
 
-    def __init__(self, path: Path, count: int) -> None:
-        self._path = path
+    def __init__(self, path: Path, count: int, real_inputs: Mapping[int, bytes]) -> None:
+        self._path, self._real_inputs = path, real_inputs
         self._first_rows: list[int] = []
         self._blocks: list[tuple[int, int, int]] = []  # Each one's offset, length and checksum.
         row = offset = 0
@@ -96,13 +122,19 @@ class _RowFile:
 
     def __iter__(self) -> Iterator[ScoredRow]:
         blocks = map(self._read, range(len(self._blocks)))
-        return chain.from_iterable(map(_decoder.decode_lines, blocks))
+        rows = chain.from_iterable(map(_decoder.decode_lines, blocks))
+        return map(self._unmasked, rows) if self._real_inputs else rows
+
+    def _unmasked(self, row: ScoredRow) -> ScoredRow:
+        if real := self._real_inputs.get(row.row):
+            row.input = msgspec.json.decode(real)
+        return row
 
     def pick(self, numbers: Iterable[int]) -> dict[int, ScoredRow]:
         found = {}
         for index, inside in groupby(sorted(numbers), lambda n: bisect(self._first_rows, n) - 1):
             lines, first = self._read(index).split(b"\n"), self._first_rows[index]
-            found.update({number: decode_row(lines[number - first]) for number in inside})
+            found.update({n: self._unmasked(decode_row(lines[n - first])) for n in inside})
         return found
 
     def _read(self, index: int) -> bytes:
@@ -147,9 +179,18 @@ class ScoredRows:
     #: Turns an input row into the arguments that a scorer is offered. Empty for a bad row.
     arguments: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
+    #: The JSON of the inputs that the file holds masked, so that an audit scores the real ones.
+    real_inputs: Mapping[int, bytes] = field(default_factory=dict, repr=False)
+    #: Told of each file that is exported from these rows, which a resume must not take for input.
+    note_export: Callable[[Path], None] | None = None
+    #: What a resume could not rule out, or was told to let pass.
+    cautions: list[str] = field(default_factory=list)
+
     def __post_init__(self) -> None:
         stored = self.stored
-        self._source = _RowFile(stored, self.count) if isinstance(stored, Path) else stored
+        self._source = (
+            _RowFile(stored, self.count, self.real_inputs) if isinstance(stored, Path) else stored
+        )
 
     def __len__(self) -> int:
         return self.count

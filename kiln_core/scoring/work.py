@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from kiln_core.base.faults import RECORDED_AS
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
+from kiln_core.batch.stamps import Condition, Conditions
 from kiln_core.scoring.arguments import BadArgument
 from kiln_core.scoring.feed import Feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow
 from kiln_core.scoring.single import judge
 from kiln_core.store import CodeScorer
+from kiln_core.store.reading import read_record
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
@@ -80,6 +82,19 @@ class Scoring:
     def settings(self) -> object:
         return self.feed.columns, self.feed.keys
 
+    def conditions(self) -> Conditions:
+        """Return what decides a score besides the scorers' code, tools and grants."""
+        feed = repr(
+            [sorted(self.feed.keys.items()), self.feed.columns, self.feed.gathers_reference]
+        )
+        found = {"the choice of columns": Condition(feed, "digest")}
+        for seat in self.seats:
+            path = seat.scorer.path and seat.scorer.path.parents[2] / "eval.kiln"
+            if seat.scorer.tool_allowlist and path and path.exists():  # A judge is shown this.
+                rubric = repr(read_record(path, "eval").get("output_scores"))
+                found[f"the rubric of {seat.source}"] = Condition(rubric, "digest")
+        return found
+
     @property
     def scores(self) -> dict[str, ScoreColumn]:
         return score_columns(self.seats)
@@ -134,6 +149,7 @@ class Scoring:
             row.printed += f"[{seat.source}] {printed.rstrip()}\n" if several else printed
         if warnings := result.warnings:
             row.warnings += tuple(f"{seat.source}: {w}" if several else w for w in warnings)
+        row.used += result.used
         if result.usage:
             row.usage = dict(Counter(row.usage) + Counter(result.usage))
 

@@ -17,8 +17,8 @@ class ScriptedModel(Model):
     """
 
     def __init__(self, turns: Iterable[Any]) -> None:
-        self._turns = [turns] if isinstance(turns, str) else list(turns)
-        for turn in self._turns:
+        self.turns = [turns] if isinstance(turns, str) else list(turns)
+        for turn in self.turns:
             if not (callable(turn) or isinstance(turn, str)):
                 _calls_in(turn)
 
@@ -38,7 +38,7 @@ class ScriptedModel(Model):
 
     async def stream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         taken = _turns_taken(messages)
-        turn = self._turns[taken] if taken < len(self._turns) else ""
+        turn = self.turns[taken] if taken < len(self.turns) else ""
         turn = turn(messages) if callable(turn) else turn
         yield {"messageStart": {"role": "assistant"}}
         if isinstance(turn, str):

@@ -26,6 +26,7 @@ def add_batch_flags(parser: ArgumentParser, unit: str) -> Callable[..., Any]:
     add = parser.add_argument_group("results").add_argument
     add("--out", metavar="FILE.jsonl", help=f"write {unit}s as they finish, and resume from there")
     add("--overwrite", action="store_true", help="start --out afresh")
+    add("--resume-anyway", action="store_true", help="resume --out whatever has changed since")
     add("--html", metavar="FILE", help="save the report as one page")
     add("--csv", metavar="FILE", help=f"save a line for each {unit}")
     return add
@@ -74,7 +75,7 @@ def conclude(
         report.to_html(args.html, *views.values())
     if args.json:
         summary = report.to_dict() | {name: view.to_dict() for name, view in views.items()}
-        ending = {"resumed": report.rows.resumed, "passed": not failures, "failures": failures}
+        ending = {"passed": not failures, "failures": failures}
         print_json(summary | (facts or {}) | ending)
     else:
         print(mask("\n\n".join(map(str, (report, *views.values())))))

@@ -20,6 +20,7 @@ from kiln_nb.options import add_sandbox_flags, grants_from, limits_from, names, 
 
 PASSED_ON = (
     *("only", "k", "name", "keep_untouched", "retries", "workers", "ray", "out", "overwrite"),
+    "resume_anyway",
     *("system_prompt", "max_tool_iters", "max_tool_calls", "tool_call_timeout", "reuse"),
 )
 

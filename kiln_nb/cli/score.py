@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kiln_core.store import CodeScorer
 
 PASSED_ON = (
-    *("reuse", "workers", "ray", "out", "overwrite", "save_runs"),
+    *("reuse", "workers", "ray", "out", "overwrite", "resume_anyway", "save_runs"),
     *("separator", "encoding", "quoting", "skip_rows", "skip_units", "skip_footer", "sheet"),
 )
 
@@ -106,8 +106,6 @@ def run(args: Namespace) -> int:
             views = {}
             failures.append(str(error))
     status = conclude(args, report, views, failures, {"saved_runs": report.rows.saved_runs})
-    if report.rows.resumed and not args.json:
-        print(f"{report.rows.resumed:,} rows were already in {args.out}.")
     if args.save_runs and not args.json:
         print(f"Eval runs saved: {report.rows.saved_runs:,}.")
     return status

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kiln_core.batch import FileSink, MemorySink, OutputError, Pace, run, run_batch
+from kiln_core.batch.stamps import Stamp
 from kiln_core.scoring.results import RowError, ScoredRow, decode_row
 from kiln_sandbox import Cancel
 
@@ -31,7 +32,7 @@ class Doubler:
 
 
 def to_file(path, work, inputs=INPUTS, **options):
-    with FileSink(path, "stamp", made_by="doubler") as sink:
+    with FileSink(path, Stamp({})) as sink:
         return run_batch(inputs, work, sink, workers=3, **options)
 
 
@@ -120,7 +121,7 @@ def test_someone_elses_file_is_left_alone(tmp_path, content):
 
 def test_two_runs_cannot_share_a_file(tmp_path):
     path = tmp_path / "out.jsonl"
-    with FileSink(path, "stamp", made_by=""), pytest.raises(OutputError, match="Another run"):
+    with FileSink(path, Stamp({})), pytest.raises(OutputError, match="Another run"):
         to_file(path, Doubler())
 
 
@@ -148,7 +149,7 @@ def test_a_resume_redoes_what_the_machinery_failed_and_nothing_else(tmp_path_fac
 def test_parking_writes_each_row_once_and_survives_a_kill(tmp_path):
     path, ahead = tmp_path / "out.jsonl", tmp_path / "out.jsonl.ahead"
     rows = list(Doubler()(list(enumerate(INPUTS)), None))
-    with FileSink(path, "stamp", made_by="") as sink:
+    with FileSink(path, Stamp({})) as sink:
         sink.park(rows[1:10])
         with ahead.open("rb") as first_written:
             sink.park(rows[1:20])

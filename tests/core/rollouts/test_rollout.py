@@ -316,7 +316,9 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
 
     first = rollout(warm_runner, stopping, folder, k=4, workers=1, out=out, cancel=cancel)
     assert (first.rows.interrupted, len(first), first.failed) == (True, 2, 0)
-    report = rollout(warm_runner, lazy, folder, k=4, out=out)
+    with pytest.raises(KilnError, match="the agent changed"):
+        rollout(warm_runner, lazy, folder, k=4, out=out)
+    report = rollout(warm_runner, lazy, folder, k=4, out=out, resume_anyway=True)
     assert (report.rows.resumed, report.reward) == (2, 0.5)
     assert "Resumed: 2 episodes" in str(report) and "Resumed" not in str(first)
 
@@ -326,7 +328,7 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
     assert roles == ["system", "user", *["assistant", "tool"] * 2, "assistant"]
     assert lines[0]["messages"][4]["tool_calls"][0]["function"]["name"] == ADD_DUNE[0]
 
-    with pytest.raises(KilnError, match="this version of other"):
+    with pytest.raises(KilnError, match="the options of the run changed"):
         rollout(warm_runner, lazy, folder, k=4, out=out, name="other")
     with pytest.raises(KilnError, match="tasks and k as before"):
         rollout(warm_runner, lazy, folder, k=5, out=out)

@@ -121,10 +121,13 @@ def test_an_interrupted_run_resumes_without_redoing_rows(runner, tmp_path):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"scorers": scorer(EXACT + "# edited")}, "this version of exact"),
-        ({"columns": {"output": "answer", "answer": "output"}}, "these options"),
+        ({"scorers": scorer(EXACT + "# edited")}, "the scorer exact changed"),
+        ({"columns": {"output": "answer", "answer": "output"}}, "the choice of columns changed"),
         ({"rows": answers(5)[::-1]}, "row 0 has changed"),
-        ({"rows": [*answers(4), {"output": "4", "answer": "5"}]}, "row 4 has changed"),
+        (
+            {"rows": [*answers(4), {"output": "4", "answer": "5"}]},
+            r"row 4 has changed \(in 'answer'\)",
+        ),
         ({"rows": answers(3)}, "more rows than the input"),
     ],
 )
@@ -153,7 +156,7 @@ def test_a_resume_notices_a_changed_tool(runner, project, tmp_path):
     save_tool(1)
     assert scores_of(runner.score_rows(**call)) == [1.0, 1.0]
     save_tool(0)
-    with pytest.raises(OutputError, match="this version"):
+    with pytest.raises(OutputError, match="the tool ask changed"):
         runner.score_rows(**call)
 
 

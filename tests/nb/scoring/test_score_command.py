@@ -98,7 +98,7 @@ def score(output, reference_data):
 """
     project.scorers.save(scorer(waits + EXACT.splitlines()[1], task="Reply"))
     write_jsonl(tmp_path / "rows.jsonl", answers(200))
-    line = f"exact rows.jsonl --out scores.jsonl --allow-read {gate}"
+    line = f"exact rows.jsonl --out scores.jsonl --allow-write {gate}"
     out = tmp_path / "scores.jsonl"
     command = [sys.executable, "-m", "kiln_nb", "score", project.folder, *line.split()]
     with subprocess.Popen(command) as process:
@@ -110,7 +110,7 @@ def score(output, reference_data):
     before = out.read_text()
     (gate / "open").touch()
     status, printed, _ = score(line)
-    assert status == 0 and "100 rows were already in scores.jsonl" in printed
+    assert status == 0 and "Resumed: 100 rows" in printed
     assert out.read_text().startswith(before)
     rows = [json.loads(line) for line in out.read_text().splitlines()]
     assert [(row["input"], row["scores"]["exact"]) for row in rows] == [

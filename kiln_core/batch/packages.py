@@ -1,0 +1,74 @@
+"""Find the versions of the installed packages that code imports, and of those that they need."""
+
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from importlib import metadata
+
+from kiln_core.batch.stamps import Condition, Conditions
+from kiln_sandbox import installation
+from kiln_sandbox.editable import imported_names
+
+# An upgrade of kiln-nb must not stop a resume, and the sandbox supplies the other two.
+_OURS = {"kiln_core", "kiln_sandbox", "kiln_nb", "kiln", "kiln_ai"}
+_REQUIRED_NAME = re.compile(r"[\w.-]+")
+
+
+@lru_cache(maxsize=256)
+def modules_used(code: str) -> tuple[str, ...]:
+    """Name the libraries that the code imports, in the form that `ScoredRow.used` takes."""
+    tops = set(filter(str.isidentifier, imported_names(code)))
+    return tuple(f"module:{name}" for name in sorted(tops - sys.stdlib_module_names - _OURS))
+
+
+def package_conditions(module: str) -> Conditions:
+    editable = installation.editable_digests(f"import {module}")
+    found = {
+        f"the editable package {name}": Condition(digest, "digest", asked_for_by="")
+        for name, digest in editable.items()
+    }
+    for name, version in _versions(module, tuple(installation.stamp())).items():
+        # An editable package's version may follow each commit, while its code is what counts.
+        if name.replace("-", "_") not in editable:
+            found[f"the package {name}"] = Condition(version, "text", asked_for_by="")
+    return found
+
+
+@lru_cache(maxsize=256)
+def _versions(module: str, installed: tuple[int, ...]) -> dict[str, str]:
+    names = [module] if _is_own_package(module) else list(_providers(installed).get(module, ()))
+    versions: dict[str, str] = {}
+    for given in names:
+        if (name := re.sub(r"[-_.]+", "-", given).lower()) not in (*versions, "kiln-nb"):
+            with suppress(metadata.PackageNotFoundError):
+                about = metadata.metadata(name)
+                versions[name] = about["Version"]
+                needed = [r for r in about.get_all("Requires-Dist", []) if "extra" not in r]
+                names += [found[0] for found in map(_REQUIRED_NAME.match, needed) if found]
+    return versions
+
+
+def _is_own_package(module: str) -> bool:
+    """Tell whether a package of the same name holds the module, which spares a slow search."""
+    try:
+        files = metadata.distribution(module).read_text("RECORD") or ""
+    except metadata.PackageNotFoundError:
+        return False
+    return any(f"\n{module}{ending}" in f"\n{files}" for ending in ("/__init__.py,", ".py,"))
+
+
+@lru_cache(maxsize=1)
+def _providers(installed: tuple[int, ...]) -> Mapping[str, list[str]]:
+    """Return the packages that hold each top-level module.
+
+    `metadata.packages_distributions` takes a second over this, and misses extension modules.
+    """
+    found: dict[str, list[str]] = {}
+    for package in metadata.distributions():
+        listed = f"{package.read_text('RECORD') or ''}\n{package.read_text('top_level.txt') or ''}"
+        name = package.name
+        for module in set(re.findall(r"^(\w+)(?:[/.]|$)", listed, re.MULTILINE)):
+            found.setdefault(module, []).append(name)
+    return found
