@@ -188,7 +188,9 @@ class McpSource(ToolSource):
         if server := next((each for each in self._servers() if each.name == name), None):
             known = self._current(server)
             with suppress(KilnError):
-                target = known.connection.find_target() if known else resolve(server, {})
+                target = (
+                    known.connection.find_target() if known else self._target_finder(server, {})()
+                )
                 return {f"the MCP server {server.name}": identity(target)}
         return {}
 
