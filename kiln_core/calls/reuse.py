@@ -79,7 +79,8 @@ class Reuse:
                         break
                 else:
                     return None
-            if process.alive and process.program is program and process.setup == setup:
+            is_same = process.program is program and process.setup == setup
+            if is_same and process.alive and not process.is_outdated():
                 return process
             process.close()
 

@@ -11,6 +11,7 @@ from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kiln_core.testing.plugin.any_order import AnyOrder as AnyOrder
     from kiln_core.testing.plugin.stubs import FakeToolBridge as FakeToolBridge
     from kiln_core.testing.plugin.stubs import RecordedToolCall as RecordedToolCall
     from kiln_core.testing.record.recording import from_call as from_call
@@ -35,6 +36,7 @@ __all__, __getattr__ = exports(
         ".record.recording": "from_call from_episode from_row",
         ".run.results": "Case TestRun TestsFailed",
         ".record.saving": "append_test save_tests",
+        ".plugin.any_order": "AnyOrder",
         ".plugin.stubs": "FakeToolBridge RecordedToolCall",
     },
 )

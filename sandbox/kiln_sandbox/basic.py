@@ -41,7 +41,7 @@ class ConfinedInterpreters(Interpreters):
     readable: tuple[str, ...]
 
     def __init__(self, setup: Setup, has_seccomp: bool) -> None:
-        self.readable = readable_paths(setup)
+        self.readable = (*readable_paths(setup), *setup.installation.editable.roots)
         self._rules: dict[str, Any] = {
             "read": self.readable,
             "net": setup.grants.net,

@@ -18,6 +18,8 @@ _CODE_SUFFIXES = tuple(all_suffixes())
 _IMPORT = re.compile(
     r"""\bfrom\s+(\w+)|\bimport[ \t]+([\w., \t]+)|(?:import_module|__import__)\(\s*f?["'](\w+)"""
 )
+MOST_SINGLE_FILES = 200
+"""Each costs every call a rule, so past this a folder of nothing but code is opened whole."""
 FileStamp = tuple[int, int, int] | None
 
 
@@ -35,35 +37,42 @@ def imported_names(code: str) -> set[str]:
     return {re.split(r"[.\s]", part.strip())[0] for part in parts}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listing:
     """The code that lay under a package's folder at one moment."""
 
     files: tuple[str, ...]
-    generated: tuple[str, ...]
-    """Folders of compiled code and of package metadata, which no author edits."""
+    readable: tuple[str, ...]
+    """Paths that cover those files, their compiled forms and their package's metadata."""
     folders: dict[str, FileStamp]
 
     @classmethod
     def of(cls, place: str) -> "Listing":
         if not os.path.isdir(place):
-            return cls((place,), (), {place: _stamp(place)})
+            return cls((place,), (place,), {place: _stamp(place)})
         files, generated, waiting = [], [], [place]
         folders: dict[str, FileStamp] = {}
+        mixed: set[str] = set()
         for folder in waiting:
             if (stamp := _stamp(folder)) in folders.values():
                 continue  # A link has led back to a folder that we have seen.
             folders[folder] = stamp
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
-                    if not entry.is_dir():
-                        if entry.name.endswith(_CODE_SUFFIXES):
-                            files.append(entry.path)
-                    elif entry.name == "__pycache__" or entry.name.endswith(".egg-info"):
+                    name, is_folder = entry.name, entry.is_dir()
+                    if not is_folder and name.endswith(_CODE_SUFFIXES):
+                        files.append(entry.path)
+                    elif is_folder and (name == "__pycache__" or name.endswith(".egg-info")):
                         generated.append(entry.path)
-                    elif entry.name.isidentifier() and entry.name != "node_modules":
+                    elif is_folder and name.isidentifier() and name != "node_modules":
                         waiting.append(entry.path)
-        return cls(tuple(sorted(files)), tuple(generated), folders)
+                    else:
+                        mixed.update(map(str, Path(entry.path).parents))
+        readable = [*files, *generated]
+        if len(files) > MOST_SINGLE_FILES:
+            readable = [p for p in [*readable, *folders] if os.path.dirname(p) in mixed]
+            readable = [p for p in readable if p not in mixed] if mixed else [place]
+        return cls(tuple(sorted(files)), tuple(readable), folders)
 
     def is_current(self) -> bool:
         """Whether no file has since been added, removed or replaced."""
@@ -82,7 +91,8 @@ class EditableInstalls:
         """Folders named src, which stay on the path."""
         self._mapped: dict[str, str] = {}
         self._listings: dict[str, Listing] = {}
-        self._imports: dict[str, tuple[list[FileStamp], set[str]]] = {}
+        self._imports: dict[str, tuple[tuple[FileStamp, ...], set[str]]] = {}
+        self._readable: tuple[list[Listing], tuple[str, ...]] = [], ()
         for folder in site_folders:
             self._read_site_folder(Path(folder), site_folders)
         places = {**self._mapped, **self.packages}
@@ -123,6 +133,12 @@ class EditableInstalls:
             listing = self._listings[place] = Listing.of(place)
         return listing
 
+    def readable(self) -> tuple[str, ...]:
+        """Return what confined code may read now. It is the same object until that changes."""
+        if self.roots and (listings := list(map(self.listing, self.roots))) != self._readable[0]:
+            self._readable = listings, tuple(path for each in listings for path in each.readable)
+        return self._readable[1]
+
     def places_of(self, name: str) -> list[str]:
         """Return where a top-level name's editable code is: nowhere, for most names."""
         found = [place for key, place in self._places.items() if key.partition(".")[0] == name]
@@ -130,14 +146,14 @@ class EditableInstalls:
             found += filter(os.path.exists, (os.path.join(folder, name + e) for e in ("", ".py")))
         return found
 
-    def stamps(self, names: Iterable[str]) -> dict[str, list[FileStamp]]:
+    def stamps(self, names: Iterable[str]) -> dict[str, tuple[FileStamp, ...]]:
         """Stamp the editable packages among `names`, and those that they import in turn."""
-        found: dict[str, list[FileStamp]] = {}
+        found: dict[str, tuple[FileStamp, ...]] = {}
         waiting = set(names) if self.roots else set()
         while waiting:
             name = waiting.pop()
             if files := self._files(name):
-                stamps = found[name] = list(map(_stamp, files))
+                stamps = found[name] = tuple(map(_stamp, files))
                 if name not in self._imports or self._imports[name][0] != stamps:
                     texts = (_read(file) for file in files if file.endswith(".py"))
                     imports = imported_names(b"\n".join(texts).decode("latin-1"))

@@ -4,8 +4,9 @@ import os
 import site
 import sys
 import sysconfig
-from functools import cache
-from importlib.machinery import PathFinder
+from functools import cache, cached_property
+from glob import escape, glob
+from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 
 from kiln_sandbox.editable import EditableInstalls
@@ -14,8 +15,14 @@ _OUR_PACKAGE = Path(__file__).parent
 # Importing these does something that a call should see, or that nobody asked for.
 _NEVER_WARM = {"antigravity", "this", "idlelib", "turtledemo", "test", "__hello__", "__phello__"}
 _ALWAYS_THERE = {"os", "sys", "time", "builtins", "io", "abc", "stat", "gc"}
-# Parts of a prefix, never all of it: `python -m venv .` makes the project's folder one.
-_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "share", "ssl", "etc/fonts", "pyvenv.cfg")
+# Parts of a prefix, never all of it: `python -m venv .` makes the project's folder one, and people
+# export keys in activation scripts and kernelspecs. What is listed under share is libraries' data.
+_PREFIX_PARTS = """
+    lib lib64 libexec pyvenv.cfg etc/fonts ssl/certs ssl/*.pem ssl/openssl.cnf nltk_data
+    share/zoneinfo share/terminfo share/locale share/icu share/font* share/mime share/misc
+    share/proj share/gdal share/tessdata share/poppler share/ghostscript share/graphviz
+    share/nltk_data share/git-core
+"""
 
 
 @cache
@@ -39,6 +46,20 @@ def stamp() -> list[int]:
     return stamps
 
 
+def _programs(folder: str) -> list[str]:
+    """List a folder's programs, or the folder itself if it holds nothing else."""
+    entries = list(Path(folder).iterdir()) if os.path.isdir(folder) else []
+    programs = [
+        str(entry)
+        for entry in entries
+        if os.access(entry, os.X_OK)
+        and os.path.isfile(entry)
+        and "activate" not in entry.name.lower()  # Also virtualenvwrapper's postactivate.
+        and not entry.name.startswith(".")
+    ]
+    return [folder] if len(programs) == len(entries) else programs
+
+
 class Installation:
     """The installed packages at one moment."""
 
@@ -49,17 +70,31 @@ class Installation:
         self.checkouts = self.editable.checkouts
         self.packages = {**self.editable.packages, _OUR_PACKAGE.name: str(_OUR_PACKAGE)}
         self._is_installed: dict[str, bool] = {}
-        prefixes = {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}
-        self.readable = [
-            *(os.path.join(prefix, part) for prefix in prefixes for part in _PREFIX_PARTS),
+        self.prefixes = {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}
+
+    @cached_property
+    def readable(self) -> list[str]:
+        """List Python's libraries and programs. Editable code changes, so `editable` lists that."""
+        patterns = [
+            f"{escape(top)}/{part}" for top in self.prefixes for part in _PREFIX_PARTS.split()
+        ]
+        return [
+            *(path for pattern in patterns for path in glob(pattern)),
+            *(path for top in self.prefixes for path in _programs(os.path.join(top, "bin"))),
             sysconfig.get_path("stdlib"),
             sysconfig.get_path("platstdlib"),
             sys.executable,
             *self.site_folders,
-            *self.editable.roots,
             *self.editable.ours,
             str(_OUR_PACKAGE),
         ]
+
+    def module_in(self, name: str) -> str:
+        """Return the part of a library's dotted name that is a module, and not a name in one."""
+        parent, _, last = name.rpartition(".")
+        folders = [os.path.join(folder, *parent.split(".")) for folder in self.site_folders]
+        places = (os.path.join(f, last + end) for f in folders for end in ("", *all_suffixes()))
+        return name if not parent or any(map(os.path.exists, places)) else self.module_in(parent)
 
     def can_warm(self, name: str) -> bool:
         """Packages under development are left out: their next edit has to be seen."""

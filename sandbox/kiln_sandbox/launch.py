@@ -51,6 +51,8 @@ def start(role: str, setup: Setup, home: str, **options: Any) -> "subprocess.Pop
     programs = os.pathsep.join([os.path.dirname(sys.executable), "/usr/local/bin", os.defpath])
     environment = {**_ENVIRONMENT, "PATH": programs, "HOME": home, "TMPDIR": home}
     python = sys.executable
+    if packages := setup.installation.editable.packages:  # For inside/children/sitecustomize.py.
+        environment["KILN_SANDBOX_PACKAGES"] = "\n".join(map("=".join, packages.items()))
     if sys.platform == "win32":
         system = os.environ["SYSTEMROOT"]
         environment |= {"SYSTEMROOT": system, "USERPROFILE": home, "TEMP": home, "TMP": home}
@@ -72,6 +74,7 @@ def configure(process: "subprocess.Popen[bytes]", setup: Setup, **settings: obje
     settings |= {
         "site_folders": setup.installation.site_folders,
         "checkouts": setup.installation.checkouts,
+        "editable": setup.installation.editable.roots,
         "packages": setup.installation.packages,
         "booted": BOOTED,
         "start_only": _start_only(setup),

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 SOURCES: dict[str, str] = {}
 """The text behind each loaded file name, with blank lines in front to match the gutter."""
+MODULES: dict[str, tuple[str, str, dict[str, Any]]] = {}
+"""The source, file name and given globals of each loaded module, for a spawned child to load."""
 
 
 def padded(code: str, first_line: int) -> str:
@@ -37,6 +39,7 @@ def run_module(
     compiled: CodeType | None, source: str, filename: str, name: str, names: dict[str, Any]
 ) -> ModuleType:
     SOURCES[filename] = source
+    MODULES[name] = source, filename, names
     if f"from {eval_helpers.MODULE} import" in source:
         # Even where kiln-ai is installed: its own take seconds to reach.
         sys.modules.setdefault(eval_helpers.MODULE, eval_helpers)
@@ -47,6 +50,25 @@ def run_module(
     vars(module).update(names)
     exec(compiled or compile(source, filename, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def make_importable(modules: dict[str, tuple[str, str, dict[str, Any]]]) -> None:
+    """Let `import` run these modules of another process, which is how pickle finds a function."""
+    from importlib.util import spec_from_loader
+
+    class Importer:
+        def find_spec(self: Any, name: str, path: object = None, target: object = None) -> Any:
+            return spec_from_loader(name, self) if name in modules else None
+
+        def create_module(self, spec: object) -> None:
+            """Accept the default, which `exec_module` replaces."""
+
+        def exec_module(self, module: ModuleType) -> None:
+            source, filename, names = modules[module.__name__]
+            run_module(None, source, filename, module.__name__, names)
+
+    MODULES.update(modules)
+    sys.meta_path.insert(0, Importer())
 
 
 def load(

@@ -18,7 +18,10 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError,
 _NOTES: dict[str, tuple[int, Callable[[Any], Any]]] = {
     "converted": (64, str),
     "imports": (5000, str),
-    "attempts": (64, lambda pair: (str(pair[0]), str(pair[1])[:4096])),
+    "attempts": (
+        64,
+        lambda a: refusals.Attempt(str(a[0]), str(a[1])[:4096], int(a[2]), bool(a[3])),
+    ),
     "awaiting": (64, lambda frame: (str(frame[0]), int(frame[1]), str(frame[2]))),
 }
 
@@ -77,18 +80,21 @@ def read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> Ou
         outcome = Outcome(text, is_json=kind == wire.JSON)
         if notes:
             outcome.converted = tuple(map(mask, notes.get("converted", ())))
-            outcome.refusals = refusals.explain(child.source, child.scratch, attempts, "", "")
+            outcome.refusals = refusals.explain(child.source, child.scratch, attempts)[1]
         return outcome
     try:
         report = json.loads(text)
-        # A child process's complaint is only in what it printed.
-        error = f"{report.get('causes', '')}\n{child.stderr.tail[-2000:].decode('latin-1')}"
-        traceback = str(report.get("traceback", ""))
-        hints = refusals.explain(child.source, child.scratch, attempts, error[:20_000], traceback)
+        raised = refusals.Raised(
+            str(report.get("causes", ""))[:20_000],
+            str(report.get("traceback", "")),
+            report.get("line"),
+            child.stderr.tail[-2000:].decode("latin-1"),
+        )
+        hints, refused = refusals.explain(child.source, child.scratch, attempts, raised)
         failure = failures.raised(report, hints, child.source.setup.limits)
     except _MALFORMED:
         raise Broken("junk") from None
-    return Outcome(failure=failure, refusals=hints)
+    return Outcome(failure=failure, refusals=refused)
 
 
 def refusal(name: str, error: Exception) -> tuple[str, tuple[str | None, ...]]:

@@ -4,11 +4,13 @@ import os
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from kiln_sandbox import installation, secrets
+from kiln_sandbox import caches, installation, secrets
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.outcome import Failure, StartFailed
@@ -16,7 +18,16 @@ from kiln_sandbox.policy import Grants, Limits
 from kiln_sandbox.program import Program
 from kiln_sandbox.source import Gone, Source
 
-MOST_TEMPLATES = 8
+MOST_TEMPLATES = 12
+_to_retire: ContextVar[ExitStack | None] = ContextVar("to_retire", default=None)
+
+
+@contextmanager
+def new_interpreters() -> Iterator[None]:
+    """Start this thread's calls from nothing warm. Forks of one template all hash strings alike."""
+    with ExitStack() as stack:
+        stack.callback(_to_retire.reset, _to_retire.set(stack))
+        yield
 
 
 class Shelf:
@@ -36,6 +47,9 @@ class Shelf:
             return source
 
     def get(self, key: Hashable, make: Callable[[], Source]) -> Source:
+        if (stack := _to_retire.get()) is not None:
+            stack.callback((made := make()).retire)
+            return made
         if source := self._find(key):
             return source
         try:
@@ -69,7 +83,8 @@ class _Needs:
     modules: list[str]
     as_set: frozenset[str]
     family: Hashable
-    """Programs share a source when they use the same libraries, since a big one slows each fork."""
+    """Programs share a source only when they import the same modules of the same libraries. One
+    library can change another as it is imported, and a big one slows each fork."""
 
 
 class Pool:
@@ -86,8 +101,12 @@ class Pool:
             self._installation = installed
             self._needs, self._cold = WeakKeyDictionary(), ()
             self._shelf.clear()
-        variables = tuple(map(_variable, grants.env))
-        files = tuple(map(_identity, grants.read + grants.write))
+        paths = grants.read + grants.write
+        variables = tuple(caches.variables_for(paths, grants.net)) if paths else ()
+        if (zone := os.environ.get("TZ")) is not None:
+            variables += (("TZ", zone),)
+        variables += tuple(map(_variable, grants.env))
+        files = tuple(map(_identity, paths))
         return Setup(self._installation, grants, limits, variables, files)
 
     def source(self, program: Program, setup: Setup, cancel: Cancel | None) -> Source:
@@ -96,15 +115,14 @@ class Pool:
             if needs is None or needs.learned is not program.learned:
                 needs = self._needs[program] = self._work_out(program)
             source = self._shelf.get((setup, needs.family), lambda: self._make_source(setup))
-            if needs.as_set <= source.warmed:
-                return source
             try:
-                cold = source.warm(needs.modules, cancel)
+                is_warm = needs.as_set <= source.warmed
+                if is_warm or (cold := source.warm(needs.modules, cancel)) is None:
+                    source.get_ready(program.always_imports)
+                    return source
             except Gone:
                 source.retire()
                 raise
-            if cold is None:
-                return source
             self.keep_cold([cold])
 
     def keep_cold(self, modules: Iterable[str]) -> None:
@@ -125,16 +143,20 @@ class Pool:
             for names in (program.imports, () if is_cold else learned)
         )
         modules = list(dict.fromkeys(stated + found))
-        family = _libraries(stated) or _libraries(found) or bool(modules)
+        named = {self._installation.module_in(name) for name in stated if _is_library(name)}
+        brought = [
+            name for name in found if "." not in name and _is_library(name) and name != "kiln_core"
+        ]
+        family = frozenset([*named, *brought]) or bool(modules)
         return _Needs(learned, modules, frozenset(modules), family)
 
     def close(self) -> None:
         self._shelf.clear()
 
 
-def _libraries(modules: list[str]) -> frozenset[str]:
-    tops = {name.partition(".")[0] for name in modules}
-    return frozenset(tops - sys.stdlib_module_names - {"kiln_sandbox", "kiln_core"})
+def _is_library(module: str) -> bool:
+    top = module.partition(".")[0]
+    return top not in sys.stdlib_module_names and top != "kiln_sandbox"
 
 
 def _refuse(message: str) -> StartFailed:

@@ -20,6 +20,7 @@ from kiln_sandbox.source import TICK, Child, Gone
 from kiln_sandbox.startup import TO_IMPORT, ImportFailed, Progress
 
 LONGEST_TIMEOUT = 1e6
+MOST_REFUSALS = 10
 _LONG_TICK = 0.1
 _LAST_WORDS = 0.3
 _ENDINGS = {wire.TEXT, wire.JSON, wire.FAILED}
@@ -37,6 +38,10 @@ class Process:
         """Called once it has been stopped, while its folder is still there."""
         self.on_close: Callable[[Process], object] | None = None
         self.setup = child.source.setup
+        self.refusals: dict[str, None] = {}
+        """What the sandbox has refused it so far, in any call."""
+        self._editable = self.setup.installation.editable
+        self._stamps = self._editable.stamps(program.packages)
         self._limits = self.setup.limits
         self._link = Link(child.channel, self._limits.result_mb * MB)
         self._is_watched = self.has_spawned = self._is_released = self._was_killed = False
@@ -57,6 +62,11 @@ class Process:
     def scratch(self) -> Path:
         """Its working directory. The code controls what is in it, links included."""
         return Path(self.child.scratch)
+
+    def is_outdated(self) -> bool:
+        """Whether an editable package that it imports has changed since it started."""
+        stamps = self._editable.stamps(self.program.packages)
+        return any(self._stamps.setdefault(name, now) != now for name, now in stamps.items())
 
     def __enter__(self) -> Self:
         return self
@@ -177,7 +187,12 @@ class Process:
                 if not more or kind & wire.PAUSED:
                     self.child.drain()
                 outcome = messages.read_ending(kind & ~wire.PAUSED, text, notes, self.child)
-                self.program.learn(notes.get("imports", ()))
+                if imports := notes.get("imports"):
+                    self.program.learn(imports)
+                    if not is_last:
+                        self._stamps = self._editable.stamps(self.program.packages) | self._stamps
+                if outcome.refusals and len(self.refusals) < MOST_REFUSALS:
+                    self.refusals.update(dict.fromkeys(outcome.refusals))
                 if outcome.failure is None:
                     self.is_loaded = True
                 elif outcome.failure.kind in ("limit", "crash"):

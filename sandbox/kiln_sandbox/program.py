@@ -4,15 +4,19 @@ import ast
 import marshal
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
+from kiln_sandbox.editable import imported_names
 from kiln_sandbox.loading import padded
 
 # Code that touches these may be preparing for an import, which then has to wait for the call.
 _IMPORT_SETTINGS = {"os.environ", "sys.modules", "sys.path", "sys.meta_path"}
 _MUTATORS = {"append", "clear", "extend", "insert", "pop", "setdefault", "update"}
+_ENTRY_POINTS = {"run", "score"}
 _filters_lock = threading.Lock()  # Two threads that put the filters back would leave them off.
 
 
@@ -44,18 +48,51 @@ class Program:
         with quietly():
             tree = ast.parse(self.source, filename)
             compiled = compile(tree, filename, "exec", dont_inherit=True, optimize=0)
-        self.payload = marshal.dumps((compiled, self.source, filename, module, dict(names or {})))
         may_prepare = any(word in code for word in ("environ", *_IMPORT_SETTINGS))
         prepares = may_prepare and any(map(_prepares_imports, ast.walk(tree)))
-        self.imports = tuple(dict.fromkeys([*imports, *(() if prepares else _imported(tree))]))
+        given = tuple(imports)
+        self.imports = tuple(dict.fromkeys([*given, *(() if prepares else _imported(tree))]))
+        self.always_imports = tuple(dict.fromkeys([*given, *(() if prepares else _certain(tree))]))
+        """Those of `imports` that every call makes, and so may find made."""
+        module_to_run = compiled, self.source, filename, module, dict(names or {})
+        self.payload = marshal.dumps((self.always_imports, module_to_run))
         self.learned: tuple[str, ...] = ()
         self.learns = not prepares
 
-    def learn(self, imports: Iterable[str]) -> None:
+    @cached_property
+    def packages(self) -> frozenset[str]:
+        """The top-level names that its source mentions in imports, or that its calls imported."""
+        return frozenset(imported_names(self.source))
+
+    def learn(self, imports: Sequence[str]) -> None:
+        """Take note of modules that a call had to import for itself."""
+        if not imports:
+            return
+        self.packages |= {name.partition(".")[0] for name in imports}
         if self.learns:
             learned = tuple(dict.fromkeys([*self.learned, *imports]))[:5000]
             if len(learned) > len(self.learned):
                 self.learned = learned
+
+
+def _certain(tree: ast.Module) -> Iterator[str]:
+    """Yield the imports at the top level, and those with which the entry point begins."""
+    for node in tree.body:
+        leading = [node]
+        if isinstance(node, ast.Try):
+            leading = node.body[:1]
+        elif (
+            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name in _ENTRY_POINTS
+        ):
+            if isinstance(node, ast.AsyncFunctionDef):
+                yield "asyncio"
+            leading = list(takewhile(_is_import, node.body[bool(ast.get_docstring(node)) :]))
+        for statement in filter(_is_import, leading):
+            yield from _imported(statement)
+
+
+def _is_import(node: ast.AST) -> bool:
+    return isinstance(node, ast.Import | ast.ImportFrom)
 
 
 def _imported(tree: ast.AST) -> Iterator[str]:

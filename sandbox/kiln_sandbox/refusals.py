@@ -1,79 +1,138 @@
-"""Say what the sandbox refused, and which flag allows it."""
+"""Say what the sandbox refused, which flag allows it, and whether it is why the call failed."""
 
 import os
 import re
 import shlex
 import socket
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from kiln_sandbox.caches import caches
+from kiln_sandbox.failures import over_limit
 from kiln_sandbox.paths import is_below
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.source import Source
 
 MOST = 3
 _DENIED = re.compile(
-    r"Permission ?(denied|Error)|not permitted|(unable|failed) to open|readonly", re.I
+    r"Permission ?(denied|Error)|AccessDenied|not permitted|(unable|failed) to open|readonly", re.I
 )
 _OFFLINE = re.compile(r"name resolution|resolve host|lookup address|Network is unreachable", re.I)
 _PATH = re.compile(r"""'(/[^'\n]+)'|"(/[^"\n]+)"|(?<![\w/:'"])(/[^\s:'",)]+)""")
 _MISSING_FILE = re.compile(r"No such file or directory[^'\n]*'([^'/][^'\n]*)'")
-# Libraries look in these and carry on without. They matter only when an error names them.
-_OPTIONAL = ("/proc/", "/sys/", "/etc/", "/dev/", "/run/", "/var/", "/usr/")
+_FROM_A_CHILD = re.compile(r"Process|exit|return ?code|status", re.I)
+# Libraries look in these and carry on without. They matter when the code or an error names one.
+_OPTIONAL = ("/proc/", "/sys/", "/etc/", "/dev/", "/run/", "/var/run/", "/var/cache/", "/usr/")
+_INTERNET = {str(int(socket.AF_INET)), str(int(socket.AF_INET6)), "-1"}
+_OWN_DETAILS = re.compile(r"/proc/(self|\d+)/(stat|statm|status|maps|cgroup|mountinfo|cmdline|fd)")
+
+
+class Attempt(NamedTuple):
+    """Something that the code reached for. `line` is the author's, and 0 if that is unknown."""
+
+    access: str
+    target: str
+    line: int = 0
+    is_named: bool = False
+    """Whether the author's code has the target in quotes."""
+
+
+class Raised(NamedTuple):
+    """How a call failed: the text of the error and its causes, and what it had last printed."""
+
+    text: str = ""
+    traceback: str = ""
+    line: int | None = None
+    stderr: str = ""
 
 
 def explain(
-    source: Source, scratch: str, attempts: list[tuple[str, str]], error: str, traceback: str
-) -> tuple[str, ...]:
-    """`error` is the text of a failure and its causes, and is empty after a success."""
-    found = [*_variables(source, error, traceback), *_relative_paths(error), *_modules(error)]
-    if source.readable is not None:
-        found += _network(source, attempts, error)
-        if "multiprocessing" in traceback and _DENIED.search(error):
-            found.append("multiprocessing does not work in the sandbox. Use threads or subprocess.")
+    source: Source, scratch: str, attempts: list[Attempt], raised: Raised | None = None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the advice that bears on the failure, and that together with every other refusal."""
+    causes: list[str] = []
+    if raised:
+        # A child process's complaint is only in what it printed.
+        error = raised.text + (f"\n{raised.stderr}" if _FROM_A_CHILD.search(raised.text) else "")
+        related = [attempt for attempt in attempts if _is_related(attempt, error, raised.line)]
+        if causes := list(_caches(source, f"{error}\n{raised.traceback}")):
+            attempts = related = []  # A library tries much else when it finds its cache empty.
         else:
-            found += _files(source, source.readable, scratch, attempts, error)
-    return tuple(dict.fromkeys(map(mask, found)))[:MOST]
+            causes += [*_variables(source, error, raised.traceback), *_modules(error)]
+            related += [Attempt("relative", name) for name in _MISSING_FILE.findall(error)]
+            causes += _refused(source, scratch, related, error)
+        attempts = [attempt for attempt in attempts if attempt not in related]
+    hints = _first(causes)
+    return hints, _first([*hints, *_refused(source, scratch, attempts, "")])
 
 
-def _network(source: Source, attempts: list[tuple[str, str]], error: str) -> Iterator[str]:
-    hosts = [target for access, target in attempts if access == "net"]
-    is_denied = bool(_DENIED.search(error))
-    families = {target for access, target in attempts if access == "socket" and is_denied}
-    if str(int(socket.AF_UNIX)) in families and "denied: '" not in error and not hosts:
+def _first(advice: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(mask, advice)))[:MOST]
+
+
+def _is_related(attempt: Attempt, error: str, line: int | None) -> bool:
+    if attempt.line == line:
+        return True
+    if attempt.access in ("net", "socket"):
+        is_refused = _DENIED.search(error) and "denied: '" not in error
+        return bool(is_refused or _OFFLINE.search(error) or "Connect" in error)
+    if attempt.access == "either":  # SQLite names no file, and may fail long after it connects.
+        return bool(_DENIED.search(error))
+    return bool(attempt.target) and attempt.target in error
+
+
+def _refused(source: Source, scratch: str, attempts: list[Attempt], error: str) -> Iterator[str]:
+    for access, target, *_ in attempts:
+        if access == "variable" and target in os.environ:
+            yield _unseen(target)
+        elif access == "relative" and "\0" not in target and os.path.exists(target):
+            yield (
+                f"The code runs in an empty scratch folder, where there is no {target}. Use the "
+                f"full path, and allow it with --allow-read {shlex.quote(os.path.abspath(target))}"
+            )
+        elif access == "processes" and not error:
+            yield over_limit("processes", source.setup.limits)
+    if source.readable is not None:
+        yield from _network(source, attempts, error)
+        yield from _files(source, source.readable, scratch, attempts, error)
+
+
+def _network(source: Source, attempts: list[Attempt], error: str) -> Iterator[str]:
+    hosts = [attempt.target for attempt in attempts if attempt.access == "net"]
+    families = {attempt.target for attempt in attempts if attempt.access == "socket"}
+    if str(int(socket.AF_UNIX)) in families and not hosts:
         yield "The sandbox refused a Unix socket. No flag allows one; use TCP with --allow-net."
-    wants_network = families & {str(int(socket.AF_INET)), str(int(socket.AF_INET6))}
-    if not source.setup.grants.net and (hosts or wants_network or _OFFLINE.search(error)):
+    if not source.setup.grants.net and (hosts or families & _INTERNET or _OFFLINE.search(error)):
         host = f" ({hosts[-1][:200]})" if hosts else ""
         yield f"The sandbox refused the network{host}. Allow it with --allow-net."
 
 
 def _files(
-    source: Source,
-    readable: tuple[str, ...],
-    scratch: str,
-    attempts: list[tuple[str, str]],
-    error: str,
+    source: Source, readable: tuple[str, ...], scratch: str, attempts: list[Attempt], error: str
 ) -> Iterator[str]:
-    tried = [attempt for attempt in reversed(attempts) if attempt[0] in ("read", "write", "either")]
+    tried = [each for each in reversed(attempts) if each.access in ("read", "write", "either")]
     for line in filter(_DENIED.search, error.splitlines()):
         named = ["".join(match) for match in _PATH.findall(line)[:5]]
-        seen = {path for _, path in tried}
-        tried += [("either", path) for path in named if path not in seen]
+        seen = {each.target for each in tried}
+        tried += [Attempt("either", path) for path in named if path not in seen]
     writable = [scratch, os.devnull, *map(os.path.realpath, source.setup.grants.write)]
-    for access, given in dict.fromkeys(tried):
+    editable = source.setup.installation.editable
+    for access, given, _, is_named in tried:
         if "\0" in given or given.startswith((scratch, "/proc/self/fd/", "/dev/std")):
             continue
         path = os.path.realpath(given)
         if access == "either" and path in writable and _DENIED.search(error):
             path = given = f"{path}-journal"  # SQLite writes this beside the granted file.
         exists, can_read = os.path.exists(path), is_below(path, readable)
-        if is_below(path, writable) or (path.startswith(_OPTIONAL) and given not in error):
+        is_optional = path.startswith(_OPTIONAL) and given not in error and not is_named
+        if is_below(path, writable) or is_optional:
             continue
         is_write = access == "write" or (access == "either" and not exists)
         if can_read and _DENIED.search(error):  # What is readable can only have been refused this.
             is_write |= access == "either" or given in error
-        if given.startswith("/proc/"):
-            yield f"The sandbox refused {given}: it shows no process's details."
+        if given.startswith("/proc/") and not can_read:
+            if given in error or not _OWN_DETAILS.fullmatch(given):
+                yield f"The sandbox refused {given}: it shows a call only a little of itself."
         elif is_write:
             place = path if exists and not os.path.isdir(path) else _existing_folder(path)
             yield (
@@ -81,8 +140,10 @@ def _files(
                 f"Allow it with --allow-write {shlex.quote(place)}"
             )
         elif exists and not can_read:
+            is_data = is_below(path, map(os.path.realpath, editable.roots))
+            why = ": of an editable package, it opens only the code" if is_data else ""
             yield (
-                f"The sandbox refused to read {given}. "
+                f"The sandbox refused to read {given}{why}. "
                 f"Allow it with --allow-read {shlex.quote(path)}"
             )
 
@@ -93,13 +154,15 @@ def _existing_folder(path: str) -> str:
     return path
 
 
-def _relative_paths(error: str) -> Iterator[str]:
-    for name in _MISSING_FILE.findall(error):
-        if os.path.exists(name):
-            path = os.path.abspath(name)
+def _caches(source: Source, error: str) -> Iterator[str]:
+    given = dict(source.setup.variables)
+    for cache in caches():
+        if cache.variable in given or not re.search(cache.signs, error):
+            continue
+        if os.path.isdir(cache.folder):
             yield (
-                f"The code runs in an empty scratch folder, where there is no {name}. "
-                f"Use the full path, and allow it with --allow-read {shlex.quote(path)}"
+                f"The sandbox does not see {cache.contents} in your cache. Download what the code "
+                f"needs there first, and allow it with --allow-read {shlex.quote(cache.folder)}"
             )
 
 
@@ -119,8 +182,10 @@ def _variables(source: Source, error: str, traceback: str) -> Iterator[str]:
     if "ToolCallError: " not in error:  # Else they were read outside, where a key should stay.
         named = re.findall(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b", error)[:50]
         names = [name for name in named if name in os.environ or name.endswith("_API_KEY")]
-    if '"<frozen os>"' in traceback:
+    if "environ" in traceback:
         names += re.findall(r"^KeyError: '(\w+)'", error, re.MULTILINE)
-    for name in names:
-        if name not in source.setup.grants.env:
-            yield f"The sandbox does not see the variable {name}. Allow it with --env {name}"
+    return (_unseen(name) for name in names if name not in source.setup.grants.env)
+
+
+def _unseen(name: str) -> str:
+    return f"The sandbox does not see the variable {name}. Allow it with --env {name}"

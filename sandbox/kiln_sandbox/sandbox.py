@@ -11,7 +11,7 @@ from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.levels import Confinement, Level, LevelChooser, level_asked_for
 from kiln_sandbox.messages import Arguments, Nested
-from kiln_sandbox.outcome import Outcome, SandboxError, StartFailed, machinery_failure
+from kiln_sandbox.outcome import CANCELLED, Outcome, SandboxError, StartFailed, machinery_failure
 from kiln_sandbox.policy import Grants, Limits
 from kiln_sandbox.pool import Pool, Shelf
 from kiln_sandbox.process import Process
@@ -25,8 +25,8 @@ NO_GRANTS, DEFAULT_LIMITS = Grants(), Limits()
 T = TypeVar("T")
 
 
-class _Threaded(Exception):
-    """A top level left a thread running, so its process cannot be forked."""
+class _CannotFork(Exception):
+    """A top level has left a thread, an open file or a random number, which forks would share."""
 
 
 class _State:
@@ -37,7 +37,7 @@ class _State:
         self.levels = levels
         self.pool = Pool(levels.make_source)
         self.loaded = Shelf(MOST_LOADED)
-        self.threaded: weakref.WeakSet[Program] = weakref.WeakSet()
+        self.unforkable: weakref.WeakSet[Program] = weakref.WeakSet()
         self.processes: set[Process] = set()
 
     def close(self) -> None:
@@ -134,16 +134,17 @@ class Sandbox:
         """A fresh process for the caller to keep and close. Raises StartFailed.
 
         With `preload` its top level has run already, within `timeout`: where possible once, in a
-        template from which all such processes are forked. They then share any file that it left
-        open, start in an empty folder, and cannot make symbolic links.
+        template from which all such processes are forked. They then start in an empty folder, and
+        cannot make symbolic links.
         """
         if not preload:
             return _persist(lambda: self._fresh(program, grants, limits, cancel))
-        if self.confinement(grants, limits).level == "full" and program not in self._state.threaded:
+        is_full = self.confinement(grants, limits).level == "full"
+        if is_full and program not in self._state.unforkable:
             try:
                 return _persist(lambda: self._forked(program, grants, limits, timeout, cancel))
-            except _Threaded:
-                self._state.threaded.add(program)
+            except _CannotFork:
+                self._state.unforkable.add(program)
         return _persist(
             lambda: _load(self._fresh(program, grants, limits, cancel), timeout, cancel)
         )
@@ -187,15 +188,24 @@ class Sandbox:
             base = self._state.pool.source(program, setup, cancel)
             assert isinstance(base, FirstTemplate)
             worker = base.take(as_template=True)
-            process = _load(Process(worker, program, cancel), timeout, cancel)
-            if has_threads(process.pid):
-                process.close()
-                raise _Threaded
-            _load(process, timeout, cancel, wire.BECOME_TEMPLATE)
-            return LoadedTemplate(worker)
+            process = _load(Process(worker, program, cancel), timeout, cancel, wire.LOAD_TEMPLATE)
+            if not has_threads(process.pid):
+                answer = process.try_call(wire.BECOME_TEMPLATE, {}, timeout, None, cancel)
+                if answer.output == "":
+                    return LoadedTemplate(worker, tuple(process.refusals))
+            process.close()
+            if cancel and cancel.is_set():
+                raise StartFailed(CANCELLED)
+            raise _CannotFork
 
         setup = self.setup(grants, limits)
-        process = self._take(self._state.loaded.get((setup, program), load), program, cancel)
+        editable = setup.installation.editable
+        stamps = editable.stamps(program.packages)
+        key = setup, program, editable.readable(), frozenset(stamps.items())
+        source = self._state.loaded.get(key, load)
+        assert isinstance(source, LoadedTemplate)
+        process = self._take(source, program, cancel)
+        process.refusals = dict.fromkeys(source.refusals)
         process.is_loaded = True
         return process
 

@@ -96,6 +96,9 @@ class Source(ABC):
     def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
         """Import these for all later processes. Return one that cannot be, and retire."""
 
+    def get_ready(self, imports: tuple[str, ...]) -> None:  # noqa: B027 (few sources need to)
+        """Prepare for a call that always imports these, and for editable code as it is now."""
+
     @abstractmethod
     def take(self) -> Child:
         """A process that has run nothing. Its release calls `let_go`."""

@@ -20,12 +20,14 @@ PAUSED = 0x80  # Added to an ending: the next call of the batch waits until prin
 
 # To the process: requests and the word to go on carry this number, answers their question's.
 MAIN = 0
+LOAD_TEMPLATE = "<load>"  # Run the top level, which BECOME_TEMPLATE will follow.
 BECOME_TEMPLATE = "<template>"
 LOST_CHANNEL = 86  # The exit code of a process that cannot send its result.
 
 # Orders to a template have one size, so that each read brings one order and its descriptors.
 ORDER_SIZE = 256
-FORK, REAP, WARM = range(3)
+FORK, REAP, WARM, SHOW = range(4)
+CANNOT_FORK = "1"  # The answer of a template, or a worker, whose forks would not be independent.
 
 
 def frame(kind: int, payload: bytes) -> bytes:

@@ -223,8 +223,3 @@ def test_httpx_needs_the_network_granted(confined, https):
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
 def test_no_socket_without_the_network(confined, kind):
     assert "--allow-net" in attempt(confined, f"socket.socket(type=socket.{kind})").failure.message
-
-
-def test_multiprocessing_is_refused_by_name(confined):
-    code = "import multiprocessing\ndef run(): multiprocessing.Pool(2)"
-    assert "multiprocessing does not work" in confined(code).failure.message

@@ -21,6 +21,7 @@ from kiln_core.testing.record.replaying import (
     EpisodeReplays,
     Place,
     common,
+    has_sets,
     is_stamp,
     may_be_from_the_clock,
     replays,
@@ -54,10 +55,15 @@ def from_call(result: CallResult, name: str | None = None, *, runner: Runner | N
         if "NaN" in json.dumps(value) or result.refusals:
             checks = [_equal(call("kiln_run", **arguments) + ".output", result.output)]
         else:
+            again = []
             if runner:
                 again = replays(runner, [result.artifact], lambda: _stubbed_again(runner, result))
-                values = [_value(each) for each in (result, *again) if each.failure is None]
-                value = common(values, lambda part: may_be_from_the_clock(part, code, given))
+            values = [_value(each) for each in (result, *again) if each.failure is None]
+            value = common(
+                values,
+                lambda part: bool(runner) and may_be_from_the_clock(part, code, given),
+                any_order=not again and has_sets(code),
+            )
             checks = [f"result = {call('kiln_call', **arguments)}", _equal("result", value)]
     elif failure.kind == "exception" and (raised := _nameable(failure.type)):
         checks = [
@@ -251,6 +257,7 @@ def _function(name: str, stubs: list[str], checks: list[str], verify: bool = Tru
         "ANY": "from unittest.mock import ANY\n",
         "pytest": "import pytest\n",
         "tools": "from kiln import tools\n",
+        "AnyOrder": "from kiln_core.testing import AnyOrder\n",
     }
     head = "".join(line for needed, line in imports.items() if needed in used)
     return f"{head}\n\ndef test_{name}({', '.join(fixtures)}):\n{body}".lstrip("\n")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from kiln_core.testing.record.literals import Code
+from kiln_core.testing.record.literals import Code, call
+from kiln_sandbox.pool import new_interpreters
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
 MOST_REPLAYS = 10
 REPLAY_SECONDS = 2
+SET_REPLAYS, SET_REPLAY_SECONDS = 12, 10
+"""A set of two strings has the same order in half of all interpreters, so it takes many to tell."""
+_SETS = re.compile(r"\b(frozen)?set\b|\{[^{}:]*(,|\bfor\b)[^{}:]*\}|\.keys\(\) *[-&|^]")
 ANY = Code("ANY")
 _DAY = 86_400
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}")
@@ -41,23 +46,57 @@ def replays(runner: Engine, artifacts: Sequence[Artifact], replay: Callable[[], 
     """Several, since chance can repeat itself. None of code whose effects would be real."""
     if any(grants.net or grants.write for grants in map(runner.grants_for, artifacts)):
         return []
-    deadline = time.monotonic() + REPLAY_SECONDS
+    done = _repeat(replay, MOST_REPLAYS, REPLAY_SECONDS)
+    times = SET_REPLAYS if any(has_sets(artifact.code) for artifact in artifacts) else 1
+    return done + _repeat(new_interpreters()(replay), times, SET_REPLAY_SECONDS)
+
+
+def _repeat(replay: Callable[[], T], most: int, seconds: float) -> list[T]:
+    deadline = time.monotonic() + seconds
     done: list[T] = []
-    while len(done) < MOST_REPLAYS and time.monotonic() < deadline:
+    while len(done) < most and time.monotonic() < deadline:
         done.append(replay())
     return done
 
 
-def common(values: Sequence[Any], is_fleeting: Callable[[Any], bool]) -> Any:
-    """The first value, with ANY wherever the others differ from it."""
+def has_sets(code: str) -> bool:
+    """Whether the code seems to make a set, whose order may differ in the next interpreter."""
+    return bool(_SETS.search(code))
+
+
+def common(
+    values: Sequence[Any], is_fleeting: Callable[[Any], bool], any_order: bool = False
+) -> Any:
+    """Return the first value, with ANY wherever the others differ from it.
+
+    A list of which only the order differs becomes an AnyOrder. With `any_order`, so does every
+    list of distinct strings.
+    """
     first = values[0]
     if isinstance(first, dict | list):
         keys = _keys(first)
         if any(type(value) is not type(first) or _keys(value) != keys for value in values):
             return ANY
-        parts = [common([value[key] for value in values], is_fleeting) for key in keys]
+        if isinstance(first, list) and (
+            _is_shuffled(values) or (any_order and _may_be_a_set(first))
+        ):
+            return call("AnyOrder", 4, [common([item], is_fleeting) for item in _sorted(first)])
+        parts = [common([value[key] for value in values], is_fleeting, any_order) for key in keys]
         return dict(zip(keys, parts, strict=True)) if isinstance(first, dict) else parts
     return ANY if is_fleeting(first) or any(value != first for value in values[1:]) else first
+
+
+def _sorted(items: list[Any]) -> list[Any]:
+    return sorted(items, key=lambda item: json.dumps(item, sort_keys=True))
+
+
+def _is_shuffled(lists: Sequence[list[Any]]) -> bool:
+    others = [other for other in lists if other != lists[0]]
+    return bool(others) and all(_sorted(other) == _sorted(lists[0]) for other in others)
+
+
+def _may_be_a_set(items: list[Any]) -> bool:
+    return all(isinstance(item, str) for item in items) and len(set(items)) == len(items) > 1
 
 
 def _keys(value: dict[str, Any] | list[Any]) -> Any:

@@ -1,11 +1,16 @@
-"""Notes what the code reaches for, so that a refusal can be explained however it was wrapped.
+"""Note what the code reaches for, so that a refusal can be explained however it was wrapped.
 
-The kernel does the refusing. Code that evades this hook only loses the explanation.
+The kernel does the refusing. Code that evades these hooks only loses the explanation.
 """
 
 from __future__ import annotations
 
+import marshal
 import os
+import sys
+
+from kiln_sandbox import loading
+from kiln_sandbox.inside import imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +18,11 @@ if TYPE_CHECKING:
 
     from kiln_sandbox.inside.channel import Channel
 
-MOST = 32
+    Attempt = tuple[str, str, int, bool]
+    """The access, its target, the author's line, and whether the author's code names the target."""
+
+MOST = 64
+_RECORD = 1024  # A pipe takes this much from a child in one piece.
 _SPAWNS = {"os.fork", "os.forkpty", "os.posix_spawn", "os.system", "subprocess.Popen"}
 _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname"}
 # The access that each event needs, and which of its arguments is the path.
@@ -35,35 +44,127 @@ _FILES = {
 _WATCHED = {*_SPAWNS, *_LOOKUPS, *_FILES, "socket.__new__"}
 
 
-def watch(channel: Channel, readable: tuple[str, ...], attempts: list[tuple[str, str]]) -> Any:
-    """An audit hook that adds (access, target) pairs to `attempts`."""
+class Attempts:
+    """Collects what a call and its forked children try that may have been refused.
 
-    def hook(event: str, args: tuple[Any, ...]) -> None:
-        if event not in _WATCHED or getattr(channel, "pid", 0) != os.getpid():
+    `readable` is None where nothing is confined. `editable` are the folders of editable packages.
+    """
+
+    def __init__(
+        self, channel: Channel, readable: tuple[str, ...] | None, editable: tuple[str, ...]
+    ) -> None:
+        self.found: dict[tuple[str, str], Attempt] = {}
+        self._channel = channel
+        self._is_confined = readable is not None
+        self._readable = tuple(f"{path.rstrip('/')}/" for path in readable or ())
+        self._editable = editable
+        self.from_children: tuple[int, int] | None = None
+
+    def watch(self) -> None:
+        def hook(event: str, args: tuple[Any, ...]) -> None:
+            if event in _WATCHED:
+                self._see(event, args)
+
+        class Environment(type(os.environ)):  # type: ignore[misc]
+            def __getitem__(environment, name: str) -> str:
+                if environment.encodekey(name) in environment._data:
+                    return super().__getitem__(name)  # type: ignore[no-any-return]
+                if name.endswith(("_API_KEY", "_TOKEN")) or _is_named(name):
+                    self._note("variable", name)
+                raise KeyError(name)
+
+        sys.addaudithook(hook)
+        os.environ.__class__ = Environment
+
+    def take(self) -> list[Attempt]:
+        """Return the attempts since the last time."""
+        try:
+            records = os.read(self.from_children[0], MOST * _RECORD) if self.from_children else b""
+            for start in range(0, len(records), _RECORD):
+                attempt = marshal.loads(records[start : start + _RECORD])
+                self.found.setdefault(attempt[:2], attempt)
+        except (OSError, ValueError, TypeError, EOFError):
+            pass
+        attempts, self.found = list(self.found.values()), {}
+        return attempts[-MOST:]
+
+    def _see(self, event: str, args: Any) -> None:
+        if not self._channel.pid:
+            if event in _FILES and self._is_confined:
+                _refuse_other_processes(args[0])
+        elif event in _SPAWNS:
+            self._spawn()
+        elif event in _FILES:
+            self._see_file(event, args)
+        elif event in _LOOKUPS:
+            host = args[0]
+            self._note("net", host.decode("latin-1") if isinstance(host, bytes) else str(host))
+        # Not a socket that exists already, nor one that a library tries out as it is imported.
+        elif sys._getframe(2).f_locals.get("fileno") is None and not imports.in_progress:
+            self._note("socket", str(int(args[1])))
+
+    def _spawn(self) -> None:
+        if self._channel.pid != os.getpid():
             return
-        if event in _SPAWNS:
-            if refusal := channel.ask("spawn"):
-                raise BlockingIOError(11, refusal)
-        elif attempt := _describe(event, args, readable):
-            attempts.append(attempt)
-            del attempts[:-MOST]
+        if self._is_confined and not self.from_children:
+            self.from_children = os.pipe()
+            for end in self.from_children:
+                os.set_blocking(end, False)
+        if refusal := self._channel.ask("spawn"):
+            self._note("processes", "")
+            raise BlockingIOError(11, refusal)
 
-    return hook
+    def _see_file(self, event: str, args: Any) -> None:
+        access, position = _FILES[event]
+        if not isinstance(args[position], str | bytes | os.PathLike):
+            return
+        path = os.fsdecode(args[position])
+        if event == "sqlite3.connect":
+            path = path.removeprefix("file:").partition("?")[0]
+        if event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR):
+            access = "write"
+        if not os.path.isabs(path):
+            if access == "read" and _is_named(path) and not os.access(path, os.F_OK):
+                self._note("relative", path)
+            return
+        if not self._is_confined or "__pycache__" in path:
+            return
+        if access == "read" and ".." not in path:
+            is_code = event != "open" or path.endswith(".py")
+            if f"{path}/".startswith(self._readable) or (
+                is_code and path.startswith(self._editable)
+            ):
+                return
+        if not path.startswith((os.environ.get("HOME", "\0"), "/proc/self/fd/")):
+            self._note(access, path)
+
+    def _note(self, access: str, target: str) -> None:
+        frame: Any = sys._getframe(1)
+        while frame and frame.f_code.co_filename not in loading.SOURCES:
+            frame = frame.f_back
+        attempt = access, target, frame.f_lineno if frame else 0, _is_named(target)
+        if self._channel.pid == os.getpid():
+            self.found.pop((access, target), None)
+            self.found[access, target] = attempt
+            if len(self.found) > MOST:  # The first half stays, since the rest may follow from it.
+                del self.found[list(self.found)[MOST // 2]]
+        elif self.from_children and len(record := marshal.dumps(attempt)) <= _RECORD:
+            try:  # noqa: SIM105 (contextlib is not loaded)
+                os.write(self.from_children[1], record.ljust(_RECORD))
+            except OSError:
+                pass
 
 
-def _describe(event: str, args: Any, readable: tuple[str, ...]) -> tuple[str, str] | None:
-    if event in _LOOKUPS:
-        host = args[0]
-        return "net", host.decode("latin-1") if isinstance(host, bytes) else str(host)
-    if event == "socket.__new__":
-        return "socket", str(int(args[1]))
-    access, position = _FILES[event]
-    if not isinstance(args[position], str | bytes | os.PathLike):
-        return None
-    path = os.fsdecode(args[position])
-    if event == "sqlite3.connect":
-        path = path.removeprefix("file:").partition("?")[0]
-    if event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR):
-        access = "write"
-    is_ordinary = "__pycache__" in path or (access == "read" and path.startswith(readable))
-    return None if is_ordinary or not os.path.isabs(path) else (access, path)
+def _is_named(target: str) -> bool:
+    """Whether the author's code has it in quotes."""
+    quoted = f'"{target}"', f"'{target}'"
+    return any(text in source for source in loading.SOURCES.values() for text in quoted)
+
+
+def _refuse_other_processes(path: object) -> None:
+    """A template may open /proc, so that each fork can be given its own part. Imports may not."""
+    if isinstance(path, str | bytes | os.PathLike):
+        top, _, rest = os.path.normpath(os.fsdecode(path)).partition("/proc/")
+        number = rest.partition("/")[0]
+        if not top and number.isdigit() and int(number) != os.getpid():
+            raise PermissionError(13, "Permission denied", path)

@@ -24,7 +24,7 @@ class Channel:
     """Any thread may ask a question. Whichever is waiting reads, and wakes the others."""
 
     connection: socket
-    pid: int
+    pid = 0  # Until it is open.
 
     def __init__(self) -> None:
         self._sending = allocate_lock()

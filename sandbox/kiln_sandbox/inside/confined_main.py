@@ -33,7 +33,7 @@ def main(settings: dict[str, Any]) -> None:
     from_template.close()
     os.close(orders)
     os.setpgid(0, 0)
-    worker = Worker(settings["readable"], is_forked=True)
+    worker = Worker(settings["readable"], is_forked=True, editable=settings["editable"])
     faulthandler.register(_signal.SIGUSR1, chain=True)
     limits.apply(settings["memory_bytes"], settings["file_bytes"])
     drop_privileges()
@@ -47,7 +47,7 @@ def main(settings: dict[str, Any]) -> None:
     os.dup2(1, 2)  # Errors so far went to the caller. Imports have nobody to talk to.
     connection = _socket.socket(fileno=control)
     connection.sendall(str(os.getpid()).encode())
-    template.serve(connection, worker, settings["root"])
+    template.serve(connection, worker, settings["root"], settings["home"])
 
 
 def _moved(fd: int) -> int:

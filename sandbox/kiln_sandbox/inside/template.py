@@ -10,15 +10,14 @@ import _socket
 import gc
 import marshal
 import os
-import sys
+from _struct import pack
 
 from kiln_sandbox import wire
-from kiln_sandbox.inside.imports import warm
+from kiln_sandbox.inside import imports, inherited, randomness
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from random import Random
     from typing import NoReturn
 
     from kiln_sandbox.inside.worker import Worker
@@ -27,12 +26,17 @@ HOME_FD = 9
 HOME = f"/proc/self/fd/{HOME_FD}"
 """Libraries note the home folder as they are imported. This name leads each call to its own."""
 
-_LANDLOCK_RESTRICT_SELF = 446
+_LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 445, 446
+_PATH_BENEATH, _READ_FILE, _READ_DIR = 1, 1 << 2, 1 << 3
+# Not all of /proc/self, where net/ shows the connections of the user's other programs.
+_OWN_DETAILS = [(b"/proc/self", _READ_DIR)] + [
+    (b"/proc/self/" + name, _READ_FILE)
+    for name in b"stat statm status maps cgroup mountinfo cmdline".split()
+]
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGKILL = 9
 _FD_SPACE = _socket.CMSG_SPACE(4 * 4)
 _ENVIRONMENT: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
-_generators: list[Random] = []  # Kept here, because frozen objects cannot be found again.
 
 
 class CFunction(_ctypes.CFuncPtr):
@@ -70,10 +74,25 @@ def enter(folder: str, ruleset: int) -> None:
     os.close(ruleset)
 
 
-def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
+def _allow_own_details(ruleset: int) -> None:
+    for path, access in _OWN_DETAILS:
+        try:  # Each stays open, or the kernel might forget it and make it anew, without the rule.
+            rule = pack("=Qi", access, os.open(path, os.O_PATH))
+        except OSError:
+            continue
+        syscall(_LANDLOCK_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+
+
+def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") -> NoReturn:
+    """Carry out orders. Only a first template has a `home`, in which its imports run."""
     adopt_orphans()
     worker.channel.pid = 0
-    resets = _settle()
+    if home:
+        imports.install(randomness.FOLLOWERS)
+        worker.watch_top_level = _watch_top_level
+    ours = inherited.descriptors() if home else set()
+    resets = _settle(set(), "")
+    to_show: list[str] = []
     workers: set[int] = set()
     while True:
         order, ancillary, _, _ = control.recvmsg(wire.ORDER_SIZE, _FD_SPACE)
@@ -90,6 +109,8 @@ def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
                 if not pid:
                     try:
                         control.close()
+                        if home:
+                            _allow_own_details(fds[3])
                         _become_worker(worker, f"{root}/{name}", resets, *fds)
                     except BaseException as error:
                         _report(error, 2)
@@ -99,8 +120,17 @@ def serve(control: _socket.socket, worker: Worker, root: str) -> NoReturn:
         status = _reap(ended) if ended else 0
         workers.discard(ended)
         if kind == wire.WARM:
-            warm(name)
-            resets = _settle()
+            if loaded := imports.warm(name):
+                opened = inherited.descriptors() - ours - set(fds)
+                is_editable = any(_is_under(module, worker.editable) for module in loaded)
+                if is_editable or not inherited.can_be_forked(opened):
+                    status = int(wire.CANNOT_FORK)
+                resets = _settle(opened, home)
+        elif kind == wire.SHOW and name:
+            to_show.append(name)
+        elif kind == wire.SHOW:
+            imports.show(to_show)
+            to_show = []
         if kind != wire.FORK and fds:
             os.write(fds[0], str(status).encode())
         for fd in fds:
@@ -166,22 +196,27 @@ def _reap(group: int) -> int:
         return leader_status
 
 
-def _settle() -> list[Callable[[], object]]:
+def _is_under(module: object, folders: tuple[str, ...]) -> bool:
+    file = imports.globals_of(module).get("__file__")
+    return isinstance(file, str) and f"{file}/".startswith(tuple(f"{top}/" for top in folders))
+
+
+def _watch_top_level() -> Callable[[], bool]:
+    ours, has_drawn = inherited.descriptors(), randomness.watch_top_level()
+
+    def cannot_fork() -> bool:
+        opened = inherited.descriptors() - ours
+        return has_drawn() or bool(opened) or not inherited.can_be_forked(())
+
+    return cannot_fork
+
+
+def _settle(opened: set[int], home: str) -> list[Callable[[], object]]:
     """Get ready to fork, and list what each child must do so as to share no state."""
-    resets: list[Callable[[], object]] = []
-    modules = sys.modules
-    if tempfile := modules.get("tempfile"):
-        tempfile.tempdir = None  # type: ignore[attr-defined]
-    if random := modules.get("random"):  # It reseeds its own generator, but no library's.
-        _generators.extend(
-            found
-            for found in gc.get_objects()
-            if type(found) is random.Random and found is not random._inst
-        )
-        resets += [generator.seed for generator in _generators]
-    if numpy_random := modules.get("numpy.random"):
-        resets.append(lambda: numpy_random.seed(list(memoryview(os.urandom(16)).cast("I"))))
-    if torch := modules.get("torch"):
-        resets.append(torch.default_generator.seed)
+    if tempfile := imports.find("tempfile"):
+        tempfile.tempdir = None
+    resets = [*randomness.resets(), *inherited.reopening(opened)]
+    if home:
+        resets += inherited.furnishing(home)
     gc.freeze()  # A collection in a child would otherwise write to, and so copy, every page.
     return resets

@@ -8,7 +8,8 @@ import os
 import sys
 
 from kiln_sandbox import eval_helpers, loading, surface, wire
-from kiln_sandbox.inside import attempts
+from kiln_sandbox.inside import imports, multiprocess
+from kiln_sandbox.inside.attempts import Attempts
 from kiln_sandbox.inside.channel import Channel
 from kiln_sandbox.inside.values import BadResult, dumps, to_text
 
@@ -16,33 +17,47 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _socket import socket
     from asyncio import AbstractEventLoop
+    from collections.abc import Callable
     from typing import Any
 
 
 class Worker:
     """Made once, ahead of any fork, so that a call has as little as possible left to do."""
 
-    def __init__(self, readable: tuple[str, ...], is_forked: bool) -> None:
+    def __init__(
+        self, readable: tuple[str, ...], is_forked: bool, editable: tuple[str, ...] = ()
+    ) -> None:
+        """`readable` is `("",)` where nothing is confined."""
+        is_confined = readable != ("",)
         self.is_forked = is_forked
         self.channel = Channel()
         self.namespace: dict[str, Any] | None = None
-        self.attempts: list[tuple[str, str]] = []
+        self.editable = editable
+        self.attempts = Attempts(self.channel, readable if is_confined else None, self.editable)
+        self.watch_top_level: Callable[[], Callable[[], bool]] | None = None
+        """Set by a template. What it returns says whether the top level has ruled out forking."""
         self.loop: AbstractEventLoop | None = None
         surface.install()
         surface.use_bridge(self.channel)
         eval_helpers.install()
-        sys.addaudithook(attempts.watch(self.channel, readable, self.attempts))
+        self.attempts.watch()
+        imports.install(multiprocess.adaptations(is_confined))
+        if is_confined:
+            _prepare_children()
         faulthandler.enable()
 
     def serve(self, connection: socket) -> None:
         """Return only when told to become a template."""
         channel = self.channel
         channel.open(connection)
+        cannot_fork = None
         while True:
             program, entry, batch, timeout, is_last = channel.receive(wire.MAIN)
             if entry == wire.BECOME_TEMPLATE:
-                channel.send(wire.TEXT, "")
+                channel.send(wire.TEXT, wire.CANNOT_FORK if cannot_fork and cannot_fork() else "")
                 return
+            if entry == wire.LOAD_TEMPLATE and self.watch_top_level:
+                entry, cannot_fork = "", self.watch_top_level()
             left = len(batch)
             for arguments in batch:
                 kind, text = self._call(program, entry, arguments, timeout)
@@ -60,13 +75,14 @@ class Worker:
     def _call(
         self, program: bytes | None, entry: str, arguments: dict[str, Any], timeout: float
     ) -> tuple[int, str]:
-        modules_before = len(sys.modules) + (self.namespace is None)  # The program adds itself.
         converted = None
         if not self.is_forked:  # Windows has no signal with which to ask where the code is.
             faulthandler.dump_traceback_later(timeout, exit=True)
         try:
             if self.namespace is None:
-                self.namespace = vars(loading.run_module(*marshal.loads(program or b"")))
+                always_imports, module = marshal.loads(program or b"")
+                imports.show(always_imports)
+                self.namespace = vars(loading.run_module(*module))
             value = self._enter(self.namespace, entry, arguments)
             if hasattr(type(value), "__await__"):
                 value = self._await(value, timeout)
@@ -80,10 +96,11 @@ class Worker:
             faulthandler.cancel_dump_traceback_later()
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
             _flush_replaced_streams()
-        imports = _imported_since(modules_before) if len(sys.modules) > modules_before else []
-        if converted or self.attempts or imports:
-            self._note(converted=converted or [], attempts=self.attempts, imports=imports)
-            self.attempts.clear()
+        attempts = self.attempts
+        if converted or imports.loaded or attempts.found or attempts.from_children:
+            loaded = [name for name in imports.loaded if name in sys.modules]
+            self._note(converted=converted or [], attempts=attempts.take(), imports=loaded)
+            imports.loaded.clear()
         return kind, text
 
     def _note(self, **notes: object) -> None:
@@ -126,14 +143,10 @@ class Worker:
             return True
 
 
-def _imported_since(count: int) -> list[str]:
-    # From the end, because touching every module's name would copy hundreds of pages.
-    added = zip(range(len(sys.modules) - count + 1), reversed(sys.modules), strict=False)
-    try:
-        names = [name for _, name in added]
-    except RuntimeError:  # Another thread is importing.
-        return []
-    return [name for name in reversed(names) if getattr(sys.modules.get(name), "__spec__", None)]
+def _prepare_children() -> None:
+    """Have each Python that the code starts run children/sitecustomize.py."""
+    folder = os.path.join(os.path.dirname(__file__), "children")
+    os.environ["PYTHONPATH"] = ":".join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
 
 
 def _described(error: BaseException) -> str:

@@ -8,10 +8,9 @@ import socket
 import time
 from typing import TYPE_CHECKING
 
-from landlockpy import Ruleset
-
 from kiln_sandbox.cleanup import pids_by
 from kiln_sandbox.linux.pidfd import pidfd_open
+from kiln_sandbox.linux.rules import FolderRuleset
 from kiln_sandbox.source import TICK, Child
 from kiln_sandbox.startup import NotStarted, last_line
 
@@ -31,7 +30,7 @@ class Forked(Child):
         source: "Template",
         channel: socket.socket,
         scratch: str,
-        ruleset: Ruleset,
+        ruleset: FolderRuleset,
         stdout: int,
         stderr: int,
     ) -> None:

@@ -45,7 +45,7 @@ _ATTRIBUTES = """
     removexattr lremovexattr fremovexattr
 """
 _ONLY_ON_ITSELF = "prlimit64 sched_setaffinity"
-_LANDLOCK_RESTRICT_SELF = 446
+_LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 445, 446
 _CLONE_NAMESPACES_OR_PARENT = 0x7E028000
 # Not F_SETOWN, F_SETLEASE or F_NOTIFY, which reach other processes.
 _FCNTLS = (*range(8), 36, 37, 38, 1030, 1032)
@@ -81,6 +81,7 @@ def compiled_filter(net: bool, landlock_abi: int, has_warden: bool = True) -> by
     allow, refuse = seccomp.ALLOW, seccomp.ERRNO(errno.EACCES)
     ignore = seccomp.ERRNO(0)
     add(allow, _ALLOWED)
+    rules.add_rule(allow, _LANDLOCK_ADD_RULE)
     rules.add_rule(allow, _LANDLOCK_RESTRICT_SELF)
     add(allow, "clone", masked(0, _CLONE_NAMESPACES_OR_PARENT, 0))
     add(allow, _ONLY_ON_ITSELF, equal(0, 0))

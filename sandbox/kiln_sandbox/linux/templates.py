@@ -14,7 +14,6 @@ from collections import deque
 from collections.abc import Sequence
 
 import landlockpy
-from landlockpy import Ruleset
 
 from kiln_sandbox import launch, warden, wire
 from kiln_sandbox.cancel import Cancel
@@ -25,7 +24,7 @@ from kiln_sandbox.linux import syscalls
 from kiln_sandbox.linux.forked import Forked
 from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
-from kiln_sandbox.linux.rules import Rules, readable_paths
+from kiln_sandbox.linux.rules import FolderRuleset, Rules, readable_paths
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.source import Gone, Source
 from kiln_sandbox.startup import (
@@ -39,6 +38,7 @@ from kiln_sandbox.startup import (
 
 SPARES = 3
 PATIENCE = 30.0
+_CALLS_IN_A_ROW = 3
 _TO_REAP = Allowance(PATIENCE, PATIENCE, PATIENCE)  # A large process is slow to die.
 _CLOSING_SECONDS = 1.0
 
@@ -62,7 +62,7 @@ class Template(Source):
         super().__init__(setup)
         self._wanted_spares, self._most_free = spares, free_folders
         self._spares: deque[Forked] = deque()
-        self._free: list[tuple[str, Ruleset]] = []
+        self._free: list[tuple[str, FolderRuleset]] = []
         self.serving: set[int] = set()
         """The workers that have been handed out and are ready."""
 
@@ -99,11 +99,11 @@ class Template(Source):
     def _new_name(self) -> str:
         return f"{self.root}/{os.urandom(6).hex()}"
 
-    def _new_folder(self, links: bool = True) -> tuple[str, Ruleset]:
+    def _new_folder(self, links: bool = True) -> tuple[str, FolderRuleset]:
         os.mkdir(scratch := self._new_name(), 0o700)
-        return scratch, self.rules.ruleset(scratch, links)
+        return scratch, self.rules.for_workers(scratch, links)
 
-    def _fork(self, folder: tuple[str, Ruleset] | None = None, ended: int = 0) -> Forked:
+    def _fork(self, folder: tuple[str, FolderRuleset] | None = None, ended: int = 0) -> Forked:
         scratch, ruleset = folder or (self._free.pop() if self._free else self._new_folder())
         ours, theirs = socket.socketpair()
         stdout, their_stdout = os.pipe()
@@ -164,7 +164,11 @@ class Template(Source):
                 self._spares.append(self._fork(ended=ended))
             elif ended:
                 self._order(wire.REAP, ended=ended)
-            if is_clean and len(self._free) < self._most_free:
+            if (
+                is_clean
+                and len(self._free) < self._most_free
+                and self.rules.can_reuse(child.ruleset)
+            ):
                 self._free.append((scratch, child.ruleset))
                 return
         child.ruleset.close()
@@ -191,16 +195,18 @@ class FirstTemplate(Template):
         super().__init__(setup, SPARES, free_folders=32)
         launch.make_room_for_descriptors()
         self._warming = threading.Lock()
+        self._last_imports: tuple[str, ...] = ()
+        self._calls_in_a_row = 0
         self.root, self._in_use = new_root()
         home = f"{self.root}/home"
         os.mkdir(home)
         self.readable = (*readable_paths(setup), home)
-        self.rules = Rules(self.readable, setup.grants.write)
+        self.rules = Rules(self.readable, setup.grants.write, setup.installation.editable)
         self.control, their_control = socket.socketpair()
         self.control.settimeout(PATIENCE)
         orders, their_orders = socket.socketpair()
         self.warden = warden.WardenLink(orders)
-        ruleset = self.rules.ruleset(self.root)
+        ruleset = self.rules.for_template(self.root)
         with their_control, their_orders, ruleset, tempfile.TemporaryFile("a+b") as errors:
             numbers = {
                 "control": their_control.fileno(),
@@ -254,11 +260,12 @@ class FirstTemplate(Template):
                     if self.reap(0) is None:  # So that no module is blamed for an earlier death.
                         raise Gone("The sandbox's template process has died.")
                     for name in missing:
-                        is_done = self._ask(wire.WARM, name, 0, TO_IMPORT, cancel)
-                        if not is_done or has_threads(self.pid):
+                        answer = self._ask(wire.WARM, name, 0, TO_IMPORT, cancel).decode()
+                        if answer in ("", wire.CANNOT_FORK) or has_threads(self.pid):
                             self.retire()
                             return name
                     self.warmed.update(missing)
+                    self._calls_in_a_row = 0
                     self._drop_spares()
                 return None
             except BaseException:
@@ -267,8 +274,29 @@ class FirstTemplate(Template):
             finally:
                 self.let_go()
 
+    def get_ready(self, imports: tuple[str, ...]) -> None:
+        with self.lock:
+            self.hold()
+            try:
+                if self.rules.follow_edits():
+                    while self._free:
+                        scratch, ruleset = self._free.pop()
+                        ruleset.close()
+                        remove_tree(scratch)
+                    self._drop_spares()
+                # A worker can choose the modules in sight for itself, but then copies their pages.
+                self._calls_in_a_row = (
+                    self._calls_in_a_row + 1 if imports == self._last_imports else 1
+                )
+                self._last_imports = imports
+                if self._calls_in_a_row == _CALLS_IN_A_ROW:
+                    for name in (*(name for name in imports if name in self.warmed), ""):
+                        self._order(wire.SHOW, name)
+            finally:
+                self.let_go()
+
     def _drop_spares(self) -> None:
-        """They were forked before the newest imports."""
+        """End the spare workers, which were forked before the newest imports or edits."""
         stale, self._spares = self._spares, deque()
         for spare in stale:
             with contextlib.suppress(OSError, ValueError):
@@ -293,9 +321,9 @@ class FirstTemplate(Template):
 class LoadedTemplate(Template):
     """A worker that has run an author's top level and now forks. Nothing it says is believed."""
 
-    def __init__(self, worker: Forked) -> None:
+    def __init__(self, worker: Forked, refusals: tuple[str, ...]) -> None:
         super().__init__(worker.source.setup, spares=2, free_folders=4)
-        self._worker = worker
+        self._worker, self.refusals = worker, refusals
         self.root, self.pid, self.control = worker.scratch, worker.pid, worker.channel
         self.readable, self.warden = worker.source.readable, worker.source.warden
         self.rules = worker.source.rules

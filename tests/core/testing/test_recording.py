@@ -51,6 +51,18 @@ def test_only_what_repeats_is_asserted(runner):
     assert testing.run_inline(runner, draft, test).ok
 
 
+@pytest.mark.parametrize("can_replay", [True, False])
+def test_the_order_of_a_set_is_not_asserted(runner, can_replay):
+    code = "def run(words): return {'found': list(set(words)), 'lengths': [2, 1]}"
+    draft = tool("distinct", code)
+    result = runner.call(draft, {"words": ["b", "c", "a", "b"]})
+    test = testing.from_call(result, runner=runner if can_replay else None)
+    assert '{"found": AnyOrder(["a", "b", "c"]), "lengths": [2, 1]}' in test
+    assert testing.run_inline(runner, draft, test).ok  # This process has a hash seed of its own.
+    changed = draft.changed(code=code.replace("set(words)", "words"))
+    assert testing.run_inline(runner, changed, test).summary == "1 failed"
+
+
 def test_code_with_real_effects_is_not_run_again(runner, tmp_path):
     draft = tool(
         "log", f"def run():\n with open({str(tmp_path / 'log')!r}, 'a') as f: f.write('x')"
