@@ -5,12 +5,11 @@ so that is paid once and not by each episode. The same world shows whether two s
 FastAPI are safe in the installed release.
 """
 
-import asyncio
 import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
-import anyio._backends._asyncio  # noqa: F401
+import anyio
 import sqlalchemy
 
 from kiln_core.worlds.inside import requests, sample, schemas
@@ -19,7 +18,7 @@ ROUNDS = 4
 
 
 def _serve_sample(rounds: int) -> object:
-    """All that an agent would see of it."""
+    """Serve the sample world, and return all that an agent would see of it."""
     engine = sqlalchemy.create_engine("sqlite://")
     app = sample.make_app(engine)
     operations = schemas.operations(app.openapi())
@@ -31,7 +30,7 @@ def _serve_sample(rounds: int) -> object:
             connection.exec_driver_sql("DELETE FROM boxes")
         return [(reply.status, reply.text) for reply in replies]
 
-    replies = [asyncio.run(call_each()) for _ in range(rounds)]
+    replies = [anyio.run(call_each) for _ in range(rounds)]
     engine.dispose()
     sqlalchemy.orm.clear_mappers()
     return operations, replies[0]
@@ -58,7 +57,7 @@ _SHORTCUTS = (
 
 
 def _warm_up() -> None:
-    """The names are private. A release that drops one, or uses it otherwise, is only slower."""
+    """Keep the shortcuts only if the sample behaves the same, since their names are private."""
     expected = _serve_sample(1)
     with suppress(Exception), ExitStack() as undo:
         for module_name, name, shortcut in _SHORTCUTS:
