@@ -1,32 +1,19 @@
 """An event loop in a thread of its own, for connections that many threads share."""
 
 import asyncio
-import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-def quick_loop() -> asyncio.AbstractEventLoop:
-    """For work that is ours alone and takes many turns of the loop, as an MCP call does."""
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
-
-
 class BackgroundLoop:
     """Starts at its first use, and again if it is used after `close`."""
 
-    def __init__(
-        self, name: str, new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop
-    ) -> None:
+    def __init__(self, name: str) -> None:
         self._name = name
-        self._new_loop = new_loop
         self._lock = threading.Lock()
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
 
@@ -34,7 +21,7 @@ class BackgroundLoop:
         """Cancelling the future cancels the work."""
         with self._lock:
             if self._running is None:
-                loop = self._new_loop()
+                loop = asyncio.new_event_loop()
                 thread = threading.Thread(target=_run, args=[loop], name=self._name, daemon=True)
                 thread.start()
                 self._running = loop, thread
