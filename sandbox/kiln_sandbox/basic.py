@@ -1,14 +1,15 @@
 """The basic level: the portable path's interpreters, each told how to confine itself."""
 
 import errno
+import json
 import os
 import sys
 from typing import Any
 
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.linux import metadata
-from kiln_sandbox.linux.rules import readable_paths
 from kiln_sandbox.portable import Interpreters
+from kiln_sandbox.readable import readable_paths
 from kiln_sandbox.source import Child
 
 # nono's profile lets code talk to nearly every system service, some of which open files and URLs
@@ -25,6 +26,7 @@ _SEATBELT = [
     "(allow file-read-metadata)",  # As under Landlock. Links such as /etc need it.
     '(allow file-read-data file-write-data (subpath "/dev/fd"))',
 ]
+_SEATBELT_LIST = "(allow file-read-data (require-all (subpath {}) (vnode-type DIRECTORY)))"
 _SEATBELT_WITH_NETWORK = [
     f'(allow mach-lookup (global-name "com.apple.{service}"))'
     for service in (
@@ -41,11 +43,18 @@ class ConfinedInterpreters(Interpreters):
     readable: tuple[str, ...]
 
     def __init__(self, setup: Setup, has_seccomp: bool) -> None:
-        self.readable = (*readable_paths(setup), *setup.installation.editable.roots)
+        self.readable = readable_paths(setup)
+        self._editable_code = setup.installation.editable.readable()
+        # Imports must list an editable package's folders, though they may read only its code.
+        listed = [
+            os.path.realpath(r) for r in setup.installation.editable.roots if os.path.isdir(r)
+        ]
+        seatbelt = [*_SEATBELT, *(_SEATBELT_WITH_NETWORK if setup.grants.net else ())]
+        seatbelt += [_SEATBELT_LIST.format(json.dumps(path, ensure_ascii=False)) for path in listed]
         self._rules: dict[str, Any] = {
-            "read": self.readable,
+            "list": listed,
             "net": setup.grants.net,
-            "seatbelt": _SEATBELT + (_SEATBELT_WITH_NETWORK if setup.grants.net else []),
+            "seatbelt": seatbelt,
         }
         if has_seccomp:
             import landlockpy
@@ -62,7 +71,14 @@ class ConfinedInterpreters(Interpreters):
         writable = [scratch, os.devnull, *self.setup.grants.write]
         if sys.platform == "linux":  # There, opening /dev/stdout opens the file afresh.
             writable += print_files
-        return self._rules | {"write": writable}
+        return self._rules | {"read": (*self.readable, *self._editable_code), "write": writable}
+
+    def get_ready(self, imports: tuple[str, ...]) -> None:
+        with self.lock:
+            code = self.setup.installation.editable.readable()
+            if code is not self._editable_code:  # The spares' rules name files that are gone.
+                self._editable_code = code
+                self.drop_spares()
 
     def change_metadata(self, child: Child, request: dict[str, Any]) -> int:
         writable = [os.path.realpath(path) for path in self.setup.grants.write]

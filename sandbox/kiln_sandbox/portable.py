@@ -197,10 +197,13 @@ class Interpreters(Source):
         with self.lock:
             self.imports += [name for name in modules if name not in self.warmed]
             self.warmed.update(modules)
-            # The self-test's spares would import these within their calls' timeouts.
-            while self._spares and not self.has_served:
-                self._spares.pop().discard()
+            if not self.has_served:  # The self-test's would import these within a call's timeout.
+                self.drop_spares()
         return None
+
+    def drop_spares(self) -> None:
+        while self._spares:
+            self._spares.pop().discard()
 
     def take(self) -> Interpreter:
         with self.lock:
@@ -222,8 +225,7 @@ class Interpreters(Source):
         self._is_watched = True
 
     def _close(self) -> None:
-        while self._spares:
-            self._spares.pop().discard()
+        self.drop_spares()
         self._warden.kill()
         self._warden.wait()
         self.warden.connection.close()

@@ -39,7 +39,6 @@ def test_of_an_environment_only_libraries_and_programs(tmp_path, level):
 @pytest.mark.parametrize(
     ("layout", "modules"), [("src", 0), ("src", 300), ("flat", 0), ("mapped", 0)]
 )
-@pytest.mark.parametrize("level", ["full"])
 def test_of_an_editable_package_only_its_code_as_it_is_now(tmp_path, level, layout, modules):
     environment = Environment(tmp_path / "env")
     (package := tmp_path / ("src" if layout == "src" else "checkout") / "mine").mkdir(parents=True)
@@ -115,11 +114,12 @@ def test_a_reused_process_is_replaced_after_an_edit(tmp_path):
     assert found == [[1], [1, 1], [2], [2, 2]]
 
 
-def test_a_call_reads_its_own_details_and_no_others():
-    with opened("full") as sandbox:
+def test_a_call_reads_its_own_details_and_no_others(level):
+    with opened(level) as sandbox:
         run = runs_in(sandbox)
         code = "import os, psutil\ndef run(): return psutil.Process().memory_info().rss > 0"
-        assert [run(code).value for _ in range(40)] == [True] * 40
+        count = 40 if level == "full" else 2
+        assert [run(code).value for _ in range(count)] == [True] * count
         for name in ("status", "maps", "cgroup", "mountinfo"):
             outcome = run(READ, {"path": f"/proc/self/{name}"})
             assert (outcome.failure, outcome.refusals) == (None, ())

@@ -255,3 +255,25 @@ def test_64_calls_overlap_within_256_open_files(tmp_path):
     variables = {**os.environ, "KILN_SANDBOX": "basic"}
     said = subprocess.check_output([sys.executable, "-c", CROWDED, tmp_path], env=variables)
     assert said == b"{'met\\n'}\n"
+
+
+AS_MACOS = """
+import sys, psutil, nono_py
+from kiln_sandbox import Grants, Limits, installation, levels, launch
+setup = launch.Setup(installation.current(), Grants(), Limits(), (), ())
+setup.installation.readable
+sys.platform = "darwin"
+sys.modules["landlockpy"] = sys.modules["pyseccomp"] = None
+source = levels._new_source("basic", setup)
+rules = source.confinement("/scratch", [])
+source.retire()
+for rule in rules["seatbelt"]:
+    nono_py.CapabilitySet().platform_rule(rule)
+print(levels.obstacle("basic"), "filter" in rules, levels._leak("basic"))
+"""
+
+
+def test_the_callers_side_on_macos_needs_nothing_of_linux():
+    """Seatbelt cannot run here, so this only shows that nono takes our rules as well formed."""
+    said = subprocess.check_output([sys.executable, "-c", AS_MACOS], text=True)
+    assert said.startswith("None False look up host names")

@@ -11,6 +11,7 @@ from kiln_sandbox.inside.values import dumps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from kiln_sandbox.inside.channel import Channel
@@ -19,9 +20,13 @@ if TYPE_CHECKING:
 def confine(rules: dict[str, Any]) -> None:
     nono = _native_module()
     allowed = nono.CapabilitySet()
-    for paths, mode in (("read", nono.AccessMode.READ), ("write", nono.AccessMode.READ_WRITE)):
-        for path in filter(os.path.exists, rules[paths]):
+
+    def allow(paths: Iterable[str], mode: object) -> None:
+        for path in filter(os.path.exists, paths):
             (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)
+
+    allow(rules["read"], nono.AccessMode.READ)
+    allow(rules["write"], nono.AccessMode.READ_WRITE)
     if not rules["net"]:
         allowed.block_network()
     if sys.platform == "darwin":
@@ -30,13 +35,31 @@ def confine(rules: dict[str, Any]) -> None:
         nono.apply(allowed)
         return
     from kiln_sandbox.inside.privileges import drop_privileges, load_filter
+    from kiln_sandbox.inside.template import OWN_FILES
 
     if len(os.listdir("/proc/self/task")) > 1:
         sys.exit("A .pth file or sitecustomize.py started a thread, which Landlock would not bind.")
     drop_privileges()
+    own_files = list(filter(os.path.exists, map(os.fsdecode, OWN_FILES)))
+    for path in own_files:  # Each stays open, or the kernel might make it anew without its rule.
+        os.open(path, os.O_PATH)
+    allow([*own_files, *rules["list"]], nono.AccessMode.READ)
     nono.apply_seccomp(allowed)  # Plain `apply` leaves UDP open.
+    if rules["list"]:
+        _narrow_reading_to([*own_files, *rules["read"], *rules["write"]])
     if "filter" in rules:
         load_filter(rules["seccomp"], rules["filter"], with_listener=False)
+
+
+def _narrow_reading_to(paths: list[str]) -> None:
+    """Take back the reading of any other file. nono has no way to allow only listing a folder."""
+    from landlockpy import AccessFS, AccessNet, Ruleset
+
+    on_folders = AccessFS.READ_FILE | AccessFS.REFER  # Any ruleset refuses moves unless told.
+    with Ruleset(handled_fs=on_folders, handled_net=AccessNet.NONE) as ruleset:
+        for path in filter(os.path.exists, paths):
+            ruleset.allow_path(path, on_folders if os.path.isdir(path) else AccessFS.READ_FILE)
+        ruleset.restrict()
 
 
 def ask_for_metadata_changes(channel: Channel) -> None:

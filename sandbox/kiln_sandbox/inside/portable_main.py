@@ -29,7 +29,7 @@ def main(settings: dict[str, Any]) -> None:
 
         confine(rules)
         readable = rules["read"]
-    worker = Worker(readable, is_forked=False)
+    worker = Worker(readable, is_forked=False, editable=settings["editable"])
     if rules and "filter" in rules:
         from kiln_sandbox.inside.basic_confinement import ask_for_metadata_changes
 

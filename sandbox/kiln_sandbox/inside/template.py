@@ -29,10 +29,10 @@ HOME = f"/proc/self/fd/{HOME_FD}"
 _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 445, 446
 _PATH_BENEATH, _READ_FILE, _READ_DIR = 1, 1 << 2, 1 << 3
 # Not all of /proc/self, where net/ shows the connections of the user's other programs.
-_OWN_DETAILS = [(b"/proc/self", _READ_DIR)] + [
-    (b"/proc/self/" + name, _READ_FILE)
-    for name in b"stat statm status maps cgroup mountinfo cmdline".split()
+OWN_FILES = [
+    b"/proc/self/" + name for name in b"stat statm status maps cgroup mountinfo cmdline".split()
 ]
+_OWN_DETAILS = [(b"/proc/self", _READ_DIR), *((path, _READ_FILE) for path in OWN_FILES)]
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGKILL = 9
 _FD_SPACE = _socket.CMSG_SPACE(4 * 4)

@@ -24,8 +24,9 @@ from kiln_sandbox.linux import syscalls
 from kiln_sandbox.linux.forked import Forked
 from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
-from kiln_sandbox.linux.rules import FolderRuleset, Rules, readable_paths
+from kiln_sandbox.linux.rules import FolderRuleset, Rules
 from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.readable import readable_paths
 from kiln_sandbox.source import Gone, Source
 from kiln_sandbox.startup import (
     TO_IMPORT,
