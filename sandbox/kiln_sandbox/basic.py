@@ -61,6 +61,7 @@ class ConfinedInterpreters(Interpreters):
 
             from kiln_sandbox.linux import syscalls
 
+            self._rules["ignores_signals"] = landlockpy.abi_version() < 6
             self._rules["seccomp"] = syscalls.number_of("seccomp")
             self._rules["filter"] = syscalls.compiled_filter(
                 setup.grants.net, landlockpy.abi_version(), has_warden=False
@@ -80,10 +81,23 @@ class ConfinedInterpreters(Interpreters):
                 self._editable_code = code
                 self.drop_spares()
 
-    def change_metadata(self, child: Child, request: dict[str, Any]) -> int:
+    def act_for(self, child: Child, request: dict[str, Any]) -> int:
         writable = [os.path.realpath(path) for path in self.setup.grants.write]
         try:
-            metadata.change_open_file(child.pid, request, child.scratch, writable)
+            if "signal" in request:
+                _signal_member(child.pid, request["pid"], request["signal"])
+            else:
+                metadata.change_open_file(child.pid, request, child.scratch, writable)
         except Exception as error:  # The request is untrusted, and may have any shape.
             return getattr(error, "errno", None) or errno.EINVAL
         return 0
+
+
+def _signal_member(group: int, pid: int, number: int) -> None:
+    """Signal a process of a call, or all of them, and no other."""
+    if pid in (0, -group):
+        os.killpg(group, number)
+    elif pid > 0 and os.getpgid(pid) == group:
+        os.kill(pid, number)
+    else:
+        raise PermissionError(errno.EPERM, "not a process of this call")

@@ -260,8 +260,8 @@ class Process:
             self._watch()
             is_full = len(self.child.members()) >= self._limits.processes
             self._reply(number, (None, is_full and failures.over_limit("processes", self._limits)))
-        elif topic == "metadata":
-            self._reply(number, (None, self.child.source.change_metadata(self.child, arguments)))
+        elif topic == "act":
+            self._reply(number, (None, self.child.source.act_for(self.child, arguments)))
         elif topic == "list":
             self._answer(number, "list_tools", (nested or NO_TOOLS).list_tools)
         else:

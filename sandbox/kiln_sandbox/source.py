@@ -103,8 +103,8 @@ class Source(ABC):
     def take(self) -> Child:
         """A process that has run nothing. Its release calls `let_go`."""
 
-    def change_metadata(self, child: Child, request: dict[str, Any]) -> int:
-        """Change a file's mode or times for a process that asks. Return 0, or an error number."""
+    def act_for(self, child: Child, request: dict[str, Any]) -> int:
+        """Make a system call that a process's own filter ignores. Return 0, or an error number."""
         return errno.EPERM
 
     @abstractmethod

@@ -56,5 +56,5 @@ def confined(request):
             patch.setattr("kiln_sandbox.linux.templates.landlock_abi", lambda: 1)
         with opened(level) as sandbox:
             run = runs_in(sandbox)
-            run.level, run.is_old = level, bool(is_old)
+            run.level = level
             yield run

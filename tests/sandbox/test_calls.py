@@ -17,6 +17,12 @@ JSON = st.recursive(
 )
 
 
+@pytest.fixture(scope="module", params=["full", "basic"])
+def level(request):
+    """The basic level is the portable one with confinement added, so it stands for both."""
+    return request.param
+
+
 @given(JSON)
 def test_values_are_spelt_as_kiln_spells_them(value):
     assert dumps(value) == json.dumps(value, ensure_ascii=False)

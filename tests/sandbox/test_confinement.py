@@ -149,11 +149,7 @@ def test_other_processes_are_out_of_reach(confined, line):
 
 def test_its_own_children_can_be_signalled(confined):
     line = "(child := subprocess.Popen(['sleep', '9'])).terminate() or child.wait()"
-    outcome = attempt(confined, line)
-    if confined.level == "basic" and confined.is_old:  # Nothing there can tell whose they are.
-        assert outcome.failure.type == "PermissionError"
-    else:
-        assert outcome.value == -15
+    assert attempt(confined, line).value == -15
 
 
 @pytest.mark.parametrize(("level", "preload"), [("full", False), ("full", True), ("basic", False)])

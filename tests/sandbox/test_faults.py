@@ -15,6 +15,12 @@ from kiln_sandbox.cleanup import has_exited
 from tests.sandbox.conftest import opened, runs_in
 
 
+@pytest.fixture(scope="module", params=["full", "portable"])
+def level(request):
+    """Of the two levels that share interpreters, the portable one has less to hold a call in."""
+    return request.param
+
+
 def eventually(condition):
     deadline = time.monotonic() + 30
     while not condition() and time.monotonic() < deadline:

@@ -62,11 +62,19 @@ def _narrow_reading_to(paths: list[str]) -> None:
         ruleset.restrict()
 
 
-def ask_for_metadata_changes(channel: Channel) -> None:
-    """Have the caller carry out Python's chmod and utime, whose system calls the filter ignores."""
+def ask_for_ignored_calls(channel: Channel, ignores_signals: bool) -> None:
+    """Have the caller do Python's chmod, utime and kill, whose system calls the filter ignores."""
+    events = {"os.chmod", "os.utime", *(("os.kill", "os.killpg") if ignores_signals else ())}
+
+    def ask(request: dict[str, object], *subject: object) -> None:
+        if error := channel.ask("act", detail=dumps(request)):
+            raise OSError(error, os.strerror(error), *subject)
 
     def hook(event: str, args: tuple[Any, ...]) -> None:
-        if event not in ("os.chmod", "os.utime") or getattr(channel, "pid", 0) != os.getpid():
+        if event not in events or channel.pid != os.getpid():
+            return
+        if "kill" in event:
+            ask({"pid": args[0] if event == "os.kill" else -args[0], "signal": int(args[1])})
             return
         path, folder = args[0], None if args[-1] == -1 else args[-1]
         request: dict[str, object]
@@ -78,8 +86,7 @@ def ask_for_metadata_changes(channel: Channel) -> None:
             request, flags = {"ns": list(times)}, os.O_PATH | os.O_NOFOLLOW
         fd = os.dup(path) if isinstance(path, int) else os.open(path, flags, dir_fd=folder)
         try:
-            if error := channel.ask("metadata", detail=dumps(request | {"fd": fd})):
-                raise OSError(error, os.strerror(error), path)
+            ask(request | {"fd": fd}, path)
         finally:
             os.close(fd)
 

@@ -31,9 +31,9 @@ def main(settings: dict[str, Any]) -> None:
         readable = rules["read"]
     worker = Worker(readable, is_forked=False, editable=settings["editable"])
     if rules and "filter" in rules:
-        from kiln_sandbox.inside.basic_confinement import ask_for_metadata_changes
+        from kiln_sandbox.inside.basic_confinement import ask_for_ignored_calls
 
-        ask_for_metadata_changes(worker.channel)
+        ask_for_ignored_calls(worker.channel, rules["ignores_signals"])
     connection.sendall(wire.frame(wire.IMPORTING, b""))
     for name in settings["imports"]:
         warm(name)

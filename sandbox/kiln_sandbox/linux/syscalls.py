@@ -107,8 +107,11 @@ def compiled_filter(net: bool, landlock_abi: int, has_warden: bool = True) -> by
     # What older kernels' Landlock cannot do: signals before ABI 6, truncation before ABI 3.
     if landlock_abi >= 6:
         add(allow, f"{SIGNALS} pidfd_send_signal")
-    else:
-        add(seccomp.NOTIFY if has_warden else seccomp.ERRNO(errno.EPERM), SIGNALS)
+    elif has_warden:
+        add(seccomp.NOTIFY, SIGNALS)
+    else:  # Signal 0 only asks whether a process exists.
+        add(allow, "kill", equal(1, 0))
+        add(ignore, "kill", seccomp.Arg(1, seccomp.NE, 0))
     if landlock_abi >= 3:
         add(allow, "open openat openat2 truncate")
     else:
