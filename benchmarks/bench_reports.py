@@ -20,7 +20,7 @@ import msgspec
 
 from benchmarks.harness import Figure, median_time
 from kiln_core.report import Report
-from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow, ScoredRows
 
 SCORES = {"exact": ScoreColumn("pass_fail", "judge"), "tone": ScoreColumn("five_star", "judge")}
 COLUMNS = {"task_input": "task_input", "output": "output"}

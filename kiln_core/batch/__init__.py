@@ -7,8 +7,8 @@ is the door that scoring and rollouts both use: it picks the sink, and this mach
 
 from kiln_core.batch.chunks import Chunk, Pace
 from kiln_core.batch.run import Finished, cores, run_batch
-from kiln_core.batch.sinks import FileSink, MemorySink, Sink
-from kiln_core.batch.stamps import OutputError
+from kiln_core.rows.sinks import FileSink, MemorySink, Sink
+from kiln_core.rows.stamps import OutputError
 
 __all__ = [
     "Chunk",

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 from typing import Any
 
-from kiln_core.batch.sinks import Numbered, Sink
-from kiln_core.scoring.results import ScoredRow
+from kiln_core.rows.results import ScoredRow
+from kiln_core.rows.sinks import Numbered, Sink
 
 Chunk = list[Numbered]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from kiln_core.base.credentials import is_credential
 from kiln_core.batch.granted_files import GrantedFiles
 from kiln_core.batch.packages import modules_used, package_conditions
-from kiln_core.batch.stamps import Condition, Conditions, Stamp, quick_digest
+from kiln_core.rows.stamps import ASKS_FOR_THE_NETWORK, Condition, Conditions, Stamp, quick_digest
 from kiln_core.store import Artifact
 from kiln_sandbox import Grants
 from kiln_sandbox.secrets import remember
@@ -56,14 +57,17 @@ def _code(artifacts: Iterable[Artifact]) -> Conditions:
 def _grants(grants: Sequence[Grants]) -> Conditions:
     found: Conditions = {}
     if any(each.net for each in grants):
-        found["the grant of the network"] = Condition("granted", "text", asked_for_by="")
+        found["the grant of the network"] = Condition(
+            "granted", "text", asked_for_by=ASKS_FOR_THE_NETWORK
+        )
     for name in sorted({name for each in grants for name in each.env} & os.environ.keys()):
         remember(name, value := os.environ[name])
+        asked = rf"--env {re.escape(name)}\b"
         # A key that only signs in to a service may be replaced. Offline, it can only be data.
         if is_credential(name) and all(each.net for each in grants if name in each.env):
-            condition = Condition("set", "text", asked_for_by=name)
+            condition = Condition("set", "text", asked_for_by=asked)
         else:
-            condition = Condition(value, asked_for_by=name)
+            condition = Condition(value, asked_for_by=asked)
         found[f"the granted variable {name}"] = condition
     return found
 

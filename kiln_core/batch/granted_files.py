@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from kiln_core.batch.stamps import Condition, Conditions
+from kiln_core.rows.stamps import ASKS_FOR_A_PATH, Condition, Conditions
 from kiln_sandbox.paths import is_below
 
 MOST_FILES = 50_000
@@ -57,7 +57,9 @@ class GrantedFiles:
     def conditions(self) -> Conditions:
         found: Conditions = {}
         for path in filter(os.path.exists, self._write):
-            found[f"the grant to write {path}"] = Condition("granted", "text", asked_for_by="")
+            found[f"the grant to write {path}"] = Condition(
+                "granted", "text", asked_for_by=ASKS_FOR_A_PATH
+            )
         for path in filter(os.path.exists, self._read):
             root = os.path.realpath(path)
             files = self._list(root, leaving_out=self._written_roots)
@@ -65,7 +67,7 @@ class GrantedFiles:
                 self.too_large.append(path)
             kind = "folder" if os.path.isdir(root) else "file"
             found[f"the granted {kind} {path}"] = Condition(
-                _digest(root, files), asked_for_by="", detail=self._newer(root, files)
+                _digest(root, files), asked_for_by=ASKS_FOR_A_PATH, detail=self._newer(root, files)
             )
         return found
 

@@ -17,9 +17,9 @@ from kiln_core.batch.chunks import Pace
 from kiln_core.batch.conditions import stamp_of
 from kiln_core.batch.granted_files import MOST_FILES, GrantedFiles
 from kiln_core.batch.run import Work, cores, run_batch
-from kiln_core.batch.sinks import FileSink, MemorySink
-from kiln_core.batch.stamps import Conditions, OutputError
-from kiln_core.scoring.results import ScoreColumn, ScoredRows
+from kiln_core.rows.results import ScoreColumn, ScoredRows
+from kiln_core.rows.sinks import FileSink, MemorySink
+from kiln_core.rows.stamps import Conditions, OutputError
 from kiln_core.store import Artifact
 from kiln_sandbox import Cancel, Grants
 

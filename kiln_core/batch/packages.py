@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib import metadata
 
-from kiln_core.batch.stamps import Condition, Conditions
+from kiln_core.rows.stamps import ASKS_FOR_A_PACKAGE, Condition, Conditions
 from kiln_sandbox import installation
 from kiln_sandbox.editable import imported_names
 
@@ -26,13 +26,15 @@ def modules_used(code: str) -> tuple[str, ...]:
 def package_conditions(module: str) -> Conditions:
     editable = installation.editable_digests(f"import {module}")
     found = {
-        f"the editable package {name}": Condition(digest, "digest", asked_for_by="")
+        f"the editable package {name}": Condition(digest, "digest", asked_for_by=ASKS_FOR_A_PACKAGE)
         for name, digest in editable.items()
     }
     for name, version in _versions(module, tuple(installation.stamp())).items():
         # An editable package's version may follow each commit, while its code is what counts.
         if name.replace("-", "_") not in editable:
-            found[f"the package {name}"] = Condition(version, "text", asked_for_by="")
+            found[f"the package {name}"] = Condition(
+                version, "text", asked_for_by=ASKS_FOR_A_PACKAGE
+            )
     return found
 
 

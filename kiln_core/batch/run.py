@@ -14,8 +14,8 @@ from typing import Any
 
 from kiln_core.batch.chunks import Chunk, Cut, Cutter, Pace
 from kiln_core.batch.progress import Progress
-from kiln_core.batch.sinks import Numbered, Sink
-from kiln_core.scoring.results import ScoredRow
+from kiln_core.rows.results import ScoredRow
+from kiln_core.rows.sinks import Numbered, Sink
 from kiln_sandbox import Cancel
 
 Work = Callable[[Chunk, Cancel], Iterable[ScoredRow]]

@@ -16,7 +16,7 @@ from kiln_core.batch.run import Work
 from kiln_core.calls.engine import Engine
 from kiln_core.cluster.connection import ClusterError, connected
 from kiln_core.cluster.luggage import Keys, pack
-from kiln_core.scoring.results import RowError, ScoredRow
+from kiln_core.rows.results import RowError, ScoredRow
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 

@@ -18,7 +18,7 @@ from kiln_core.report.summary import level_name, mean_cell
 from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, require_columns, spelled
 from kiln_core.rows.columns import listed
-from kiln_core.scoring.results import ScoredRows
+from kiln_core.rows.results import ScoredRows
 from kiln_core.store import SCORE_RANGES, score_key
 from kiln_core.views.blocks import Block, Cell, Heading, Note, Table, TableRow
 

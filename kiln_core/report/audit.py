@@ -19,7 +19,7 @@ from kiln_core.report.summary import count_cell
 from kiln_core.report.tally import Tally
 from kiln_core.report.transcripts import content_of, messages_in
 from kiln_core.report.values import ReportError, spelled
-from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow
 
 PROBES = {

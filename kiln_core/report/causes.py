@@ -13,7 +13,7 @@ from kiln_core.base.faults import Fault, fault_of
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.rows import RowList, row_block
-from kiln_core.scoring.results import RowError, ScoredRow, ScoredRows
+from kiln_core.rows.results import RowError, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Text
 from kiln_core.views.markup import clip
 

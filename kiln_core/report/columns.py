@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kiln_core.report.values import spelled
-from kiln_core.scoring.results import ScoredRow
+from kiln_core.rows.results import ScoredRow
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]

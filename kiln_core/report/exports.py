@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from kiln_core.report.columns import batches, cells
 from kiln_core.report.values import ReportError, masked_json, spelled
-from kiln_core.scoring.results import ScoredRow
+from kiln_core.rows.results import ScoredRow
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from kiln_core.report.summary import Figures, count_cell, mean_cell
 from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, plain, spelled
 from kiln_core.rows.columns import listed
-from kiln_core.scoring.results import ScoredRow, ScoredRows
+from kiln_core.rows.results import ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Gauge, Heading, Note, Table, TableRow
 
 if TYPE_CHECKING:

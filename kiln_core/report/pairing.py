@@ -12,7 +12,7 @@ from kiln_core.report.columns import Integers, batches, distinct, keys, places
 from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError
 from kiln_core.rows.columns import listed
-from kiln_core.scoring.results import ScoredRows
+from kiln_core.rows.results import ScoredRows
 
 WHOLE_INPUT = "their whole input"
 

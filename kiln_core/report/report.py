@@ -22,7 +22,7 @@ from kiln_core.report.summary import ScoreSummary, summarise, summary_blocks
 from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, require_columns, task_columns
 from kiln_core.rows.columns import listed
-from kiln_core.scoring.results import ScoredRows
+from kiln_core.rows.results import ScoredRows
 from kiln_core.views.blocks import Block, Heading, Note, Table
 from kiln_core.views.markup import duration
 

@@ -11,7 +11,7 @@ from kiln_core.report.columns import Integers
 from kiln_core.report.exports import Sheet
 from kiln_core.report.transcripts import message_blocks, messages_in
 from kiln_core.report.values import plain, shown
-from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Text
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.sample import Sample
 from kiln_core.report.tally import Tally
-from kiln_core.scoring.results import ScoreColumn
+from kiln_core.rows.results import ScoreColumn
 from kiln_core.store import SCORE_RANGES
 from kiln_core.views.blocks import Block, Cell, Histogram, Table, TableRow
 

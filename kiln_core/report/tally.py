@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kiln_core.report.causes import Causes
 from kiln_core.report.columns import Integers, Scores, batches, distinct, keys, places
 from kiln_core.report.sample import Sample
-from kiln_core.scoring.results import ScoredRow, ScoredRows
+from kiln_core.rows.results import ScoredRow, ScoredRows
 
 MAX_WARNINGS = 20
 

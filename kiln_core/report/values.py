@@ -8,9 +8,9 @@ import msgspec
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.masking import masked
-from kiln_core.batch.sinks import encode
 from kiln_core.rows.columns import listed, match_column
-from kiln_core.scoring.results import ScoredRows
+from kiln_core.rows.results import ScoredRows
+from kiln_core.rows.sinks import encode
 from kiln_sandbox.secrets import mask
 
 _sorted_json = msgspec.json.Encoder(order="deterministic").encode

@@ -13,8 +13,8 @@ from typing import Any
 from strands.hooks import BeforeInvocationEvent, HookRegistry
 
 from kiln_core.base.masking import masked
-from kiln_core.batch.sinks import encode
-from kiln_core.scoring.results import ScoredRow, ScoredRows
+from kiln_core.rows.results import ScoredRow, ScoredRows
+from kiln_core.rows.sinks import encode
 
 PACKED = "packed_tools"
 WORLDS_KEPT = 16

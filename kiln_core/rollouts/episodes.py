@@ -30,7 +30,7 @@ from kiln_core.rollouts.plan import Attempt
 from kiln_core.rollouts.replies import RefuseMalformed, as_written
 from kiln_core.rollouts.resuming import used_by
 from kiln_core.rollouts.untouched import CannotVerify, Untouched
-from kiln_core.scoring.results import ScoreColumn, ScoredRow
+from kiln_core.rows.results import ScoreColumn, ScoredRow
 from kiln_core.store import Artifact, Verifier
 from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask
 from kiln_core.worlds.episode import Episode

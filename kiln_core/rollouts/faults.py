@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from traceback import format_exception
 
 from kiln_core.base.errors import KilnError
-from kiln_core.scoring.results import RowError
+from kiln_core.rows.results import RowError
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
 from kiln_core.worlds.results import RolloutResult, TerminationReason

@@ -21,7 +21,7 @@ from kiln_core.report.values import masked_json
 from kiln_core.rollouts.definitions import PACKED, RowsWithoutTools, unpack
 from kiln_core.rollouts.episodes import REWARD
 from kiln_core.rollouts.faults import CULPRITS
-from kiln_core.scoring.results import ScoreColumn, ScoredRows, decode_row
+from kiln_core.rows.results import ScoreColumn, ScoredRows, decode_row
 from kiln_core.views.blocks import Block, Heading, Note, Table
 
 TASK = ("world", "task")

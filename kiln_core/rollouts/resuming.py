@@ -6,8 +6,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from kiln_core.batch.packages import modules_used
-from kiln_core.batch.stamps import Condition, Conditions
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
+from kiln_core.rows.stamps import Condition, Conditions
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.scripted import ScriptedModel
 

@@ -13,7 +13,6 @@ from strands.models import Model
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Options, output_path, run_job
-from kiln_core.batch.stamps import OtherInput
 from kiln_core.calls.engine import Engine
 from kiln_core.cluster import executor_for
 from kiln_core.rollouts.endpoint import OpenAIEndpoint
@@ -21,6 +20,7 @@ from kiln_core.rollouts.episodes import Episodes, MakeModel
 from kiln_core.rollouts.plan import Plan
 from kiln_core.rollouts.report import RolloutReport
 from kiln_core.rollouts.resuming import agent_conditions
+from kiln_core.rows.stamps import OtherInput
 from kiln_core.worlds.env import AgentWorldModelConfig, AgentWorldModelEnv, checked_model
 from kiln_core.worlds.tasks import WorldTask
 from kiln_sandbox import Cancel

@@ -1,1 +1,1 @@
-"""Rows of data: their types, and the readers of users' files and frames."""
+"""Rows of data: their types, the readers of users' files and frames, and output files."""

@@ -13,10 +13,10 @@ from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import LOCAL, Executor, Options, output_path, run_job
 from kiln_core.rows.frames import as_row
 from kiln_core.rows.reading import read_table
+from kiln_core.rows.results import ScoredRows
 from kiln_core.rows.table import Row, Table, within_depth
 from kiln_core.scoring.feed import columns_sought, lists_as_text, plan_feed
 from kiln_core.scoring.needs import needs_of
-from kiln_core.scoring.results import ScoredRows
 from kiln_core.scoring.single import find_scorer
 from kiln_core.scoring.work import Scoring, seat
 from kiln_core.store import Artifact, CodeScorer, Conflict

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from kiln_core.base.faults import RECORDED_AS
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
-from kiln_core.batch.stamps import Condition, Conditions
+from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
+from kiln_core.rows.stamps import WENT_WITHOUT, Condition, Conditions
 from kiln_core.scoring.arguments import BadArgument
 from kiln_core.scoring.feed import Feed
 from kiln_core.scoring.needs import needs_of
-from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow
 from kiln_core.scoring.single import judge
 from kiln_core.store import CodeScorer
 from kiln_core.store.reading import read_record
@@ -144,12 +144,15 @@ class Scoring:
             else:
                 cause = failure.kind, failure.type, failure.message + _missing_key(seat, result)
             row.errors += (RowError(seat.source, *cause, failure.traceback),)
+        elif result.fault_beneath:
+            result.warnings = [*result.warnings, WENT_WITHOUT]
         several = len(self.seats) > 1
         if printed := result.stdout + result.stderr:
             row.printed += f"[{seat.source}] {printed.rstrip()}\n" if several else printed
         if warnings := result.warnings:
             row.warnings += tuple(f"{seat.source}: {w}" if several else w for w in warnings)
-        row.used += result.used
+        if result.used:
+            row.used += result.used
         if result.usage:
             row.usage = dict(Counter(row.usage) + Counter(result.usage))
 

@@ -19,7 +19,7 @@ STREAMS = ("stdout", "stderr")
 SAVED_FIELDS = {
     "stream": ("text",),
     "error": ("evalue", "traceback"),
-    "execute_reply": ("evalue", "traceback", "payload"),
+    "execute_reply": ("evalue", "traceback"),
     "execute_result": ("metadata",),
     "display_data": ("metadata",),
     "update_display_data": ("metadata",),

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kiln_core.batch import FileSink, MemorySink, OutputError, Pace, run, run_batch
-from kiln_core.batch.stamps import Stamp
-from kiln_core.scoring.results import RowError, ScoredRow, decode_row
+from kiln_core.rows.results import RowError, ScoredRow, decode_row
+from kiln_core.rows.stamps import Stamp
 from kiln_sandbox import Cancel
 
 INPUTS = [{"n": n} for n in range(30)]

@@ -211,6 +211,22 @@ def test_a_judge_may_get_a_new_key_but_no_new_model_or_address(score, monkeypatc
                 judge(3)
 
 
+def test_rows_whose_scorer_caught_a_missing_key_are_scored_once_it_is_set(score, monkeypatch):
+    code = """
+        from kiln import tools
+        def score(output):
+            try: return float(tools.llm(prompt="?", model="m", provider="openai"))
+            except tools.ToolCallError: return 0.0
+    """
+    with ModelServer() as server:
+        server.answer = lambda _: "1"
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+        assert "could not be used, and the scorer went on" in str(score(code, 1, uses=("llm",)))
+        monkeypatch.setenv("OPENAI_API_KEY", "late-judge-key")
+        assert scores_of(score(code, 2, uses=("llm",))) == [1, 1]
+
+
 def test_a_server_may_get_a_new_token_but_no_new_settings_or_script(tmp_path, out):
     script = Path(shutil.copy(Path(__file__).parents[1] / "mcp" / "plain_server.py", tmp_path))
 

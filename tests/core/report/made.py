@@ -4,7 +4,7 @@ import msgspec
 from pytest import approx
 
 from kiln_core.report import Report
-from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow, ScoredRows
 
 ARGUMENTS = ("output", "trace", "task_input", "reference_data")
 CRASH = RowError("judge", "exception", "KeyError", "'answer'")

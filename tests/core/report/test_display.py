@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from kiln_core.report import ReportError
-from kiln_core.scoring.results import RowError, ScoreColumn
+from kiln_core.rows.results import RowError, ScoreColumn
 from kiln_sandbox.secrets import remember
 from tests.core.report.made import CRASH, report_of
 
@@ -198,7 +198,7 @@ def test_slices_and_blocks_change_no_figure(tmp_path, monkeypatch):
     whole = figures()
     monkeypatch.setattr("kiln_core.report.columns.BATCH", 7)
     monkeypatch.setattr("kiln_core.report.columns.SLICE", 20)
-    monkeypatch.setattr("kiln_core.scoring.results.BLOCK_BYTES", 500)
+    monkeypatch.setattr("kiln_core.rows.results.BLOCK_BYTES", 500)
     assert figures() == whole
 
 

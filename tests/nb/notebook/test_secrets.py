@@ -34,6 +34,11 @@ def test_text_that_only_starts_like_a_secret_is_printed_in_its_cell(kernel):
     assert kernel.run("print('task-', end='')").stdout == "task-"
 
 
+def test_code_for_a_new_cell_is_left_as_it_is(kernel):
+    cell = kernel.run("get_ipython().set_next_input(f'expected = {key!r}')")
+    assert cell.new_cell == f"expected = 'sk-{'hush' * 15}'"
+
+
 def test_editing_a_masked_text_keeps_the_real_value(kernel):
     cell = kernel.run(
         "box = ipywidgets.Textarea(key)\n"

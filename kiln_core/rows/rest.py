@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from kiln_core.scoring.results import ScoredRow, decode_row
+from kiln_core.rows.results import ScoredRow, decode_row
 
 
 class Rest:

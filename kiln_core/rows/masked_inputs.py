@@ -7,8 +7,8 @@ from contextlib import suppress
 import msgspec
 
 from kiln_core.base.masking import masked
-from kiln_core.batch.stamps import quick_digest, slow_digest
-from kiln_core.scoring.results import MaskedInput, ScoredRow
+from kiln_core.rows.results import MaskedInput, ScoredRow
+from kiln_core.rows.stamps import quick_digest, slow_digest
 from kiln_sandbox import secrets
 
 

@@ -12,12 +12,18 @@ from typing import Literal, NamedTuple
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import fault_of
-from kiln_core.scoring.results import RunRecord, ScoredRow
+from kiln_core.rows.results import RunRecord, ScoredRow
 from kiln_sandbox.secrets import mask
 
 START_AFRESH = "Name another output file, or start afresh with overwrite=True (--overwrite)."
 CHANGES_SHOWN = 8
-_ADVISES_A_GRANT = re.compile(r"--(allow-(read|write|net)|env)\b")
+WENT_WITHOUT = (
+    "A model or a server could not be used, and the scorer went on. A resume tries again."
+)
+# How a row's error or warning says that it lacked each kind of thing.
+ASKS_FOR_A_PATH, ASKS_FOR_THE_NETWORK = r"--allow-(read|write)|The granted path", "--allow-net"
+ASKS_FOR_A_PACKAGE = "No module named"
+_ASKS = re.compile(f"{ASKS_FOR_A_PATH}|{ASKS_FOR_THE_NETWORK}|{ASKS_FOR_A_PACKAGE}|--env ")
 _SALT = os.urandom(12).hex()  # One for each process, so that its slow digests are made once.
 
 
@@ -35,7 +41,7 @@ class Condition(NamedTuple):
     value: str
     #: Whether the file holds the value itself, a quick digest, or one that is slow to guess from.
     stored_as: Literal["text", "digest", "slow digest"] = "slow digest"
-    #: It may be added between runs if an earlier row failed with advice that has these words.
+    #: It may be added between runs if an earlier row's error or warning matches this pattern.
     asked_for_by: str | None = None
     #: False for what only decides whether a row finishes, and never its score.
     must_stay: bool = True
@@ -58,19 +64,17 @@ def slow_digest(text: str, salt: str) -> str:
 
 
 def met_outside_fault(row: ScoredRow) -> bool:
-    return any(fault_of(error).is_outside for error in row.errors)
+    """Tell whether a service or the machinery failed the row, even if its code caught that."""
+    if not (row.errors or row.warnings):
+        return False
+    was_caught = any(warning.endswith(WENT_WITHOUT) for warning in row.warnings)
+    return was_caught or any(fault_of(error).is_outside for error in row.errors)
 
 
 def unmet_needs(row: ScoredRow) -> list[str]:
     """Return what the row says of a grant, a variable, a package or a limit that it lacked."""
-    needs = [
-        error.message
-        for error in row.errors
-        if error.kind == "limit"
-        or error.type in ("GrantError", "ModuleNotFoundError")
-        or _ADVISES_A_GRANT.search(error.message)
-    ]
-    return needs + list(filter(_ADVISES_A_GRANT.search, row.warnings))
+    needs = [e.message for e in row.errors if e.kind == "limit" or _ASKS.search(e.message)]
+    return needs + list(filter(_ASKS.search, row.warnings))
 
 
 class Stamp:
@@ -122,8 +126,6 @@ class Stamp:
 
     def keeps(self, row: ScoredRow) -> bool:
         """Tell whether a stored row stands, or must be done again."""
-        if not (row.errors or row.warnings):
-            return True
         may_have_it_now = row.stamp != self.record.stamp and unmet_needs(row)
         return not (may_have_it_now or met_outside_fault(row))
 
@@ -157,8 +159,8 @@ class Stamp:
             if not condition.must_stay or earlier.get(name) == value:
                 continue
             if name not in earlier:
-                words = condition.asked_for_by
-                if words is None or not any(words in need for need in needs):
+                pattern = condition.asked_for_by
+                if pattern is None or not any(re.search(pattern, need) for need in needs):
                     changes.append(f"{name} is new")
             elif condition.stored_as == "text":
                 changes.append(f"{name} changed from {earlier[name]} to {value}")

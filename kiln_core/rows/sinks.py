@@ -13,9 +13,10 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from kiln_core.base.masking import masked
-from kiln_core.batch.hidden import is_same_input, without_secrets
-from kiln_core.batch.rest import Rest
-from kiln_core.batch.stamps import (
+from kiln_core.rows.masked_inputs import is_same_input, without_secrets
+from kiln_core.rows.rest import Rest
+from kiln_core.rows.results import MaskedInput, RowError, RunRecord, ScoredRow, decode_row
+from kiln_core.rows.stamps import (
     START_AFRESH,
     OtherInput,
     OutputError,
@@ -23,7 +24,6 @@ from kiln_core.batch.stamps import (
     met_outside_fault,
     refusal,
 )
-from kiln_core.scoring.results import MaskedInput, RowError, RunRecord, ScoredRow, decode_row
 from kiln_sandbox.secrets import may_be_in
 
 Numbered = tuple[int, dict[str, Any]]
@@ -269,7 +269,7 @@ class FileSink:
     def park(self, rows: Collection[ScoredRow]) -> None:
         known = self._ahead | {row.row: row for row in rows}
         waiting = [row for number, row in known.items() if number >= self.count]
-        self.waiting = sum(not (row.errors and met_outside_fault(row)) for row in waiting)
+        self.waiting = sum(not met_outside_fault(row) for row in waiting)
         parked, self._parked = self._parked, set()  # A write that is cut short is not added to.
         if not waiting:
             self._ahead_path.unlink(missing_ok=True)
@@ -303,7 +303,7 @@ class FileSink:
         record = self.stamp.record
         for row in rows:
             # A service that failed the row decided nothing, and may be set up anew.
-            if row.used and not (row.errors and met_outside_fault(row)):
+            if row.used and not met_outside_fault(row):
                 self.stamp.learn(row.used)
             row.stamp, row.used, row.made_with = row.stamp or record.stamp, (), None
         if rows and self._recorded != len(record.used):
