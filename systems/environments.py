@@ -48,10 +48,12 @@ def conda_prefix(folder: Path, *arguments: str) -> Path:
     if not (folder / "complete").exists():
         micromamba = need("micromamba", "from mamba.readthedocs.io")
         shutil.rmtree(folder, ignore_errors=True)
-        # Neither the downloads nor the environment's name goes into the home folder.
+        # It lists every environment in the home folder, so it gets another, with the same settings.
+        settings = {name: str(Path.home() / f".{name.lower()}") for name in ("CONDARC", "MAMBARC")}
+        variables = settings | os.environ | {"HOME": str(CACHE / "mamba")}
         command = [micromamba, "create", "-q", "-y", "-r", CACHE / "mamba"]
         command += ["-p", folder, "-c", "conda-forge", "--override-channels", *arguments]
-        subprocess.run(command, env=os.environ | {"MAMBA_REGISTER_ENVS": "false"}, check=True)
+        subprocess.run(command, env=variables, check=True)
         (folder / "complete").touch()
     return folder
 
