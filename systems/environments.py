@@ -49,7 +49,8 @@ def conda_prefix(folder: Path, *arguments: str) -> Path:
         micromamba = need("micromamba", "from mamba.readthedocs.io")
         shutil.rmtree(folder, ignore_errors=True)
         # It lists every environment in the home folder, so it gets another, with the same settings.
-        settings = {name: str(Path.home() / f".{name.lower()}") for name in ("CONDARC", "MAMBARC")}
+        files = {"CONDARC": Path.home() / ".condarc", "MAMBARC": Path.home() / ".mambarc"}
+        settings = {name: str(file) for name, file in files.items() if file.exists()}
         variables = settings | os.environ | {"HOME": str(CACHE / "mamba")}
         command = [micromamba, "create", "-q", "-y", "-r", CACHE / "mamba"]
         command += ["-p", folder, "-c", "conda-forge", "--override-channels", *arguments]
