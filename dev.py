@@ -3,6 +3,7 @@
 python dev.py lab          install everything and open the first tutorial
 python dev.py test         install everything and run every check
 python dev.py benchmark    install everything and time it beside its peers
+python dev.py models       write Kiln's model names, from the kiln-ai in benchmarks/peers/kiln.txt
 python dev.py systems      run a smoke test on other Pythons and systems
 """
 
@@ -74,6 +75,9 @@ def main(command: str = "", *arguments: str) -> None:
     elif command == "benchmark":
         set_up("-e", ".[worlds,ray]", "--group", "dev")
         run("benchmarks", *arguments)
+    elif command == "models":
+        set_up("-e", ".")
+        run("benchmarks.model_names")
     elif command == "systems":
         set_up()
         run("systems", *arguments)

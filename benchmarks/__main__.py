@@ -13,7 +13,7 @@ from dev import peer_python
 
 TOPICS = [
     *("calls", "endurance", "notebook", "store", "workbench", "testing", "scoring", "reports"),
-    *("mcp", "worlds", "episodes", "rollouts", "evaluations", "scale"),
+    *("mcp", "worlds", "episodes", "questions", "rollouts", "evaluations", "scale"),
 ]
 PEERS = {
     "kiln": "kiln-ai",

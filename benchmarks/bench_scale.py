@@ -10,15 +10,13 @@ after the runner has closed: processes, descriptors, and files in the temporary 
 import os
 import statistics
 import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
 
-from benchmarks.harness import Figure
+from benchmarks.harness import Figure, sampled_memory
 from benchmarks.rollout_plans import real_folder, repeat_worlds, scripted, scripts_for
 from kiln_core import Runner
 from kiln_core.rollouts import rollout
@@ -28,21 +26,14 @@ def measure() -> Iterator[Figure]:
     if not (real := real_folder()):
         return
     worlds, model = int(os.environ.get("BENCHMARK_WORLDS", 1000)), scripted(scripts_for(real))
-    samples: list[tuple[float, float]] = []
-    over, me = threading.Event(), psutil.Process()
-
-    def sample() -> None:
-        while not over.wait(2):
-            samples.append((_megabytes([me]), _megabytes([me, *me.children(recursive=True)])))
-
+    me = psutil.Process()
     with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as scratch:
         repeat_worlds(real, Path(data), worlds)
         descriptors = me.num_fds()
-        threading.Thread(target=sample, daemon=True).start()
         with patch.object(tempfile, "tempdir", scratch), Runner() as runner:
             out = Path(data, "out.jsonl")
-            report = rollout(runner, model, data, keep_untouched=True, out=out, progress=False)
-            over.set()
+            with sampled_memory() as samples:
+                report = rollout(runner, model, data, keep_untouched=True, out=out, progress=False)
         assert not report.errors.by_origin["machinery"], report
         left = {
             "processes": len(me.children(recursive=True)),
@@ -60,11 +51,3 @@ def measure() -> Iterator[Figure]:
             yield Figure(f"memory of {whose}, {when} quarter", median, target="flat", unit="MB")
     for kind, count in left.items():
         yield Figure("left behind", count, target="0", unit=kind)
-
-
-def _megabytes(processes: list[psutil.Process]) -> float:
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total / 1e6

@@ -3,11 +3,15 @@
 import json
 import statistics
 import subprocess
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from dev import peer_python
 
@@ -49,6 +53,30 @@ def timings(work: Callable[[], object], count: int, warm_up: int = 3) -> list[fl
 
 def median_time(work: Callable[[], object], count: int, warm_up: int = 3) -> float:
     return statistics.median(timings(work, count, warm_up))
+
+
+@contextmanager
+def sampled_memory() -> Iterator[list[tuple[float, float]]]:
+    """Note every two seconds the megabytes of this process, and of it with all below it."""
+    samples, over, me = [], threading.Event(), psutil.Process()
+
+    def sample() -> None:
+        while not over.wait(2):
+            samples.append((_megabytes([me]), _megabytes([me, *me.children(recursive=True)])))
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        over.set()
+
+
+def _megabytes(processes: list[psutil.Process]) -> float:
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total / 1e6
 
 
 def ask_peer(peer: str, script: str, *arguments: str | Path) -> Any:

@@ -13,7 +13,7 @@ from kiln_core.store import CodeScorer, Project
 from kiln_sandbox import Grants, Limits, Sandbox
 
 if TYPE_CHECKING:
-    from kiln_core.llm.source import ModelSource
+    from kiln_core.llm.llm_tools import ModelSource
     from kiln_core.mcp.servers import McpSource
     from kiln_core.report import Report
     from kiln_core.scoring import ScoreResult
@@ -40,7 +40,7 @@ def _mcp_source(engine: Engine) -> McpSource:
 
 
 def _model_source(engine: Engine) -> ModelSource:
-    from kiln_core.llm.source import ModelSource
+    from kiln_core.llm.llm_tools import ModelSource
 
     return ModelSource(engine)
 

@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,19 @@ def state_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILN_NB_STATE", str(folder := tmp_path_factory.mktemp("state")))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_providers():
+    """Point every provider at a closed port of ours, so that no test can reach a real one."""
+    from kiln_core.llm.providers import PROVIDERS
+
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for provider in PROVIDERS.values():
+            patch.setenv(provider.url_variable, f"http://127.0.0.1:{closed.getsockname()[1]}")
+            patch.delenv(provider.key_variable, raising=False)
+        yield
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ class CallContext(Protocol):
     usage: Counter[str]
     used: set[str]
     """A source adds "KIND:NAME" for the model or server that it asks, which it can `identify`."""
+    warnings: list[str]
     deadline: float
 
     def call_code(self, tool: Artifact, arguments: dict[str, Any]) -> Future[str]: ...

@@ -1,6 +1,6 @@
 """Do a batch's chunks as Ray tasks. Ray places them, queues them and tries them again.
 
-`connection` finds or starts a cluster, `luggage` packs what a runner needs on another machine,
+`connection` finds or starts a cluster, `packing` packs what a runner needs on another machine,
 `dispatch` sends chunks, and `worker` is what runs there.
 """
 
@@ -9,9 +9,9 @@ from kiln_core.base.lazy import exports
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kiln_core.cluster.choice import executor_for as executor_for
-    from kiln_core.cluster.connection import ClusterError as ClusterError
     from kiln_core.cluster.connection import connected as connected
+    from kiln_core.cluster.errors import ClusterError as ClusterError
 
 __all__, __getattr__ = exports(
-    __name__, {".choice": "executor_for", ".connection": "ClusterError connected"}
+    __name__, {".choice": "executor_for", ".connection": "connected", ".errors": "ClusterError"}
 )

@@ -1,4 +1,4 @@
-"""Work that sends each chunk to Ray and waits for its rows."""
+"""Send each chunk of a batch to Ray, and wait for its rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +14,10 @@ from kiln_core.batch.chunks import CHUNK_ROWS
 from kiln_core.batch.job import Job, default_workers
 from kiln_core.batch.run import Work
 from kiln_core.calls.engine import Engine
-from kiln_core.cluster.connection import ClusterError, connected
-from kiln_core.cluster.luggage import Keys, pack
-from kiln_core.rows.results import RowError, ScoredRow
+from kiln_core.cluster.connection import connected
+from kiln_core.cluster.errors import ClusterError
+from kiln_core.cluster.packing import PackedSecrets, pack
+from kiln_core.scoring.results import RowError, ScoredRow
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
@@ -26,7 +27,7 @@ RETRIES = 5
 CHUNK_SECONDS, SECONDS_PER_CORE = 0.5, 0.004
 WAITING_CHUNK_SECONDS = 2.0
 # Ray would kill an ending worker's children, among them the warden that cleans up after it.
-SPARE_THE_WARDEN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
+KEEP_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 
 
 class RayExecutor:
@@ -41,7 +42,7 @@ class RayExecutor:
     def open(
         self, runner: Engine, job: Job, workers: int | None
     ) -> Iterator[tuple[Work, int, Pace]]:
-        luggage, keys = pack(runner, job)
+        packed_job, secrets = pack(runner, job)
         with connected(self._where):
             import ray
 
@@ -56,13 +57,13 @@ class RayExecutor:
             interval = max(CHUNK_SECONDS, SECONDS_PER_CORE * cpus)
             seconds = max(seconds, interval)
             pace = replace(job.pace, lanes=lanes, most_rows=10 * CHUNK_ROWS, seconds=seconds)
-            with _travelling("The job"):
-                parcel = ray.put(ray.cloudpickle.dumps(luggage))  # type: ignore[no-untyped-call]
-            yield _Sender(parcel, keys, lanes, interval), tasks, pace
+            with _pickling("The job"):
+                pickled_job = ray.put(ray.cloudpickle.dumps(packed_job))  # type: ignore[no-untyped-call]
+            yield _Sender(pickled_job, secrets, lanes, interval), tasks, pace
 
 
 @contextmanager
-def _travelling(what: str) -> Iterator[None]:
+def _pickling(what: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, PicklingError) as error:
@@ -73,17 +74,19 @@ def _travelling(what: str) -> Iterator[None]:
 
 
 class _Sender:
-    """Rows come back while their chunk runs, so a lost worker costs only those not yet back."""
+    """Sends chunks, whose rows come back as they finish. A lost worker costs only the rest."""
 
-    def __init__(self, parcel: Any, keys: Keys, lanes: int, interval: float) -> None:
+    def __init__(
+        self, pickled_job: Any, secrets: PackedSecrets, lanes: int, interval: float
+    ) -> None:
         import ray
 
         from kiln_core.cluster.worker import do_chunk
 
         self._interval = interval
         # Ray's own retry would do the whole chunk again.
-        task = ray.remote(num_cpus=1, max_retries=0, runtime_env=SPARE_THE_WARDEN)(do_chunk)
-        self._send = partial(task.remote, uuid4().hex, parcel, keys, lanes, interval)
+        task = ray.remote(num_cpus=1, max_retries=0, runtime_env=KEEP_CHILDREN)(do_chunk)
+        self._send = partial(task.remote, uuid4().hex, pickled_job, secrets, lanes, interval)
 
     def __call__(self, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
         import ray
@@ -107,7 +110,7 @@ class _Sender:
     def _streamed(self, chunk: Chunk, cancel: Cancel) -> Iterator[Any]:
         import ray
 
-        with _travelling(f"Row {chunk[0][0]}, or one after it,"):
+        with _pickling(f"Row {chunk[0][0]}, or one after it,"):
             stream: Any = self._send(chunk)
         cancel.attach(stop := partial(ray.cancel, stream))
         try:

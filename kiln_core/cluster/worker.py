@@ -14,15 +14,15 @@ from msgspec.structs import astuple
 
 from kiln_core.batch import Chunk
 from kiln_core.batch.run import TICK_SECONDS, Work
-from kiln_core.cluster.luggage import Keys, Luggage
+from kiln_core.cluster.packing import PackedJob, PackedSecrets
 from kiln_sandbox import Cancel, Sandbox
 
 IDLE_SECONDS = 30
 Fields = tuple[Any, ...]
 
 
-class _Desk:
-    """One run's work, and sandboxes that stay warm until no run has come for a while.
+class _OpenRun:
+    """Holds the current run's work, and keeps sandboxes warm until no run has come for a while.
 
     Ray sends a worker one task at a time.
     """
@@ -33,47 +33,47 @@ class _Desk:
         self._sandboxes: dict[bool | None, Sandbox] = {}
         self._idle: threading.Timer | None = None
 
-    def take(self, run: str, parcel: bytes, keys: Keys) -> Work:
+    def work_for(self, run: str, pickled_job: bytes, secrets: PackedSecrets) -> Work:
         if self._idle:
             self._idle.cancel()
             self._idle.join()
         if self._open is None or self._open[0] != run:
-            self._put_away()
-            luggage: Luggage = pickle.loads(parcel)
-            if luggage.confined not in self._sandboxes:
-                self._sandboxes[luggage.confined] = Sandbox(luggage.confined)
+            self._close_run()
+            packed_job: PackedJob = pickle.loads(pickled_job)
+            if packed_job.confined not in self._sandboxes:
+                self._sandboxes[packed_job.confined] = Sandbox(packed_job.confined)
             # In Ray's own folder, a copy that a killed worker leaves goes when Ray's files do.
             folder = ray.get_runtime_context().get_temp_dir()
-            unpacked = luggage.unpacked(self._sandboxes[luggage.confined], keys, folder)
+            unpacked = packed_job.unpacked(self._sandboxes[packed_job.confined], secrets, folder)
             self._open = run, self._closing.enter_context(unpacked)
         return self._open[1]
 
-    def leave(self) -> None:
+    def close_when_idle(self) -> None:
         self._idle = threading.Timer(IDLE_SECONDS, self._clear)
         self._idle.daemon = True
         self._idle.start()
 
-    def _put_away(self) -> None:
+    def _close_run(self) -> None:
         self._open = None
         self._closing.close()
 
     def _clear(self) -> None:
-        self._put_away()
+        self._close_run()
         while self._sandboxes:
             self._sandboxes.popitem()[1].close()
 
 
-_desk = _Desk()
+_open_run = _OpenRun()
 
 
 def do_chunk(
-    run: str, parcel: bytes, keys: Keys, lanes: int, interval: float, chunk: Chunk
+    run: str, pickled_job: bytes, secrets: PackedSecrets, lanes: int, interval: float, chunk: Chunk
 ) -> Iterator[list[Fields]]:
     """Do rows `lanes` at a time, and give the finished ones every `interval` seconds.
 
-    Each is its fields, less the input that the driver has.
+    A row is sent as a tuple of its fields, without the input, which the driver has.
     """
-    work, cancel = _desk.take(run, parcel, keys), Cancel()
+    work, cancel = _open_run.work_for(run, pickled_job, secrets), Cancel()
     finished: deque[Fields] = deque()
 
     def do(part: Chunk) -> None:
@@ -95,4 +95,4 @@ def do_chunk(
     finally:
         cancel.set()
         threads.shutdown(cancel_futures=True)
-        _desk.leave()
+        _open_run.close_when_idle()

@@ -1,5 +1,5 @@
-"""The built-in tools `llm` and `llm_judge`. Requests are made outside the sandbox, with the keys.
+"""The one client for every model request, and the built-in tools `llm` and `llm_judge`.
 
-`source` offers the tools, `providers` says where a request goes, `client` sends it, `template`
-fills a prompt (inside the sandbox) and `judge` turns a scorer's scores into a question.
+`providers` says where a request goes, and `client` sends it and retries it, in one of the two
+protocols. `llm_tools` offers the tools. Requests are made outside the sandbox, with the keys.
 """

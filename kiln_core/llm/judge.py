@@ -21,7 +21,7 @@ SCALES: dict[str, dict[str, Any]] = {
 
 
 def answer_schema(score_keys: Mapping[str, str], instructions: Mapping[str, str]) -> dict[str, Any]:
-    """`instructions` are an eval's own words on its scores, by key."""
+    """Build the schema of a verdict. `instructions` are an eval's words on each score."""
     properties = {key: dict(SCALES[kind]) for key, kind in score_keys.items()}
     for key, scale in properties.items():
         if key in instructions:
@@ -35,5 +35,5 @@ def answer_schema(score_keys: Mapping[str, str], instructions: Mapping[str, str]
 
 
 def scores_from(answer: Mapping[str, Any]) -> dict[str, float]:
-    """`answer` already fits the schema."""
+    """Turn a verdict that fits the schema into numbers."""
     return {key: float(VERDICTS.get(value, value)) for key, value in answer.items()}

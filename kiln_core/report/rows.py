@@ -59,6 +59,8 @@ def row_block(
     preview = "" if full else shown(output).strip() or "(empty)"
     if row.printed.strip() and not full:
         preview = f"printed: {row.printed}"
+    if rows.caption and not full:
+        preview = f"{rows.caption(row)} → {preview}"
     return Fold(f"row {row.row}", badges, preview, body, in_text=len(body) * full, open=full)
 
 

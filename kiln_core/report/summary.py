@@ -94,4 +94,5 @@ def summary_blocks(scores: Mapping[str, ScoreSummary]) -> Iterator[Block]:
         ]
         for name, summary in scores.items()
     ]
-    yield Table(header, rows, words=(0, len(header) - 1))
+    if rows:
+        yield Table(header, rows, words=(0, len(header) - 1))

@@ -59,6 +59,8 @@ class Tally:
 
     def lowest(self, names: Sequence[str], most: int | None = None) -> tuple[Integers, int]:
         """Up to `most` of the rows short of full marks, lowest first, and how many there are."""
+        if not names:
+            return np.zeros(0, int), 0
         numbers, shortfalls, start, count = [], [], 0, 0
         for slices in zip(*(self.scores[name] for name in names), strict=True):
             shortfall = np.zeros(len(slices[0]))

@@ -1,27 +1,22 @@
-"""A model at any address that speaks OpenAI's Chat Completions API."""
+"""The models that our own client reaches: a provider's by name, or any at an address."""
 
+import json
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from strands.models import Model
-
-from kiln_core.base.credentials import Secrets, mask_library_logs, password_in
-from kiln_core.llm.providers import Endpoint, ModelError
-from kiln_core.llm.wire import OpenAIWire
-from kiln_core.rollouts.replies import checked_reply
-
-REQUEST_SECONDS = 600
-REQUEST_RETRIES = 2
+from kiln_core.base.credentials import password_in
+from kiln_core.base.errors import Misconfigured
+from kiln_core.llm.providers import PROVIDERS, Endpoint, ModelError, route, variables_for
 
 
 @dataclass(frozen=True)
 class OpenAIEndpoint:
-    """`key_variable` names the environment variable that holds the key. Without it none is sent.
+    """A model at any address that speaks OpenAI's Chat Completions API.
 
+    `key_variable` names the environment variable that holds the key. Without it none is sent.
     `params` go into each request as they are, such as {"temperature": 0.7}.
     """
 
@@ -40,46 +35,54 @@ class OpenAIEndpoint:
             )
         if self.key_variable and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable):
             raise ModelError("Give the NAME of the variable that holds the key, not the key.")
-        if taken := {"model", "messages", "tools", "stream"} & self.params.keys():
-            raise ModelError(f"The parameter {min(taken)!r} is set for each request. Leave it out.")
+        _check_params(self.params)
 
-    def resolved(self) -> Endpoint:
-        """With its key, which is masked from now on."""
+    @property
+    def variables(self) -> list[str]:
+        return [self.key_variable] if self.key_variable else []
+
+    def route(self) -> tuple[Endpoint, str]:
+        """Return the endpoint with its key, and the name to ask it for."""
         name = self.key_variable or ""
         key = os.environ.get(name, "").strip()
         if name and not key:
-            raise ModelError(f"The model's key should be in {name}, which is not set.")
-        endpoint = Endpoint("openai_compatible", self.url, name, key)
-        endpoint.require_key()
-        Secrets().add(name, key)
-        return endpoint
-
-    @asynccontextmanager
-    async def models(self) -> AsyncIterator[Callable[..., Model]]:
-        """Makes models that share one pool of connections. Strands would make one a request."""
-        from strands.models.openai import OpenAIModel
-
-        class CheckedModel(OpenAIModel):
-            def format_request(self, *given: Any, **named: Any) -> dict[str, Any]:
-                return _sent_as_it_is(super().format_request(*given, **named))
-
-            def _format_non_streaming_response(self, response: Any) -> list[Any]:
-                return super()._format_non_streaming_response(checked_reply(response))
-
-        wire = OpenAIWire(self.resolved())
-        mask_library_logs()
-        client = wire.client.with_options(max_retries=REQUEST_RETRIES, timeout=REQUEST_SECONDS)
-        params = {"extra_body": dict(self.params), "extra_headers": wire.headers}
-        try:
-            yield lambda _: CheckedModel(client, model_id=self.model, params=params, stream=False)
-        finally:
-            await wire.close()
+            raise Misconfigured(f"The model's key should be in {name}, which is not set.")
+        url = self.url.rstrip("/").removesuffix("/chat/completions")
+        return Endpoint("openai_compatible", url, name, key), self.model
 
 
-def _sent_as_it_is(request: dict[str, Any]) -> dict[str, Any]:
-    """The library walks each message and schema against its type hints, which takes longer than
-    all the rest of a turn. `extra_body` is not walked, and wins. Strands looks for a first tool.
-    """
-    bulk = {name: request[name] for name in ("messages", "tools")}
-    extra = request["extra_body"] | bulk
-    return request | {"messages": [], "tools": bulk["tools"][:1], "extra_body": extra}
+@dataclass(frozen=True)
+class ProviderModel:
+    """A model that is written "provider:name", whose address and key are in the environment."""
+
+    model: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        provider, _, name = self.model.partition(":")
+        if not name.strip() or provider not in PROVIDERS:
+            raise ModelError(
+                f'Write the model as "provider:name", such as "openai:gpt-4.1" or "ollama:qwen3", '
+                f"not {self.model!r}. The providers are {', '.join(PROVIDERS)}. For a server of "
+                "your own, give OpenAIEndpoint(name, url) (--url)."
+            )
+        _check_params(self.params)
+
+    @property
+    def variables(self) -> list[str]:
+        return variables_for(*self.model.split(":", 1))
+
+    def route(self) -> tuple[Endpoint, str]:
+        """Return the endpoint with its key, and the name to ask it for."""
+        return route(*self.model.split(":", 1))
+
+
+def _check_params(params: Mapping[str, Any]) -> None:
+    try:
+        json.dumps(dict(params), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f'params must be JSON, as in {{"temperature": 0.7}}: {error}.') from None
+    if taken := {"model", "messages", "tools", "stream"} & params.keys():
+        raise ModelError(f"The parameter {min(taken)!r} is set for each request. Leave it out.")
+    if params.get("n", 1) != 1:
+        raise ModelError("Only the first of n replies would be used. For repeats, give k.")

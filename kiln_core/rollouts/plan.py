@@ -1,4 +1,4 @@
-"""Which episodes to run, a world at a time so that each world is loaded once."""
+"""List the episodes to run, a world at a time so that each world is loaded once."""
 
 import hashlib
 import os
@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from kiln_core.base.errors import KilnError
+from kiln_core.batch.sinks import RedoneInput, encode
 from kiln_core.calls.engine import Engine
-from kiln_core.rows.sinks import encode
 from kiln_core.store import Artifact, Project, Verifier, World
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import AwmFolder
@@ -19,7 +19,7 @@ from kiln_core.worlds.tasks import WorldTask, task_names
 SQL_CHECKSUM = slice(68, 72)
 
 
-class Attempt(dict[str, Any]):
+class Attempt(RedoneInput):
     """One row of input: the columns that name an episode, and its task or why there is none."""
 
     def __init__(self, columns: dict[str, Any], task: WorldTask | str) -> None:
@@ -30,11 +30,11 @@ class Attempt(dict[str, Any]):
         return len(seed_of(self.task.world)) if isinstance(self.task, WorldTask) else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The seed travels too. Attempts in one chunk share their world's one copy of it."""
+        """Pickle it with its world's seed, of which the attempts in one chunk share one copy."""
         if isinstance(task := self.task, WorldTask):
             carried = {"given_seed": seed_of(task.world), "seed_path": None}
             task = task.model_copy(update={"world": task.world.model_copy(update=carried)})
-        return Attempt, (dict(self), task)
+        return Attempt, (dict(self), task), {"earlier": self.earlier}
 
 
 Load = Callable[[], Iterator[Attempt]]

@@ -1,158 +1,196 @@
-"""The report on many episodes: a Report, with what only episodes have."""
+"""The report on a rollout: a Report, with what only conversations have."""
 
 from __future__ import annotations
 
-from collections import Counter
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from kiln_core.base.words import counted, percent
+from kiln_core.base.words import percent
+from kiln_core.batch.job import Options, output_path, run_job
+from kiln_core.batch.sinks import encode
+from kiln_core.calls.engine import Engine
 from kiln_core.report import Report, ReportError
 from kiln_core.report.comparison import Comparison
 from kiln_core.report.exports import replacing
 from kiln_core.report.groups import Groups
+from kiln_core.report.rows import RowList
 from kiln_core.report.values import masked_json
-from kiln_core.rollouts.definitions import PACKED, RowsWithoutTools, unpack
-from kiln_core.rollouts.episodes import REWARD
-from kiln_core.rollouts.faults import CULPRITS
-from kiln_core.rows.results import ScoreColumn, ScoredRows, decode_row
+from kiln_core.rollouts.columns import (
+    CULPRITS,
+    OWN,
+    PACKED_TOOLS,
+    REWARD,
+    is_finished,
+    unpack_tools,
+)
+from kiln_core.rollouts.conversation import ENDINGS_IN_WORDS
+from kiln_core.rollouts.outcomes import Outcomes, count_outcomes, was_played
+from kiln_core.rollouts.report_rows import RolloutRows, read_rows
+from kiln_core.rollouts.scorers import ConversationScorers, Rescoring, as_input
+from kiln_core.rollouts.tool_use import NO_CALLS, ToolUse, answered_calls
+from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Heading, Note, Table
 
-TASK = ("world", "task")
-SCORER_COLUMNS = ("task_input", "output", "trace")
+WORLD_TASK = ("world", "task")
 LINES_SHOWN = 10
-
-
-@dataclass
-class Outcomes:
-    """`endings` counts the episodes that have a reward, and `faults` those that lack one."""
-
-    endings: Counter[str] = field(default_factory=Counter)
-    faults: Counter[str] = field(default_factory=Counter)
-    retried: int = 0
-    tool_calls: int = 0
-    #: By "world/tool".
-    tool_errors: Counter[str] = field(default_factory=Counter)
-    #: As "world/task": those that pass with nothing done, and those whose verifier is broken.
-    passes_untouched: list[str] = field(default_factory=list)
-    broken_verifiers: list[str] = field(default_factory=list)
-    #: Episodes that were not run because their task passes with nothing done.
-    left_out: int = 0
-
-
-def _outcomes(rows: ScoredRows) -> Outcomes:
-    found = Outcomes()
-    untouched: dict[str, None] = {}
-    broken: dict[str, None] = {}
-    for row in rows:
-        cells, world = row.input, row.input["world"]
-        task = f"{world}/{cells['task']}"
-        if row.errors:
-            found.faults[cells.get("fault", "machinery")] += 1
-        elif row.scores:
-            found.endings[cells["ended"]] += 1
-            found.tool_calls += cells["tool_calls"]
-            found.tool_errors.update({f"{world}/{t}": n for t, n in cells["tool_errors"].items()})
-        else:
-            found.left_out += 1
-        found.retried += cells.get("tries", 1) > 1
-        if cells.get("passes_untouched"):
-            untouched[task] = None
-        if cells.get("fault") == "verifier":
-            broken[task] = None
-    found.passes_untouched, found.broken_verifiers = list(untouched), list(broken)
-    return found
+CALLED_ANY, NO_FAILED_CALL = "called a tool", "no call went wrong"
 
 
 class RolloutReport(Report):
-    """A row is an episode. Its one score is `reward`, and its transcript is the column `trace`."""
+    """A row is one attempt at a task, and its transcript is the column `trace`.
 
-    unit = "episode"
+    In worlds its first score is `reward`. `runner` is the one that `rescore` uses.
+    """
+
     hint = (
-        "More: .by_task(), .row(n), .compare(baseline), .outcomes, .to_trajectories(path), "
-        ".to_pandas()"
+        "More: .row(n), .by_task(), .tool_use, .compare(baseline), .rescore(scorers), "
+        ".to_trajectories(path), .to_pandas()"
     )
+    rows: RolloutRows
 
-    def __init__(self, rows: ScoredRows, *, problems: Sequence[str] = ()) -> None:
-        rows = self._episodes = RowsWithoutTools.of(rows)
-        rows.columns = {column: column for column in SCORER_COLUMNS}
-        rows.arguments = lambda row: {column: row.get(column) for column in SCORER_COLUMNS}
-        super().__init__(rows, task=(*TASK, "task_input"))
+    def __init__(
+        self,
+        rows: ScoredRows,
+        name: str,
+        *,
+        in_worlds: bool,
+        problems: Sequence[str] = (),
+        runner: Engine | None = None,
+    ) -> None:
+        view = RolloutRows.of(rows, in_worlds)
+        super().__init__(view, task=(*WORLD_TASK, "task_input") if in_worlds else _task(rows))
+        self.title, self.in_worlds, self.runner = name, in_worlds, runner
+        self.unit = "episode" if in_worlds else "answer"
         #: What could not be read.
         self.problems = list(problems)
 
     @classmethod
-    def read(cls, path: str | PathLike[str]) -> RolloutReport:
-        """The report on an earlier run's output file, under the file's name. Nothing is run."""
-        stored, count = Path(path).expanduser().absolute(), 0
-        try:
-            with stored.open("rb") as file:
-                for line in file:
-                    if not line.endswith(b"\n") and count:
-                        break  # The run was killed in the middle of this line.
-                    row = decode_row(line)
-                    if row.row != count or not {*TASK, "attempt"} <= row.input.keys():
-                        raise msgspec.DecodeError
-                    count += 1
-        except OSError as error:
-            raise ReportError(f"Cannot read {path}: {error.strerror}.") from None
-        except (msgspec.DecodeError, UnicodeError):
-            raise ReportError(
-                f"Line {count + 1} of {path} is not the episode that belongs there. Give the file "
-                "that out= (--out) wrote, as it wrote it."
-            ) from None
-        return cls(ScoredRows({REWARD: ScoreColumn("pass_fail", stored.stem)}, stored, count))
+    def read(cls, path: str | PathLike[str], runner: Engine | None = None) -> RolloutReport:
+        """Return the report on an earlier run's output file, under the file's name."""
+        rows, in_worlds = read_rows(path)
+        return cls(rows, Path(path).stem, in_worlds=in_worlds, runner=runner)
 
     @property
     def reward(self) -> float | None:
-        """The mean over the episodes that have one."""
-        return self.scores[REWARD].mean
+        """The mean over the episodes that have one. Plain questions have only `scores`."""
+        return self.scores[REWARD].mean if REWARD in self.scores else None
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        return _outcomes(self.rows)
+        return count_outcomes(self.rows, self.in_worlds)
+
+    @cached_property
+    def tool_use(self) -> ToolUse:
+        """Each tool's calls, bad arguments and errors, and the rows that called no tool."""
+        return ToolUse(self.rows, self.in_worlds, self.unit)
+
+    def by(self, column: str, *more: str) -> Groups:
+        """Give each score for each value of these columns, over the episodes that were played."""
+        rows, played = self.rows, len(self) - self.outcomes.left_out
+        if 0 < played < len(self):
+            rows = rows.only(was_played, played)
+        return Groups(rows, self.tally, self.require_columns([column, *more]))
 
     def by_world(self) -> Groups:
         return self.by("world")
 
     def by_task(self) -> Groups:
-        return self.by(*TASK)
+        return self.by(*WORLD_TASK) if self.in_worlds else self.by("task_input")
 
     def compare(
         self,
         baseline: Report | str | PathLike[str],
         *,
-        on: str | Sequence[str] = TASK,
+        on: str | Sequence[str] = (),
         **scores: Any,
     ) -> Comparison:
-        """This model minus `baseline`, a report or an output file, task by task."""
+        """Give this run minus `baseline`, a report or an output file, task by task.
+
+        For plain questions, the use of the tools is compared too.
+        """
         if isinstance(baseline, str | PathLike):
             baseline = self.read(baseline)
-        return super().compare(baseline, on=on, **scores)
+        if self.in_worlds or not isinstance(baseline, RolloutReport):
+            return super().compare(
+                baseline, on=on or (WORLD_TASK if self.in_worlds else ()), **scores
+            )
+        shared = [column for column in self.task if column in baseline.task]
+        new, old = self._tool_reports(baseline) if not scores else (self, baseline)
+        return Report.compare(new, old, on=on or shared, **scores)
+
+    def _tool_reports(self, baseline: RolloutReport) -> tuple[Report, Report]:
+        """Return both reports with scores added that say how each row used the tools."""
+        ours, theirs = self.tool_use, baseline.tool_use
+        if not (ours.conversations and theirs.conversations):
+            return self, baseline
+        both = {**theirs.tools, **ours.tools}
+        called = [
+            name
+            for name in both
+            if any(name in use.tools and use[name].calls for use in (ours, theirs))
+        ]
+        tools = called[:LINES_SHOWN] if len(both) > 1 else []
+        names = [CALLED_ANY, *(f"called {name}" for name in tools), NO_FAILED_CALL]
+        columns = dict.fromkeys(names, ScoreColumn("pass_fail", "tool use"))
+        score = partial(_tool_scores, tools)
+        new, old = (Report(r.rows.scored_by(columns, score), task=r.task) for r in (self, baseline))
+        return new, old
+
+    def rescore(
+        self,
+        scorers: Any,
+        *,
+        out: str | PathLike[str] | None = None,
+        reuse: bool | None = None,
+        **options: Any,
+    ) -> RolloutReport:
+        """Score these conversations with other scorers. The model is asked nothing.
+
+        The options are `workers`, `overwrite`, `progress` and `cancel`, as for `score_rows`.
+        """
+        if (runner := self.runner) is None:
+            raise ReportError("Scorers need a runner: use RolloutReport.read(path, runner).")
+        kind = "worlds" if self.in_worlds else "questions"
+        chosen = ConversationScorers.of(runner, scorers, kind, self.title, reuse)
+        conversations = hashlib.sha256()
+        for row in self.rows if out else ():
+            conversations.update(encode(row.input.get("trace")))
+        job = Rescoring(chosen, conversations.hexdigest())
+        path = output_path(out, self.rows.stored)
+        inputs = map(as_input, self.rows.as_stored())
+        rows = run_job(
+            runner, job, inputs, len(self), Options(out=path, **options), chosen.conditions
+        )
+        return RolloutReport(rows, self.title, in_worlds=self.in_worlds, runner=runner)
 
     def to_trajectories(self, path: str | PathLike[str]) -> Path:
-        """JSON Lines of OpenAI-style `messages` and `tools`, for episodes with a `reward`."""
+        """Write JSON Lines of OpenAI-style `messages` and `tools`, for the rows that count."""
+        named = (*WORLD_TASK, "attempt") if self.in_worlds else (*self.task, "attempt")
         with replacing(self._spare(path), "utf-8") as file:
-            for row in self._episodes.with_tools():
-                if row.scores:
-                    tools = unpack(packed) if (packed := row.input.get(PACKED)) else None
-                    line = {"messages": row.input["trace"], "tools": tools}
+            for row in self.rows.with_hidden():
+                if is_finished(cells := row.input):
+                    tools = unpack_tools(packed) if (packed := cells.get(PACKED_TOOLS)) else None
+                    line: dict[str, Any] = {
+                        "messages": list(map(_as_sent, cells["trace"])),
+                        "tools": tools,
+                    }
                     line |= {**row.scores, "model": self.title}
-                    line |= {name: row.input[name] for name in (*TASK, "attempt", "ended")}
+                    for name in (*named, "ended", "replies"):
+                        line[name if name not in line else f"{name}_original"] = cells.get(name)
                     file.write(masked_json(line) + "\n")
         return Path(path)
 
     def facts(self) -> dict[str, Any]:
         facts = super().facts() | vars(self.outcomes)
-        facts |= {"model": self.title, "problems": self.problems}
-        for name, groups in (("worlds", self.by_world), ("by_task", self.by_task)):
-            facts[name] = groups().facts()["groups"] if len(self) else []
+        facts |= {"model": self.title, "problems": self.problems, "tool_use": self.tool_use.facts()}
+        if self.in_worlds:
+            for name, groups in (("worlds", self.by_world), ("by_task", self.by_task)):
+                facts[name] = groups().facts()["groups"] if len(self) else []
         return facts
 
     def _counts(self) -> tuple[int, int]:
@@ -165,31 +203,79 @@ class RolloutReport(Report):
         found = self.outcomes
         for problem in self.problems[:LINES_SHOWN]:
             yield Note(f"Not run: {problem}", "warning")
+        if self.tool_use.is_unused:
+            yield Note(NO_CALLS, "warning")
         if found.passes_untouched:
             fate = "left out of the figures" if found.left_out else "counted all the same"
             yield _listed(found.passes_untouched, f"Passing on an untouched database, and {fate}")
         if found.broken_verifiers:
             yield _listed(found.broken_verifiers, "With a broken verifier")
+        if zeros := found.verifier_errors.total():
+            what = f"Counted as 0, since the verifier failed on what the agent left ({zeros:,})"
+            yield _listed(list(found.verifier_errors), what)
 
     def _sections(self) -> Iterator[Block]:
-        found = self.outcomes
-        if found.endings:
+        if self.in_worlds and self.outcomes.endings:
             for groups in (self.by_world(), self.by_task()):
                 if len(groups) > 1:
                     yield from groups.blocks(most=LINES_SHOWN)
-        endings = [(name, count) for name, count in found.endings.most_common()]
-        endings += [(f"{CULPRITS[c]} (no reward)", n) for c, n in found.faults.most_common()]
-        if played := len(self) - found.left_out:
-            again = f"{found.retried:,} needed another try" * bool(found.retried)
-            yield Heading("Why episodes ended", again)
-            lines = [[name, f"{count:,}", percent(count / played)] for name, count in endings]
-            yield Table(["ending", "episodes", "share"], lines)
-        if errors := found.tool_errors.total():
-            yield Heading("Tool errors", f"{errors:,} in {counted(found.tool_calls, 'call')}")
-            worst = found.tool_errors.most_common(LINES_SHOWN)
-            yield Table(["tool", "errors"], [[name, f"{count:,}"] for name, count in worst])
+        yield from self._ending_blocks()
+        yield from self.tool_use.blocks()
+        if len(self) and not (self.scores or self.tool_use.conversations):
+            yield from RowList(self.rows, range(len(self)), "Answers").blocks()
+
+    def _ending_blocks(self) -> Iterator[Block]:
+        found, first_score = self.outcomes, list(self.scores)[:1]
+        if not (played := found.endings.total() + found.faults.total()):
+            return
+        again = f"{found.retried:,} needed another try" if found.retried else ""
+        yield Heading("How they ended", again)
+        sums: defaultdict[str, tuple[float, int]] = defaultdict(lambda: (0, 0))
+        said: dict[str, str] = {}
+        for row in self.rows:
+            ended = row.input.get("ended") or ""
+            if first_score and (score := row.scores.get(first_score[0])) is not None:
+                sums[ended] = sums[ended][0] + score, sums[ended][1] + 1
+            if ended and (last := (row.input.get("replies") or [{}])[-1]).get("error"):
+                said.setdefault(ended, last["error"])
+        lines = []
+        for ended, count in found.endings.most_common():
+            total, scored = sums[ended]
+            mean = [f"{total / scored:.3f}" if scored else "–" for _ in first_score]
+            lines.append(
+                [ENDINGS_IN_WORDS.get(ended, ended), f"{count:,}", percent(count / played), *mean]
+            )
+        for culprit, count in found.faults.most_common():
+            words = f"{CULPRITS[culprit]} (not counted)"
+            lines.append(
+                [words, f"{count:,}", percent(count / played), *("–" for _ in first_score)]
+            )
+        yield Table(["ending", f"{self.unit}s", "share", *first_score], lines)
+        for ended, words in said.items():
+            yield Note(f"Where {ENDINGS_IN_WORDS[ended]}, the server said: {words}")
+
+
+def _task(rows: ScoredRows) -> list[str]:
+    """List the columns that tell questions apart: the question, and the user's others."""
+    columns = {name: None for row in rows for name in row.input}
+    return ["task_input", *(name for name in columns if name not in OWN)]
+
+
+def _tool_scores(tools: list[str], row: ScoredRow) -> dict[str, float]:
+    if not is_finished(row.input):
+        return {}
+    called = {name for name, _ in answered_calls(row.input)}
+    scores = {f"called {name}": float(name in called) for name in tools}
+    return scores | {
+        CALLED_ANY: float(bool(called)),
+        NO_FAILED_CALL: float(not row.input["tool_errors"]),
+    }
+
+
+def _as_sent(message: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in message.items() if name != "is_error"}
 
 
 def _listed(tasks: list[str], what: str) -> Note:
-    more = f", and {len(tasks) - LINES_SHOWN:,} more" * (len(tasks) > LINES_SHOWN)
+    more = f", and {len(tasks) - LINES_SHOWN:,} more" if len(tasks) > LINES_SHOWN else ""
     return Note(f"{what}: {', '.join(tasks[:LINES_SHOWN])}{more}.", "warning")

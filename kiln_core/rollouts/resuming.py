@@ -1,21 +1,23 @@
 """What a resumed rollout must find unchanged, besides its settings and each task's version."""
 
 import re
+import sys
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from kiln_core.batch.packages import modules_used
-from kiln_core.rollouts.endpoint import OpenAIEndpoint
-from kiln_core.rows.stamps import Condition, Conditions
+from kiln_core.batch.stamps import Condition, Conditions
+from kiln_core.rollouts.endpoint import OpenAIEndpoint, ProviderModel
 from kiln_core.worlds.episode import Episode
-from kiln_core.worlds.scripted import ScriptedModel
 
 _NAMES_A_KEY = re.compile(r"(?i)(key|token|secret|password)$")
 
 
 def agent_conditions(model: Any) -> Conditions:
     """Describe where the model is, or the code that makes or scripts it."""
+    if isinstance(model, str):
+        return {"the model's address": Condition(ProviderModel(model.strip()).route()[0].address)}
     if isinstance(model, OpenAIEndpoint):
         return {"the model's address": Condition(model.url.partition("?")[0].rstrip("/"))}
     return {"the agent": Condition(repr(_outline(model, set())))}
@@ -38,7 +40,7 @@ def _outline(value: Any, seen: set[int]) -> object:
             return {str(key): _outline(each, seen) for key, each in value.items()}
         case frozenset():
             return sorted(map(repr, value))
-        case ScriptedModel():
+        case _ if _is_scripted(value):
             return _outline(value.turns, seen)
         case partial():
             return _outline([value.func, value.args, _without_keys(value.keywords)], seen)
@@ -53,6 +55,11 @@ def _outline(value: Any, seen: set[int]) -> object:
     client = getattr(value, "client_args", None)
     address = client.get("base_url") if isinstance(client, dict) else getattr(value, "host", None)
     return [type(value).__name__, address if isinstance(address, str) else None]
+
+
+def _is_scripted(value: Any) -> bool:
+    scripted = sys.modules.get("kiln_core.worlds.scripted")  # Importing it would need Strands.
+    return scripted is not None and isinstance(value, scripted.ScriptedModel)
 
 
 def _without_keys(named: dict[str, Any]) -> dict[str, Any]:
@@ -72,6 +79,7 @@ def _referred_to(function: FunctionType) -> dict[str, Any]:
     return {
         name: value
         for name, value in _without_keys(named).items()
-        if isinstance(value, str | ScriptedModel)
+        if isinstance(value, str)
+        or _is_scripted(value)
         or (isinstance(value, FunctionType) and value.__module__ == function.__module__)
     }

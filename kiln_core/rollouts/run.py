@@ -1,44 +1,58 @@
-"""Running a model on many tasks."""
+"""Run a model on many tasks: episodes in worlds, or plain questions."""
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, Unpack
-
-from strands.models import Model
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Options, output_path, run_job
+from kiln_core.batch.stamps import Condition, Conditions, OtherInput
 from kiln_core.calls.engine import Engine
 from kiln_core.cluster import executor_for
-from kiln_core.rollouts.endpoint import OpenAIEndpoint
-from kiln_core.rollouts.episodes import Episodes, MakeModel
+from kiln_core.llm.client import RETRIES
+from kiln_core.rollouts.attempts import Attempts, Tasks
+from kiln_core.rollouts.episodes import WorldTasks
+from kiln_core.rollouts.models import agent_model
 from kiln_core.rollouts.plan import Plan
+from kiln_core.rollouts.questions import Questions, QuestionTasks
 from kiln_core.rollouts.report import RolloutReport
 from kiln_core.rollouts.resuming import agent_conditions
-from kiln_core.rows.stamps import OtherInput
-from kiln_core.worlds.env import AgentWorldModelConfig, AgentWorldModelEnv, checked_model
-from kiln_core.worlds.tasks import WorldTask
-from kiln_sandbox import Cancel
+from kiln_core.rollouts.scorers import ConversationScorers
+from kiln_core.rollouts.toolbox import ChosenTools
+from kiln_core.rows.files import DataFile
+from kiln_core.rows.reading import FORMATS
+from kiln_core.scoring.feed import lists_as_text
+from kiln_core.scoring.needs import Needs, needs_of
+from kiln_core.store import Artifact, Project
+from kiln_core.worlds.folder import ENVS_FILE, AwmFolder
+from kiln_core.worlds.settings import checked_settings
+from kiln_core.worlds.tasks import Task, WorldTask
+from kiln_sandbox import Cancel, Grants
 
-MAX_TOOL_ITERS = 50
 MAX_K, MAX_RETRIES = 10_000, 10
+FILE_OPTIONS = {each.name for each in fields(DataFile)} - {"path"}
 
 
 def rollout(
     runner: Engine,
-    model: OpenAIEndpoint | Model | Callable[[], Model] | Callable[[WorldTask], Model],
+    model: Any,
     tasks: Any = None,
     *,
+    tools: Any = None,
+    scorers: Any = None,
+    params: Mapping[str, Any] | None = None,
+    columns: Mapping[str, str | None] | None = None,
     only: Iterable[str] | str | None = None,
     k: int = 1,
     name: str | None = None,
     keep_untouched: bool = False,
-    retries: int = 2,
+    retries: int = RETRIES,
     workers: int | None = None,
     ray: str | bool | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -46,54 +60,151 @@ def rollout(
     resume_anyway: bool = False,
     progress: bool = True,
     cancel: Cancel | None = None,
-    **config: Unpack[AgentWorldModelConfig],
+    **settings: Any,
 ) -> RolloutReport:
-    """Run each task `k` times. An episode that fails through no fault of the agent is never a zero.
+    """Run each task `k` times. An attempt that fails through no fault of the model is never a zero.
 
     Args:
-        model: An OpenAIEndpoint, a Strands model, or a function that makes one for each episode.
-            A function that takes an argument is given the WorldTask.
-        tasks: A project, an AgentWorldModel folder, the path of either, or WorldTasks. By
-            default the runner's project.
+        model: "provider:name", an OpenAIEndpoint, a Strands model, or a function that makes a
+            Strands model. A function that takes an argument is given the WorldTask or the row.
+        tasks: Questions, as anything that `score_rows` reads or a list of texts. Or worlds: a
+            project, an AgentWorldModel folder, the path of either, or WorldTasks. By default
+            the worlds of the runner's project.
+        tools: What the model may call for a question: tools, or their names.
+        scorers: Score each conversation, as in `score_rows`.
+        params: Further fields of each request, such as {"temperature": 0.7}.
+        columns: Renames, as in {"task_input": "question"}.
         only: Worlds, and tasks as "world/verifier".
         name: What the report calls the model. A run resumes only under the same name.
         keep_untouched: Also run and count the tasks that pass with nothing done.
-        retries: Further tries for an episode that the machinery or the model's service fails.
-        workers: Episodes at once. By default 32, or one for each core if that is more.
+        retries: Further tries for a request that the service fails, or an attempt that we fail.
+        workers: Attempts at once. By default 32, or one for each core if that is more.
         ray, out, overwrite, resume_anyway, progress, cancel: As for `score_rows`.
-        config: The environment's settings. `max_tool_iters` is 50 unless it is given.
+        settings: `system_prompt`, `max_tool_iters` (50) and the environment's other settings,
+            and the options with which `score_rows` reads a file.
     """
-    config.setdefault("max_tool_iters", MAX_TOOL_ITERS)
+    file_options = {name: settings.pop(name) for name in FILE_OPTIONS & settings.keys()}
+    config = checked_settings(settings)
     _require_whole("k", k, 1, MAX_K)
     _require_whole("retries", retries, 0, MAX_RETRIES)
-    AgentWorldModelEnv(
-        model_factory=lambda: checked_model(None), runner=runner, **config
-    )  # Refuses a bad setting.
+    in_worlds, tasks = _sort_out(tasks)
+    read = Path(tasks).expanduser().resolve() if isinstance(tasks, str | os.PathLike) else None
     options = Options(
-        workers, executor_for(ray), output_path(out), overwrite, progress, cancel, resume_anyway
+        workers,
+        executor_for(ray),
+        output_path(out, tasks),
+        overwrite,
+        progress,
+        cancel,
+        resume_anyway,
+        None if in_worlds else read,
     )
-    plan = Plan(runner, tasks, () if only is None else only)
-    make, described = _prepare(model, plan)
-    name = name or str(described.get("model_id") or "model")
-    job = Episodes(
-        name,
-        make,
-        dict(config),
-        keep_untouched,
-        retries,
-        plan.artifacts,
-        [make.key_variable] if isinstance(make, OpenAIEndpoint) and make.key_variable else [],
-        json.dumps([name, described, config, keep_untouched], default=_kind, sort_keys=True),
+    if tasks is None and (tools or columns):
+        raise KilnError("Give the questions too: rollout(runner, model, rows, tools=[...]).")
+    if in_worlds:
+        _refuse("worlds", tools=tools, columns=columns, **file_options)
+        work = _in_worlds(runner, tasks, only, k, config, keep_untouched)
+    else:
+        _refuse("plain questions", only=only, keep_untouched=keep_untouched)
+        work = _on_questions(
+            Questions(tasks, columns or {}, file_options), runner, tools, k, config
+        )
+    agent = agent_model(model, params, retries, work.first_task)
+    name = name or agent.name
+    kind = "worlds" if in_worlds else "questions"
+    scoring = ConversationScorers.of(runner, scorers, kind, name, config.get("reuse"))
+    stamp = json.dumps(
+        [name, agent.described, config, keep_untouched], default=_kind, sort_keys=True
     )
-    agent, of_worlds = partial(agent_conditions, model), runner.permissions.given_to("world")
+    job = Attempts(agent, work.tasks, scoring, stamp, bool(config.get("verbose")))
+
+    def deciding() -> Conditions:
+        return agent_conditions(model) | work.conditions | scoring.conditions()
+
     try:
-        rows = run_job(runner, job, plan.attempts(k), plan.count * k, options, agent, of_worlds)
+        rows = run_job(runner, job, work.inputs, work.total, options, deciding, work.grants)
     except OtherInput as error:
+        advice = " A task's version covers its world, seed and verifier." if in_worlds else ""
         raise OtherInput(
-            f"{error} To resume, give the same tasks and k as before. A task's version covers its "
-            "world, seed and verifier."
+            f"{error} To resume, give the same tasks and k as before.{advice}"
         ) from None
-    return RolloutReport(rows, problems=plan.problems)
+    rows.notes += work.notes([needs_of(scorer.code) for scorer in scoring.artifacts])
+    return RolloutReport(rows, name, in_worlds=in_worlds, problems=work.problems, runner=runner)
+
+
+@dataclass
+class _Workload:
+    """What a run needs to know of its tasks, of either kind."""
+
+    tasks: Tasks
+    inputs: Iterator[dict[str, Any]]
+    total: int | None
+    first_task: Callable[[], Any]
+    conditions: Conditions = field(default_factory=dict)
+    grants: Sequence[Grants] = ()
+    problems: Sequence[str] = ()
+    notes: Callable[[list[Needs]], list[str]] = lambda needs: []
+
+
+def _in_worlds(
+    runner: Engine, tasks: Any, only: Any, k: int, config: dict[str, Any], keep_untouched: bool
+) -> _Workload:
+    plan = Plan(runner, tasks, () if only is None else only)
+    return _Workload(
+        WorldTasks(config, keep_untouched, plan.artifacts),
+        plan.attempts(k),
+        plan.count * k,
+        lambda: next((a.task for a in plan.attempts(1) if isinstance(a.task, WorldTask)), None),
+        grants=runner.permissions.given_to("world"),
+        problems=plan.problems,
+    )
+
+
+def _on_questions(
+    questions: Questions, runner: Engine, tools: Any, k: int, config: dict[str, Any]
+) -> _Workload:
+    chosen, table = ChosenTools.of(runner, tools), questions.table
+    conditions = {
+        f"the description or schema of {each['function']['name']}": Condition(
+            json.dumps(each, sort_keys=True), "digest"
+        )
+        for each in chosen.definitions
+    }
+    return _Workload(
+        QuestionTasks(config, chosen),
+        questions.attempts(k),
+        table.total and table.total * k,
+        questions.first,
+        conditions,
+        notes=lambda needs: [*table.notes, *lists_as_text(questions.feed, questions.sample, needs)],
+    )
+
+
+def _sort_out(tasks: Any) -> tuple[bool, Any]:
+    """Tell worlds from questions, and return the tasks, of which one may have been read."""
+    if isinstance(tasks, str | os.PathLike):
+        path = Path(tasks).expanduser()
+        is_data = Path(path.name.lower().removesuffix(".gz")).suffix in FORMATS
+        is_other_file = path.is_file() and path.suffix != ".kiln"
+        return path.is_dir() or path.name == ENVS_FILE or not (is_data or is_other_file), tasks
+    if tasks is None or isinstance(tasks, Project | AwmFolder | Task | Artifact):
+        return True, tasks
+    if hasattr(tasks, "columns") or isinstance(tasks, Mapping) or not isinstance(tasks, Iterable):
+        return False, tasks
+    if isinstance(tasks, Sequence):
+        first = list(tasks[:1])
+    else:
+        first = list(islice(unread := iter(tasks), 1))
+        tasks = chain(first, unread)
+    if first and isinstance(first[0], str):
+        rows: Iterator[Any] = ({"task_input": question} for question in tasks)
+        return False, list(rows) if isinstance(tasks, Sequence) else rows
+    return not first or isinstance(getattr(first[0], "artifact", first[0]), Task | Artifact), tasks
+
+
+def _refuse(kind: str, **given: Any) -> None:
+    if unused := [name for name, value in given.items() if value]:
+        raise KilnError(f"{unused[0]} does not apply to {kind}. Leave it out.")
 
 
 def _require_whole(name: str, value: object, least: int, most: int) -> None:
@@ -102,28 +213,5 @@ def _require_whole(name: str, value: object, least: int, most: int) -> None:
 
 
 def _kind(value: object) -> str:
-    """An object's text may hold its address in memory, which differs from run to run."""
+    """Name an object's type, since its text may hold an address that differs from run to run."""
     return type(value).__name__
-
-
-def _prepare(model: Any, plan: Plan) -> tuple[MakeModel | OpenAIEndpoint, dict[str, Any]]:
-    """A maker that takes the task, and the model's settings, learned from one that it makes."""
-    if isinstance(model, OpenAIEndpoint):
-        model.resolved()
-        return model, {"model_id": model.model, "params": dict(model.params)}
-    if isinstance(model, Model):
-        return _prepare(lambda: model, plan)
-    if not callable(model):
-        raise KilnError(
-            "The model is OpenAIEndpoint(name, url), a Strands model, or a function that makes "
-            f"one for each episode. It is a {type(model).__name__}."
-        )
-    try:
-        inspect.signature(model).bind()
-        make: MakeModel = lambda _: model()  # noqa: E731
-    except TypeError:
-        make = model
-    task = next((each.task for each in plan.attempts(1) if isinstance(each.task, WorldTask)), None)
-    made = checked_model(make(task)) if task else None
-    settings = made.get_config() if isinstance(made, Model) else None
-    return make, dict(settings) if isinstance(settings, dict) else {}

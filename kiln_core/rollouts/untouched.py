@@ -1,16 +1,16 @@
 """Find the tasks whose verifier passes when nothing has been done."""
 
-import asyncio
 import re
+import threading
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 
-from kiln_core.base.threads import in_thread
+from kiln_core.base.faults import fault_of
 from kiln_core.store import Verifier
 from kiln_core.worlds.check import IDLE_ANSWERS
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
-from kiln_core.worlds.verdict import Verdict, verify
+from kiln_core.worlds.verdict import verify
 from kiln_sandbox import Cancel
 
 TASKS_REMEMBERED = 1024
@@ -19,30 +19,27 @@ _NAMES_IT = re.compile(r"^def verify_task_completion\([^)#]*\bfinal_answer\b", r
 _INDIRECT = re.compile(r"^\s*@|\b(locals|vars|eval|exec|globals|inspect)\b|frame", re.MULTILINE)
 
 
-class CannotVerify(Exception):
+class CannotVerify(WorldFailed):
     """No episode of the task could get a reward, so the model is not called."""
-
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
 
 
 @dataclass
 class _Answer:
     passes: bool | None = None
-    finding_out: asyncio.Lock = field(default_factory=asyncio.Lock)
+    finding_out: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Untouched:
-    """Asks once for each version of a task, in the first of its episodes."""
+    """Runs a verifier on the untouched database once for each version of a task."""
 
     def __init__(self) -> None:
         self._answer = lru_cache(TASKS_REMEMBERED)(lambda version: _Answer())
 
-    async def passes(self, version: str, fresh: Episode, verifier: Verifier) -> bool:
+    def passes(self, version: str, fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
         answer = self._answer(version)
-        async with answer.finding_out:
+        with answer.finding_out:
             if answer.passes is None:
-                answer.passes = await in_thread(partial(_passes, fresh, verifier))
+                answer.passes = _passes(fresh, verifier, cancel)
         return answer.passes
 
 
@@ -50,16 +47,16 @@ def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
     databases = fresh.initial, fresh.database()
     for answer in IDLE_ANSWERS[:1] if _ignores_the_answer(verifier.code) else IDLE_ANSWERS:
         verdict = verify(fresh.runner, verifier, *databases, answer, cancel, fresh.reuse)
-        if (failure := verdict.failure) and failure.kind in ("machinery", "cancelled"):
-            raise WorldFailed(f"{verifier.key} could not be run.", failure)
-        if verdict.failed_to_start:
-            raise CannotVerify(verdict)
+        if (failure := verdict.failure) and (
+            fault_of(failure).is_outside or verdict.failed_to_start
+        ):
+            raise CannotVerify(f"The verifier {verifier.key} failed.", failure)
         if verdict.complete:
             return True
     return False
 
 
 def _ignores_the_answer(code: str) -> bool:
-    """Whether the answer is a parameter that nothing uses, as in most. No, if in doubt."""
+    """Whether a verifier surely never reads the final answer, as most do not."""
     is_once = code.count("final_answer") == code.count("verify_task_completion") == 1
     return is_once and bool(_NAMES_IT.search(code)) and not _INDIRECT.search(code)

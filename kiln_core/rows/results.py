@@ -185,6 +185,8 @@ class ScoredRows:
     note_export: Callable[[Path], None] | None = None
     #: What a resume could not rule out, or was told to let pass.
     cautions: list[str] = field(default_factory=list)
+    #: Names a row in a list of them, beside its number.
+    caption: Callable[[ScoredRow], str] | None = None
 
     def __post_init__(self) -> None:
         stored = self.stored
@@ -197,6 +199,10 @@ class ScoredRows:
 
     def __iter__(self) -> Iterator[ScoredRow]:
         return map(_widened, self._source)
+
+    def as_stored(self) -> Iterator[ScoredRow]:
+        """Yield the rows with their input and their outputs apart."""
+        return iter(self._source)
 
     def take(self, numbers: Iterable[int]) -> list[ScoredRow]:
         """The rows with these numbers, in the order asked."""

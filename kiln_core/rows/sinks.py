@@ -35,6 +35,12 @@ UNFINISHED = RowError(
 )
 
 
+class RedoneInput(dict[str, Any]):
+    """An input whose work can build on an earlier run's row, which a resume puts in `earlier`."""
+
+    earlier: ScoredRow | None = None
+
+
 class Sink(Protocol):
     @property
     def count(self) -> int:
@@ -99,8 +105,9 @@ class MemorySink:
         early = {row.row: row for row in rows}
         while self.count in early:
             self.rows.append(early[self.count])
-        # Rows that only just overtook another are not worth a gap; those that waited long are.
-        if self._last_stuck >= self.count:
+        # Rows that only just overtook another are not worth a gap, unless a model was paid.
+        later = (row for row in rows if row.row >= self.count)
+        if self._last_stuck >= self.count or any(row.usage or row.outputs for row in later):
             for number in range(self.count, max(early, default=-1) + 1):
                 unfinished = ScoredRow(number, dict(self._inputs[number]), {}, (UNFINISHED,))
                 self.rows.append(early.get(number, unfinished))
@@ -252,6 +259,8 @@ class FileSink:
                 if self.stamp.keeps(kept):
                     return msgspec.structs.replace(kept, input=row, masked=None)
                 self.redone.add(number)
+                if isinstance(row, RedoneInput):
+                    row.earlier = kept
         return None
 
     def weigh(self, row: dict[str, Any]) -> int:

@@ -70,7 +70,7 @@ def score_rows(
         skip_rows, skip_units, skip_footer: Lines above the header, rows of units under it, and
             rows such as totals below the data.
     """
-    chosen = _chosen(runner, scorers)
+    chosen = chosen_scorers(runner, scorers)
     read = Path(rows).expanduser().resolve() if isinstance(rows, str | os.PathLike) else None
     options = Options(
         workers, executor, output_path(out, rows), overwrite, progress, cancel, resume_anyway, read
@@ -121,7 +121,8 @@ def _run(
     return scored
 
 
-def _chosen(runner: Engine, scorers: Any) -> list[CodeScorer]:
+def chosen_scorers(runner: Engine, scorers: Any) -> list[CodeScorer]:
+    """Find one scorer or several, and refuse any that no row could be given to."""
     several = isinstance(scorers, Iterable) and not isinstance(scorers, str | Artifact)
     chosen = [find_scorer(runner, scorer) for scorer in (scorers if several else [scorers])]
     if not chosen:

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from kiln_core.worlds.connection import WorldTool as WorldTool
     from kiln_core.worlds.drafts import draft_verifier as draft_verifier
     from kiln_core.worlds.drafts import draft_world as draft_world
-    from kiln_core.worlds.env import AgentWorldModelConfig as AgentWorldModelConfig
     from kiln_core.worlds.env import AgentWorldModelEnv as AgentWorldModelEnv
     from kiln_core.worlds.episode import Episode as Episode
     from kiln_core.worlds.episode import Step as Step
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from kiln_core.worlds.scripted import ScriptedModel as ScriptedModel
     from kiln_core.worlds.seeds import read_database as read_database
     from kiln_core.worlds.seeds import seed_from_sql as seed_from_sql
+    from kiln_core.worlds.settings import AgentWorldModelConfig as AgentWorldModelConfig
     from kiln_core.worlds.tasks import AgentWorldModelTask as AgentWorldModelTask
     from kiln_core.worlds.tasks import Task as Task
     from kiln_core.worlds.tasks import WorldTask as WorldTask
@@ -46,7 +46,7 @@ __all__, __getattr__ = exports(
         ".check": "Finding WorldCheck check_world",
         ".connection": "WorldTool",
         ".drafts": "draft_verifier draft_world",
-        ".env": "AgentWorldModelConfig AgentWorldModelEnv",
+        ".env": "AgentWorldModelEnv",
         ".episode": "Episode Step",
         ".errors": "UnknownScenario WorldError WorldFailed",
         ".folder": "AwmFolder",
@@ -54,6 +54,7 @@ __all__, __getattr__ = exports(
         ".reward": "AgentWorldModelReward",
         ".scripted": "ScriptedModel",
         ".seeds": "read_database seed_from_sql",
+        ".settings": "AgentWorldModelConfig",
         ".tasks": "AgentWorldModelTask Task WorldTask",
         ".transfer": "Transfer export_folder import_folder",
         ".verdict": "Verdict",

@@ -1,36 +1,33 @@
 """What joins an episode to a Strands agent: its tools, the loop's limits, and how it ended."""
 
-import logging
-import pickle
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from strands import Agent
-from strands.hooks import BeforeToolCallEvent, HookRegistry, MessageAddedEvent
-from strands.types.exceptions import ContextWindowOverflowException, MaxTokensReachedException
+from strands.handlers.callback_handler import PrintingCallbackHandler
+from strands.hooks import AfterModelCallEvent, BeforeToolCallEvent, HookRegistry, MessageAddedEvent
 from strands.types.tools import AgentTool, ToolGenerator, ToolResultContent, ToolSpec, ToolUse
 
+from kiln_core.base.model_problems import ModelProblem, causes_of, names_of, problem_of_exception
 from kiln_core.base.threads import in_thread
 from kiln_core.worlds.connection import CLOSED, WorldTool
 from kiln_core.worlds.episode import Episode, Step
 from kiln_core.worlds.results import TerminationReason
+from kiln_core.worlds.settings import TurnLimits
 
-_BY_TYPE = {
-    MaxTokensReachedException: TerminationReason.MAX_TOKENS_REACHED,
-    ContextWindowOverflowException: TerminationReason.CONTEXT_WINDOW_OVERFLOW,
-    RecursionError: TerminationReason.RECURSION_DEPTH_EXCEEDED,
+_BY_PROBLEM = {
+    ModelProblem.CUT_OFF: TerminationReason.MAX_TOKENS_REACHED,
+    ModelProblem.TOO_LONG: TerminationReason.CONTEXT_WINDOW_OVERFLOW,
+    ModelProblem.BUSY: TerminationReason.THROTTLED,
+    ModelProblem.NOT_SET_UP: TerminationReason.AUTH_ERROR,
 }
-# Providers share no exception classes, so theirs go by name. The first that fits counts.
+# strands-env tells these apart too, by the names of the exceptions. The first that fits counts.
 _BY_NAME = {
-    TerminationReason.TIMEOUT: "timeout",
-    TerminationReason.CONNECTION_ERROR: "connection disconnected connecterror",
-    TerminationReason.AUTH_ERROR: "authentication unauthoriz permissiondenied accessdenied "
-    "credential expiredtoken unrecognizedclient",
-    TerminationReason.THROTTLED: "throttl ratelimit toomanyrequests",
+    "recursion": TerminationReason.RECURSION_DEPTH_EXCEEDED,
+    "timeout": TerminationReason.TIMEOUT,
+    "connect": TerminationReason.CONNECTION_ERROR,
 }
 
 
@@ -43,7 +40,7 @@ class AgentWorldModelTool(AgentTool):
         self.tool, self._failures = tool, failures
 
     def forget_episode(self) -> None:
-        """An episode holds a whole database, and a traceback can keep its agent for long."""
+        """Let go of the episode, which holds a database: a traceback can keep this tool."""
         self._episode = None
 
     @property
@@ -67,7 +64,7 @@ class AgentWorldModelTool(AgentTool):
     async def call_tool(
         self, name: str, args: dict[str, Any]
     ) -> tuple[list[ToolResultContent], str]:
-        """The content of the result, and "success" or "error"."""
+        """Return the content of a call's result, and "success" or "error"."""
         return _content(await self._call(name, args))
 
     async def stream(
@@ -80,77 +77,19 @@ class AgentWorldModelTool(AgentTool):
         yield {"toolUseId": tool_use["toolUseId"], "status": status, "content": content}
 
 
-class Conversation(list[Any]):
-    """Strands deep-copies all of it twice in each turn. Pickle does that in C."""
-
-    def __deepcopy__(self, memo: object) -> "Conversation":
-        return Conversation(pickle.loads(pickle.dumps(list(self))))
-
-
-class _Spec(dict[str, Any]):
-    """An episode's own copy of a spec, which its turns can share."""
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return {**self, "inputSchema": dict(self["inputSchema"])}
-
-
-_normalized: WeakKeyDictionary[WorldTool, bytes] = WeakKeyDictionary()
-
-
-@contextmanager
-def specs_remembered(agent: Agent) -> Iterator[None]:
-    """Strands normalizes and deep-copies every spec for each turn. A world's never change."""
-    registry = agent.tool_registry
-    normalize = registry.get_all_tools_config
-    known: dict[tuple[Any, ...], dict[str, Any]] = {}
-
-    def remembered() -> dict[str, Any]:
-        tools: tuple[Any, ...] = (*registry.registry.values(), *registry.dynamic_tools.values())
-        if tools not in known:
-            if any(type(each) is not AgentWorldModelTool for each in tools):
-                return normalize()
-            if any(each.tool not in _normalized for each in tools):
-                valid = normalize()
-                _normalized.update({t.tool: pickle.dumps(valid.get(t.tool_name)) for t in tools})
-            specs = (pickle.loads(_normalized[each.tool]) for each in tools)
-            known[tools] = {spec["name"]: _Spec(spec) for spec in specs if spec}
-        return dict(known[tools])
-
-    registry.get_all_tools_config = remembered  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        del registry.get_all_tools_config  # It makes a cycle.
-
-
 def _content(step: Step) -> tuple[list[ToolResultContent], str]:
     return [{"text": step.output}], "error" if step.is_error else "success"
 
 
-class LimitReached(Exception):
-    def __init__(self, reason: TerminationReason) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
-# Strands logs whatever ends its loop as an error, and reaching a limit is none.
-logging.getLogger("strands.event_loop.event_loop").addFilter(
-    lambda record: "<LimitReached>" not in record.getMessage()
-)
-
-
 @dataclass
-class LoopLimits:
-    """Stops the loop only after a turn's results are in, so that every call has its answer."""
+class LoopLimits(TurnLimits):
+    """A hook that counts an agent's turns, and stops it once a turn's results are in."""
 
-    max_tool_iters: int | None = None
-    max_tool_calls: int | None = None
-    max_parallel_tool_calls: int | None = None
-    max_messages: int | None = None
     message_count: int = 0
     tool_iter_count: int = 0
     tool_call_count: int = 0
     cancelled_tool_call_count: int = 0
+    reached: TerminationReason | None = None
     _calls_this_turn: int = 0
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
@@ -159,57 +98,64 @@ class LoopLimits:
 
     def _count(self, event: MessageAddedEvent) -> None:
         self.message_count += 1
-        blocks = event.message["content"]
-        if event.message["role"] == "assistant":
-            calls = sum("toolUse" in block for block in blocks)
-            self.tool_iter_count += bool(calls)
+        if calls := sum("toolUse" in block for block in event.message["content"]):
+            self.tool_iter_count += 1
             self.tool_call_count += calls
             self._calls_this_turn = 0
-            return
-        ended = TerminationReason
-        budgets = [(self.message_count, self.max_messages, ended.MAX_MESSAGES_REACHED)]
-        if any("toolResult" in block for block in blocks):
-            budgets[:0] = [
-                (self.tool_iter_count, self.max_tool_iters, ended.MAX_TOOL_ITERATIONS_REACHED),
-                (self.tool_call_count, self.max_tool_calls, ended.MAX_TOOL_CALLS_REACHED),
-            ]
-        for used, most, reason in budgets:
-            if most is not None and used >= most:
-                raise LimitReached(reason)
+            if reached := self.first_reached(self.tool_iter_count, self.tool_call_count):
+                self.reached = TerminationReason(reached)
+                event.agent.cancel(after_current_tools=True)
 
     def _admit(self, event: BeforeToolCallEvent) -> None:
-        self._calls_this_turn += 1
-        if (most := self.max_parallel_tool_calls) is not None and self._calls_this_turn > most:
+        if refusal := self.refusal_of(self._calls_this_turn):
             self.cancelled_tool_call_count += 1
-            event.cancel_tool = f"This call was not made: at most {most} may be made in one turn."
+            event.cancel_tool = refusal
+        self._calls_this_turn += 1
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen: set[int] = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__
+@dataclass
+class CutOffReply:
+    """A hook and callback handler that keeps a reply which was cut off at `max_tokens`.
+
+    Strands puts a sentence of its own in place of each tool call in such a reply.
+    """
+
+    printer: PrintingCallbackHandler | None
+    content: list[Any] | None = None
+    _arguments: dict[str, str] = field(default_factory=dict)
+
+    def __call__(self, **event: Any) -> None:
+        match event:
+            case {"current_tool_use": {"toolUseId": id, "input": str(so_far)}}:
+                self._arguments[id] = so_far
+        if self.printer:
+            self.printer(**event)
+
+    def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
+        registry.add_callback(AfterModelCallEvent, self._keep)
+
+    def _keep(self, event: AfterModelCallEvent) -> None:
+        if event.stop_response and event.stop_response.stop_reason == "max_tokens":
+            self.content = list(map(self._as_written, event.stop_response.message["content"]))
+
+    def _as_written(self, block: Any) -> Any:
+        if (use := block.get("toolUse")) and not use["input"]:  # Strands could not parse it.
+            return {"toolUse": use | {"input": self._arguments.get(use["toolUseId"], "")}}
+        return block
 
 
-def ending(error: Exception | None) -> tuple[TerminationReason, str | None]:
-    """Why the loop ended, and the error's text unless it was one of our limits."""
-    if error is None:
-        return TerminationReason.TASK_COMPLETE, None
-    chain = [e for e in _causes(error) if type(e).__name__ != "EventLoopException"] or [error]
-    first = chain[0]
-    if isinstance(first, LimitReached):
-        return first.reason, None
-    names = " ".join(f"{type(each).__name__} {_aws_code(each)}" for each in chain).lower()
-    reasons = [reason for kind, reason in _BY_TYPE.items() if isinstance(first, kind)]
-    reasons += [r for r, words in _BY_NAME.items() if any(w in names for w in words.split())]
-    reason = reasons[0] if reasons else TerminationReason.UNCLASSIFIED_ERROR
-    return reason, f"{type(first).__name__}: {first}"
-
-
-def _aws_code(error: BaseException) -> str:
-    response = getattr(error, "response", None)
-    return str(response.get("Error", {}).get("Code", "")) if isinstance(response, dict) else ""
+def ending(error: Exception) -> tuple[TerminationReason, str]:
+    """Say why an error ended the loop, in strands-env's terms and as text."""
+    first = next((e for e in causes_of(error) if type(e).__name__ != "EventLoopException"), error)
+    names = names_of(first).lower()
+    by_name = (reason for word, reason in _BY_NAME.items() if word in names)
+    reason = next(by_name, None) or _BY_PROBLEM.get(problem_of_exception(first))
+    if reason is TerminationReason.AUTH_ERROR and getattr(first, "status_code", 401) not in (
+        401,
+        403,
+    ):
+        reason = None
+    return reason or TerminationReason.UNCLASSIFIED_ERROR, f"{type(first).__name__}: {first}"
 
 
 def metrics_of(agent: Agent, limits: LoopLimits) -> dict[str, Any]:

@@ -2,17 +2,14 @@
 
 import asyncio
 import logging
-import math
-import os
 import time
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from strands import Agent
 from strands.agent.conversation_manager import ConversationManager
@@ -24,48 +21,30 @@ from kiln_core.base.threads import in_thread
 from kiln_core.calls.engine import Engine
 from kiln_core.runner import Runner
 from kiln_core.store import Verifier, World
-from kiln_core.worlds.agent import (
-    AgentWorldModelTool,
-    Conversation,
-    LoopLimits,
-    ending,
-    metrics_of,
-    specs_remembered,
-)
+from kiln_core.worlds.agent import AgentWorldModelTool, CutOffReply, LoopLimits, ending, metrics_of
 from kiln_core.worlds.changes import Changes
 from kiln_core.worlds.datafile import DataFile, data_file
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import verifier_of, world_in
-from kiln_core.worlds.results import RolloutResult
+from kiln_core.worlds.results import RolloutResult, TerminationReason
 from kiln_core.worlds.reward import AgentWorldModelReward
+from kiln_core.worlds.settings import (
+    LIMITS,
+    SYSTEM_PROMPT,
+    AgentWorldModelConfig,
+    call_timeout,
+    refuse_bad_numbers,
+    refuse_unknown,
+    with_verify_timeout,
+)
 from kiln_core.worlds.shown import brief
 from kiln_core.worlds.tasks import AgentWorldModelTask, WorldTask
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
 AnyTask = AgentWorldModelTask | WorldTask
-SYSTEM_PROMPT = "You are an assistant with tools. Use them, step by step, to do what is asked."
-LIMITS = ("max_tool_iters", "max_tool_calls", "max_parallel_tool_calls", "max_messages")
-TIMEOUTS = {"tool_call_timeout", "mcp_timeout"}
 logger = logging.getLogger(__name__)
-
-
-class AgentWorldModelConfig(TypedDict, total=False):
-    envs_path: str | os.PathLike[str]
-    """gen_envs.jsonl, in which an AgentWorldModelTask's scenario is found."""
-    tool_call_timeout: float
-    mcp_timeout: float
-    """strands-env's name for `tool_call_timeout`."""
-    verify_timeout: int
-    system_prompt: str | None
-    max_tool_iters: int | None
-    max_tool_calls: int | None
-    max_parallel_tool_calls: int | None
-    max_messages: int | None
-    verbose: bool
-    reuse: bool
-    """A process serves one episode after another. Only the database is put back."""
 
 
 @dataclass(eq=False)
@@ -85,7 +64,7 @@ _current: ContextVar[_Slot | None] = ContextVar("episode", default=None)
 
 @cache
 def shared_runner(trust: bool) -> Runner:
-    """Worlds stay warm from one environment to the next, since many programs make one a task."""
+    """Share one runner, so that worlds stay warm in programs that make an env for each task."""
     return Runner(trust=trust)
 
 
@@ -108,14 +87,14 @@ class AgentWorldModelEnv:
             raise WorldError("There is no reward_fn: the reward is that of the task's verifier.")
         self.config: dict[str, Any] = dict(config)
         if type(self) is AgentWorldModelEnv:  # A subclass may have settings of its own.
-            _refuse_unknown(self.config)
-        _refuse_bad_numbers(self.config)
+            refuse_unknown(self.config)
+        refuse_bad_numbers(self.config)
         if not callable(model_factory):
             raise WorldError("model_factory is a function that makes a model: `lambda: model`.")
         self.model_factory = model_factory
         self.runner = runner or shared_runner(trust)
         self.envs_path = Path(config["envs_path"]) if config.get("envs_path") else None
-        self.tool_call_timeout = config.get("tool_call_timeout") or config.get("mcp_timeout") or 60
+        self.tool_call_timeout = call_timeout(config) or 60
         self.system_prompt = config.get("system_prompt") or SYSTEM_PROMPT
         self.max_tool_iters = config.get("max_tool_iters")
         self.max_tool_calls = config.get("max_tool_calls")
@@ -135,7 +114,7 @@ class AgentWorldModelEnv:
 
     @property
     def episode(self) -> Episode | None:
-        """None outside an episode."""
+        """The running episode, or None outside one."""
         slot = self._slot()
         return slot.episode if slot else None
 
@@ -152,11 +131,11 @@ class AgentWorldModelEnv:
         return list(slot.tools) if slot else []
 
     def get_hooks(self) -> list[Any]:
-        """More hooks for the agent, for a subclass to give."""
+        """Return more hooks for the agent. A subclass may give some."""
         return []
 
     def get_conversation_manager(self) -> ConversationManager | None:
-        """For a subclass to give. Without one, no message is ever dropped."""
+        """Return a subclass's manager. Without one, no message is ever dropped."""
         return None
 
     def compute_metrics(self, agent: Agent, loop_limiter: LoopLimits) -> dict[str, Any]:
@@ -176,8 +155,7 @@ class AgentWorldModelEnv:
             verifier = task.verifier
         else:
             verifier = verifier_of(world, task.task_idx, task.verify_code, "")
-        seconds = self.config.get("verify_timeout")
-        return verifier.model_copy(update={"timeout_seconds": seconds}) if seconds else verifier
+        return with_verify_timeout(verifier, self.config)
 
     async def reset(self, task: AnyTask) -> None:
         """Start the task's world on a fresh clone of its database, and discover its tools."""
@@ -190,7 +168,7 @@ class AgentWorldModelEnv:
 
         def start(cancel: Cancel) -> Episode:
             world, timeout = self.world_of(task), self.tool_call_timeout
-            if isinstance(task, WorldTask) and not TIMEOUTS & self.config.keys():
+            if isinstance(task, WorldTask) and not call_timeout(self.config):
                 timeout = world.timeout_seconds
             reuse = bool(self.config.get("reuse"))
             slot.episode = Episode(self.runner, world, timeout=timeout, reuse=reuse, cancel=cancel)
@@ -235,7 +213,7 @@ class AgentWorldModelEnv:
             await in_thread(close)
 
     async def rollout(self, task: AnyTask) -> RolloutResult:
-        """One whole episode. Raises only for want of a model, or of a world that starts."""
+        """Play one episode. It raises only if there is no model, or the world does not start."""
         slot = _Slot(self, asyncio.current_task(), in_rollout=True)
         token = _current.set(slot)
         try:
@@ -272,26 +250,28 @@ class AgentWorldModelEnv:
     async def _rollout(self, task: AnyTask) -> RolloutResult:
         limits = LoopLimits(*(getattr(self, name) for name in LIMITS))
         history: list[Any] = task.conversation_history
+        cut_off = CutOffReply(PrintingCallbackHandler() if self.verbose else None)
         agent = Agent(
             model=checked_model(self.model_factory()),
-            messages=Conversation(history),
+            messages=list(history),
             tools=self.get_tools(),
             system_prompt=self.system_prompt,
-            hooks=[limits, *self.get_hooks()],
+            hooks=[limits, cut_off, *self.get_hooks()],
             conversation_manager=self.get_conversation_manager(),
             context_manager=False,
-            callback_handler=PrintingCallbackHandler() if self.verbose else None,
+            callback_handler=cut_off,
             trace_attributes=task.trace_attributes,
             # In the order asked for, so that the same turn always leaves the same database.
             tool_executor=SequentialToolExecutor(),
         )
         prompt = task.message if isinstance(task.message, str) else task.message["content"]
         try:
-            with specs_remembered(agent):
-                await agent.invoke_async(prompt)
-            reason, cause = ending(None)
+            await agent.invoke_async(prompt)
+            reason, cause = limits.reached or TerminationReason.TASK_COMPLETE, None
         except Exception as error:
             reason, cause = ending(error)
+        if cut_off.content is not None:
+            agent.messages[-1]["content"] = cut_off.content
         if cause:
             logger.warning("A rollout in %s ended by %s. %s", task.scenario, reason, mask(cause))
         return RolloutResult(
@@ -306,30 +286,13 @@ class AgentWorldModelEnv:
 
 
 def checked_model(model: Any) -> Any:
-    """Given a name or None, Strands would call Amazon Bedrock with any credentials it finds."""
+    """Refuse a name or None, for which Strands would call Bedrock with any credentials found."""
     if not (isinstance(model, Model) or hasattr(model, "default_model")):  # A router has that.
         raise WorldError(
             f"A rollout needs a Strands model, not {brief(repr(model), 60)}. Give one such as "
             "ScriptedModel([...]) or strands.models.openai.OpenAIModel(model_id=...)."
         )
     return model
-
-
-def _refuse_bad_numbers(config: dict[str, Any]) -> None:
-    for name, value in config.items():
-        if value is None:
-            continue
-        if name in LIMITS and not (isinstance(value, Integral) and int(value) >= 0):
-            raise WorldError(f"{name} is a whole number of 0 or more, or None, not {value!r}.")
-        is_seconds = isinstance(value, Real) and 0 < float(value) < math.inf
-        if name in (*TIMEOUTS, "verify_timeout") and not is_seconds:
-            raise WorldError(f"{name} is a number of seconds above 0, not {value!r}.")
-
-
-def _refuse_unknown(config: dict[str, Any]) -> None:
-    known = AgentWorldModelConfig.__annotations__
-    if unknown := [name for name in config if name not in known]:
-        raise WorldError(f"There is no setting {unknown[0]}. There are: {', '.join(known)}.")
 
 
 def _tell_of_bad_lines(envs: DataFile) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, InstanceOf
 
+from kiln_core.base.messages import Message, without_thinking
 from kiln_core.base.words import counted
 from kiln_core.views.blocks import Block, Card, Fold, Note, Text
 from kiln_core.views.view import View
@@ -19,8 +20,6 @@ from kiln_core.worlds.shown import (
     spelled_call,
 )
 from kiln_sandbox import Failure
-
-Message = dict[str, Any]
 
 
 class TerminationReason(StrEnum):
@@ -71,19 +70,17 @@ class RolloutResult(View, BaseModel):
         return self.get_final_response()
 
     def get_final_response(self, *, raw: bool = False) -> str | None:
-        """The last text, if it is the agent's. Unless `raw`, without its <think> blocks."""
+        """Return the last text if it is the agent's, without its thinking unless `raw`."""
         for message in reversed(self.messages):
             if (text := "".join(_texts(message)[-1:])).strip():
-                if not raw and "</think>" in text:
-                    text = text.rpartition("</think>")[2].lstrip()
+                text = text if raw else without_thinking(text)
                 return text or None if message.get("role") == "assistant" else None
         return None
 
     @property
     def trace(self) -> list[Message]:
         system = [{"role": "system", "content": self.system_prompt}] if self.system_prompt else []
-        messages = [*self.conversation_history, *self.messages]
-        return [*system, *(converted for each in messages for converted in _as_openai(each))]
+        return [*system, *as_openai_messages([*self.conversation_history, *self.messages])]
 
     def as_row(self) -> dict[str, Any]:
         """A scorer's arguments: `scorer(**result.as_row())`, or a row for `score_rows`."""
@@ -170,6 +167,16 @@ def _output(result: Message) -> str:
     return "\n".join(p["text"] if "text" in p else json.dumps(p.get("json")) for p in parts)
 
 
+def as_openai_messages(messages: list[Message]) -> list[Message]:
+    """Convert Strands' messages to OpenAI's."""
+    return [converted for each in messages for converted in _as_openai(each)]
+
+
+def _as_written(arguments: Any) -> str:
+    """Spell a call's arguments. Those of a call that was cut off are text already."""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
 def _as_openai(message: Message) -> list[Message]:
     blocks = message.get("content") or ()
     converted: list[Message] = [
@@ -187,7 +194,7 @@ def _as_openai(message: Message) -> list[Message]:
                 "type": "function",
                 "function": {
                     "name": use["name"],
-                    "arguments": json.dumps(use["input"], ensure_ascii=False),
+                    "arguments": _as_written(use["input"]),
                 },
             }
             for use in uses

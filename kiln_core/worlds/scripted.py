@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from functools import cached_property
 from typing import Any
 
 from strands.models import Model
@@ -27,11 +26,6 @@ class ScriptedModel(Model):
 
     def get_config(self) -> dict[str, Any]:
         return {"model_id": "scripted"}
-
-    @cached_property
-    def model_info(self) -> Any:
-        """Strands works it out again three times in each turn."""
-        return super().model_info
 
     def structured_output(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
         raise NotImplementedError("A scripted model gives only text and tool calls.")
@@ -67,7 +61,7 @@ def _calls_in(turn: Any) -> list[Any]:
 
 
 def _turns_taken(messages: Any) -> int:
-    """Read from the last result's id, which holds even when earlier messages have been dropped."""
+    """Count the turns by the last result's id, which holds even if messages have been dropped."""
     for block in messages[-1]["content"] if messages else ():
         if found := re.match(r"call_(\d+)_", block.get("toolResult", {}).get("toolUseId", "")):
             return int(found[1])

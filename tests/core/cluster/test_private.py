@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from kiln_core import KilnError
+from kiln_core.cluster import connected
 from kiln_sandbox.cleanup import has_exited
 from tests.core.mcp.helpers import eventually
 from tests.core.scoring.scorers import answers, scorer, write_jsonl
@@ -55,3 +56,10 @@ def test_a_wrong_address_is_refused_at_once(runner):
         ]:
             with pytest.raises(KilnError, match=message):
                 runner.score_rows(scorer(), answers(1), ray=wrong)
+
+
+def test_a_ray_that_cannot_be_made_private_starts_nothing(monkeypatch):
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("It was started."))
+    with pytest.raises(KilnError, match="cannot be started with this release"), connected():
+        pass

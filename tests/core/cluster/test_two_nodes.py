@@ -17,12 +17,12 @@ from ray.cluster_utils import Cluster
 
 from kiln_core import Cancel, CodeScorer, Grants, KilnError, Runner
 from kiln_core.cluster import connected
-from kiln_core.cluster.connection import NO_ACCELERATORS, private
+from kiln_core.cluster.private_ray import NO_ACCELERATORS, private
 from kiln_core.rollouts import OpenAIEndpoint, rollout
 from kiln_core.rollouts.plan import Plan
 from kiln_core.worlds.seeds import seed_of
 from kiln_sandbox.cleanup import has_exited
-from tests.core.llm.model_server import JUDGED, ModelServer
+from tests.core.llm.model_server import JUDGED, ModelServer, calling
 from tests.core.mcp.helpers import DESK, eventually, make_tool
 from tests.core.rollouts.samples import ALWAYS, BROKEN, NEVER, adds_dune, folder_of
 from tests.core.worlds.samples import HAS_DUNE
@@ -52,12 +52,12 @@ def score(output, reference_data):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with private() as folder:
+    with private() as options:
         nodes = Cluster(shutdown_at_exit=True)
         try:
             nodes.add_node(include_dashboard=False, _system_config=QUICK_TO_NOTICE, **NODE)
             nodes.add_node(**NODE)
-            nodes.folder = Path(folder)
+            nodes.folder = Path(options["_temp_dir"])
             with connected(nodes.address):
                 yield nodes
         finally:
@@ -146,6 +146,22 @@ def test_models_and_mcp_servers_are_called_from_workers(cluster, project, runner
     assert report.usage["total_tokens"] == 20
     assert server.requests[0].headers["authorization"] == "Bearer sk-made-up-2718"
     assert "No insults." in str(server.requests[0].body)
+
+
+def test_questions_equal_local_ones(cluster, runner, monkeypatch):
+    runner.catalog.servers.add("desk", DESK)
+    calls = calling(("one", {}), ("echo", {"text": "7"}))
+    seven = CodeScorer(name="seven", code="def score(output): return {'seven': +(output == '7')}")
+    options = {"tools": [make_tool("one", "def run(): return 1"), "desk.echo"], "scorers": seven}
+    with ModelServer() as server:
+        monkeypatch.setenv("GROQ_BASE_URL", server.url)
+        monkeypatch.setenv("GROQ_API_KEY", "gsk-made-up-1414")
+        server.answer = lambda request: calls if request.prompt == "Go." else request.prompt
+        here, there = (
+            rollout(runner, "groq:m", ["Go."], k=2, workers=1, ray=r, **options)
+            for r in (None, True)
+        )
+    assert list(there.rows) == list(here.rows) and here.scores["seven"].mean == 1
 
 
 def test_episodes_equal_local_ones(cluster, tmp_path, monkeypatch):

@@ -24,7 +24,8 @@ class Request:
 
     @property
     def prompt(self):
-        return self.body["messages"][-1]["content"]
+        content = self.body["messages"][-1]["content"]
+        return content if isinstance(content, str) else content[-1].get("text")
 
 
 def completion(text, finish_reason="stop", refusal=None, total_tokens=10):
@@ -37,6 +38,20 @@ def completion(text, finish_reason="stop", refusal=None, total_tokens=10):
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
         "usage": {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": total_tokens},
     }
+
+
+def calling(*calls, finish_reason="tool_calls", text=None, **fields):
+    """A completion that makes calls, each given as (name, arguments) or (name, arguments, more)."""
+    reply = completion(text, finish_reason)
+    made = []
+    for number, (name, arguments, *more) in enumerate(calls):
+        written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        function = {"name": name, "arguments": written}
+        made.append(
+            {"id": f"call_{number}", "type": "function", "function": function, **dict(*more)}
+        )
+    reply["choices"][0]["message"] |= {"tool_calls": made, **fields}
+    return reply
 
 
 def message(text, stop_reason="end_turn"):
@@ -65,6 +80,13 @@ def openai_error(status, text, code=None, **headers):
 
 def anthropic_error(status, kind, text, **headers):
     return status, {"type": "error", "error": {"type": kind, "message": text}}, headers
+
+
+def llama_overflow():
+    text = (
+        "request (5000 tokens) exceeds the available context size (4096 tokens), try increasing it"
+    )
+    return 400, {"error": {"code": 400, "message": text, "type": "exceed_context_size_error"}}, {}
 
 
 def gemini_error(status, kind, text):

@@ -6,8 +6,10 @@ import threading
 
 import pytest
 
+from benchmarks.harness import ask_peer
 from kiln_core import CodeScorer, Project, Runner
-from kiln_core.llm.template import render
+from kiln_core.guest.prompt_template import render
+from kiln_core.llm.providers import PROVIDERS, kiln_models, route
 from tests.core.llm.model_server import (
     JUDGED,
     anthropic_error,
@@ -18,6 +20,7 @@ from tests.core.llm.model_server import (
 )
 from tests.core.mcp.helpers import RELAY, make_tool, relay
 
+SPENT = "This request would exceed your account's monthly spend limit."
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 
 
@@ -46,6 +49,8 @@ def ask(runner, provider="openai", **arguments):
         ("gemini_api", "gemini_2_5_flash", "chat/completions", "gemini-2.5-flash"),
         ("openrouter", "openai/gpt-4.1", "chat/completions", "openai/gpt-4.1"),
         ("ollama", "llama3.2:3b", "v1/chat/completions", "llama3.2:3b"),
+        ("groq", "gpt_oss_120b", "chat/completions", "openai/gpt-oss-120b"),
+        ("azure_openai", "gpt_4_1", "openai/v1/chat/completions", "gpt-4.1"),
         ("openai_compatible", "my_model", "chat/completions", "my_model"),
     ],
 )
@@ -83,7 +88,7 @@ def test_an_unknown_name_says_how_to_map_it(runner, model, monkeypatch):
 def test_what_is_missing_is_named_before_any_request(runner, model, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     assert "Set OPENAI_API_KEY" in ask(runner)
-    assert "Choose from openai, anthropic" in ask(runner, "groq")
+    assert "Choose from openai, anthropic" in ask(runner, "vertex")
     assert "must describe an object" in ask(runner, "ollama", schema={"type": "string"})
     assert "only under a scorer" in relay(runner, "llm_judge", prompt="", model="", provider="")
     assert model.requests == []
@@ -108,11 +113,13 @@ def test_a_structured_answer_is_checked_against_the_schema(runner, model, provid
     [
         ("openai", openai_error(401, "Incorrect API key: key-for-openai"), "401: Incorrect API"),
         ("openai", openai_error(429, "Out of credit", "insufficient_quota"), "Out of credit"),
-        ("openai", openai_error(500, "Server error"), "HTTP 500"),
         ("openai", completion("Half an ans", "length"), "cut short (length)"),
         ("openai", completion(None, refusal="I cannot"), "refused: I cannot"),
-        ("openai", {"hello": "world"}, "not a chat completion"),
-        ("openrouter", {"error": {"code": 502, "message": "Upstream down"}}, "502: Upstream down"),
+        ("openai", completion("Half an ans", "model_length"), "cut short (model_length)"),
+        ("openai", completion("<think>8, or 10? Let me"), "holds no text"),
+        ("openai", openai_error(429, "No credits.", "credit_balance_exhausted"), "No credits"),
+        ("openai", openai_error(429, "Request too large for gpt-4o on TPM"), "too large"),
+        ("anthropic", anthropic_error(429, "rate_limit_error", SPENT), "spend limit"),
         ("gemini_api", gemini_error(400, "INVALID_ARGUMENT", "Bad key"), "400: Bad key"),
         ("anthropic", anthropic_error(404, "not_found_error", "model: m"), "404: model: m"),
         ("anthropic", message("Half an ans", "max_tokens"), "cut short (max_tokens)"),
@@ -124,6 +131,22 @@ def test_a_failure_is_explained_and_not_retried(runner, model, provider, reply, 
     assert error.startswith("ToolCallError") and cause in error
     assert "key-for" not in error
     assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (openai_error(500, "Server error"), "HTTP 500"),
+        ({"hello": "world"}, "not a chat completion"),
+        ({"error": {"code": 502, "message": "Upstream down"}}, "502: Upstream down"),
+        (completion("Half an ans", "abort"), "cut short (abort)"),
+        (completion("Half an ans", "insufficient_system_resource"), "cut short"),
+    ],
+)
+def test_a_failing_service_gets_three_tries_in_all(runner, model, reply, cause):
+    model.script = [reply] * 5
+    assert cause in ask(runner) and len(model.requests) == 3
+    assert ask(runner) == "You said: hi"
 
 
 def test_a_server_that_is_not_running_is_named(runner, monkeypatch):
@@ -213,7 +236,7 @@ def test_saved_code_waits_for_trust_and_never_sees_the_key(project, model):
 )
 def test_a_bad_template_fails_alone(runner, model, monkeypatch, prompt, cause):
     if cause == "over":
-        monkeypatch.setattr("kiln_core.llm.source.RENDER_SECONDS", 1)
+        monkeypatch.setattr("kiln_core.llm.llm_tools.RENDER_SECONDS", 1)
     error = ask(runner, prompt=prompt)
     assert "could not be filled" in error and cause in error
     assert model.requests == []
@@ -225,7 +248,7 @@ def test_templates_are_filled_as_kiln_fills_them(kiln_python):
 
     trace = [
         {"role": "system", "content": "Be brief."},
-        {"role": "user", "content": [{"type": "text", "text": "parts"}]},
+        {"role": "user", "content": "Add."},
         {"role": "assistant", "content": "Adding.", "reasoning_content": "Hm."}
         | {"tool_calls": [call("1", "add"), call("2", "task")]},
         {"role": "tool", "tool_call_id": "1", "content": "3"},
@@ -261,3 +284,73 @@ def test_an_address_is_taken_as_services_document_it(runner, model, monkeypatch)
 def test_a_local_models_thinking_is_not_taken_for_its_json(runner, model):
     model.answer = lambda _: '<think>{"city": "Rome"}?</think>\n{"city": "Oslo"}'
     assert ask(runner, "ollama", schema=CITY) == '{"city": "Oslo"}'
+
+
+@pytest.mark.parametrize(
+    ("content", "schema", "answer"),
+    [
+        ("Rome?</think>\nOslo", None, "Oslo"),
+        ('Rome?</think>{"city": "Oslo"}', CITY, '{"city": "Oslo"}'),
+        ('{"city": "a </think> b"}', CITY, '{"city": "a </think> b"}'),
+        ([{"type": "thinking", "thinking": []}, {"type": "text", "text": "Oslo"}], None, "Oslo"),
+    ],
+)
+def test_the_answer_is_what_follows_the_thinking(runner, model, content, schema, answer):
+    model.script = [completion(content)]
+    assert ask(runner, **({"schema": schema} if schema else {})) == answer
+
+
+def test_temperature_and_max_tokens_are_sent_with_a_note_on_kiln(runner, model):
+    for provider in ("openai", "ollama", "anthropic"):
+        given = {"prompt": "hi", "model": "m", "provider": provider}
+        call = {"tool": "llm", "arguments": given | {"temperature": 0, "max_tokens": 9}}
+        result = runner.call(make_tool("relay", RELAY, uses=("llm",)), call)
+        assert "Kiln would refuse temperature and max_tokens" in result.warnings[0]
+    limits = [{k: v for k, v in r.body.items() if "max_" in k} for r in model.requests]
+    assert limits == [{"max_completion_tokens": 9}, {"max_tokens": 9}, {"max_tokens": 9}]
+    assert [request.body["temperature"] for request in model.requests] == [0, 0, 0]
+
+
+def test_a_judge_reads_its_rubric_on_a_server_that_refuses_schemas(runner, model):
+    def answer(request):
+        if "response_format" in request.body:
+            return openai_error(400, "This response_format type is unavailable now")
+        return '{"tone": 4}'
+
+    model.answer = answer
+    code = JUDGED.replace('"gpt_4_1", provider="openai"', '"m", provider="openai_compatible"')
+    judge = CodeScorer(name="j", scores={"tone": "five_star"}, code=code, uses=("llm_judge",))
+    assert [runner.score(judge, output="x").scores for _ in range(2)] == [{"tone": 4}] * 2
+    assert len(model.requests) == 3  # The refusal is remembered.
+    assert all("to 5, the best" in r.body["messages"][0]["content"] for r in model.requests)
+
+
+@pytest.mark.parametrize("more", [{}, {"additionalProperties": {"type": "integer"}}])
+def test_an_open_ended_map_is_not_closed_for_anthropic(runner, model, more):
+    schema = {"type": "object", "properties": {"counts": {"type": "object", **more}}}
+    model.answer = lambda r: '{"counts": {}}' if "output_config" in r.body else '{"counts":{"a":1}}'
+    assert ask(runner, "anthropic", schema=schema) == '{"counts": {"a": 1}}'
+    assert json.dumps(schema) in model.requests[0].body["system"]
+
+
+def test_nothing_of_a_trace_is_dropped():
+    use = {"type": "tool_use", "id": "1", "name": "lookup", "input": {"city": "Oslo"}}
+    trace = [
+        {"role": "user", "content": [{"type": "text", "text": "first"}, {"text": "second"}]},
+        {"role": "assistant", "content": [use], "reasoning": "pondering", "refusal": "never"},
+        {"role": "tool", "content": '{"output": 0, "unit": "kelvin"}'},
+        {"role": "tool", "content": [{"type": "text", "text": "third"}]},
+    ]
+    shown = render("{{ t | format_trace }}", {"t": trace})
+    for word in ("first", "second", "lookup", "Oslo", "pondering", "never", "kelvin", "third"):
+        assert word in shown
+
+
+def test_the_models_that_kiln_suggests_resolve():
+    found = ask_peer("kiln", "kiln_models.py")
+    reachable = [pair for pair in found["suggested"] if pair[0] in PROVIDERS]
+    assert {pair[0] for pair in found["suggested"]} - PROVIDERS.keys() == {"vertex"}
+    assert [route(provider, name)[1] for provider, name, _ in reachable] == [
+        p[2] for p in reachable
+    ]
+    assert kiln_models() == {name: found["providers"][name] for name in kiln_models()}

@@ -29,9 +29,7 @@ def origins(report):
     ("reply", "origin"),
     [
         (openai_error(500, "Down."), "machinery"),
-        (openai_error(401, "Wrong key."), "machinery"),
         (openai_error(429, "Later.", retry_after=3600), "machinery"),
-        (gemini_error(400, "INVALID_ARGUMENT", "API key not valid."), "machinery"),
         ({"hello": "world"}, "machinery"),
         (openai_error(400, "The prompt is too long."), "code"),
         (completion("{", "length"), "code"),
@@ -39,11 +37,32 @@ def origins(report):
     ],
 )
 def test_a_resume_asks_again_only_where_the_service_failed(runner, model, tmp_path, reply, origin):
-    model.script, model.answer = [PASS, reply], lambda _: PASS
+    model.answer = lambda request: reply if request.prompt == "b" else PASS
+    rows = [{"output": text} for text in "abc"]
     options = {"workers": 1, "out": tmp_path / "out.jsonl"}
-    assert origins(runner.score_rows(JUDGE, [{"output": "a"}] * 3, **options)) == [origin]
-    again = runner.score_rows(JUDGE, [{"output": "a"}] * 3, **options)
-    assert (again.failed, len(model.requests)) == ((0, 4) if origin == "machinery" else (1, 3))
+    assert origins(runner.score_rows(JUDGE, rows, **options)) == [origin]
+    model.answer, model.requests[:] = lambda _: PASS, []
+    again = runner.score_rows(JUDGE, rows, **options)
+    assert (again.failed, len(model.requests)) == ((0, 1) if origin == "machinery" else (1, 0))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        openai_error(401, "Wrong key."),
+        openai_error(404, "The model `m` does not exist.", "model_not_found"),
+        openai_error(429, "You exceeded your current quota.", "insufficient_quota"),
+        gemini_error(400, "INVALID_ARGUMENT", "API key not valid."),
+    ],
+)
+def test_a_wrong_set_up_stops_scoring_at_once_and_loses_no_row(runner, model, tmp_path, reply):
+    model.script, model.answer = [PASS] * 3, lambda _: reply
+    rows, options = [{"output": "a"}] * 20, {"workers": 1, "out": tmp_path / "out.jsonl"}
+    report = runner.score_rows(JUDGE, rows, **options)
+    assert "Put this right" in report.gave_up and "HTTP 4" in report.gave_up
+    assert report.scores["ok"].scored == 3 and len(model.requests) < 10
+    model.answer, model.requests[:] = lambda _: PASS, []
+    assert runner.score_rows(JUDGE, rows, **options).failed == 0 and len(model.requests) == 17
 
 
 def test_rows_that_always_fail_do_not_stop_every_resume(runner, model, tmp_path, monkeypatch):
@@ -125,9 +144,9 @@ def test_the_command_gives_up_on_a_dead_service_and_resumes(project, model, tmp_
         command = [sys.executable, "-m", "kiln_nb", *words]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    model.script, model.answer = [PASS] * 20, lambda _: openai_error(500, "Down.")
+    model.script, model.answer = [PASS] * 20, lambda _: openai_error(500, "Down.", retry_after=0)
     stopped = score()
     assert stopped.returncode == 1 and "32 times in a row" in stopped.stderr
-    assert (asked := len(model.requests)) < 150
+    assert (asked := len(model.requests)) < 20 + 3 * 50
     model.answer = lambda _: PASS
     assert score().returncode == 0 and len(model.requests) == asked + 130

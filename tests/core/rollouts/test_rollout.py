@@ -10,14 +10,19 @@ import weakref
 import pytest
 
 from kiln_core import Cancel, KilnError, Runner
-from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, episodes, rollout
+from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, rollout
 from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder, seeds
-from tests.core.llm.model_server import ModelServer, completion, openai_error
+from tests.core.llm.model_server import (
+    ModelServer,
+    calling,
+    completion,
+    llama_overflow,
+    openai_error,
+)
 from tests.core.mcp.helpers import eventually
 from tests.core.rollouts.samples import (
     ADD_DUNE,
     ALWAYS,
-    BROKEN,
     HEADER,
     NEVER,
     adds_dune,
@@ -26,12 +31,6 @@ from tests.core.rollouts.samples import (
     lazy,
 )
 from tests.core.worlds.samples import HAS_DUNE, LIBRARY, library, verifier, write_lines
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(episodes, "FIRST_WAIT_SECONDS", 0)
-    monkeypatch.setattr("kiln_core.rollouts.endpoint.REQUEST_RETRIES", 0)
 
 
 @pytest.fixture
@@ -50,7 +49,7 @@ def dune():
 
 
 def test_the_report_keeps_the_agents_failures_apart_from_the_tasks(warm_runner, tmp_path):
-    folder = folder_of(tmp_path, HAS_DUNE, NEVER, ALWAYS, BROKEN)
+    folder = folder_of(tmp_path, HAS_DUNE, NEVER, ALWAYS, HEADER + "return True")
     report = rollout(warm_runner, capable, folder, k=2, name="careful")
 
     assert [row.scores.get("reward") for row in report.rows] == [1, 1, 0, 0, *[None] * 4]
@@ -64,12 +63,15 @@ def test_the_report_keeps_the_agents_failures_apart_from_the_tasks(warm_runner, 
         "tool_errors": {"town_library/lend": 4},
         "passes_untouched": ["town_library/town_library_2"],
         "broken_verifiers": ["town_library/town_library_3"],
+        "verifier_errors": {},
         "left_out": 2,
     }
     assert report.row(0).input["verdict"] == {"result": "complete", "said": "Added."}
     for text in (str(report), report._repr_html_()):
-        for part in ("careful", "pass^2", "left out of the figures", "KeyError", "Tool errors"):
+        for part in ("careful", "pass^2", "left out of the figures", "BadResult", "Tool use"):
             assert part in text
+    assert [len(group.rows) for group in report.by_world()] == [6]
+    assert "town_library/town_library_1 → " in str(report.worst())
     assert 'add_book({"title": "Dune"})' in str(report.row(0))
     assert "6 episodes of 3 tasks" in str(report).splitlines()[0]
     assert json.loads(json.dumps(report.to_dict()))["worlds"][0]["mean"] == 0.5
@@ -215,14 +217,56 @@ def test_an_agent_that_never_stops_is_stopped_and_scored(warm_runner):
     assert (report.reward, report.outcomes.endings) == (0, {"max_tool_iterations_reached": 1})
 
 
-def test_a_world_that_fails_is_not_the_agents_failure(warm_runner):
-    tasks = [*dune(), WorldTask(world=library(LIBRARY + "1 / 0", "bad"), verifier=verifier())]
-    report = rollout(
-        warm_runner, lambda: ScriptedModel([("trouble", {"how": "exit"})]), tasks, retries=1
+def test_a_world_that_does_not_start_is_not_the_agents_failure(warm_runner):
+    task = WorldTask(world=library(LIBRARY + "1 / 0", "bad"), verifier=verifier())
+    report = rollout(warm_runner, capable, [task])
+    assert (report.reward, report.outcomes.faults) == (None, {"world": 1})
+    assert "ZeroDivisionError" in report.row(0).error
+
+
+def test_an_agent_that_kills_its_world_is_counted_once(warm_runner):
+    turns = itertools.cycle([[ADD_DUNE, "Added."], [("trouble", {"how": "exit"}), ADD_DUNE]])
+    report = rollout(warm_runner, lambda: ScriptedModel(next(turns)), dune(), k=4, workers=1)
+    assert [(row.scores["reward"], row.input["tries"]) for row in report.rows] == [
+        (0, 1),
+        (1, 1),
+    ] * 2
+    assert report.outcomes.endings == {"world_stopped": 2, "task_complete": 2}
+
+
+def test_a_verifier_that_raises_on_what_the_agent_left_gives_a_zero(warm_runner):
+    query = "sqlite3.connect(final_db_path).execute('SELECT id FROM books WHERE id = 3')"
+    task = WorldTask(
+        world=library(),
+        verifier=verifier(f"return {query}.fetchone()[0] and {{'result': 'complete'}}"),
     )
-    assert (report.reward, report.outcomes.faults) == (None, {"world": 2})
-    assert [row.input["tries"] for row in report.rows] == [2, 1]
-    assert "ZeroDivisionError" in report.row(1).error
+    turns = itertools.cycle([lazy, capable, lazy, lazy, lazy])
+    report = rollout(warm_runner, lambda: next(turns)(), [task], k=5, workers=1)
+    assert (report.reward, report.outcomes.verifier_errors) == (0.2, {"library/has_dune": 4})
+    assert "Counted as 0" in str(report) and "not subscriptable" in str(report.row(1))
+
+
+def test_a_full_context_earns_the_verifiers_reward_once(warm_runner, server):
+    server.script = [
+        calling(("list_books", {})),
+        llama_overflow(),
+        calling(ADD_DUNE),
+        llama_overflow(),
+    ]
+    report = rollout(warm_runner, OpenAIEndpoint("m", server.url), dune(), k=2, workers=1)
+    assert (report.reward, len(server.requests)) == (0.5, 4)
+    assert "it ran out of context" in str(report) and "4096 tokens" in str(report)
+
+
+def test_a_failing_model_makes_a_quiet_run_whose_counts_agree(warm_runner, server, capfd, caplog):
+    server.script = [openai_error(500, "Down.")] * 3
+    server.answer = lambda _: "Done."
+    report = rollout(warm_runner, OpenAIEndpoint("m", server.url), dune(), k=4, workers=1)
+    assert capfd.readouterr() == ("", "") and not caplog.records
+    lines = [" ".join(line.split()) for line in str(report).splitlines()]
+    assert "the model answered 3 75% 0.000" in lines
+    assert "the model's service failed (not counted) 1 25% –" in lines
+    assert "No tool was called at all" in str(report)
 
 
 def test_an_endpoint_is_retried_and_its_key_is_kept_out(warm_runner, server, tmp_path, monkeypatch):
@@ -233,11 +277,8 @@ def test_an_endpoint_is_retried_and_its_key_is_kept_out(warm_runner, server, tmp
     out = tmp_path / "out.jsonl"
     report = rollout(warm_runner, model, dune(), k=3, workers=1, out=out)
 
-    assert [(r.scores, r.input["tries"]) for r in report.rows] == [
-        ({}, 3),
-        ({"reward": 1}, 2),
-        ({"reward": 1}, 1),
-    ]
+    assert [row.scores for row in report.rows] == [{}, {"reward": 1}, {"reward": 1}]
+    assert (len(server.requests), report.outcomes.retried) == (8, 1)
     assert (report.reward, report.scores["reward"].machinery_errors) == (1, 1)
     assert report.usage == {"input_tokens": 28, "output_tokens": 12, "total_tokens": 40}
     request = server.requests[0]
@@ -259,9 +300,9 @@ def test_an_endpoint_is_retried_and_its_key_is_kept_out(warm_runner, server, tmp
         ({"error": {"message": "Upstream is down."}}, "Upstream is down"),
         ({"choices": []}, "not a chat completion"),
         ((200, "<html>Sign in</html>", {"content_type": "text/html"}), "Sign in"),
-        (completion("I wi", "abort"), "cut its reply off"),
-        (completion("I wi", "error"), "cut its reply off"),
-        (completion("I wi", "content_filter"), "cut its reply off"),
+        (completion("I wi", "abort"), "cut short"),
+        (completion("I wi", "error"), "cut short"),
+        ({"choices": [{"message": {"role": "assistant", "content": ""}}]}, "reply is empty"),
     ],
 )
 def test_a_failure_with_status_200_is_not_the_agents(warm_runner, server, reply, said):
@@ -296,12 +337,11 @@ def test_trajectories_have_the_tools_that_the_model_was_sent(warm_runner, server
         assert str(report.compare(out)) == str(report.compare(RolloutReport.read(out)))
 
 
-def test_a_refused_key_ends_the_run_early(warm_runner, server, monkeypatch):
-    monkeypatch.setattr("kiln_core.batch.breaker.GIVE_UP_AFTER", 3)
+def test_a_refused_key_ends_the_run_early(warm_runner, server):
     server.answer = lambda _: openai_error(401, "Wrong key.")
     report = rollout(warm_runner, OpenAIEndpoint("m", server.url), dune(), k=500, workers=2)
     assert report.rows.interrupted and "Wrong key" in report.gave_up
-    assert report.reward is None and len(server.requests) < 100
+    assert report.reward is None and len(server.requests) < 20
 
 
 def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
@@ -347,7 +387,8 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
         ({"only": "town_libary"}, "town_library"),
         ({"tasks": []}, "no tasks to run"),
         ({"tasks": [library()]}, "WorldTask"),
-        ({"model": "gpt-4.1"}, "OpenAIEndpoint"),
+        ({"model": "gpt-4.1"}, "provider:name"),
+        ({"tools": ["add"]}, "tools does not apply"),
         ({"model": lambda: None}, "Strands"),
         ({"model": OpenAIEndpoint("m", "http://127.0.0.1:1", "UNSET_KEY")}, "UNSET_KEY"),
         ({"max_turns": 3}, "no setting max_turns"),

@@ -128,6 +128,26 @@ def test_a_models_error_ends_the_loop_and_what_was_done_is_verified(env, task, e
     assert str(error) in result.error
 
 
+def test_a_reply_that_is_cut_off_stays_as_the_model_wrote_it(env, task):
+    class CutOff(ScriptedModel):
+        async def stream(self, *args, **kwargs):
+            yield {"messageStart": {"role": "assistant"}}
+            yield {"contentBlockStart": {"start": {"toolUse": {"name": "lend", "toolUseId": "c"}}}}
+            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": '{"book_'}}}}
+            yield {"contentBlockStop": {}}
+            yield {"messageStop": {"stopReason": "max_tokens"}}
+
+    env = env()
+    env.model_factory = lambda: CutOff([])
+    result = asyncio.run(env.rollout(task))
+    assert (result.termination_reason, result.final_response) == ("max_tokens_reached", None)
+    assert result.trace[-1]["tool_calls"][0]["function"]["arguments"] == '{"book_'
+
+
+def test_thinking_that_is_never_closed_is_no_answer(env, task):
+    assert asyncio.run(env("<think>It may be 8. Let me").rollout(task)).final_response is None
+
+
 @pytest.mark.parametrize("code", ["def (", "x = 1", HAS_DUNE.replace("books", "shelves")])
 def test_a_broken_verifier_is_an_error_and_not_a_failed_task(env, task, code):
     task.verify_code = code

@@ -1,4 +1,4 @@
-"""All that a job needs of its runner, packed for a machine that shares no disk with this one."""
+"""Pack all that a job needs of its runner, for a machine that shares no disk with this one."""
 
 import os
 import tempfile
@@ -15,9 +15,9 @@ from kiln_core.calls.allowed import Allowed
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.engine import Engine
 from kiln_core.calls.permissions import Permissions
-from kiln_core.cluster.connection import ClusterError, environment
-from kiln_core.llm.client import CONCURRENCY_VARIABLE
-from kiln_core.llm.providers import MODELS_VARIABLE, PROVIDERS
+from kiln_core.cluster.errors import ClusterError
+from kiln_core.cluster.variables import environment
+from kiln_core.llm.providers import variables_in_use
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project
 from kiln_core.store.tool_ids import ToolKind, parse_tool_id
 from kiln_sandbox import Grants, Limits, Sandbox
@@ -25,8 +25,8 @@ from kiln_sandbox.secrets import remember
 
 
 @dataclass(repr=False)
-class Keys:
-    """What is secret. It goes with each task, since Ray may spill its object store to disk."""
+class PackedSecrets:
+    """A job's secrets. They go with each task, since Ray may spill its object store to disk."""
 
     variables: dict[str, str | None]
     sources: dict[ToolKind, Any]
@@ -34,7 +34,9 @@ class Keys:
 
 
 @dataclass(repr=False)
-class Luggage:
+class PackedJob:
+    """A job with the grants, drafts and project files that it needs. It holds no secret."""
+
     job: Job
     make_catalog: Callable[[Engine], Catalog]
     grants: Grants
@@ -48,10 +50,12 @@ class Luggage:
     files: dict[str, bytes]
 
     @contextmanager
-    def unpacked(self, sandbox: Sandbox, keys: Keys, folder: str | None) -> Iterator[Work]:
+    def unpacked(
+        self, sandbox: Sandbox, secrets: PackedSecrets, folder: str | None
+    ) -> Iterator[Work]:
         """Open the job on an engine that acts as the one that was packed."""
         with ExitStack() as stack:
-            stack.enter_context(environment(keys.variables))
+            stack.enter_context(environment(secrets.variables))
             project = None
             if self.home:
                 copy = stack.enter_context(tempfile.TemporaryDirectory("", "kiln-project-", folder))
@@ -67,7 +71,7 @@ class Luggage:
             )
             stack.callback(engine.release)
             engine.catalog.drafts.update(self.drafts)
-            for kind, packed in keys.sources.items():
+            for kind, packed in secrets.sources.items():
                 engine.catalog.sources[kind].get().unpack(packed)
             yield stack.enter_context(self.job.open(engine))
 
@@ -81,7 +85,7 @@ class Luggage:
         return Project.open(copy)
 
 
-def pack(runner: Engine, job: Job) -> tuple[Luggage, Keys]:
+def pack(runner: Engine, job: Job) -> tuple[PackedJob, PackedSecrets]:
     artifacts = reachable(runner, job.artifacts)
     tool_ids = [id for artifact in artifacts for id in _tool_ids(runner, artifact)]
     granted = {*runner.grants.env, *(n for each in artifacts for n in runner.grants_for(each).env)}
@@ -92,14 +96,14 @@ def pack(runner: Engine, job: Job) -> tuple[Luggage, Keys]:
     for tool_id in tool_ids:
         by_kind.setdefault(parse_tool_id(tool_id).kind, []).append(tool_id)
     if "model" in by_kind:
-        names.update(_model_variables())
+        names.update(variables_in_use())
     sources = runner.catalog.sources
-    keys = Keys(
+    secrets = PackedSecrets(
         {name: os.environ.get(name) for name in names},
         {kind: sources[kind].get().pack(ids) for kind, ids in by_kind.items() if kind in sources},
     )
     project = runner.project
-    luggage = Luggage(
+    packed_job = PackedJob(
         job,
         runner.make_catalog,
         runner.grants,
@@ -112,7 +116,7 @@ def pack(runner: Engine, job: Job) -> tuple[Luggage, Keys]:
         project.folder if project else None,
         _files(runner, project, artifacts, tool_ids) if project else {},
     )
-    return luggage, keys
+    return packed_job, secrets
 
 
 def _tool_ids(runner: Engine, artifact: Artifact) -> list[str]:
@@ -129,16 +133,6 @@ def _tool_ids(runner: Engine, artifact: Artifact) -> list[str]:
             if not catalog.code_tool(name):
                 ids += catalog.pin(artifact.model_copy(update={"uses": (name,)})).tool_allowlist
     return ids
-
-
-def _model_variables() -> list[str]:
-    prefixes = tuple(f"{provider.prefix}_" for provider in PROVIDERS.values())
-    suffixes = "_API_KEY", "_BASE_URL"
-    own = [name for name in os.environ if name.startswith(prefixes) and name.endswith(suffixes)]
-    # An address and a key must come from one machine, or one's key would go to the other's address.
-    stems = {name.removesuffix("_API_KEY").removesuffix("_BASE_URL") for name in own}
-    pairs = [stem + suffix for stem in stems for suffix in suffixes]
-    return [MODELS_VARIABLE, CONCURRENCY_VARIABLE, *pairs]
 
 
 def _files(

@@ -1,31 +1,35 @@
-"""`llm` and `llm_judge`, with Kiln's ids, parameters and results."""
+"""The built-in tools `llm` and `llm_judge`, with Kiln's ids, parameters and results."""
 
 import asyncio
 import json
+import os
+import time
 from collections.abc import Callable, Coroutine
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kiln_core.base.background import BackgroundLoop
-from kiln_core.base.errors import KilnError, NotTrusted
+from kiln_core.base.errors import KilnError, Misconfigured, NotTrusted, Unavailable
+from kiln_core.base.faults import Fault, fault_of_request
 from kiln_core.base.json_schema import schema_problem
+from kiln_core.base.messages import text_of, without_thinking
+from kiln_core.calls.engine import Engine
 from kiln_core.calls.nested_tools import CallContext, NestedTool
 from kiln_core.calls.tool_sources import ToolSource
 from kiln_core.llm.client import ModelClient
+from kiln_core.llm.exchange import ModelReply, ModelRequest
 from kiln_core.llm.judge import answer_schema, scores_from
-from kiln_core.llm.providers import Endpoint, ModelError, route
-from kiln_core.llm.wire import Question
+from kiln_core.llm.providers import CONCURRENCY_VARIABLE, Endpoint, ModelError, route
+from kiln_core.llm.schemas import checked_json, instruction_for
 from kiln_core.store import CodeScorer, CodeTool
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import read_record
 from kiln_core.store.tool_ids import built_in_tool_id
 
-if TYPE_CHECKING:
-    from kiln_core.calls.engine import Engine
-
+DEFAULT_CONCURRENCY = 16
 RENDER_SECONDS = 5
 RENDERER = """\
-from kiln_core.llm.template import render
+from kiln_core.guest.prompt_template import render
 
 def run(prompt, values):
     return render(prompt, values)
@@ -39,16 +43,24 @@ PARAMETERS = {
     "input": {"type": "object", "description": "The template's variables."},
     "system_prompt": {"type": "string", "description": "Replaces the default system prompt."},
 }
+SETTINGS = {
+    "temperature": {"type": "number", "minimum": 0, "description": "Kiln does not take it."},
+    "max_tokens": {"type": "integer", "minimum": 1, "description": "Kiln does not take it."},
+}
 SCHEMA_PARAMETER = {"schema": {"type": "object", "description": "A JSON schema for the answer."}}
 
-Asker = Callable[[dict[str, Any], CallContext], Coroutine[Any, Any, str]]
+ERRORS = {Fault.SETUP: Misconfigured, Fault.SERVICE: Unavailable, Fault.CODE: ModelError}
+
+Answerer = Callable[[dict[str, Any], CallContext], Coroutine[Any, Any, str]]
 
 
 class ModelSource(ToolSource):
-    def __init__(self, runner: "Engine") -> None:
+    """Answers calls of `llm` and `llm_judge`, a bounded number at once for each endpoint."""
+
+    def __init__(self, runner: Engine) -> None:
         self._runner = runner
         self._loop = BackgroundLoop("kiln-llm")
-        self._clients: dict[Endpoint, ModelClient] = {}
+        self._clients: dict[Endpoint, tuple[ModelClient, asyncio.Semaphore]] = {}
         self._tools = [
             self._tool(
                 "llm",
@@ -77,13 +89,13 @@ class ModelSource(ToolSource):
 
     def close(self) -> None:
         while self._clients:
-            self._loop.wait(self._clients.popitem()[1].close())
+            self._loop.wait(self._clients.popitem()[1][0].close())
         self._loop.close()
 
-    def _tool(self, name: str, about: str, properties: dict[str, Any], ask: Asker) -> NestedTool:
+    def _tool(self, name: str, about: str, properties: dict[str, Any], ask: Answerer) -> NestedTool:
         schema = {
             "type": "object",
-            "properties": properties,
+            "properties": properties | SETTINGS,
             "required": ["prompt", "model", "provider"],
             "additionalProperties": False,
         }
@@ -130,13 +142,31 @@ class ModelSource(ToolSource):
         endpoint.require_key()
         context.used.add(f"model:{arguments['provider']}:{arguments['model']}")
         prompt = await asyncio.to_thread(self._render, arguments["prompt"], arguments.get("input"))
-        question = Question(model, arguments.get("system_prompt") or default_system, prompt, schema)
+        system = arguments.get("system_prompt") or default_system
+        if schema is not None:
+            system += f"\n\n{instruction_for(schema)}"
+        if settings := {name: arguments[name] for name in SETTINGS if name in arguments}:
+            context.warnings.append(
+                f"This works here, but Kiln would refuse {' and '.join(settings)} in a model call."
+            )
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
         if endpoint not in self._clients:
-            self._clients[endpoint] = ModelClient(endpoint)
-        return await self._clients[endpoint].ask(question, context.usage, context.deadline)
+            slots = asyncio.Semaphore(_concurrency())
+            self._clients[endpoint] = ModelClient(endpoint), slots
+        client, slots = self._clients[endpoint]
+        request = ModelRequest(messages, "code", settings=settings, schema=schema)
+        async with slots:  # A request keeps its slot while it waits, so a rate limit slows all.
+            reply = await client.send(model, request, context.deadline - time.monotonic())
+        context.usage.update(reply.usage)
+        if reply.problem:
+            raise ERRORS[fault_of_request(reply.problem, request.asker)](reply.explanation)
+        try:
+            return client.secrets.hide(_answer_in(reply, schema))
+        except ModelError as error:
+            raise ModelError(client.describe_failure(model, str(error))) from None
 
     def _render(self, prompt: str, values: dict[str, Any] | None) -> str:
-        """A template is untrusted code, so it gets a sandboxed process and a time limit."""
+        """Fill a template. It is untrusted code, so it gets the sandbox and a time limit."""
         result = self._runner.run(self._renderer, {"prompt": prompt, "values": values or {}})
         if result.output is not None:
             return result.output
@@ -161,8 +191,25 @@ class ModelSource(ToolSource):
         )
 
 
+def _answer_in(reply: ModelReply, schema: dict[str, Any] | None) -> str:
+    message = reply.message or {}
+    if schema is not None:
+        return checked_json(text_of(message), schema)
+    answer = without_thinking(text_of(message))
+    if not answer and message.get("content") != "":
+        raise ModelError("the answer holds no text")
+    return answer
+
+
+def _concurrency() -> int:
+    text = os.environ.get(CONCURRENCY_VARIABLE) or str(DEFAULT_CONCURRENCY)
+    if not text.isdecimal() or int(text) < 1:
+        raise Misconfigured(f"{CONCURRENCY_VARIABLE} must be a whole number above 0, not {text!r}.")
+    return int(text)
+
+
 def _instructions(scorer: CodeScorer) -> dict[str, str]:
-    """What a saved scorer's eval says of each score. Kiln shows the judge the same."""
+    """Read what a saved scorer's eval says of each score. Kiln shows the judge the same."""
     path = scorer.path and scorer.path.parents[2] / "eval.kiln"
     scores = read_record(path, "eval").get("output_scores", ()) if path and path.exists() else ()
     return {score_key(s["name"]): str(s["instruction"]) for s in scores if s.get("instruction")}

@@ -4,7 +4,9 @@ Jinja's own sandbox hides Python's internals, but bounds neither time nor memory
 """
 
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +15,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 MAX_PROMPT_CHARS = 10_000_000
 ANSWER_TOOL = "task_response"  # How Kiln's traces carry a structured answer.
+MEDIA = re.compile(r"[A-Za-z0-9+/]{2000,}=*")  # An image's base64 would only fill the context.
 
 
 def render(prompt: str, values: dict[str, Any]) -> str:
@@ -26,7 +29,7 @@ def render(prompt: str, values: dict[str, Any]) -> str:
 
 
 def format_trace(trace: object) -> str:
-    """A trace as the transcript that Kiln shows its judges."""
+    """Write a trace as the transcript that Kiln shows its judges, with what Kiln drops kept."""
     if not isinstance(trace, list) or not all(isinstance(m, dict) and "role" in m for m in trace):
         raise ValueError("format_trace takes a list of messages, each with a role")
     calls = [call for message in trace for call in message.get("tool_calls") or ()]
@@ -41,10 +44,8 @@ def format_trace(trace: object) -> str:
 
 def _sections(message: dict[str, Any], called: dict[str, str]) -> Iterator[tuple[str, str, Any]]:
     role = message["role"]
-    reasoning, content = (
-        text if isinstance(text := message.get(key), str) else None
-        for key in ("reasoning_content", "content")
-    )
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    content = _text(message.get("content"))
     if role == "tool":
         name = called.get(message.get("tool_call_id") or "")
         yield (
@@ -62,16 +63,30 @@ def _sections(message: dict[str, Any], called: dict[str, str]) -> Iterator[tuple
     ]
     yield f"{role} reasoning", "reasoning_message", reasoning
     yield role, "message", content
-    yield role, "message", answers[-1] if answers else None
+    yield f"{role} refusal", "refusal", message.get("refusal")
+    yield from ((role, "message", answer) for answer in answers)
     yield f"{role} requested tool calls", "requested_tool_calls", "\n\n".join(requests)
 
 
-def _output(content: str | None) -> Any:
-    """A Kiln task that is called as a tool wraps its answer in {"output": ...}."""
-    try:
-        return json.loads(content or "")["output"]
-    except (ValueError, TypeError, KeyError):
-        return content
+def _text(content: Any) -> str:
+    """Write content of any shape as text. A part that is not text is written as JSON."""
+    match content:
+        case None | str():
+            return content or ""
+        case list():
+            return "\n".join(map(_text, content))
+        case {"text": str(text)}:
+            return text
+    return MEDIA.sub("(data left out)", json.dumps(content, ensure_ascii=False, default=str))
+
+
+def _output(content: str) -> str:
+    """Unwrap the {"output": ...} in which a Kiln task that is called as a tool answers."""
+    with suppress(ValueError):
+        match json.loads(content):
+            case {"output": str(output), **rest} if output and not rest:
+                return output
+    return content or "(empty)"
 
 
 _environment = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

@@ -1,0 +1,104 @@
+"""A rollout's rows as a report reads them, and the reading of an earlier run's file."""
+
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from kiln_core.report import ReportError
+from kiln_core.report.values import shown
+from kiln_core.rollouts.columns import HIDDEN, REWARD, RUN, scorer_arguments
+from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows, decode_row
+from kiln_core.views.layout import line
+
+WORLD_COLUMNS = {"world", "task", "attempt"}
+
+
+class RolloutRows(ScoredRows):
+    """The same rows, without the columns that are kept only for exports."""
+
+    _adapt: Callable[[ScoredRow], ScoredRow]
+    _keeps: Callable[[ScoredRow], object] | None = None
+
+    @classmethod
+    def of(cls, rows: ScoredRows, in_worlds: bool) -> Self:
+        view = cls.__new__(cls)
+        vars(view).update(vars(rows))
+        view._adapt = _without_hidden
+        view.columns = {name: name for name in ("task_input", "output", "trace")}
+        view.arguments = scorer_arguments
+        view.caption = _episode_caption if in_worlds else _question_caption
+        return view
+
+    def scored_by(
+        self, columns: dict[str, ScoreColumn], score: Callable[[ScoredRow], dict[str, float]]
+    ) -> Self:
+        """Return these rows with further scores, which are worked out from each row."""
+        view = copy(self)
+        view.scores = {**self.scores, **columns}
+        view._adapt = lambda row: _without_hidden(
+            msgspec.structs.replace(row, scores=row.scores | score(row))
+        )
+        return view
+
+    def only(self, keeps: Callable[[ScoredRow], object], count: int) -> Self:
+        """Return the `count` rows that `keeps` accepts, under the numbers that they have here."""
+        view = copy(self)
+        view._keeps, view.count = keeps, count
+        return view
+
+    def with_hidden(self) -> Iterator[ScoredRow]:
+        return super().__iter__()
+
+    def __iter__(self) -> Iterator[ScoredRow]:
+        rows = map(self._adapt, super().__iter__())
+        return filter(self._keeps, rows) if self._keeps else rows
+
+    def take(self, numbers: Iterable[int]) -> list[ScoredRow]:
+        return list(map(self._adapt, super().take(numbers)))
+
+
+def _without_hidden(row: ScoredRow) -> ScoredRow:
+    for name in HIDDEN:
+        row.input.pop(name, None)  # A row that has outputs is read as a copy.
+    return row
+
+
+def _episode_caption(row: ScoredRow) -> str:
+    return f"{row.input['world']}/{row.input['task']}"
+
+
+def _question_caption(row: ScoredRow) -> str:
+    return line(shown(row.input.get("task_input")), 40)
+
+
+def read_rows(path: str | PathLike[str]) -> tuple[ScoredRows, bool]:
+    """Return the rows of an output file, and whether they were played in worlds."""
+    stored, count = Path(path).expanduser().absolute(), 0
+    run, has_worlds = None, True
+    try:
+        with stored.open("rb") as file:
+            for text in file:
+                if not text.endswith(b"\n") and count:
+                    break  # The run was killed in the middle of this line.
+                row = decode_row(text)
+                if row.row != count or not {"task_input", "attempt"} <= row.input.keys():
+                    raise msgspec.DecodeError
+                run = run or (row.outputs or {}).get(RUN)
+                has_worlds &= row.input.keys() >= WORLD_COLUMNS
+                count += 1
+    except OSError as error:
+        raise ReportError(f"Cannot read {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError):
+        raise ReportError(
+            f"Line {count + 1} of {path} is not the episode that belongs there. Give the file "
+            "that out= (--out) wrote, as it wrote it."
+        ) from None
+    in_worlds = run["kind"] == "worlds" if run else has_worlds
+    scores = {name: ScoreColumn(*column) for name, column in run["scores"].items()} if run else {}
+    if in_worlds:
+        scores[REWARD] = ScoreColumn("pass_fail", stored.stem)
+    return ScoredRows(scores, stored, count), in_worlds
