@@ -17,7 +17,7 @@ from kiln_core.calls.engine import Engine
 from kiln_core.cluster.connection import connected
 from kiln_core.cluster.errors import ClusterError
 from kiln_core.cluster.packing import PackedSecrets, pack
-from kiln_core.scoring.results import RowError, ScoredRow
+from kiln_core.rows.results import RowError, ScoredRow
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 

@@ -20,12 +20,12 @@ from kiln_core.base.faults import RECORDED_AS, Fault, fault_of, fault_of_excepti
 from kiln_core.base.masking import masked
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
-from kiln_core.batch.sinks import RedoneInput
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.columns import PACKED_TOOLS, record_failure
 from kiln_core.rollouts.models import AgentModel, Begin
-from kiln_core.rollouts.scorers import ConversationScorers, without_scores
-from kiln_core.scoring.results import RowError, ScoreColumn, ScoredRow
+from kiln_core.rollouts.scorers import ConversationScorers, only_scoring_failed, without_scores
+from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
+from kiln_core.rows.sinks import RedoneInput
 from kiln_core.store import Artifact
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
@@ -98,8 +98,8 @@ class Attempts:
         self, play: Play, begin: Begin, number: int, given: dict[str, Any], cancel: Cancel
     ) -> ScoredRow:
         earlier = given.earlier if isinstance(given, RedoneInput) else None
-        if earlier and earlier.errors and all(error.source for error in earlier.errors):
-            return without_scores(earlier)  # Only a scorer failed, so the conversation stands.
+        if earlier and only_scoring_failed(earlier):
+            return without_scores(earlier)
         usage = None
         for tries in range(1, self.model.retries + 2):
             if tries > 1:

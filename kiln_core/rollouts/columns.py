@@ -11,9 +11,9 @@ from typing import Any
 from kiln_core.base.faults import Fault, fault_of
 from kiln_core.base.masking import masked
 from kiln_core.base.messages import Message
-from kiln_core.batch.sinks import encode
 from kiln_core.rollouts.conversation import Conversation
-from kiln_core.scoring.results import RowError, ScoredRow
+from kiln_core.rows.results import RowError, ScoredRow
+from kiln_core.rows.sinks import encode
 
 REWARD = "reward"
 PACKED_TOOLS = "packed_tools"

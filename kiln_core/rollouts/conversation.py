@@ -12,7 +12,7 @@ from kiln_core.base.messages import Message, arguments_of, text_of, without_thin
 from kiln_core.base.model_problems import ModelProblem
 from kiln_core.calls.results import CallResult
 from kiln_core.llm.exchange import ModelReply
-from kiln_core.scoring.results import RowError
+from kiln_core.rows.results import RowError
 from kiln_core.worlds.settings import TurnLimits
 from kiln_sandbox import Cancel
 

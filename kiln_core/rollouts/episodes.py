@@ -17,7 +17,7 @@ from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.plan import Attempt
 from kiln_core.rollouts.resuming import used_by
 from kiln_core.rollouts.untouched import CannotVerify, Untouched
-from kiln_core.scoring.results import RowError, ScoredRow
+from kiln_core.rows.results import RowError, ScoredRow
 from kiln_core.store import Artifact
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed

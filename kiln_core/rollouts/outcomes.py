@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kiln_core.base.faults import Fault, fault_of
 from kiln_core.rollouts.columns import is_finished
-from kiln_core.scoring.results import ScoredRow
+from kiln_core.rows.results import ScoredRow
 
 
 @dataclass

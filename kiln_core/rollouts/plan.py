@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from kiln_core.base.errors import KilnError
-from kiln_core.batch.sinks import RedoneInput, encode
 from kiln_core.calls.engine import Engine
+from kiln_core.rows.sinks import RedoneInput, encode
 from kiln_core.store import Artifact, Project, Verifier, World
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import AwmFolder

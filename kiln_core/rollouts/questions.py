@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 from kiln_core.base.errors import KilnError
 from kiln_core.base.messages import Message
 from kiln_core.batch import Pace
-from kiln_core.batch.sinks import RedoneInput
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.attempts import Play
 from kiln_core.rollouts.columns import OWN, PACKED_TOOLS, SUFFIX, pack_tools, record
@@ -17,12 +16,13 @@ from kiln_core.rollouts.conversation import Conversation
 from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.toolbox import ChosenTools, RunnerTools
 from kiln_core.rows.reading import read_table
+from kiln_core.rows.results import ScoredRow
+from kiln_core.rows.sinks import RedoneInput
 from kiln_core.rows.table import BadRow, Row, within_depth
 from kiln_core.scoring.arguments import BadArgument
 from kiln_core.scoring.dataset import SAMPLE_ROWS
 from kiln_core.scoring.feed import columns_sought, plan_feed
 from kiln_core.scoring.needs import Needs
-from kiln_core.scoring.results import ScoredRow
 from kiln_core.store import Artifact
 from kiln_core.worlds.settings import TurnLimits, call_timeout
 from kiln_sandbox import Cancel

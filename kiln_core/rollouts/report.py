@@ -12,7 +12,6 @@ from typing import Any
 
 from kiln_core.base.words import percent
 from kiln_core.batch.job import Options, output_path, run_job
-from kiln_core.batch.sinks import encode
 from kiln_core.calls.engine import Engine
 from kiln_core.report import Report, ReportError
 from kiln_core.report.comparison import Comparison
@@ -33,7 +32,8 @@ from kiln_core.rollouts.outcomes import Outcomes, count_outcomes, was_played
 from kiln_core.rollouts.report_rows import RolloutRows, read_rows
 from kiln_core.rollouts.scorers import ConversationScorers, Rescoring, as_input
 from kiln_core.rollouts.tool_use import NO_CALLS, ToolUse, answered_calls
-from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.rows.sinks import encode
 from kiln_core.views.blocks import Block, Heading, Note, Table
 
 WORLD_TASK = ("world", "task")

@@ -11,7 +11,7 @@ import msgspec
 from kiln_core.report import ReportError
 from kiln_core.report.values import shown
 from kiln_core.rollouts.columns import HIDDEN, REWARD, RUN, scorer_arguments
-from kiln_core.scoring.results import ScoreColumn, ScoredRow, ScoredRows, decode_row
+from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows, decode_row
 from kiln_core.views.layout import line
 
 WORLD_COLUMNS = {"world", "task", "attempt"}

@@ -7,8 +7,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from kiln_core.batch.packages import modules_used
-from kiln_core.batch.stamps import Condition, Conditions
 from kiln_core.rollouts.endpoint import OpenAIEndpoint, ProviderModel
+from kiln_core.rows.stamps import Condition, Conditions
 from kiln_core.worlds.episode import Episode
 
 _NAMES_A_KEY = re.compile(r"(?i)(key|token|secret|password)$")

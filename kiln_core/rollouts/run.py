@@ -6,13 +6,14 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.extras import needs_extra
 from kiln_core.batch.job import Options, output_path, run_job
-from kiln_core.batch.stamps import Condition, Conditions, OtherInput
 from kiln_core.calls.engine import Engine
 from kiln_core.cluster import executor_for
 from kiln_core.llm.client import RETRIES
@@ -27,6 +28,7 @@ from kiln_core.rollouts.scorers import ConversationScorers
 from kiln_core.rollouts.toolbox import ChosenTools
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.reading import FORMATS
+from kiln_core.rows.stamps import Condition, Conditions, OtherInput
 from kiln_core.scoring.feed import lists_as_text
 from kiln_core.scoring.needs import Needs, needs_of
 from kiln_core.store import Artifact, Project
@@ -149,6 +151,8 @@ class _Workload:
 def _in_worlds(
     runner: Engine, tasks: Any, only: Any, k: int, config: dict[str, Any], keep_untouched: bool
 ) -> _Workload:
+    if find_spec("fastapi") is None:  # Said once here, and not by each episode.
+        raise KilnError(needs_extra("worlds"))
     plan = Plan(runner, tasks, () if only is None else only)
     return _Workload(
         WorldTasks(config, keep_untouched, plan.artifacts),

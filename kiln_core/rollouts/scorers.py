@@ -11,15 +11,15 @@ from typing import Any, ClassVar, Self
 from kiln_core.base.errors import KilnError
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
-from kiln_core.batch.sinks import RedoneInput
-from kiln_core.batch.stamps import Conditions
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.columns import REWARD, RUN, is_finished, scorer_arguments
 from kiln_core.rows.columns import match_column
+from kiln_core.rows.results import ScoreColumn, ScoredRow
+from kiln_core.rows.sinks import RedoneInput
+from kiln_core.rows.stamps import WENT_WITHOUT, Conditions
 from kiln_core.scoring.dataset import chosen_scorers
 from kiln_core.scoring.feed import Feed
 from kiln_core.scoring.needs import ARGUMENTS, needs_of
-from kiln_core.scoring.results import ScoreColumn, ScoredRow
 from kiln_core.scoring.work import Scoring, seat
 from kiln_core.store import CodeScorer
 from kiln_sandbox import Cancel
@@ -99,6 +99,13 @@ def as_input(earlier: ScoredRow) -> RedoneInput:
     given = RedoneInput(earlier.input)
     given.earlier = earlier
     return given
+
+
+def only_scoring_failed(earlier: ScoredRow) -> bool:
+    """Whether a row is being redone for a scorer's sake alone, so that its conversation stands."""
+    if earlier.errors:
+        return all(error.source for error in earlier.errors)
+    return any(WENT_WITHOUT in warning for warning in earlier.warnings)
 
 
 def without_scores(earlier: ScoredRow) -> ScoredRow:

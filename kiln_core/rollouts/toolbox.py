@@ -15,7 +15,7 @@ from kiln_core.base.messages import Message
 from kiln_core.calls.caller import Caller
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.conversation import ToolAnswer, definition_of
-from kiln_core.scoring.results import RowError
+from kiln_core.rows.results import RowError
 from kiln_core.store import Artifact, CodeTool
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask

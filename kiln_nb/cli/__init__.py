@@ -21,7 +21,7 @@ COMMANDS = {
     "check": "report what is broken, duplicated, stale or untested",
     "test": "run the saved tests, confined",
     "score": "score a dataset",
-    "rollout": "run a model on many tasks of a project or a folder",
+    "rollout": "run a model on many questions, or on the tasks of worlds",
     "serve": "serve tools or a world over MCP",
     "world": "import, export and check worlds",
 }

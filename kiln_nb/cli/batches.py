@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from kiln_core.base.errors import KilnError
 from kiln_nb.cli import INTERRUPTED, print_json
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from kiln_core.report import Report
+    from kiln_core.rows.results import ScoreColumn
+
+FILE_OPTIONS = "separator", "encoding", "quoting", "skip_rows", "skip_units", "skip_footer", "sheet"
 
 
 def add_batch_flags(parser: ArgumentParser, unit: str) -> Callable[..., Any]:
@@ -30,6 +33,46 @@ def add_batch_flags(parser: ArgumentParser, unit: str) -> Callable[..., Any]:
     add("--html", metavar="FILE", help="save the report as one page")
     add("--csv", metavar="FILE", help=f"save a line for each {unit}")
     return add
+
+
+def add_reading_flags(parser: ArgumentParser, example: str) -> None:
+    """Add the flags that say how to read a file of rows. `example` is one for --column."""
+    add = parser.add_argument_group("reading").add_argument
+    add(
+        "--column",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="NAME=COLUMN",
+        help=f"feed an argument from a column, as in {example}",
+    )
+    add("--separator", metavar="CHAR", help="between a CSV's cells; 'tab' for a tab")
+    add("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8, or the file's BOM)")
+    add("--no-quoting", dest="quoting", action="store_const", const=False, help="quotes are text")
+    add("--quoting", action="store_const", const=True, help="quotes enclose cells")
+    add("--skip-rows", type=int, metavar="N", help="lines above the header")
+    add("--skip-units", type=int, metavar="N", help="rows of units under the header")
+    add("--skip-footer", type=int, metavar="N", help="rows below the data, such as totals")
+    add("--sheet", metavar="NAME", help="of a workbook that has several")
+
+
+def _pair(text: str) -> tuple[str, str | None]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value or None
+
+
+def check_minimums(minimums: list[tuple[str, float]], known: dict[str, ScoreColumn]) -> None:
+    """Refuse a --min that names no score, or that its score cannot reach."""
+    for name, minimum in minimums:
+        if name not in known:
+            raise KilnError(f"--min names {name!r}, and the scores are {', '.join(known)}.")
+        low, high = known[name].bounds
+        if minimum > high:
+            raise KilnError(
+                f"{name} runs from {low:g} to {high:g}, so it cannot reach {minimum:g}."
+            )
 
 
 def refuse_shared_files(args: Namespace, own: dict[str, str | None]) -> None:

@@ -13,7 +13,15 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 
 from kiln_core.base.errors import KilnError
-from kiln_nb.cli.batches import add_batch_flags, conclude, failures_of, refuse_shared_files
+from kiln_nb.cli.batches import (
+    FILE_OPTIONS,
+    add_batch_flags,
+    add_reading_flags,
+    check_minimums,
+    conclude,
+    failures_of,
+    refuse_shared_files,
+)
 from kiln_nb.options import add_project_arguments, names, positive, runner_from
 
 TYPE_CHECKING = False
@@ -21,11 +29,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from kiln_core.report import Report
-    from kiln_core.store import CodeScorer
 
 PASSED_ON = (
     *("reuse", "workers", "ray", "out", "overwrite", "resume_anyway", "save_runs"),
-    *("separator", "encoding", "quoting", "skip_rows", "skip_units", "skip_footer", "sheet"),
+    *FILE_OPTIONS,
 )
 
 
@@ -47,35 +54,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--reuse", action=BooleanOptionalAction, help="let one process serve many rows")
     add("--workers", type=positive, metavar="N", help="rows at once")
 
-    add = parser.add_argument_group("reading").add_argument
-    add(
-        "--column",
-        action="append",
-        default=[],
-        type=_pair,
-        metavar="NAME=COLUMN",
-        help="feed an argument from a column, as in output=completion",
-    )
-    add("--separator", metavar="CHAR", help="between a CSV's cells; 'tab' for a tab")
-    add("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8, or the file's BOM)")
-    add("--no-quoting", dest="quoting", action="store_const", const=False, help="quotes are text")
-    add("--quoting", action="store_const", const=True, help="quotes enclose cells")
-    add("--skip-rows", type=int, metavar="N", help="lines above the header")
-    add("--skip-units", type=int, metavar="N", help="rows of units under the header")
-    add("--skip-footer", type=int, metavar="N", help="rows below the data, such as totals")
-    add("--sheet", metavar="NAME", help="of a workbook that has several")
+    add_reading_flags(parser, "output=completion")
 
     add = add_batch_flags(parser, "row")
     add("--by", metavar="COLUMN", help="also give the means of each group")
     add("--labels", metavar="COLUMN", help="also give the agreement with these labels")
     add("--audit", action="store_true", help="also try lazy outputs on the scorers")
-
-
-def _pair(text: str) -> tuple[str, str | None]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
-    return name, value or None
 
 
 def _minimum(text: str) -> tuple[str, float]:
@@ -89,13 +73,15 @@ def _minimum(text: str) -> tuple[str, float]:
 
 
 def run(args: Namespace) -> int:
+    from kiln_core.scoring.work import score_columns, seat
+
     if (args.data is None) == (args.task is None):
         raise KilnError("Give either a file of rows or --task NAME.")
     refuse_shared_files(args, {"the file to score": args.data})
     with runner_from(args) as runner:
         assert runner.project is not None
         scorers = [runner.project.scorers[name] for name in args.scorers]
-        _check_minimums(args.min, scorers)
+        check_minimums(args.min, score_columns(seat(scorers)))
         rows = args.data or runner.project.tasks[args.task]
         options = {name: getattr(args, name) for name in PASSED_ON}
         report = runner.score_rows(scorers, rows, columns=dict(args.column), **options)
@@ -109,20 +95,6 @@ def run(args: Namespace) -> int:
     if args.save_runs and not args.json:
         print(f"Eval runs saved: {report.rows.saved_runs:,}.")
     return status
-
-
-def _check_minimums(minimums: list[tuple[str, float]], scorers: list[CodeScorer]) -> None:
-    from kiln_core.scoring.work import score_columns, seat
-
-    known = score_columns(seat(scorers))
-    for name, minimum in minimums:
-        if name not in known:
-            raise KilnError(f"--min names {name!r}, and the scores are {', '.join(known)}.")
-        low, high = known[name].bounds
-        if minimum > high:
-            raise KilnError(
-                f"{name} runs from {low:g} to {high:g}, so it cannot reach {minimum:g}."
-            )
 
 
 def _views(report: Report, args: Namespace) -> dict[str, Any]:

@@ -3,12 +3,14 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
+from kiln_core import CodeScorer
 from kiln_nb.cli import main
 from tests.core.llm.model_server import ModelServer
-from tests.core.mcp.helpers import eventually
+from tests.core.mcp.helpers import eventually, make_tool
 from tests.core.rollouts.samples import adds_dune, folder_of
 
 
@@ -56,6 +58,26 @@ def test_ctrl_c_keeps_what_is_finished_for_a_later_comparison(server, tmp_path, 
     assert json.loads((tmp_path / "t.jsonl").read_text())["messages"][-1]["content"] == "No."
 
 
+def test_questions_are_asked_with_tools_and_scored_again(server, project, monkeypatch, capsys):
+    project.tools.save(make_tool("add_book", "def run(title): return 1", {"title": {}}))
+    for name, test in (("exact", "output == reference_data['answer']"), ("never", "0")):
+        code = f"def score(output, reference_data): return {{'{name}': float({test})}}"
+        project.scorers.save(CodeScorer(name=name, code=code, task="Reply"))
+    monkeypatch.setenv("OLLAMA_BASE_URL", server.url)
+    monkeypatch.chdir(project.folder)
+    Path("q.csv").write_text("question,answer\nAdd Dune.,Added.\nAnd again.,No.\n")
+    words = "rollout --trust --model ollama:qwen3:8b --rows q.csv --column task_input=question"
+    assert main(f"{words} --tools add_book --scorers exact --out a.jsonl --min 0.5".split()) == 0
+    assert "2 calls in 2 answers" in capsys.readouterr().out
+    assert server.requests[0].body["model"] == "qwen3:8b"
+
+    words = "rollout --trust --rescore a.jsonl --scorers exact,never --min never=1 --json"
+    assert main(words.split()) == 1
+    summary = json.loads(capsys.readouterr().out)
+    assert [score["mean"] for score in summary["scores"].values()] == [0.5, 0]
+    assert summary["tool_use"]["tools"]["add_book"]["calls"] == 2 and len(server.requests) == 4
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
@@ -64,6 +86,10 @@ def test_ctrl_c_keeps_what_is_finished_for_a_later_comparison(server, tmp_path, 
         ("--out a.jsonl --trajectories a.jsonl", "its own file"),
         ("--compare absent.jsonl", "Cannot read"),
         ("--compare awm/gen_envs.jsonl", "Line 1 of"),
+        ("--tools add", "goes with --rows"),
+        ("--min 2", "cannot reach 2"),
+        ("--min exact=1", "the scores are reward"),
+        ("--rescore a.jsonl", "leave out --model"),
         ("--param stream=true", "Leave it out"),
     ],
 )
