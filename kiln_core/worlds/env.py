@@ -39,11 +39,10 @@ from kiln_core.worlds.settings import (
     with_verify_timeout,
 )
 from kiln_core.worlds.shown import brief
-from kiln_core.worlds.tasks import AgentWorldModelTask, WorldTask
+from kiln_core.worlds.tasks import AnyTask, WorldTask
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
-AnyTask = AgentWorldModelTask | WorldTask
 logger = logging.getLogger(__name__)
 
 

@@ -1,23 +1,32 @@
 """The environment's built-in reward."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.threads import in_thread
+from kiln_core.store import Verifier, World
+from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.results import RewardResult, RolloutResult
+from kiln_core.worlds.tasks import AnyTask
 
-if TYPE_CHECKING:
-    from kiln_core.worlds.env import AgentWorldModelEnv, AnyTask
+
+class _Environment(Protocol):
+    """The part of an AgentWorldModelEnv that its reward uses."""
+
+    @property
+    def episode(self) -> Episode | None: ...
+
+    def verifier_of(self, task: AnyTask, world: World) -> Verifier: ...
 
 
 class AgentWorldModelReward:
-    """1.0 if the task's verifier says "complete", and otherwise 0.0."""
+    """The reward is 1.0 if the task's verifier says "complete", and otherwise 0.0."""
 
-    def __init__(self, env: "AgentWorldModelEnv") -> None:
+    def __init__(self, env: _Environment) -> None:
         self._env = env
 
-    async def compute(self, task: "AnyTask", result: RolloutResult) -> RewardResult:
+    async def compute(self, task: AnyTask, result: RolloutResult) -> RewardResult:
         if (episode := self._env.episode) is None:
             raise WorldError("There is no episode to verify. Await env.reset(task) first.")
         verifier, answer = self._env.verifier_of(task, episode.world), result.final_response

@@ -111,6 +111,8 @@ def settled(seed: bytes, saved: Iterable[World]) -> bytes:
 
 def seed_from_sql(sql: str) -> bytes:
     """Run a script on an empty database. It can reach no file."""
+    if "\n" not in sql and ";\r" in sql:  # SQLite would let a `--` comment run to the very end.
+        sql = sql.replace("\r", "\n")
     with closing(_blank()) as connection:
         for line, statement in _statements(sql.removeprefix("\ufeff")):
             try:

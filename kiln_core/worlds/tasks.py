@@ -71,6 +71,9 @@ class WorldTask(Task):
         return self.world.key
 
 
+AnyTask = AgentWorldModelTask | WorldTask
+
+
 def task_names(tasks: Sequence[WorldTask]) -> list[str]:
     """Return a name for each of one world's tasks. Two get one name only if they are the same task.
 

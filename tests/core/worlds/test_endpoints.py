@@ -218,6 +218,13 @@ def test_a_seed_is_scanned_once_however_many_semicolons_it_holds(monkeypatch):
     assert sum(scanned) < 2 * len(sql)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_comment_in_a_seed_ends_with_its_line(end):
+    sql = end.join(["CREATE TABLE t (a);", "-- It's; fine.", "INSERT INTO t VALUES (1);"])
+    (database := sqlite3.connect(":memory:")).deserialize(seed_from_sql(sql))
+    assert database.execute("SELECT * FROM t").fetchall() == [(1,)]
+
+
 SQL_PARTS = [*";;;'\"`[]\n-/*", "--", "/*", "*/", " x ", " END", " CREATE TRIGGER ", " EXPLAIN "]
 
 
