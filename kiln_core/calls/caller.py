@@ -236,8 +236,9 @@ class Caller:
         warnings = [*stale, *dict.fromkeys(self.warnings)]
         if outcome.converted and self.artifact.kind == "tool":
             warnings.append(refused_by_kiln(outcome.converted))
-        if outcome.failure is None:
-            warnings += outcome.refusals
+        if outcome.refusals:
+            said = outcome.failure.message if outcome.failure else ""
+            warnings += [refusal for refusal in outcome.refusals if refusal not in said]
         result = CallResult(*_outcome_fields(outcome), artifact=self.artifact, arguments=arguments)
         result.tool_calls, result.warnings, result.usage = self.calls, warnings, self.usage
         result.printed_by_tools = "".join(self._printed)

@@ -24,6 +24,7 @@ from kiln_core.worlds.shown import badge, brief, call_block, spelled_call
 from kiln_core.worlds.verdict import Verdict, verify
 from kiln_sandbox import Cancel, Failure, failures
 from kiln_sandbox.inside.values import BadResult
+from kiln_sandbox.refusals import bearing_on
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.surface import ToolCallError, ToolTimeout
 
@@ -175,12 +176,19 @@ class Episode(View):
         self.steps.append(step)
         return step
 
-    def _read_result(self, step: Step, result: Any, hints: tuple[str, ...]) -> None:
+    def _read_result(self, step: Step, result: Any, refused: tuple[str, ...]) -> None:
         step.output, step.is_error = str(result["content"][0]["text"]), bool(result["isError"])
         meta = result.get("_meta", {})
         step.status = int(meta["status"]) if "status" in meta else None
         if "failure" in meta:
+            hints = bearing_on(str(meta["failure"].get("causes")), refused)
             step.failure = failures.raised(meta["failure"], hints, self.runner.limits)
+
+    @property
+    def refusals(self) -> tuple[str, ...]:
+        """What the sandbox has refused the world and its verifiers, even if they carried on."""
+        of_verifiers = (refusal for verdict in self.verdicts for refusal in verdict.refusals)
+        return tuple(dict.fromkeys([*self.connection.process.refusals, *of_verifiers]))
 
     def database(self) -> bytes:
         """The episode's SQLite file, with every committed row."""

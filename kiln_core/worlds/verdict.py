@@ -33,6 +33,8 @@ class Verdict(View):
     stdout: str = ""
     after_steps: int = 0
     """How many calls the episode had made."""
+    refusals: tuple[str, ...] = ()
+    """What the sandbox refused the verifier, even if it carried on."""
 
     @property
     def complete(self) -> bool:
@@ -71,6 +73,8 @@ class Verdict(View):
             body.append(Note(warning, "warning"))
         else:
             body.append(returned_block(self.result))
+        if not self.failure:
+            body += [Note(refusal, "warning") for refusal in self.refusals]
         yield Card(self.verifier.key, [badge(self.label)], brief(self.verifier.task, 300), body)
 
     @property
@@ -121,4 +125,6 @@ def verify(
     )
     result = ran.value.get("result") if isinstance(ran.value, dict) else None
     failure = ran.failure and as_authored(ran.failure)
-    return Verdict(verifier, answer, result, failure, ran.stdout + ran.stderr)
+    return Verdict(
+        verifier, answer, result, failure, ran.stdout + ran.stderr, refusals=ran.refusals
+    )

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kiln_sandbox.caches import caches
@@ -20,6 +20,7 @@ _DENIED = re.compile(
 _OFFLINE = re.compile(r"name resolution|resolve host|lookup address|Network is unreachable", re.I)
 _PATH = re.compile(r"""'(/[^'\n]+)'|"(/[^"\n]+)"|(?<![\w/:'"])(/[^\s:'",)]+)""")
 _MISSING_FILE = re.compile(r"No such file or directory[^'\n]*'([^'/][^'\n]*)'")
+_SUBJECT = re.compile(r"(?:to read|to write|the variable|there is no) (.+?)[.:] ")
 _FROM_A_CHILD = re.compile(r"Process|exit|return ?code|status", re.I)
 # Libraries look in these and carry on without. They matter when the code or an error names one.
 _OPTIONAL = ("/proc/", "/sys/", "/etc/", "/dev/", "/run/", "/var/run/", "/var/cache/", "/usr/")
@@ -64,6 +65,17 @@ def explain(
         attempts = [attempt for attempt in attempts if attempt not in related]
     hints = _first(causes)
     return hints, _first([*hints, *_refused(source, scratch, attempts, "")])
+
+
+def bearing_on(error: str, refusals: Iterable[str]) -> tuple[str, ...]:
+    """Return those refusals that explain an error which was caught and described in the sandbox."""
+
+    def bears(refusal: str) -> bool:
+        if subject := _SUBJECT.search(refusal):
+            return subject[1] in error or bool(_DENIED.search(error))
+        return bool(_DENIED.search(error) or _OFFLINE.search(error) or "Connect" in error)
+
+    return tuple(filter(bears, refusals))
 
 
 def _first(advice: list[str]) -> tuple[str, ...]:
