@@ -80,7 +80,7 @@ class Installation:
         ]
         return [
             *(path for pattern in patterns for path in glob(pattern)),
-            *(path for top in self.prefixes for path in _programs(os.path.join(top, "bin"))),
+            *_programs(os.path.join(sys.prefix, "bin")),
             sysconfig.get_path("stdlib"),
             sysconfig.get_path("platstdlib"),
             sys.executable,

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from kiln_sandbox import caches, installation, secrets
+from kiln_sandbox import caches, installation, secrets, wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.outcome import Failure, StartFailed
@@ -147,7 +147,14 @@ class Pool:
         brought = [
             name for name in found if "." not in name and _is_library(name) and name != "kiln_core"
         ]
-        family = frozenset([*named, *brought]) or bool(modules)
+        family: Hashable = frozenset([*named, *brought]) or bool(modules)
+        unwarmed = () if program.learns else program.packages
+        # These rules add a tenth to a light call, and the standard library has no use for them.
+        if "/proc" in program.source or any(
+            map(_is_third_party, (*program.imports, *learned, *unwarmed))
+        ):
+            modules.append(wire.OWN_DETAILS)
+            family = family, wire.OWN_DETAILS
         return _Needs(learned, modules, frozenset(modules), family)
 
     def close(self) -> None:
@@ -157,6 +164,10 @@ class Pool:
 def _is_library(module: str) -> bool:
     top = module.partition(".")[0]
     return top not in sys.stdlib_module_names and top != "kiln_sandbox"
+
+
+def _is_third_party(module: str) -> bool:
+    return _is_library(module) and module.partition(".")[0] not in ("kiln", "kiln_ai", "kiln_core")
 
 
 def _refuse(message: str) -> StartFailed:

@@ -27,6 +27,7 @@ LOST_CHANNEL = 86  # The exit code of a process that cannot send its result.
 # Orders to a template have one size, so that each read brings one order and its descriptors.
 ORDER_SIZE = 256
 FORK, REAP, WARM, SHOW = range(4)
+OWN_DETAILS = "/proc/self"  # Warmed like a module, it lets each later worker read its own.
 CANNOT_FORK = "1"  # The answer of a template, or a worker, whose forks would not be independent.
 
 

@@ -30,7 +30,7 @@ CASES = {
         "pq.read_table('a').to_pydict()",
         {"a": [1]},
     ),
-    "duckdb": ("import duckdb", "duckdb.sql('select sum(i) from range(4) t(i)').fetchall()[0][0]", 6),
+    "duckdb": ("import duckdb", "duckdb.sql('select sum(i) from range(4) t(i)').fetchall()", [[6]]),
     "sqlalchemy": (
         "import sqlalchemy as sa",
         "sa.create_engine('sqlite:///a.db').connect().scalar(sa.text('select 7'))",

@@ -121,10 +121,10 @@ def test_a_call_reads_its_own_details_and_no_others(level):
         count = 40 if level == "full" else 2
         assert [run(code).value for _ in range(count)] == [True] * count
         for name in ("status", "maps", "cgroup", "mountinfo"):
-            outcome = run(READ, {"path": f"/proc/self/{name}"})
+            outcome = run(f"def run(): return open('/proc/self/{name}').read()")
             assert (outcome.failure, outcome.refusals) == (None, ())
         for path in (f"/proc/{os.getpid()}/cmdline", "/proc/self/net/unix"):
-            assert run(READ, {"path": path}).failure.type == "PermissionError"
+            assert run(f"def run(): open({path!r})").failure.type == "PermissionError"
         of_the_template = "import os\ndef run(): open(f'/proc/{os.getppid()}/status')"
         assert run(of_the_template).failure.type == "PermissionError"
 

@@ -61,8 +61,10 @@ class Attempts:
         self.from_children: tuple[int, int] | None = None
 
     def watch(self) -> None:
+        channel, in_progress = self._channel, imports.in_progress
+
         def hook(event: str, args: tuple[Any, ...]) -> None:
-            if event in _WATCHED:
+            if event in _WATCHED and (channel.pid or in_progress):
                 self._see(event, args)
 
         class Environment(type(os.environ)):  # type: ignore[misc]

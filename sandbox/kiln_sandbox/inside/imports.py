@@ -31,6 +31,9 @@ in_progress: list[str] = []
 loaded: list[str] = []
 """The modules that were not warm when they were asked for."""
 
+in_sight: tuple[str, ...] | None = ()
+"""What `show` was last given, unless more has been warmed since."""
+
 _warm: dict[str, ModuleType] = {}
 _hidden: dict[str, ModuleType] = {}
 _unbound: dict[str, dict[str, Any]] = {}  # The package's globals, from which a module was taken.
@@ -59,6 +62,8 @@ def warm(name: str) -> list[ModuleType]:
 
     A call that needs it will meet any error again.
     """
+    global in_sight
+    in_sight = None
     parent, _, last = name.rpartition(".")
     count = len(_warm)
     _accounted.clear()
@@ -84,9 +89,10 @@ def warm(name: str) -> list[ModuleType]:
     return list(_warm.values())[count:]
 
 
-def show(names: Iterable[str]) -> None:
+def show(names: tuple[str, ...]) -> None:
     """Leave in sight what importing these names would load, and no other warm module."""
-    wanted = [name for name in names if name in _brought]
+    global in_sight
+    in_sight, wanted = names, [name for name in names if name in _brought]
     if wanted == _shown:
         return
     kept = [_brought[name] for name in wanted]

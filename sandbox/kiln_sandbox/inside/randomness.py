@@ -27,7 +27,7 @@ class Unseeded:
 _unseeded: dict[object, Unseeded] = {}
 _numpy_entropy: dict[int, bool] = {}  # Each seed that NumPy took, and whether an import took it.
 _torch_seed: list[int] = []
-_is_watching = True
+_watcher = [0]  # The process that is making a template. Its forks need keep no track.
 _has_drawn = False
 
 
@@ -42,7 +42,7 @@ def _follow_python(random: Any) -> None:
         original(self, a, version)
         if a is not None:
             _unseeded.pop(id(self), None)
-        elif _is_watching:
+        elif _is_watching():
             note(self)
 
     random.Random.seed = seed
@@ -64,14 +64,14 @@ def _follow_numpy(numpy_random: Any) -> None:
         """Reseed the singleton RandomState instance."""
         original(seed)
         _unseeded.pop("numpy", None)
-        if seed is None and _is_watching:
+        if seed is None and _is_watching():
             _unseeded["numpy"] = Unseeded(state, reseed)
 
     def entropy(count: int) -> int:
         global _has_drawn
         had_drawn, bits = _has_drawn, random_bits(count)
         _has_drawn = had_drawn
-        if _is_watching:
+        if _is_watching():
             _numpy_entropy[bits] = bool(imports.in_progress)
         return bits  # type: ignore[no-any-return]
 
@@ -90,7 +90,16 @@ def _follow_torch(torch: Any) -> None:
     _unseeded["torch"] = Unseeded(lambda: generator.get_state().tolist(), reseed)
 
 
-FOLLOWERS = {"random": _follow_python, "numpy.random": _follow_numpy, "torch": _follow_torch}
+def follow_imports() -> None:
+    """Keep track of the generators that this process's imports make and seed."""
+    _watcher[0] = os.getpid()
+    imports.install(
+        {"random": _follow_python, "numpy.random": _follow_numpy, "torch": _follow_torch}
+    )
+
+
+def _is_watching() -> bool:
+    return os.getpid() == _watcher[0]
 
 
 def _noting_draws(urandom: Callable[[int], bytes]) -> Callable[[int], bytes]:
@@ -134,8 +143,8 @@ def watch_top_level() -> Callable[[], bool]:
 
     Forks would all have the same ones, so such a top level has to run in each process.
     """
-    global _is_watching, _has_drawn
-    _is_watching, _has_drawn = True, False
+    global _has_drawn
+    _watcher[0], _has_drawn = os.getpid(), False
     for generator in list(_unseeded.values()):
         generator.first_state = generator.state()
     urandom = os.urandom
@@ -153,14 +162,9 @@ def resets() -> list[Callable[[], object]]:
     """List what each fork must do. Call it before the garbage collector's objects are frozen."""
     _look_again()
     needed = dict(_unseeded)
-    found: list[Callable[[], object]] = [_stop_watching]
+    found: list[Callable[[], object]] = []
     # Python itself reseeds the global generator in a fork, even one that was given a seed.
     if (random := imports.find("random")) and not needed.pop(id(random._inst), None):
         state = random.getstate()
         found.append(lambda: random.setstate(state))
     return [*found, *(generator.reseed for generator in needed.values())]
-
-
-def _stop_watching() -> None:
-    global _is_watching
-    _is_watching = False

@@ -88,11 +88,12 @@ def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") ->
     adopt_orphans()
     worker.channel.pid = 0
     if home:
-        imports.install(randomness.FOLLOWERS)
+        randomness.follow_imports()
         worker.watch_top_level = _watch_top_level
     ours = inherited.descriptors() if home else set()
     resets = _settle(set(), "")
     to_show: list[str] = []
+    with_details = False
     workers: set[int] = set()
     while True:
         order, ancillary, _, _ = control.recvmsg(wire.ORDER_SIZE, _FD_SPACE)
@@ -109,7 +110,7 @@ def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") ->
                 if not pid:
                     try:
                         control.close()
-                        if home:
+                        if with_details:
                             _allow_own_details(fds[3])
                         _become_worker(worker, f"{root}/{name}", resets, *fds)
                     except BaseException as error:
@@ -119,7 +120,9 @@ def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") ->
                 workers.add(pid)
         status = _reap(ended) if ended else 0
         workers.discard(ended)
-        if kind == wire.WARM:
+        if kind == wire.WARM and name == wire.OWN_DETAILS:
+            with_details = True
+        elif kind == wire.WARM:
             if loaded := imports.warm(name):
                 opened = inherited.descriptors() - ours - set(fds)
                 is_editable = any(_is_under(module, worker.editable) for module in loaded)
@@ -129,7 +132,7 @@ def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") ->
         elif kind == wire.SHOW and name:
             to_show.append(name)
         elif kind == wire.SHOW:
-            imports.show(to_show)
+            imports.show(tuple(to_show))
             to_show = []
         if kind != wire.FORK and fds:
             os.write(fds[0], str(status).encode())

@@ -81,7 +81,8 @@ class Worker:
         try:
             if self.namespace is None:
                 always_imports, module = marshal.loads(program or b"")
-                imports.show(always_imports)
+                if always_imports != imports.in_sight:
+                    imports.show(always_imports)
                 self.namespace = vars(loading.run_module(*module))
             value = self._enter(self.namespace, entry, arguments)
             if hasattr(type(value), "__await__"):
