@@ -136,13 +136,13 @@ def _files(
         if access == "either" and path in writable and _DENIED.search(error):
             path = given = f"{path}-journal"  # SQLite writes this beside the granted file.
         exists, can_read = os.path.exists(path), is_below(path, readable)
-        is_optional = path.startswith(_OPTIONAL) and given not in error and not is_named
+        is_optional = f"{path}/".startswith(_OPTIONAL) and given not in error and not is_named
         if is_below(path, writable) or is_optional:
             continue
         is_write = access == "write" or (access == "either" and not exists)
         if can_read and _DENIED.search(error):  # What is readable can only have been refused this.
             is_write |= access == "either" or given in error
-        if given.startswith("/proc/") and not can_read:
+        if is_below(given, ["/proc"]) and not can_read:
             if given in error or not _OWN_DETAILS.fullmatch(given):
                 yield f"The sandbox refused {given}: it shows a call only a little of itself."
         elif is_write:

@@ -111,10 +111,9 @@ CASES = {
         True,
     ),
     "tokenizers": (
-        "import tokenizers as t; bpe = t.ByteLevelBPETokenizer()\n"
-        "bpe.train_from_iterator(['ab ab ab'], show_progress=False)",
-        "bpe.encode_batch(['ab'])[0].tokens",
-        ["ab"],
+        "import tokenizers as t; words = t.models.WordLevel({'ab': 7})",
+        "t.Tokenizer(words).encode_batch(['ab'])[0].ids",
+        [7],
     ),
     "onnxruntime": (
         "import numpy, onnxruntime as ort; from onnxruntime.datasets import get_example\n"

@@ -29,6 +29,8 @@ def adaptations(confined: bool) -> dict[str, Callable[[Any], None]]:
         "multiprocessing.process": _share_the_listeners,
         "multiprocessing.util": _let_children_adapt,
         "multiprocessing.connection": _listen_on_pairs,
+        "joblib.externals.loky.process_executor": _do_without_proc,
+        "loky.process_executor": _do_without_proc,
     }
 
 
@@ -133,6 +135,11 @@ def _listen_on_pairs(connection: Any) -> None:
         return client(address) if isinstance(address, tuple) else listeners.connect(address)
 
     connection.SocketListener, connection.SocketClient = listen, connect
+
+
+def _do_without_proc(executor: Any) -> None:
+    """joblib's workers die if they cannot watch their memory, which only a call's first can."""
+    executor._USE_PSUTIL = False
 
 
 class _Inheritance:
