@@ -79,6 +79,7 @@ class WorldTasks:
                     _take_verdict(row, episode.verify(verifier, conversation.answer, cancel))
                     row.used = used_by(episode)
                     row.outputs[PACKED_TOOLS] = pack_tools(conversation.toolbox.definitions)
+                row.warnings += episode.refusals
         except WorldFailed as error:
             if error.failure is None:
                 raise

@@ -21,7 +21,7 @@ _OFFLINE = re.compile(r"name resolution|resolve host|lookup address|Network is u
 _PATH = re.compile(r"""'(/[^'\n]+)'|"(/[^"\n]+)"|(?<![\w/:'"])(/[^\s:'",)]+)""")
 _MISSING_FILE = re.compile(r"No such file or directory[^'\n]*'([^'/][^'\n]*)'")
 _SUBJECT = re.compile(r"(?:to read|to write|the variable|there is no) (.+?)[.:] ")
-_FROM_A_CHILD = re.compile(r"Process|exit|return ?code|status", re.I)
+_FROM_A_CHILD = re.compile(r"Process|exit|return ?code", re.I)
 # Libraries look in these and carry on without. They matter when the code or an error names one.
 _OPTIONAL = ("/proc/", "/sys/", "/etc/", "/dev/", "/run/", "/var/run/", "/var/cache/", "/usr/")
 _INTERNET = {str(int(socket.AF_INET)), str(int(socket.AF_INET6)), "-1"}

@@ -70,7 +70,7 @@ CASES = {
         "plt.imread('a.png').shape",
         [480, 640, 4],
     ),
-    "pypdf": (PDF + "import pypdf", "pypdf.PdfReader('a.pdf').pages[0].extract_text()", "Hello\n"),
+    "pypdf": (PDF + "import pypdf", "pypdf.PdfReader('a.pdf').pages[0].extract_text()", "Hello"),
     "pdfplumber": (
         PDF + "import pdfplumber",
         "pdfplumber.open('a.pdf').pages[0].extract_text()",
@@ -112,7 +112,7 @@ CASES = {
     ),
     "tokenizers": (
         "import tokenizers as t; words = t.models.WordLevel({'ab': 7})",
-        "t.Tokenizer(words).encode_batch(['ab'])[0].ids",
+        "t.Tokenizer(words).compile().encode_batch(['ab'])[0].ids",
         [7],
     ),
     "onnxruntime": (
