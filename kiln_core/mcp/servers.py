@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,6 +20,7 @@ from kiln_core.mcp.target import Address, Launch, describe, identity, resolve
 from kiln_core.store import NotFound, ToolServer
 from kiln_core.store.names import to_kiln_name
 from kiln_core.store.tool_ids import mcp_tool_id, parse_tool_id
+from kiln_sandbox.remedies import Remedy
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
@@ -35,6 +36,9 @@ class ServerStatus:
     tools: list[NestedTool] = field(default_factory=list)
     problem: str | None = None
     saved: bool = False
+    id: str = ""
+    remedy: Remedy | None = None
+    """Set if the problem is that the server has not been allowed."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class PackedServer:
     server: ToolServer
     typed: bool
     target: Launch | Address
+    allowed: bool = False
 
 
 class McpSource(ToolSource):
@@ -63,6 +68,7 @@ class McpSource(ToolSource):
         self._loop = BackgroundLoop("kiln-mcp")
         self._lock = threading.RLock()
         self._known: dict[str, _HeldServer] = {}
+        self._allowed: dict[str, ToolServer] = {}
         self._closing: list[Future[None]] = []
 
     def add(self, name: str, entry: object, *, replace: bool = False) -> ServerStatus:
@@ -84,6 +90,9 @@ class McpSource(ToolSource):
                     "Use --replace (replace=True) to change it."
                 )
             server.id = old.id
+        for archived in [] if old else self._archived():
+            if archived.name == server.name and (replace or _same(archived, server)):
+                server.id = archived.id  # The tools that used it are mended.
         connection = _connection(server, self._target_finder(server, definition.secrets))
         try:
             self._loop.wait(connection.tools())
@@ -115,17 +124,42 @@ class McpSource(ToolSource):
         servers = {server.name: server for server in self._servers()}
         if (server := servers.get(to_kiln_name(name))) is None:
             raise NotFound.among("server", name, servers)
+        known = self._known.get(server.id)
         if project := self._runner.project:
             server.properties = server.properties | {"is_archived": True}
             project.servers.save(server)
+        else:
+            self._known.pop(server.id, None)
         self._runner.catalog.forget_servers()
-        if known := self._known.pop(server.id, None):
+        if known:  # It keeps its secrets and its permission, and opens again if it is called.
             self._loop.wait(known.connection.close())
 
-    def statuses(self, connect: bool = False) -> list[ServerStatus]:
-        """Return each server's status. With `connect`, first open and list the trusted ones."""
-        servers = self._servers()
-        problems = self._list(servers, refresh=True) if connect else {}
+    def restore(self, id: str) -> ToolServer:
+        """Bring back an archived server."""
+        server = next((each for each in self._archived() if each.id == id), None)
+        if server is None or self._runner.project is None:
+            raise NotFound(f"The project has no archived server with the id {id}.")
+        if any(other.name == server.name for other in self._servers(tasks=True)):
+            raise BadServer(f"Another server is now called {server.name!r}. Archive that first.")
+        server.properties = server.properties | {"is_archived": False}
+        return self._runner.project.servers.save(server)
+
+    def allow(self, server: ToolServer) -> None:
+        """Let any code use this one server, for as long as its settings stay as they are here."""
+        self._allowed[server.id] = server
+
+    def statuses(
+        self, connect: bool | Container[str] = False, archived: bool = False
+    ) -> list[ServerStatus]:
+        """Return each server with its tools, and with `archived` the archived ones too.
+
+        `connect` opens the servers that may be opened, or those that it names, and lists afresh.
+        """
+        servers = self._servers() + (self._archived() if archived else [])
+        asked = [
+            s for s in servers if (connect if isinstance(connect, bool) else s.name in connect)
+        ]
+        problems = self._list(asked, refresh=True)
         statuses = [self._status(server, problems.get(server.id)) for server in servers]
         broken = self._runner.project.servers.problems if self._runner.project else []
         return statuses + [ServerStatus(p.path.parent.name, "", problem=str(p)) for p in broken]
@@ -204,13 +238,19 @@ class McpSource(ToolSource):
             if server := self._server(id):
                 with suppress(KilnError):
                     target = self._open(server, from_disk=False).find_target()
-                    packed.append(PackedServer(server, self._is_typed(server), target))
+                    packed.append(
+                        PackedServer(
+                            server, self._is_typed(server), target, self._is_allowed(server)
+                        )
+                    )
         return packed
 
     def unpack(self, packed: Iterable[PackedServer]) -> None:
         for each in packed:
             connection = _connection(each.server, partial(replace, each.target))
             self._keep(_HeldServer(each.server, connection, each.typed))
+            if each.allowed:
+                self.allow(each.server)
 
     def close(self) -> None:
         with self._lock:
@@ -228,6 +268,13 @@ class McpSource(ToolSource):
         else:
             found = [known.server for known in list(self._known.values())]
         return sorted(found, key=lambda server: server.name)
+
+    def _archived(self) -> list[ToolServer]:
+        servers = self._runner.project.servers.all() if self._runner.project else []
+        return [each for each in servers if each.is_archived and each.type != "kiln_task"]
+
+    def _is_allowed(self, server: ToolServer) -> bool:
+        return server.id in self._allowed and _same(self._allowed[server.id], server)
 
     def _server(self, id: str) -> ToolServer | None:
         if project := self._runner.project:
@@ -251,14 +298,16 @@ class McpSource(ToolSource):
 
     def _refusal(self, server: ToolServer, from_disk: bool) -> NotTrusted | None:
         typed = self._is_typed(server)
-        if self._runner.trusted or (typed and not from_disk):
+        if self._runner.trusted or self._is_allowed(server) or (typed and not from_disk):
             return None
         action = "start, outside the sandbox" if server.type == "local_mcp" else "contact"
         asking = "Code from the project's files asks" if typed else "The project's files ask"
         return NotTrusted(
             f"{asking} for the MCP server {server.name!r}. That would {action}:\n"
-            f"    {describe(server)}\n"
-            "To allow it, open the project with --trust (trust=True)."
+            f"    {describe(server)}\n",
+            remedy=Remedy(
+                "server", "To allow it, open the project with --trust (trust=True).", server.id
+            ),
         )
 
     def _open(self, server: ToolServer, from_disk: bool) -> "Connection":
@@ -304,7 +353,13 @@ class McpSource(ToolSource):
         problem = problem or self._refusal(server, from_disk=False)
         tools = [self._nested(server, name, tool) for name, tool in self._listed(server).items()]
         return ServerStatus(
-            server.name, describe(server), tools, str(problem or "") or None, bool(server.path)
+            server.name,
+            describe(server),
+            tools,
+            str(problem or "") or None,
+            bool(server.path),
+            server.id,
+            problem.remedy if problem else None,
         )
 
     def _nested(self, server: ToolServer, name: str, tool: "ListedTool | None") -> NestedTool:

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool
+from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.views.markup import clip, pretty
 from kiln_nb.display.view import Block, Parameter, Tone, View
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from kiln_sandbox import Grants
 
 SHOWN_CHARS = 66_000
+MISSING, UNLOADABLE = "not in the project", "does not load"
 
 
 def card(
@@ -67,14 +70,35 @@ def _heading(
     return view
 
 
+def spell_tool(entry: str, runner: Runner) -> tuple[str, str]:
+    """Return the name of a tool that an allowlist has, and a note such as "an old version"."""
+    kind, owner, name = parse_tool_id(entry)
+    catalog, project = runner.catalog, runner.project
+    try:
+        if kind == "code":
+            if (tool := catalog.code_by_id(entry)) is None:
+                return f"the tool with the id {owner}", MISSING
+            if project and tool.is_archived:
+                return tool.key, "an old version" if project.tools.current(tool) else "archived"
+            return tool.key, ""
+        if kind == "mcp" and project:
+            server = project.servers.by_id(owner)
+            return name, f"on {server.name}" if server else MISSING
+        found = catalog.by_id(entry) if kind in ("built_in", "rag", "task") else None
+    except KilnError:
+        return f"the tool with the id {owner}", UNLOADABLE
+    return found.name if found else name or entry, ""
+
+
+def missing_tools(artifact: Artifact, runner: Runner) -> list[str]:
+    """Name the tools that an artifact lists, and that are not in the project or do not load."""
+    spelled = (spell_tool(entry, runner) for entry in artifact.tool_allowlist)
+    return [f"{name} ({note})" for name, note in spelled if note in (MISSING, UNLOADABLE)]
+
+
 def _spell_uses(artifact: Artifact, runner: Runner) -> str:
-    stale = {
-        old.tool_id: f"{old.key} (an old version)" for old, _ in runner.catalog.stale(artifact)
-    }
-    return ", ".join(
-        name.rpartition("::")[2] if name.startswith("mcp::") else stale.get(name, name)
-        for name in runner.catalog.names(artifact)
-    )
+    spelled = (spell_tool(entry, runner) for entry in (*artifact.tool_allowlist, *artifact.uses))
+    return ", ".join(f"{name} ({note})" if note else name for name, note in spelled)
 
 
 def _state(artifact: Artifact) -> tuple[str, Tone]:

@@ -49,12 +49,7 @@ class KilnMagics(Magics):
             raise UsageError(f"{args.name!r} cannot be a Python name. Try one like word_count.")
         if args.replace and not args.save:
             raise UsageError("--replace only means something with --save.")
-        base = session.find_saved(args.base, kind) if args.base else None
-        if args.base and base is None:
-            raise UsageError(
-                f"--from: the open project has no {kind} {args.base}. Open its project, or remove "
-                "--from to go by the code alone."
-            )
+        base, over = self._edited(kind, args.base) if args.base else (None, None)
         if "uses" in args:
             own |= {"uses": args.uses, "reuse": args.reuse}
         with session.own_grants.on_trial(kind, args.name, grants_from(args)):
@@ -68,7 +63,23 @@ class KilnMagics(Magics):
                 outside=session.shell.user_ns,
                 **own,
             )
-        session.define(made.artifact, save=args.save, replace=args.replace, warnings=made.warnings)
+        session.define(made.artifact, args.save, args.replace, made.warnings, over=over)
+
+    def _edited(self, kind: str, ids: str) -> tuple[Any, list[Any] | None]:
+        """Return what `--from` names, merged if it names several, and those yet to be merged."""
+        versions: list[Any] = [self.session.find_saved(id, kind) for id in ids.split(",")]
+        if not all(versions):
+            raise UsageError(
+                f"--from: the open project has no {kind} {ids}. Open its project, or remove "
+                "--from to go by the code alone."
+            )
+        if len(versions) == 1:
+            return versions[0], None
+        merged = self.session.require_project().collection(kind).merge(versions)
+        base = (
+            merged.artifact.own_copy(code=versions[0].code) if merged.conflicts else merged.artifact
+        )
+        return base, None if all(version.is_archived for version in versions) else versions
 
 
 class MagicParser(argparse.ArgumentParser):
@@ -164,7 +175,8 @@ def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
         "--from",
         dest="base",
         metavar="ID",
-        help="the saved version that this edits, whose details it keeps (see %%kiln_edit)",
+        help="the saved version that this edits, whose details it keeps; or A,B to merge two "
+        "(see %%kiln_edit)",
     )
     add_grant_flags(parser)
     return parser

@@ -2,6 +2,7 @@ from argparse import Namespace
 
 from IPython.core.magic import line_magic, magics_class
 
+from kiln_core.base.errors import KilnError
 from kiln_core.base.words import counted
 from kiln_nb.magics.base import KilnMagics, MagicParser, parsed_by
 
@@ -20,10 +21,22 @@ class EditMagics(KilnMagics):
         """Put a saved artifact into a new cell. None of its code runs.
 
         The cell keeps its schema, descriptions, allowlist and timeout, so running it unedited
-        writes nothing.
+        writes nothing. If a git merge has left the name two current versions, the cell holds both
+        edits, merged from the version that they began with, and running it saves that.
         """
+        from kiln_nb import display
+
         session = self.session
-        session.edit(session.find_saved(args.name) or session.find(args.name))
+        try:
+            session.edit(session.find_saved(args.name) or session.find(args.name))
+        except KilnError as error:
+            if not (versions := session.diverged(error)):
+                raise
+            cell, conflicts = session.merge_cell(versions)
+            session.new_cell(cell)
+            authors = " and ".join(f"{each.id}, by {each.created_by}" for each in versions)
+            notes = [f"The new cell merges the versions {authors}. Run it to save the merge."]
+            display.show(display.View(versions[0].key, notes=notes, warnings=conflicts))
 
     @line_magic
     @parsed_by(UPDATE)

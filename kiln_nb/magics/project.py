@@ -47,7 +47,10 @@ class ProjectMagics(KilnMagics):
             if names.get("project", before) is before:
                 names["project"] = session.project
         project = session.require_project()
-        display.show(display.project_card(project, session.runner, *session.bind_saved()))
+        card = display.project_card(project, session.runner, *session.bind_saved())
+        if unsaved := ", ".join(dict.fromkeys(text.label for text in session.unsaved.of(project))):
+            card.warnings.append(f"Typed in a form and not saved: {unsaved}. `%kiln` offers it.")
+        display.show(card)
 
     @line_magic
     @parsed_by(GET)
@@ -61,12 +64,11 @@ class ProjectMagics(KilnMagics):
         """Let one artifact do more, until the kernel stops. Grants are never saved."""
         from kiln_nb import display
         from kiln_nb.display.cards import spell_grants
+        from kiln_nb.session.grants import check_usable
 
         session, grants = self.session, grants_from(args)
         artifact = session.find(args.name)
-        for path in (*grants.read, *grants.write):
-            if not os.path.exists(path):  # Once granted, it would fail every call.
-                raise UsageError(f"Nothing was granted: there is no file or folder {path}.")
+        check_usable(grants)
         if args.revoke:
             session.own_grants.revoke(artifact)
         session.own_grants.add(artifact, grants)

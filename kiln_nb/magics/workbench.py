@@ -15,7 +15,7 @@ class WorkbenchMagics(KilnMagics):
     def kiln(self, args: Namespace) -> None:
         """Show the workbench: browse the project, and make, run and test its parts in forms."""
         from kiln_nb import widgets
-        from kiln_nb.widgets.desk import Desk
+        from kiln_nb.widgets.displayed import display_in_cell
 
         form = widgets.detail_page(args.name) if args.name else widgets.workbench()
-        Desk.of(self.session).show(form)
+        display_in_cell(form)

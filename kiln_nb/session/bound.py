@@ -80,19 +80,19 @@ class Bound:
         self._own, self._project = None, self.session.project
 
     def facts(self) -> dict[str, str]:
-        """Rows that only this kind's card has."""
+        """Return the rows that only this kind's card has."""
         return {}
 
     def flags(self) -> dict[str, object]:
-        """The flags, beyond the common ones, of a cell that would define it."""
+        """Return the flags, beyond the common ones, of a cell that would define it."""
         return {}
 
-    def cell(self) -> str:
-        """The text of a cell that defines it, and whose save would write nothing."""
+    def cell(self, code: str | None = None, base: str = "") -> str:
+        """Return a cell that defines it. With no `code` or `base`, its save writes nothing."""
         artifact, session = self.artifact, self.session
         flags = {
             "--save": self.is_saved,
-            "--from": self.is_saved and artifact.id,
+            "--from": base or (self.is_saved and artifact.id),
             **self.flags(),
             "--uses": ",".join(self._uses()),
             "--timeout": artifact.own_timeout,
@@ -100,10 +100,10 @@ class Bound:
             **grant_flags(session.own_grants.of_cell(artifact)),
         }
         line = cell_line(f"%%kiln_{self.kind}", self.key, flags)
-        return "\n".join([line, artifact.code.rstrip("\r\n")])
+        return "\n".join([line, (code or artifact.code).rstrip("\r\n")])
 
     def _uses(self) -> list[str]:
-        """Names, if they would give the same allowlist again; otherwise the ids themselves."""
+        """Return names if they would give the same allowlist again, and otherwise the ids."""
         artifact = self.artifact
         names: list[str] = self.session.runner.catalog.names(artifact)
         if any("::" in name for name in names):
@@ -171,7 +171,7 @@ class _Callable(Bound):
         return authoring.signature_of(artifact.code, artifact.entry_point)
 
     def _wait(self, call: Callable[..., T], /, *values: Any, **named: Any) -> T:
-        """An interrupt shows none of the sandbox's frames, and leaves no older call in `last`."""
+        """Make a call. An interrupt shows none of our frames, and leaves nothing in `last`."""
         try:
             return call(*values, **named)
         except KeyboardInterrupt as interrupt:
@@ -198,7 +198,7 @@ class BoundTool(_Callable):
         return self._output(self._wait(call, self.artifact, self._by_name(values, arguments)))
 
     async def acall(self, /, *values: Any, **arguments: Any) -> str:
-        """The same call, for `await` and `asyncio.gather`."""
+        """Make the same call, for use with `await` and `asyncio.gather`."""
         runner = self.session.runner
         return self._output(await runner.acall(self.artifact, self._by_name(values, arguments)))
 
@@ -214,7 +214,7 @@ class BoundTool(_Callable):
         return schema
 
     def as_function(self) -> Callable[..., Any]:
-        """A typed function that Pydantic AI, Strands and LangChain accept as a tool."""
+        """Return a typed function that Pydantic AI, Strands and LangChain accept as a tool."""
         return agents.as_function(self.session.runner, self.artifact)
 
     # A framework that is handed the name itself asks for one of these two first.
@@ -229,11 +229,11 @@ class BoundTool(_Callable):
         return f"{self.key} is a notebook's tool. Give an agent {self.key}.as_function() instead."
 
     def as_openai(self, responses: bool = False) -> dict[str, Any]:
-        """Its definition for OpenAI's Chat Completions API, or the Responses API."""
+        """Return its definition for OpenAI's Chat Completions API, or the Responses API."""
         return agents.as_openai(self.artifact, responses=responses)
 
     def as_anthropic(self) -> dict[str, Any]:
-        """Its definition for Anthropic's Messages API."""
+        """Return its definition for Anthropic's Messages API."""
         return agents.as_anthropic(self.artifact)
 
     def documentation(self) -> str:

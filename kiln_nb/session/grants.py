@@ -1,17 +1,39 @@
 """What a notebook has granted to single artifacts."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from kiln_core import Grants, Runner
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact
 
 Key = tuple[str, str]  # An artifact's kind and key.
 
 
+def without(grants: Grants, taken: Grants) -> Grants:
+    """Return the grants that are left when some are taken away."""
+    return Grants(
+        grants.net and not taken.net,
+        set(grants.read) - set(taken.read),
+        set(grants.write) - set(taken.write),
+        set(grants.env) - set(taken.env),
+    )
+
+
+def check_usable(grants: Grants) -> None:
+    """Refuse a path or a variable that is not there: once granted, it would fail every call."""
+    for path in (*grants.read, *grants.write):
+        if not os.path.exists(path):
+            raise KilnError(f"Nothing was granted: there is no file or folder {path}.")
+    for name in grants.env:
+        if name not in os.environ:
+            raise KilnError(f"Nothing was granted: the variable {name} is not set in this kernel.")
+
+
 class OwnGrants:
-    """A cell's flags and %kiln_grant are kept apart, so a cell replaces only its own."""
+    """Keeps a cell's flags apart from %kiln_grant, so that a cell replaces only its own."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -19,7 +41,7 @@ class OwnGrants:
         self._by_line: dict[Key, Grants] = defaultdict(Grants)
 
     def of_cell(self, artifact: Artifact) -> Grants:
-        """Its cell's grants, unless other code has since taken its name on disk."""
+        """Return its cell's grants, unless other code has since taken its name on disk."""
         still_granted = self._runner.permissions.granted(artifact)
         return self._by_cell[artifact.kind, artifact.key] if still_granted else Grants()
 
@@ -44,12 +66,18 @@ class OwnGrants:
         self._by_line[key] |= grants
         self._runner.grant(artifact, self._by_cell[key] | self._by_line[key])
 
+    def remove(self, artifact: Artifact, grants: Grants) -> None:
+        """Take back some of an artifact's own grants, whether its cell or a form gave them."""
+        key = artifact.kind, artifact.key
+        self._by_line[key] = without(self._by_line[key], grants)
+        self.set_for_cell(*key, without(self._by_cell[key], grants))
+
     def revoke(self, artifact: Artifact) -> None:
         self._by_line.pop((artifact.kind, artifact.key), None)
         self.set_for_cell(artifact.kind, artifact.key, Grants())
 
     def moved_to(self, runner: Runner, drafts: Iterable[Artifact]) -> "OwnGrants":
-        """The grants of these drafts alone, given in another runner."""
+        """Give another runner the grants of these drafts alone, and return its OwnGrants."""
         moved = OwnGrants(runner)
         for draft in drafts:
             key = draft.kind, draft.key

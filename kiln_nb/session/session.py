@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import keyword
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
@@ -18,10 +18,12 @@ from kiln_nb.session.bound import Bound, BoundScorer, BoundTool
 from kiln_nb.session.bound_worlds import BoundVerifier, BoundWorld
 from kiln_nb.session.grants import Key, OwnGrants
 from kiln_nb.session.secrecy import OutputMask
+from kiln_nb.session.unsaved import UnsavedTexts
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from kiln_core.report import Report
     from kiln_core.store.catalogue import Version
 
 BOUND: dict[str, type[Bound]] = {
@@ -33,6 +35,8 @@ BOUND: dict[str, type[Bound]] = {
 
 
 class Session:
+    """Holds the open project, its runner, and what this kernel has defined, granted and typed."""
+
     _by_shell: ClassVar[dict[InteractiveShell, Session]] = {}
 
     def __init__(self, shell: InteractiveShell) -> None:
@@ -44,6 +48,9 @@ class Session:
         self.defined: dict[Key, Bound] = {}
         self.own_grants = OwnGrants(self.runner)
         self.output_mask = OutputMask(shell)
+        self.unsaved = UnsavedTexts()
+        #: The latest report that forms have bound to each name.
+        self._reports: dict[str, Report] = {}
         #: What must stop before the runner does, such as a server.
         self.cleanup = ExitStack()
         self._unsubscribe: Callable[[], None] = lambda: None
@@ -133,7 +140,7 @@ class Session:
     # Names
 
     def find(self, name: str, kind: str | None = None) -> Artifact:
-        """What a cell has defined under this name, or else what is saved under that name or id."""
+        """Return what a cell has defined by this name, or else what is saved by that name or id."""
         for (its_kind, key), bound in reversed(self.defined.items()):
             if key == name and kind in (None, its_kind):
                 return cast(Artifact, bound.artifact)
@@ -151,8 +158,34 @@ class Session:
             return None
         return self.project.collection(kind).get(name) if kind else self.project.find(name)
 
+    def drafts(self) -> list[Any]:
+        """Return the artifacts that cells and forms have defined and not saved."""
+        return [bound.artifact for bound in list(self.defined.values()) if not bound.is_saved]
+
+    def draft(self, kind: str, key: str) -> Artifact | None:
+        """Return the unsaved artifact that has this name in the notebook, if one does."""
+        bound = self.defined.get((kind, key))
+        return bound.artifact if bound and not bound.is_saved else None
+
+    def drafts_using(self, kind: str, key: str) -> list[str]:
+        """Return the names of the drafts that call this tool by name, or verify this world."""
+        return [
+            draft.key
+            for draft in self.drafts()
+            if (kind == "tool" and key in draft.uses)
+            or (kind, draft.kind, draft.scope) == ("world", "verifier", (key,))
+        ]
+
+    def diverged(self, error: KilnError) -> list[Artifact]:
+        """Return the current versions to merge, if this error is about a name that has several."""
+        if self.project and error.remedy and error.remedy.action == "merge":
+            for collection in self.project.collections:
+                if versions := collection.diverged(error.remedy.target):
+                    return versions
+        return []
+
     def bound(self, artifact: Artifact) -> Any:
-        """The object that the artifact's name would be bound to."""
+        """Return the object that the artifact's name would be bound to."""
         return BOUND[artifact.kind](self, artifact.kind, artifact.key, artifact)
 
     def define(
@@ -162,6 +195,7 @@ class Session:
         replace: bool = False,
         warnings: Iterable[str] = (),
         show: bool = True,
+        over: Sequence[Artifact] | None = None,
     ) -> Any:
         """Bind an artifact's name, save it on request, and show its card. Returns the Bound.
 
@@ -170,7 +204,7 @@ class Session:
         warnings = [*warnings, *self._hidden_by(artifact.key)]
         bound = self._bind(artifact)
         if save:
-            saved = authoring.save(self.runner, artifact, replace)
+            saved = authoring.save(self.runner, artifact, replace, over=over)
             bound = self._bind(saved.artifact)
             bound.saved = saved
         if show:
@@ -180,6 +214,42 @@ class Session:
             display.show(card)
         return bound
 
+    def define_unless_taken(self, artifact: Artifact) -> bool:
+        """Define an artifact, leaving its name alone if a builtin or a variable has it.
+
+        Return whether the name was bound.
+        """
+        present = self.shell.user_ns.get(artifact.key, vars(builtins).get(artifact.key))
+        is_free = present is None or isinstance(present, Bound)
+        self._bind(artifact, is_free)
+        return is_free
+
+    def forget(self, kind: str, key: str) -> None:
+        """Drop what the notebook has defined under a name, which then runs any saved version."""
+        self.defined.pop((kind, key), None)
+        if kind == "tool":
+            self.runner.catalog.drafts.pop(key, None)
+        present = self.shell.user_ns.get(key)
+        if isinstance(present, Bound) and (present.kind, present.key) == (kind, key):
+            del self.shell.user_ns[key]
+        if self.project and key in self.project.collection(kind):
+            self._bind_if_free(kind, key)
+
+    def rebind(self, kind: str, *keys: str) -> None:
+        """Make these names mean what the project now holds, unless they are a draft's."""
+        for key in keys:
+            if not self.draft(kind, key):
+                self.forget(kind, key)
+
+    def bind_report(self, key: str, report: Report) -> str:
+        """Give a scorer's report a name in the notebook that is free, or ours from last time."""
+        names = self.shell.user_ns
+        name = f"{key}_report"
+        while name in names and names[name] is not self._reports.get(name, report):
+            name += "_"
+        names[name] = self._reports[name] = report
+        return name
+
     def _hidden_by(self, name: str) -> list[str]:
         if hasattr(builtins, name):
             return [f"This name hides Python's own {name} in the notebook. `del {name}` undoes it."]
@@ -187,10 +257,12 @@ class Session:
             return [f"This name replaces the notebook's own `{name}`."]
         return []
 
-    def _bind(self, artifact: Artifact) -> Any:
+    def _bind(self, artifact: Artifact, in_notebook: bool = True) -> Any:
         key, bound = (artifact.kind, artifact.key), self.bound(artifact)
         self.defined.pop(key, None)
-        self.defined[key] = self.shell.user_ns[artifact.key] = bound
+        self.defined[key] = bound
+        if in_notebook:
+            self.shell.user_ns[artifact.key] = bound
         self._offer(artifact)
         self.runner.permissions.note(artifact)
         return bound
@@ -209,6 +281,14 @@ class Session:
         if self.project and artifact.path:
             self.project.collection(artifact.kind).mark_opened(artifact)
         self.new_cell(self.bound(artifact).cell())
+
+    def merge_cell(self, versions: list[Artifact]) -> tuple[str, list[str]]:
+        """Return a cell whose save merges these current versions, and the merge's conflicts."""
+        first = versions[0]
+        merged = self.require_project().collection(first.kind).merge(versions)
+        settings = self.bound(merged.artifact.own_copy(path=first.path, code=first.code))
+        ids = ",".join(version.id for version in versions)
+        return settings.cell(merged.artifact.code, ids), merged.conflicts
 
     def new_cell(self, text: str) -> None:
         self.shell.set_next_input(text, replace=False)

@@ -1,12 +1,14 @@
-"""The workbench: forms for tools, scorers, worlds and servers, as ipywidgets.
+"""The workbench: forms for tools, scorers, worlds, verifiers and servers, as ipywidgets.
 
-Each form is one widget (`form`), which shows HTML that a page (`page`) renders in the kernel.
+A `form` is one widget. It draws the `page` that its `window` shows, which is plain Python and a
+template. A page about an artifact follows a `subject`, which is a name, and is made of `panels`.
 Pages turn text into values and back; every rule that they apply is kiln_core's.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
@@ -14,52 +16,87 @@ from IPython.display import display
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact
 from kiln_nb.session import Session
-from kiln_nb.widgets.browser import Browser
-from kiln_nb.widgets.desk import Desk
-from kiln_nb.widgets.detail import detail_of
+from kiln_nb.session.bound import Bound
+from kiln_nb.widgets.displayed import display_in_cell
 from kiln_nb.widgets.form import Form
-from kiln_nb.widgets.scorer_form import ScorerForm
-from kiln_nb.widgets.servers import Servers
-from kiln_nb.widgets.tool_form import ToolForm
+from kiln_nb.widgets.subject import Subject
+from kiln_nb.widgets.window import Window
 
-if TYPE_CHECKING:
-    from kiln_nb.session.bound import Bound
+__all__ = [
+    "Form",
+    "detail_page",
+    "scorer_form",
+    "servers_page",
+    "tool_form",
+    "verifier_form",
+    "workbench",
+    "world_form",
+]
 
-__all__ = ["Form", "detail_page", "scorer_form", "servers_page", "tool_form", "workbench"]
+Given = Artifact | Bound | str
 
 
 def workbench() -> Form:
-    """The browser of the open project, from which every other page can be reached."""
-    return Form(Browser(_session()))
+    """Return the list of the open project, from which every other page can be reached."""
+    return _form(Window.open_home)
 
 
-def tool_form(tool: Artifact | Bound | str | None = None) -> Form:
-    """The form for a new tool, or for a new version of this one."""
-    return Form(ToolForm(_session(), None if tool is None else _artifact(tool, "tool")))
+def tool_form(tool: Given | None = None) -> Form:
+    """Return the form for a new tool, or for a new version of this one."""
+    return _editor("tool", tool)
 
 
-def scorer_form(scorer: Artifact | Bound | str | None = None) -> Form:
-    """The form for a new scorer, or for a new version of this one."""
-    return Form(ScorerForm(_session(), None if scorer is None else _artifact(scorer, "scorer")))
+def scorer_form(scorer: Given | None = None) -> Form:
+    """Return the form for a new scorer, or for a new version of this one."""
+    return _editor("scorer", scorer)
 
 
-def detail_page(artifact: Artifact | Bound | str) -> Form:
-    """The page of a tool, scorer, world or verifier."""
-    return Form(detail_of(_session(), _artifact(artifact)))
+def world_form(world: Given | None = None) -> Form:
+    """Return the form for a new world, or for a new version of this one."""
+    return _editor("world", world)
+
+
+def verifier_form(verifier: Given | None = None) -> Form:
+    """Return the form for a new verifier, or for a new version of this one."""
+    return _editor("verifier", verifier)
+
+
+def detail_page(artifact: Given) -> Form:
+    """Return the page of a tool, scorer, world or verifier.
+
+    It follows the name, unless it is given an archived version or that version's id.
+    """
+    found = _artifact(artifact)
+    is_a_name = artifact == found.key or artifact is _session().defined.get((found.kind, found.key))
+    return _form(lambda window: window.open_artifact(found, found.is_archived and not is_a_name))
 
 
 def servers_page() -> Form:
-    """The project's MCP servers."""
-    return Form(Servers(_session()))
+    """Return the page of the project's MCP servers."""
+    return _form(Window.open_servers)
 
 
 def show_bound(bound: Bound) -> None:
     """Display a bound name: its page, and its card for wherever there is no kernel."""
-    session, card = _session(), bound._repr_mimebundle_()
+    card = bound._repr_mimebundle_()
     try:
-        Desk.of(session).show(Form(detail_of(session, bound.artifact)), card)
+        display_in_cell(detail_page(bound), card)
     except KilnError:
         display(card, raw=True)
+
+
+def _form(open_first: Callable[[Window], object]) -> Form:
+    window = Window(_session())
+    open_first(window)
+    return Form(window)
+
+
+def _editor(kind: str, given: Given | None) -> Form:
+    edited = []
+    if given is not None:
+        found = _artifact(given, kind)
+        edited = Subject(_session(), found).now.current or [found]
+    return _form(lambda window: window.open_form(kind, edited))
 
 
 def _session() -> Session:
@@ -68,9 +105,15 @@ def _session() -> Session:
     return Session.of(shell)
 
 
-def _artifact(given: Artifact | Bound | str, kind: str | None = None) -> Any:
-    found = _session().find(given, kind) if isinstance(given, str) else given
-    found = getattr(found, "artifact", found)
+def _artifact(given: Given, kind: str | None = None) -> Any:
+    session = _session()
+    try:
+        found = session.find(given, kind) if isinstance(given, str) else given
+        found = found.artifact if isinstance(found, Bound) else found
+    except KilnError as error:
+        if not (rivals := session.diverged(error)):
+            raise
+        found = rivals[0]
     if not isinstance(found, Artifact) or kind not in (None, found.kind):
         raise KilnError(f"Expected a {kind or 'tool, scorer, world or verifier'}, not {given!r}.")
     return found

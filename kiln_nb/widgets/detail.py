@@ -1,44 +1,34 @@
-"""The page of one artifact: what it is, running and testing it, its versions, and its upkeep."""
+"""The page of one artifact: what its name means now, and the ways to try it and change it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
 from kiln_core import authoring
-from kiln_core.store import Artifact, CodeTool, Collection
-from kiln_core.store.versions import difference
+from kiln_core.authoring.consequences import listed
+from kiln_core.base.errors import KilnError
+from kiln_core.store import Artifact, CodeTool
+from kiln_core.store.names import is_same_name
 from kiln_core.views import markup
+from kiln_nb.display.cards import missing_tools
 from kiln_nb.display.view import View
-from kiln_nb.widgets.running import ArtifactPage, ToolRun
-from kiln_nb.widgets.scorer_form import ScorerForm
-from kiln_nb.widgets.scorer_run import ScorerRun
-from kiln_nb.widgets.tests import Tests
-from kiln_nb.widgets.tool_form import ToolForm
+from kiln_nb.session.unsaved import folder_of
+from kiln_nb.widgets.artifact_page import ArtifactPage
+from kiln_nb.widgets.offers import draft_text_id
+from kiln_nb.widgets.page import Button, Frame, Notice
+from kiln_nb.widgets.panels import PANELS
+from kiln_nb.widgets.panels.upkeep import ManagePanel, VersionsPanel
+from kiln_nb.widgets.subject import Standing, Subject
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_nb.session import Session
-
-EDITORS = {"tool": ToolForm, "scorer": ScorerForm}
-
-
-def detail_of(session: Session, artifact: Artifact) -> Detail:
-    if artifact.kind in EDITORS:
-        return Detail(session, artifact)
-    from kiln_nb.widgets.world_page import WorldPage
-
-    return WorldPage(session, artifact)
-
-
-def numbered_from_one(artifact: Any) -> Any:
-    """A cell counts its %% line. A page numbers code as its editor and its saved file do."""
-    return artifact.own_copy(origin=replace(artifact.origin, first_line=1))
+    from kiln_nb.session.unsaved import Unsaved
+    from kiln_sandbox.remedies import Remedy
 
 
 @lru_cache(maxsize=16)
@@ -46,24 +36,31 @@ def _highlighted(masked_code: str, line: int) -> Markup:
     return markup.code(masked_code, marked=[line])
 
 
-class Detail(ArtifactPage):
-    template = "detail.html"
+def _details(artifact: Artifact) -> dict[str, str]:
+    return {"name": artifact.name, "description": artifact.description or ""}
 
-    def __init__(self, session: Session, artifact: Any) -> None:
-        super().__init__(session)
-        self.shown, self.kind, self.tab = numbered_from_one(artifact), artifact.kind, "run"
-        self.project = session.project if artifact.path else None
-        self.values |= {"name": artifact.name, "description": artifact.description or ""}
-        self.versions: list[Artifact] = []
-        self.compared: Artifact | None = None
+
+class DetailPage(ArtifactPage):
+    template, is_form = "detail.html", False
+    subject: Subject
+
+    def __init__(self, frame: Frame, artifact: Artifact, pinned: bool = False) -> None:
+        super().__init__(frame, artifact.kind, Subject(frame.session, artifact, pinned))
+        self.tab = "run"
+        self.original = _details(self.shown)
+        self.values |= self.original
         self.card = Markup()
-        self.tests = Tests(self, artifact, saves=artifact.path is not None)
-        if artifact.kind == "tool":
-            self.run = ToolRun(self, artifact.parameters_schema)
-        elif artifact.kind == "scorer":
-            self.run = ScorerRun(self, artifact.task)
-        with self.reporting():
-            self._describe()
+        #: The banners about the tools that it calls, and about its callers.
+        self._of_calls: list[Notice] = []
+        self.add_panels([*PANELS[self.kind], VersionsPanel, ManagePanel])
+
+    @property
+    def state(self) -> str:
+        return self.subject.now.state
+
+    @property
+    def shown(self) -> Any:
+        return self.subject.now.artifact
 
     @property
     def key(self) -> str:
@@ -74,133 +71,172 @@ class Detail(ArtifactPage):
         return str(self.shown.code)
 
     @property
-    def collection(self) -> Collection[Any]:
-        return (self.project or self.session.require_project()).collection(self.kind)
-
-    @property
-    def can_edit(self) -> bool:
-        return self.kind in EDITORS
+    def display_name(self) -> str:
+        """Its name for people, if that says more than its key."""
+        return "" if is_same_name(self.shown.name, self.key) else str(self.shown.name)
 
     def artifact(self) -> Any:
+        if self.state in ("gone", "broken", "diverged"):
+            raise KilnError(f"{self.key} has no one version to run: see above.")
         return self.shown
 
+    def behaviour(self) -> object:
+        return self.subject.now.behaviour
+
     def static(self) -> View:
-        return View(**vars(self.session.bound(self.shown).card()))
+        card: View = self.session.bound(self.shown).card()
+        return card
 
     def highlighted(self) -> Markup:
         return _highlighted(mask(self.code), self.line)
 
-    def version_number(self, artifact: Artifact) -> int:
-        return next((n for n, v in enumerate(self.versions, 1) if v.id == artifact.id), 0)
+    # Following
 
-    def edited(self, name: str) -> None:
-        self.run.edited(name)
-        self.tests.edited(name)
-
-    def handle(self, edits: dict[str, Any], action: str = "", arg: str = "") -> None:
-        super().handle(edits, action, arg)
-        self.is_unsaved = bool(self.tests.unsaved)
+    def moved(self, before: Standing) -> None:
+        now, was = self.shown, before.artifact
+        for name, value in _details(now).items():
+            if self.values[name] == self.original[name]:
+                self.values[name] = value
+        self.original = _details(now)
+        if self.state == "draft":
+            self.tell(f"The draft {now.key} has been defined again, and this page shows it.")
+        elif self.state == "current" and now.id != was.id:
+            renamed = f", which is now called {now.key}" if now.key != was.key else ""
+            number = self.number_of(now)
+            self.tell(f"This page has moved on to version {number}, by {now.created_by}{renamed}.")
+        elif self.state == "current" and before.behaviour != self.behaviour():
+            self.tell("Its files have changed on disk, and this page shows them as they are now.")
 
     def reload(self) -> None:
-        if self.project is not None:
-            if self.session.project is None or self.session.project.path != self.project.path:
-                self.on_home()
-                return
-            if (now := self.collection.by_id(self.shown.id)) is None:
-                self.tell(f"This version of {self.key} has been deleted.", "warn")
-                return
-            self.shown = numbered_from_one(now)
-            self.tests.reload(now)
-        if self.kind == "scorer":
-            self.run.reload()
-        self._describe()
-
-    def _describe(self) -> None:
+        super().reload()
+        if self.state in ("gone", "broken") or self.project is not self.session.project:
+            self._of_calls = []
+            return
         view = self.static()
         view.blocks = [block for block in view.blocks if block.style != "code"]
-        view.facts = {k: v for k, v in view.facts.items() if k not in ("Granted", "Version")}
+        left_out = ("Granted", "Version", "Verifiers", "World")
+        view.facts = {label: fact for label, fact in view.facts.items() if label not in left_out}
         self.card = view.html
-        if self.project is not None:
-            self.versions = self.collection.versions(self.shown)
-            self.collection.mark_opened(self.shown)
-        if stale := self.session.runner.catalog.stale(self.shown) * (not self.shown.is_archived):
-            names = ", ".join(old.key for old, _ in stale)
-            self.tell(f"It calls an old version of {names}.", "warn", "Update callers", "update")
+        self._of_calls = [] if self.shown.is_archived else list(self._banners_of_calls())
+        if self.project and self.shown.path:
+            self.project.collection(self.kind).mark_opened(self.shown)
 
-    def tell_of_callers(self, previous: Artifact | None) -> None:
-        if isinstance(previous, CodeTool) and self.project is not None:
-            names = ", ".join(each.key for each in authoring.callers_of(self.project, previous))
-            if names:
-                text = f"Still calling the old version: {markup.clip(names, 300)}."
-                self.tell(text, "warn", "Update callers", "update")
+    def _banners_of_calls(self) -> Iterator[Notice]:
+        runner, project = self.session.runner, self.project
+        if missing := missing_tools(self.shown, runner):
+            text = f"{self.key} is broken: it may call {listed(missing)}."
+            yield Notice(text, "bad", [Button("Edit what it calls", self.on_edit)])
+        if stale := runner.catalog.stale(self.shown):
+            update = partial(self._update_callers, [current.key for _, current in stale])
+            text = f"It calls an old version of {listed(old.key for old, _ in stale)}."
+            yield Notice(text, "warn", [Button("Update callers", update)] if self.home else [])
+        old = [v for v in self.subject.versions if v.is_archived and isinstance(v, CodeTool)]
+        if project and (callers := [c.key for v in old for c in authoring.callers_of(project, v)]):
+            update = partial(self._update_callers, [self.key])
+            text = f"Still calling an old version: {listed(callers)}."
+            yield Notice(text, "warn", [Button("Update callers", update)])
 
-    def on_update(self) -> None:
+    def banners(self) -> Iterator[Notice]:
+        now, key = self.subject.now, self.key
+        restore = Button("Make current", self.panel(ManagePanel).on_unarchive)
+        match now.state:
+            case "old":
+                current = Button(
+                    "Open the current one", partial(self.frame.open_artifact, self.shown)
+                )
+                text = f"This is version {self.number_of(self.shown)}, an old one. It is read-only."
+                yield Notice(text, "warn", [current, restore])
+            case "archived":
+                yield Notice(f"{key} is archived, and read-only.", "warn", [restore])
+            case "diverged":
+                authors = " and ".join(f"one by {each.created_by}" for each in now.rivals)
+                text = f"{key} has several current versions, as after a git merge: {authors}."
+                yield Notice(text, "bad", [Button("Merge them", self.on_edit)])
+            case "broken":
+                yield Notice(f"{now.problem}\nThis page shows it as it last loaded.", "bad")
+            case "gone":
+                text = f"{key} is gone, or its files cannot be read. This page shows it as it was."
+                yield Notice(text, "bad")
+            case "current" if draft := self.session.draft(self.kind, key):
+                text = f"In this notebook the name {key} runs a draft, and not this saved version."
+                see = Button("Open the draft", partial(self.frame.open_artifact, draft))
+                yield Notice(text, "warn", [see])
+        yield from self._of_calls
+        yield from super().banners()
+
+    def buttons_for(self, remedy: Remedy, artifact: Artifact | None = None) -> list[Button]:
+        if remedy.action == "use" and artifact and self.state in ("draft", "current"):
+            return [
+                Button(
+                    f"Let {artifact.key} call {remedy.target}…",
+                    partial(self._allow, artifact, remedy),
+                )
+            ]
+        return super().buttons_for(remedy, artifact)
+
+    def _allow(self, artifact: Artifact, remedy: Remedy) -> None:
+        """Open the form of the artifact that was refused, since what it calls is part of it."""
+        form = self.frame.open_form(artifact.kind, Subject(self.session, artifact).now.current)
+        if artifact.id == self.shown.id:
+            form.take_over(self)
+        with form.reporting():
+            for button in form.buttons_for(remedy):
+                button.do()
+
+    # Unsaved text
+
+    def typed(self) -> dict[str, Any]:
+        return {name: self.values[name] for name in self.original}
+
+    def keep_in(self, text: Unsaved) -> None:
+        text.bases = {self.shown.id: ""}
+        changed = {k: v for k, v in self.typed().items() if v != self.original[k]}
+        text.values = changed | {"tab": "tests" if text.tests else "manage"}
+
+    # Actions
+
+    def _update_callers(self, names: list[str]) -> None:
         runner = self.session.runner
-        names = [old.key for old, _ in runner.catalog.stale(self.shown)] or [self.key]
 
         def work(cancel: Cancel) -> Callable[[], None]:
             results = [each for name in names for each in authoring.update_callers(runner, name)]
-            text = "\n".join(each.message for each in results) or "Every caller is up to date."
-            return partial(self.tell, text)
+            return partial(done, "\n".join(each.message for each in results))
+
+        def done(said: str) -> None:
+            self.reload()
+            self.tell(said or "Every caller is up to date.")
 
         self.start("save", work)
 
-    # Versions
-
-    def diff(self) -> str:
-        """What the chosen version changed from the one before it."""
-        chosen = self.compared or self.shown
-        number = self.version_number(chosen)
-        return difference(self.versions[number - 2], chosen) if number > 1 else ""
-
-    def on_compare(self, id: str) -> None:
-        self.compared = next((version for version in self.versions if version.id == id), None)
-
-    def on_version(self, id: str) -> None:
-        self.go_to(detail_of(self.session, self.collection[id]))
-
-    # Upkeep
-
     def on_edit(self) -> None:
-        self.hand_over(EDITORS[self.kind](self.session, self.shown))
+        if not (current := self.subject.now.current):
+            raise KilnError(f"{self.key} has no current version to edit.")
+        self.frame.open_form(self.kind, current).take_over(self)
 
     def on_clone(self) -> None:
-        self.hand_over(EDITORS[self.kind](self.session, self.shown, copy=True))
+        self.frame.open_form(self.kind, [self.shown], copy=True)
 
     def on_cell(self) -> None:
-        text = self.session.bound(self.shown).cell()
-        if not (self.form and self.form.insert_cell(text)):
+        now = self.subject.now
+        if now.rivals:
+            text, name = self.session.merge_cell(now.rivals)[0], self.key
+        else:
+            text = self.session.bound(self.artifact()).cell()
             name = self.shown.id if self.shown.path else self.key
+        if not self.frame.insert_cell(text):
             self.tell(f"A form cannot add a cell here. Run this in one: %kiln_edit {name}", "warn")
 
-    def on_describe(self) -> None:
-        description = self.values["description"] or None
-        self.collection.edit(self.shown, name=self.values["name"].strip(), description=description)
-        self.reload()
-        self.tell("Saved the name and the notes.")
+    def on_discard(self) -> None:
+        session, kind, key = self.session, self.kind, self.key
 
-    def on_archive(self) -> None:
-        self.collection.archive(self.shown)
-        self.reload()
-        self.tell(f"Archived {self.key}. What already calls this version still can.")
+        def discard() -> None:
+            session.forget(kind, key)
+            session.unsaved.drop(folder_of(self.project), draft_text_id(kind, key))
+            self.frame.open_home().tell(f"Discarded the draft {key}.")
 
-    def on_unarchive(self) -> None:
-        self.collection.unarchive(self.shown)
-        self.reload()
-        self.tell(f"This is now the current version of {self.key}.")
-
-    def on_delete(self) -> None:
-        text = f"Delete this version of {self.key}, with its folder and its tests, for good?"
-        if self.kind == "world" and len(self.versions) == 1:
-            text += " Its verifiers go with it."
-        if isinstance(self.shown, CodeTool) and self.project is not None:
-            names = ", ".join(each.key for each in authoring.callers_of(self.project, self.shown))
-            text += f" These call it, and would break: {markup.clip(names, 300)}." * bool(names)
-        self.tell(text, "bad", "Yes, delete it", "really_delete")
-
-    def on_really_delete(self) -> None:
-        number = self.version_number(self.shown)
-        self.collection.delete(self.shown)
-        home = self.home()
-        home.tell(f"Deleted version {number} of {self.key}.")
-        self.go_to(home)
+        said = [f"Discard the draft {key}? Only a cell that defines it can bring it back."]
+        if session.project and key in session.project.collection(kind):
+            said.append("The name will run the saved version again.")
+        elif users := session.drafts_using(kind, key):
+            said.append(f"These drafts need it, and would break: {listed(users)}.")
+        self.tell("\n".join(said), "warn", Button("Yes, discard it", discard, True))

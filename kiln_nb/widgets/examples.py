@@ -40,7 +40,7 @@ def _literal(value: object) -> str:
 
 
 def tool_stub(schema: dict[str, Any]) -> str:
-    """A `run` that takes the schema's parameters, and gives them back."""
+    """Write a `run` that takes the schema's parameters, and gives them back."""
     required, needed, optional, names = schema.get("required", []), [], [], []
     for name, own in schema["properties"].items():
         if not name.isidentifier() or keyword.iskeyword(name):
@@ -51,21 +51,23 @@ def tool_stub(schema: dict[str, Any]) -> str:
         if name in required:
             needed.append(f"{name}: {annotation}")
         else:
-            widened = " | None" * (default is None and not annotation.endswith("None"))
+            widened = " | None" if default is None and not annotation.endswith("None") else ""
             optional.append(f"{name}: {annotation}{widened} = {_literal(default)}")
-    parameters = needed + optional + ["**_others"] * (len(names) < len(schema["properties"]))
+    parameters = needed + optional
+    if len(names) < len(schema["properties"]):
+        parameters.append("**_others")
     listed = ", ".join(parameters)
     if len(listed) > 60:
         listed = "\n" + "".join(f"    {parameter},\n" for parameter in parameters)
     returned = ", ".join(f'"{name}": {name}' for name in names)
-    imports = "from typing import Literal\n\n\n" * ("Literal[" in listed)
+    imports = "from typing import Literal\n\n\n" if "Literal[" in listed else ""
     return f"{imports}def run({listed}) -> dict:\n    return {{{returned}}}\n"
 
 
 def scorer_stub(scores: dict[str, str], passed: str = "bool(output.strip())") -> str:
-    """A `score` that gives each of the scores its best value if `passed`, and else its worst."""
+    """Write a `score` that gives each score its best value if `passed`, and else its worst."""
     arguments = ["output", *(name for name in ("trace", "reference_data") if name in passed)]
-    imports = "import json\n\n\n" * ("json." in passed)
+    imports = "import json\n\n\n" if "json." in passed else ""
     lines = [f"{imports}def score({', '.join(arguments)}):"]
     lines += [*([passed] if "passed =" in passed else [f"    passed = {passed}"]), "    return {"]
     for key, type in scores.items():
@@ -85,6 +87,34 @@ SCORER_EXAMPLES = {
         passed = False""",
     "Called a tool": 'any(message.get("tool_calls") for message in trace or [])',
 }
+
+
+SEED_STUB = "CREATE TABLE notes (id INTEGER PRIMARY KEY, text TEXT);\n"
+
+WORLD_STUB = '''\
+import sqlite3
+
+from fastapi import FastAPI
+
+app = FastAPI()
+
+
+@app.post("/notes", operation_id="add_note")
+def add_note(text: str):
+    """Add a note."""
+    with sqlite3.connect("world.db") as db:
+        return {"id": db.execute("INSERT INTO notes (text) VALUES (?)", (text,)).lastrowid}
+'''
+
+VERIFIER_STUB = """\
+import sqlite3
+
+
+def verify_task_completion(initial_db_path, final_db_path, final_answer):
+    db = sqlite3.connect(final_db_path)
+    is_done = False  # Ask db whether the task was done.
+    return {"result": "complete" if is_done else "others"}
+"""
 
 
 class ToolExample(NamedTuple):

@@ -1,24 +1,23 @@
-"""The one widget: it shows a page, and hands that page what is typed and clicked."""
+"""The one widget: it draws a window's page, and hands the window what is typed and clicked."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+import time
+import weakref
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anywidget
 import traitlets
 from IPython.display import display
 
 from kiln_core.views import markup
-from kiln_nb.widgets.page import Page, lock
+from kiln_nb.widgets.page import lock
+from kiln_nb.widgets.window import Window
 
-if TYPE_CHECKING:
-    from kiln_core import Project
-
-# A burst of saves is followed once, and never on the thread of the cell that saves.
-FOLLOW_SECONDS = 0.05
+# How often open forms look for changes that cells, other kernels or git have made.
+WATCH_SECONDS = 0.4
 # Work that ends this soon is drawn once, with its result, and never as busy.
 QUICK_SECONDS = 0.03
 # With no kernel, JupyterLab shows an error for a widget whatever else its bundle holds. So the
@@ -43,45 +42,27 @@ class Form(anywidget.AnyWidget):
     #: The page's HTML, and the number of the last message heard from each view of it.
     shown = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, page: Page) -> None:
-        self.page, self.session = page, page.session
+    def __init__(self, window: Window) -> None:
+        self.window = window
         self._heard: dict[str, int] = {}
         self._asking: str | None = None
-        self._followed: Project | None = None
-        self._defined = list(self.session.defined.values())
-        self._unsubscribe: Callable[[], None] = lambda: None
-        self._timer: threading.Timer | None = None
         with lock:
-            self._adopt(page)
             super().__init__(shown=self._rendered())
+            window.on_draw, window.on_cell, window.on_close = self.draw, self._cell, self.close
+            _watcher.add(self)
         self.on_msg(lambda _, message, buffers: self.receive(message))
-        self.follow_session()
-        self.session.shell.events.register("post_run_cell", self.follow_session)
-
-    def go_to(self, page: Page) -> None:
-        with lock:
-            self.page.leave()
-            self._adopt(page)
-            self.draw()
-
-    def _adopt(self, page: Page) -> None:
-        if page.form not in (None, self) and page.form.page is page:
-            page.form.go_to(page.home())  # An unsaved form is taken up somewhere else.
-        self.page, page.form = page, self
 
     def receive(self, message: dict[str, Any]) -> None:
-        """Apply a view's edits, then its action. A click on a page that has gone is dropped."""
+        """Apply a view's edits, then its action, and draw the outcome."""
         with lock:
             self._heard[message["view"]] = message["number"]
             self._asking = message["view"] if message["in_notebook"] else None
-            if message["page"] == self.page.id:
-                self.page.handle(message["edits"], message["action"], message["arg"])
-            job = self.page.job if message["action"] else None
+            self.window.receive(*(message[part] for part in ("page", "edits", "action", "arg")))
+            job = self.window.page.job if message["action"] else None
         if not (job and job.drawn.wait(QUICK_SECONDS)):
             self.draw()
 
-    def insert_cell(self, text: str) -> bool:
-        """Put a cell below this form, if its host lets us."""
+    def _cell(self, text: str) -> bool:
         if self._asking:
             self.send({"view": self._asking, "cell": text})
         return self._asking is not None
@@ -93,48 +74,22 @@ class Form(anywidget.AnyWidget):
 
     def _rendered(self) -> dict[str, Any]:
         # Half a surrogate pair, which JSON can deliver, would make the whole message unsendable.
-        html = self.page.html().encode(errors="replace").decode()
+        html = self.window.page.html().encode(errors="replace").decode()
         return {"html": html, "heard": dict(self._heard)}
-
-    def follow_session(self, result: object = None) -> None:
-        """Notice another project, or what a cell has defined. IPython gives the cell's `result`."""
-        project, defined = self.session.project, list(self.session.defined.values())
-        if result is not None and (project, defined) != (self._followed, self._defined):
-            self._follow_soon()
-        if project is not self._followed:
-            self._unsubscribe()
-            self._unsubscribe = project.subscribe(self._follow_soon) if project else lambda: None
-        self._followed, self._defined = project, defined
-
-    def _follow_soon(self, changed: object = None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = threading.Timer(FOLLOW_SECONDS, self._follow)
-        self._timer.daemon = True
-        self._timer.start()
-
-    def _follow(self) -> None:
-        with lock:
-            if self.comm is not None:
-                with self.page.reporting():
-                    self.page.reload()
-                self.draw()
 
     def close(self) -> None:
         """Stop whatever it is running, and free it. Unsaved text stays on offer in `%kiln`."""
         if getattr(self, "comm", None) is None:
             return
         with lock:
-            self.session.shell.events.unregister("post_run_cell", self.follow_session)
-            self._unsubscribe()
-            self.page.leave()
-            self.page.form = None
+            _watcher.forms.discard(self)
+            self.window.page.leave()
             super().close()
             self.layout.close()
 
     def show(self, static: dict[str, str] | None = None) -> None:
         """Display it, with a static view for wherever there is no kernel."""
-        bundle = static or self.page.static().bundle()
+        bundle = static or self.window.page.static().bundle()
         if self.comm is None:
             display(bundle, raw=True)
             return
@@ -144,3 +99,36 @@ class Form(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         self.show()
+
+
+class _Watcher:
+    """One thread that keeps every open form up to date, and ends when none is open."""
+
+    def __init__(self) -> None:
+        self.forms: weakref.WeakSet[Form] = weakref.WeakSet()
+        self._is_running = False
+
+    def add(self, form: Form) -> None:
+        self.forms.add(form)
+        if not self._is_running:
+            self._is_running = True
+            threading.Thread(target=self._run, name="kiln-forms", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(WATCH_SECONDS)
+            with lock:
+                self._is_running = bool(self.forms)
+                if not (held := list(map(weakref.ref, self.forms))):
+                    return
+            for form in held:  # A click waits for one form at most.
+                with lock:
+                    _catch_up(form())
+
+
+def _catch_up(form: Form | None) -> None:
+    if form and form.comm is not None and form.window.page.catch_up():
+        form.draw()
+
+
+_watcher = _Watcher()

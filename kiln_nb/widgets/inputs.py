@@ -16,6 +16,7 @@ CONTROLS: dict[str, Control] = {
     "number": "number",
     "boolean": "switch",
 }
+EXAMPLES = {"string": "text", "integer": 1, "number": 0.5, "boolean": True, "null": None}
 # What of a schema can be held against one field. The runner checks the whole.
 SINGLY_CHECKED = ("properties", "$defs", "definitions", "$id")
 
@@ -37,6 +38,8 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 @dataclass(frozen=True)
 class Input:
+    """The field of one parameter."""
+
     name: str
     field: str
     control: Control
@@ -46,10 +49,12 @@ class Input:
     nullable: bool
     choices: list[Any]
     default: str
+    example: str
+    """JSON of the right shape, with every key of an object."""
 
     @property
     def tick(self) -> str:
-        """The field that says whether it is given; "" if it must be."""
+        """The name of the checkbox that says whether it is given, or "" if it must be."""
         return f"give {self.field}" if self.nullable or not self.required else ""
 
     @property
@@ -64,18 +69,40 @@ class Input:
             case "switch":
                 return bool(typed)
             case "number":
-                return parse_json(self.field, typed, "a number, such as 3 or 0.5")
+                whole, any = "a whole number, such as 3", "a number, such as 3 or 0.5"
+                return parse_json(self.field, typed, whole if self.type == "integer" else any)
             case "choice" if typed not in dict(self.options):
                 return self.choices[0]
         return parse_json(self.field, typed)
 
 
-def _input(prefix: str, name: str, whole: dict[str, Any]) -> Input:
-    given = whole["properties"][name]
+def _resolved(given: Any, whole: dict[str, Any]) -> dict[str, Any]:
     schema = dict(given) if isinstance(given, dict) else {}
     if str(schema.get("$ref")).startswith("#/$defs/"):
         target = whole.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"))
         schema = (target if isinstance(target, dict) else {}) | schema
+    return schema
+
+
+def _example(given: Any, whole: dict[str, Any], depth: int = 4) -> Any:
+    """Return a value in the shape of a schema, down to this depth."""
+    schema = _resolved(given, whole)
+    type, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf")
+    if schema.get("enum"):
+        return schema["enum"][0]
+    if not depth:
+        return "…"
+    if options and not type:
+        return _example(options[0], whole, depth - 1)
+    if type == "array":
+        return [_example(schema["items"], whole, depth - 1)] if "items" in schema else [1, "two"]
+    if properties := schema.get("properties"):
+        return {key: _example(own, whole, depth - 1) for key, own in properties.items()}
+    return EXAMPLES.get(str(type), {"key": "value"})
+
+
+def _input(prefix: str, name: str, whole: dict[str, Any]) -> Input:
+    schema = _resolved(whole["properties"][name], whole)
     options = schema.get("anyOf") or schema.get("oneOf") or [schema]
     if isinstance(schema.get("type"), list):
         options = [{"type": type} for type in schema["type"]]
@@ -100,10 +127,13 @@ def _input(prefix: str, name: str, whole: dict[str, Any]) -> Input:
         len(others) < len(options),
         choices,
         default,
+        as_json(_example(schema, whole)) if control == "json" else "",
     )
 
 
 class Inputs:
+    """The fields of one schema, whose values the page holds."""
+
     def __init__(self, page: Page, schema: dict[str, Any], prefix: str = "argument") -> None:
         self.page, self.schema = page, schema
         self.fields = [_input(prefix, name, schema) for name in schema.get("properties", {})]
@@ -113,13 +143,18 @@ class Inputs:
             page.values.setdefault(each.field, start if shows_default else "")
 
     def edited(self, field: str) -> None:
-        """Typing into an optional field means that it is given."""
+        """Tick an optional field as given when something is typed into it."""
         for each in self.fields:
             if each.field == field and each.tick:
                 self.page.values[each.tick] = self.page.values[field] != ""
 
-    def arguments(self) -> dict[str, Any] | None:
-        """None if a field is wrong, and then each such field has its error."""
+    def typed(self) -> dict[str, Any]:
+        """Return what each field and each of their checkboxes holds."""
+        names = (name for each in self.fields for name in (each.field, each.tick) if name)
+        return {name: self.page.values[name] or "" for name in names}
+
+    def read(self) -> dict[str, Any] | None:
+        """Return the arguments, or None after putting an error beside each field that is wrong."""
         values, arguments = self.page.values, dict[str, Any]()
         singly = {key: self.schema[key] for key in SINGLY_CHECKED if key in self.schema}
         for each in self.fields:

@@ -1,7 +1,7 @@
 """What every page shares: typed values, errors beside their fields, and work that can be stopped.
 
 A page is plain Python and a template. A button with the action "save" calls `on_save`; one with
-"run.start" calls `on_start` of the page's part `run`.
+"run.start" calls `on_start` of the page's part "run".
 """
 
 from __future__ import annotations
@@ -9,21 +9,27 @@ from __future__ import annotations
 import re
 import threading
 import traceback
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 from uuid import uuid4
 
 from kiln_core.base.errors import KilnError
+from kiln_core.store.reading import stamp
 from kiln_core.views import markup
 from kiln_nb.display.view import Tone, View
-from kiln_sandbox import Cancel
+from kiln_sandbox import Cancel, Grants, secrets
 from kiln_sandbox.outcome import SandboxError
 
 if TYPE_CHECKING:
+    from kiln_core.store import Artifact
     from kiln_nb.session import Session
-    from kiln_nb.widgets.form import Form
+    from kiln_nb.session.unsaved import Unsaved
+    from kiln_sandbox.remedies import Remedy
 
 TEMPLATES = "kiln_nb.widgets/templates/"
 #: Held while any page changes or is drawn: messages, jobs and saves arrive on different threads.
@@ -38,80 +44,187 @@ class FieldError(KilnError):
         self.field = field
 
 
+class Button(NamedTuple):
+    """A button of a notice, and what a click on it does."""
+
+    label: str
+    do: Callable[[], object]
+    is_dangerous: bool = False
+
+
 class Notice(NamedTuple):
-    """A sentence for the whole page, perhaps with a button that acts on it."""
+    """Words for the whole page, perhaps with buttons that act on them and a diff to read first."""
 
     text: str
-    tone: Tone
-    button: str = ""
-    action: str = ""
+    tone: Tone = "good"
+    buttons: Sequence[Button] = ()
+    diff: str = ""
+    id: str = ""
+    """Tells it from another notice with the same words."""
+
+    def token(self, button: Button) -> str:
+        """Identify a button by all that was shown with it, so that it answers no later question."""
+        return str(zlib.crc32(ascii((self.text, self.diff, self.id, button.label)).encode()))
 
 
-class Job(NamedTuple):
+@dataclass
+class Job:
+    """Slow work that a page is doing on a thread."""
+
     name: str
-    cancel: Cancel
-    drawn: threading.Event
+    cancel: Cancel = field(default_factory=Cancel)
+    drawn: threading.Event = field(default_factory=threading.Event)
+    printed: str = ""
+    """The end of what its call has printed so far."""
+
+
+class Frame(Protocol):
+    """What shows a page, and leads to the others. Each `open_` method returns the page it opens."""
+
+    session: Session
+    page: Page
+
+    def draw(self) -> None: ...
+    def show(self, page: Page) -> Page: ...
+    def open_home(self) -> Page: ...
+    def open_artifact(self, artifact: Artifact, pinned: bool = False) -> Page: ...
+    def open_form(self, kind: str, edited: Sequence[Artifact] = (), copy: bool = False) -> Page: ...
+    def open_unsaved(self, text: Unsaved) -> Page: ...
+    def open_servers(self, back: Page | None = None) -> Page: ...
+    def insert_cell(self, text: str) -> bool: ...
+    def close(self) -> None: ...
+
+
+def _unmasked(new: Any, old: Any) -> Any:
+    """Put back the secrets of a field's old text, which the browser was sent only as masks."""
+    if isinstance(new, str) and isinstance(old, str) and "***" in new:
+        for start, end, name in secrets.find(old):
+            new = new.replace(f"***{name}***", old[start:end])
+    return new
 
 
 class Page:
+    """One screen of the workbench. It needs no browser: `handle` takes input, and `html` draws."""
+
     template: ClassVar[str]
     #: The actions that need not wait for a job to end.
     always_allowed = ("stop", "tab", "home", "close")
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.form: Form | None = None
-        self.id = f"kf-{uuid4().hex[:8]}"
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.id = f"kf-{uuid4().hex[:12]}"
         self.values: dict[str, Any] = defaultdict(str)
         self.errors: dict[str, str] = {}
+        #: What came of the last action. The next one clears them.
         self.notices: list[Notice] = []
+        #: The objects, by name, that take the actions written "name.action".
+        self.parts: dict[str, Any] = {}
         self.job: Job | None = None
         self.tab = ""
         #: The field that takes the keyboard when this changes, or when the page opens.
         self.focus = ""
-        #: The line of code to mark as failed, or 0.
-        self.line = 0
+        self._seen: object = None
+
+    @property
+    def session(self) -> Session:
+        return self.frame.session
+
+    @property
+    def is_shown(self) -> bool:
+        return self.frame.page is self
 
     def html(self) -> str:
-        """If drawing fails, the bare frame still says why, and offers the way back."""
+        """Draw the page. If that fails, the bare frame still says why, and offers the way back."""
         with self.reporting():
-            return str(markup.render_file(TEMPLATES + self.template, page=self))
-        return str(markup.render_file(TEMPLATES + "page.html", page=self))
+            return str(markup.render_file(TEMPLATES + self.template, page=self, bare=False))
+        return str(markup.render_file(TEMPLATES + "page.html", page=self, bare=True))
 
     def static(self) -> View:
-        """What a notebook shows in its place when there is no kernel."""
+        """Return what a notebook shows in the page's place when there is no kernel."""
         return View("kiln-nb", notes=["Run this cell to use the form."])
 
+    def banners(self) -> Iterator[Notice]:
+        """Yield the notices that stand for as long as what they say is true."""
+        yield from ()
+
+    def offers(self) -> Iterator[Notice]:
+        """Yield every notice whose buttons may be clicked now."""
+        yield from self.notices
+        yield from self.banners()
+
+    # Staying true
+
+    def watched(self) -> Iterator[Path]:
+        """Yield the files and folders whose changes the page has to follow."""
+        if project := self.session.project:
+            yield project.folder  # Every save by kiln-nb passes through it, in any kernel.
+
+    def sources(self) -> object:
+        """Return a value that is quick to get, and differs whenever the page may be out of date."""
+        session = self.session
+        stamps = [stamp(str(path)) for path in self.watched()]
+        return session.runner, list(session.defined.values()), stamps
+
+    def catch_up(self) -> bool:
+        """Follow whatever has changed outside the page. Return whether to draw it again."""
+        with self.reporting():
+            if (sources := self.sources()) == self._seen:
+                return False
+            self._seen = sources
+            self.reload()
+        return True
+
     def reload(self) -> None:
-        """Catch up with the project, which has changed."""
+        """Read again what the page shows of the project and the notebook."""
 
-    def edited(self, name: str) -> None:
-        """React to a new value in one field."""
-
-    def leave(self) -> None:
-        self.on_stop()
-
-    def shows(self, field: str) -> bool:
-        """Whether an error of this field has a place on the page, which is then brought up."""
-        return field in self.values
+    # Input
 
     def handle(self, edits: dict[str, Any], action: str = "", arg: str = "") -> None:
-        self.values.update(edits)
+        """Take what was typed, and then do the action, on the project as it is now."""
+        self.values |= {name: _unmasked(new, self.values[name]) for name, new in edits.items()}
         for name in edits:
             self.errors.pop(name, None)
             with self.reporting():
                 self.edited(name)
-        if not action or (self.job and action not in self.always_allowed):
-            return
-        if action != "tab":
-            self.errors, self.notices = {}, []
+        if action and (not self.job or action in self.always_allowed):
+            earlier = list(self.notices)
+            self.catch_up()
+            if self.is_shown:
+                with self.reporting():
+                    act = self._action(action, arg)
+                    if action != "tab":
+                        self.errors = {}
+                        self.notices = [each for each in self.notices if each not in earlier]
+                    act()
+        self.settle()
+
+    def _action(self, action: str, arg: str) -> Callable[[], object]:
+        if action == "choose":
+            buttons = {n.token(button): button.do for n in self.offers() for button in n.buttons}
+            return buttons.get(arg, self._too_late)
         part, _, name = action.rpartition(".")
-        with self.reporting():
-            getattr(getattr(self, part) if part else self, f"on_{name}")(*[arg] if arg else [])
+        method = getattr(self.parts[part] if part else self, f"on_{name}")
+        return lambda: method(arg) if arg else method()
+
+    def _too_late(self) -> None:
+        self.tell("Nothing was done, since things have changed since that was asked.", "warn")
+
+    def edited(self, name: str) -> None:
+        """React to a new value in one field."""
+
+    def settle(self) -> None:
+        """Finish with a message or a job, either of which may have changed the page's values."""
+
+    def take_over(self, before: Page) -> None:
+        """Carry on with what was typed and found on another page of the same artifact."""
+
+    def leave(self) -> None:
+        """Stop whatever the page is running, since it is no longer shown."""
+        self.on_stop()
 
     def start(self, name: str, work: Callable[[Cancel], Callable[[], object] | None]) -> None:
         """Do slow work on a thread. What it returns is called afterwards, under the lock."""
-        job = self.job = Job(name, Cancel(), threading.Event())
+        job = self.job = Job(name)
 
         def run() -> None:
             finish = None
@@ -122,10 +235,13 @@ class Page:
                 with self.reporting():
                     if finish:
                         finish()
-                self.draw()
+                self.settle()
+                self.frame.draw()
             job.drawn.set()
 
         threading.Thread(target=run, name="kiln-form", daemon=True).start()
+
+    # Errors and notices
 
     @contextmanager
     def reporting(self, field: str | None = None) -> Iterator[None]:
@@ -140,31 +256,35 @@ class Page:
                 self.tell(f"kiln-nb itself failed.\n{traceback.format_exc()}", "bad")
 
     def report(self, error: Exception, field: str | None) -> None:
-        if field and self.shows(field):
+        """Show an error: with buttons if it has a remedy, or else beside its field."""
+        remedy = getattr(error, "remedy", None)
+        if remedy and (buttons := self.buttons_for(remedy)):
+            self.tell(str(error).replace(remedy.advice, "").strip(), "warn", *buttons)
+        elif field and self.bring_up(field):
             message = str(error).removeprefix(f"{field}: ")  # It is shown beside that field.
             self.errors[field] = re.sub("^(the|it) ", lambda word: word[0].title(), message)
         else:
             self.tell(str(error), "bad")
 
-    def tell(self, text: str, tone: Tone = "good", button: str = "", action: str = "") -> None:
-        if (notice := Notice(text, tone, button, action)) not in self.notices:
-            self.notices.append(notice)
+    def buttons_for(self, remedy: Remedy, artifact: Artifact | None = None) -> list[Button]:
+        """Return the buttons that carry out a remedy for an artifact, if this page can."""
+        return []
 
-    def draw(self) -> None:
-        if self.form and self.form.page is self:
-            self.form.draw()
+    def grant(self, artifact: Artifact, grants: Grants) -> None:
+        """Grant an artifact more, until the kernel stops."""
+        self.session.own_grants.add(artifact, grants)
 
-    def go_to(self, page: Page) -> None:
-        if self.form and self.form.page is self:
-            self.form.go_to(page)
+    def bring_up(self, field: str) -> bool:
+        """Go to where a field is, to show its error. Return whether the page has that field."""
+        return field in self.values
 
-    def home(self) -> Page:
-        from kiln_nb.widgets.browser import Browser
-
-        return Browser(self.session)
+    def tell(self, text: str, tone: Tone = "good", *buttons: Button, diff: str = "") -> None:
+        """Add a notice, which stays until the next action."""
+        if all(notice.text != text for notice in self.notices):
+            self.notices.append(Notice(text, tone, buttons, diff))
 
     def on_home(self) -> None:
-        self.go_to(self.home())
+        self.frame.open_home()
 
     def on_tab(self, tab: str) -> None:
         self.tab = tab
@@ -174,8 +294,7 @@ class Page:
             self.job.cancel.set()
 
     def on_dismiss(self) -> None:
-        """Any action clears the notices, so there is nothing more to do."""
+        """Do nothing, since any action clears the notices."""
 
     def on_close(self) -> None:
-        if self.form:
-            self.form.close()
+        self.frame.close()

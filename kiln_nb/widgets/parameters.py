@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import keyword
-from itertools import count
 from typing import Any
 
 from kiln_core.base.json_schema import schema_problem
@@ -12,6 +11,7 @@ from kiln_nb.widgets.page import FieldError, Page
 
 Schema = dict[str, Any]
 JSON_FIELD = "parameters_schema"
+AS_TEXT = "schema as text"
 TYPES = {
     "string": "Text",
     "integer": "Integer",
@@ -25,7 +25,7 @@ CUSTOM = "custom"
 
 
 def type_of(schema: Any) -> str:
-    """The row type that says all there is to say about a parameter's type, or CUSTOM."""
+    """Return the row type that says all there is to say about a parameter's type, or CUSTOM."""
     if not isinstance(schema, dict):
         return CUSTOM
     if "enum" in schema:
@@ -47,29 +47,42 @@ def _parts(schema: Any) -> dict[str, Any]:
 
 
 class Parameters:
-    def __init__(self, page: Page, schema: Schema) -> None:
+    """Keeps all of its state in the page's values, so that it is kept and restored with them."""
+
+    def __init__(self, page: Page) -> None:
         self.page = page
-        self.as_text = False
-        self._numbers = count(1)
-        self.load(schema)
+
+    @property
+    def as_text(self) -> bool:
+        return bool(self.page.values[AS_TEXT])
+
+    @property
+    def rows(self) -> dict[str, Any]:
+        """Each row's prefix in the page's values, and the schema that it was read from."""
+        return dict(self.page.values["parameter rows"])
+
+    @property
+    def _whole(self) -> Schema:
+        return dict(self.page.values["parameters as loaded"])
 
     def load(self, schema: Schema) -> None:
-        self._whole = schema
-        #: Each row's prefix in the page's values, and the schema that it was read from.
-        self.rows: dict[str, Any] = {}
-        self.page.values[JSON_FIELD] = as_json(schema, 2)
+        values = self.page.values
+        values |= {field: "" for field in values if field.startswith("parameter ")}
+        values |= {"parameters as loaded": schema, JSON_FIELD: as_json(schema, 2)}
         for name, own in schema["properties"].items():
             self._add(name, own, name in schema.get("required", []))
 
     def _add(self, name: str, schema: Any, required: bool) -> str:
-        row = f"parameter {next(self._numbers)}"
-        self.rows[row] = schema
+        row = f"parameter {max((int(row.split()[1]) for row in self.rows), default=0) + 1}"
         parts = _parts(schema) | {"name": name, "required": required}
         self.page.values |= {f"{row} {part}": value for part, value in parts.items()}
+        self.page.values["parameter rows"] = self.rows | {row: schema}
         return row
 
     def types(self, row: str) -> list[tuple[str, str]]:
-        return [*TYPES.items(), *[(CUSTOM, "As in JSON")] * (type_of(self.rows[row]) == CUSTOM)]
+        """Return the options of a row's list of types."""
+        custom = [(CUSTOM, "As in JSON")] if type_of(self.rows[row]) == CUSTOM else []
+        return [*TYPES.items(), *custom]
 
     def schema(self) -> Schema:
         return self._from_text() if self.as_text else self._from_rows()
@@ -96,14 +109,14 @@ class Parameters:
             if name in properties:
                 raise FieldError(field, f"Another parameter is named {name}.")
             properties[name] = self._row_schema(row, original)
-            required += [name] * bool(values[f"{row} required"])
+            required += [name] if values[f"{row} required"] else []
         before = self._whole.get("required", [])
         required += [name for name in before if name not in self._whole["properties"]]
         changed = {} if set(required) == set(before) else {"required": required}
         return self._whole | {"properties": properties} | changed
 
     def _row_schema(self, row: str, original: Any) -> Any:
-        """Only what was changed in the row is changed in the schema that it came from."""
+        """Return the schema that a row came from, with only the parts that were edited changed."""
         now = {part: self.page.values[f"{row} {part}"] for part in _parts(original)}
         changed = {part for part, before in _parts(original).items() if now[part] != before}
         if not changed:
@@ -127,8 +140,10 @@ class Parameters:
         self.page.focus = f"{self._add('', {'type': 'string'}, True)} name"
 
     def on_remove(self, row: str) -> None:
-        self.rows.pop(row, None)
+        values = self.page.values
+        values |= {field: "" for field in values if field.startswith(f"{row} ")}
+        values["parameter rows"] = {key: own for key, own in self.rows.items() if key != row}
 
     def on_switch(self) -> None:
         self.load(self.schema())
-        self.as_text = not self.as_text
+        self.page.values[AS_TEXT] = not self.as_text

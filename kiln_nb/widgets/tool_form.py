@@ -7,65 +7,77 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from unicodedata import combining, normalize
 
 from kiln_core import authoring
 from kiln_core.base.errors import KilnError
 from kiln_core.store import CodeTool, InvalidArtifact
-from kiln_nb.widgets.editing import Editor
 from kiln_nb.widgets.examples import PYTHON_TYPES, TOOL_EXAMPLES, tool_stub
-from kiln_nb.widgets.inputs import Inputs
 from kiln_nb.widgets.page import FieldError
-from kiln_nb.widgets.parameters import JSON_FIELD, Parameters, type_of
-from kiln_nb.widgets.running import ToolRun
+from kiln_nb.widgets.parameters import AS_TEXT, JSON_FIELD, Parameters, type_of
+from kiln_nb.widgets.picker import CallingEditor
 
 if TYPE_CHECKING:
     from kiln_core.authoring import Description, Draft
-    from kiln_nb.session import Session
 
 NEW_SCHEMA = {"type": "object", "properties": {}, "additionalProperties": False}
-DEFINING = ("name", "tool_function_name", "tool_description", "timeout_seconds", "parameter")
+ON_FIRST_SCREEN = ("name", "tool_function_name", "tool_description", "timeout_seconds", "parameter")
 
 
-class ToolForm(Editor):
-    template = "tool_form.html"
+def function_name_for(name: str) -> str:
+    """Suggest a function name for a display name: "Größe prüfen" gives grosse_prufen."""
+    letters = (c for c in normalize("NFKD", name.casefold()) if c.isascii() or not c.isalpha())
+    words = re.findall("[a-z0-9]+", "".join(c for c in letters if not combining(c)))
+    return "_".join(words).lstrip("0123456789_")[:64]
+
+
+class ToolForm(CallingEditor):
+    template, model, blank_code = "tool_form.html", CodeTool, "def run(**arguments): ..."
+    defining = (*ON_FIRST_SCREEN, "code", "reuse", "use ")
+    settings_kept = ("stub", AS_TEXT)
+    key_field = "tool_function_name"
     examples = tuple(TOOL_EXAMPLES)
-    run: ToolRun
 
-    def __init__(self, session: Session, tool: CodeTool | None = None, copy: bool = False) -> None:
-        super().__init__(session, CodeTool, tool, copy)
+    def prepare(self) -> None:
+        super().prepare()
+        self.parameters = self.parts["parameters"] = Parameters(self)
+        self.tab = "code" if self.focus == "code" else "define"
+        self._suggested_key = ""
+
+    def fill(self, artifact: Any) -> None:
+        super().fill(artifact)
         self.values |= {
-            "tool_function_name": tool.key + "_copy" * copy if tool else "",
-            "tool_description": tool.tool_description if tool else "",
+            "tool_function_name": artifact.key if artifact else "",
+            "tool_description": artifact.tool_description if artifact else "",
         }
-        schema = tool.parameters_schema if tool else NEW_SCHEMA
-        self.parameters = Parameters(self, schema)
-        self.run = ToolRun(self, schema)
-        self.tab, self.focus = ("code", "code") if self.base else ("define", "name")
-        self._names_itself = not self.base
+        self.parameters.load(artifact.parameters_schema if artifact else NEW_SCHEMA)
+
+    def copy_of(self, artifact: Any) -> Any:
+        self._suggested_key = f"{artifact.key}_copy"
+        return super().copy_of(artifact).own_copy(tool_function_name=self._suggested_key)
 
     @property
     def key(self) -> str:
         return str(self.values["tool_function_name"].strip())
 
+    def schema(self) -> dict[str, Any]:
+        return self.parameters.schema()
+
     def edited(self, name: str) -> None:
         super().edited(name)
-        if name == "tool_function_name":
-            self._names_itself = not self.key
-            if not self.values["name"].strip():
-                self.errors.pop("name", None)
-        elif name == "name" and self._names_itself:
-            words = re.findall("[a-z0-9]+", self.values["name"].lower())
-            self.values["tool_function_name"] = "_".join(words).lstrip("0123456789_")[:64]
+        if name == "tool_function_name" and not self.values["name"].strip():
+            self.errors.pop("name", None)
+        elif name == "name" and not self.bases and self.key in ("", self._suggested_key):
+            self._suggested_key = function_name_for(self.values["name"])
+            self.values["tool_function_name"] = self._suggested_key
             self.errors.pop("tool_function_name", None)
 
-    def shows(self, field: str) -> bool:
+    def bring_up(self, field: str) -> bool:
         if field == JSON_FIELD and not self.parameters.as_text:
             return False
-        if field.startswith(DEFINING):
+        if field.startswith(ON_FIRST_SCREEN):
             self.tab = "define"
-        elif field == "code":
-            self.tab = "code"
-        return super().shows(field)
+        return super().bring_up(field)
 
     def draft(self, code: str) -> Draft[CodeTool]:
         if not self.key and not self.values["name"].strip():
@@ -92,7 +104,7 @@ class ToolForm(Editor):
         return replace(made, artifact=made.artifact.changed(name=name))
 
     def mismatch(self) -> str:
-        """How `run` differs from the parameters. Nothing, while either is half typed."""
+        """Say how `run` differs from the parameters, or nothing while either is half typed."""
         with suppress(KilnError, ValueError):
             schema = self.parameters.schema()
             found = [authoring.mismatch(self.code, schema) or ""]
@@ -109,11 +121,11 @@ class ToolForm(Editor):
     def on_tab(self, tab: str) -> None:
         if self.tab == "define" != tab:
             self.errors, self.notices = {}, []
-            stub = tool_stub(schema := self.parameters.schema())
-            self.draft("def run(**arguments): ...")
-            if self.code in ("", self.stub):
-                self.values["code"] = self.stub = stub
-            self.run.inputs = Inputs(self, schema)
+            stub = tool_stub(self.schema())
+            self.draft(self.blank_code)
+            if self.code in ("", self.values["stub"]):
+                self.values["code"] = self.values["stub"] = stub
+            self.panels["run"].reload()
         super().on_tab(tab)
         self.focus = {"define": "name", "code": "code"}.get(tab, "")
 
@@ -125,13 +137,14 @@ class ToolForm(Editor):
         schema = self.parameters.schema()
         if not name:
             self.replace_code(stub := tool_stub(schema))
-            self.stub = stub
+            self.values["stub"] = stub
             return
-        self.replace_code(TOOL_EXAMPLES[name].code, undo=partial(self._set_schema, schema))
+        undo = self.undo_button()
+        self.replace_code(TOOL_EXAMPLES[name].code)
         for entry in TOOL_EXAMPLES[name].uses:
-            self.picker.choose(entry)
+            self.allow(entry)
         if not self.notices and schema["properties"]:
-            self.tell("The parameters are now the example's.", "warn", "Undo", "undo")
+            self.tell("The parameters are now the example's.", "warn", undo)
         self.on_follow()
 
     def on_follow(self) -> None:
@@ -142,7 +155,7 @@ class ToolForm(Editor):
             runner, self.key, "def run(): ...", schema=NEW_SCHEMA, description="-", **settings
         ).artifact
         with self.reporting("code"):
-            tool = self._finished(tool.changed(code=code))
+            tool = self.with_origin(tool.changed(code=code))
             describe = partial(authoring.describe, runner, tool)
             self.start("follow", lambda cancel: partial(self._follow, describe(cancel=cancel)))
 
@@ -158,14 +171,11 @@ class ToolForm(Editor):
             kept.pop("default", None)
             said = {k: v for k, v in own.items() if k != "anyOf" or not is_same_type}
             properties[name] = said | kept | ({"enum": own["enum"]} if "enum" in own else {})
-        self._set_schema(typed | found.schema | {"properties": properties})
-
-    def _set_schema(self, schema: dict[str, Any]) -> None:
-        self.parameters.load(schema)
-        self.run.inputs = Inputs(self, schema)
+        self.parameters.load(typed | found.schema | {"properties": properties})
+        self.panels["run"].reload()
 
 
 def _fits(found: dict[str, Any], typed: dict[str, Any]) -> bool:
-    """Whether the code's type is the typed one, perhaps with None as its default."""
+    """Return whether the code's type is the typed one, perhaps with None as its default."""
     options = [each for each in found.get("anyOf", [found]) if each != {"type": "null"}]
     return len(options) == 1 and "type" in typed and options[0].get("type") == typed["type"]

@@ -20,6 +20,7 @@ from kiln_core.testing.run.starting import DRIVER, installed_plugins, program_fo
 from kiln_sandbox import Cancel
 from kiln_sandbox.loading import padded
 from kiln_sandbox.outcome import Outcome, StartFailed
+from kiln_sandbox.remedies import Remedy
 
 TIME_LIMIT = 300
 
@@ -32,20 +33,25 @@ def run_saved(
     time_limit: float = TIME_LIMIT,
     cancel: Cancel | None = None,
     imports: tuple[str, ...] | None = None,
+    drafts: Sequence[Artifact] = (),
 ) -> TestRun:
     """Run the tests in a saved artifact's folder. `args` go to pytest.
 
-    `imports` are kept warm in the place of the artifact's own.
+    `imports` are kept warm in the place of the artifact's own. `drafts` stand in for the saved
+    world and verifiers of the same names.
     """
     if not runner.confined and not runner.trusted:
         raise NotTrusted(
             f"The tests of {artifact.key} come from files, and cannot be confined here: "
-            f"{runner.confinement.reason}. Read them, then use --trust (trust=True)."
+            f"{runner.confinement.reason}.",
+            remedy=Remedy("trust", "Read them, then use --trust (trust=True)."),
         )
     bundle = gather(runner.project, artifact)
     if not bundle.tests:
         return TestRun(artifact, runner.confined)
-    return _run(FixtureHost(runner, artifact), bundle, None, args, time_limit, cancel, imports)
+    return _run(
+        FixtureHost(runner, artifact, drafts), bundle, None, args, time_limit, cancel, imports
+    )
 
 
 def run_source(

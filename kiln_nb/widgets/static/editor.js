@@ -12,6 +12,12 @@ async function borrowEditor() {
   }
 }
 
+// Scroll a box, and not the notebook, so that what lies `top` pixels down in it can be seen.
+function reveal(box, top) {
+  const isSeen = top >= box.scrollTop && top + 40 <= box.scrollTop + box.clientHeight;
+  if (!isSeen) box.scrollTop = top - box.clientHeight / 2;
+}
+
 function hostEditor(area, kit) {
   const { CodeEditor, Decoration, EditorView, Prec, StateEffect, StateField, keymap } = kit;
   const markLine = StateEffect.define();
@@ -59,7 +65,15 @@ function hostEditor(area, kit) {
     sync() {
       if (area.value !== text.getSource()) text.setSource(area.value);
       const line = Number(area.dataset.line);
-      if (line !== marked) editor.editor.dispatch({ effects: markLine.of((marked = line)) });
+      if (line === marked) return;
+      editor.editor.dispatch({ effects: markLine.of((marked = line)) });
+      const { doc } = editor.editor.state;
+      if (line >= 1 && line <= doc.lines) {
+        editor.editor.requestMeasure({
+          read: (view) => view.lineBlockAt(doc.line(line).from).top,
+          write: (top, view) => reveal(view.scrollDOM, top),
+        });
+      }
     },
     focus: () => editor.focus(),
     dispose: () => (editor.dispose(), model.dispose()),
@@ -77,7 +91,12 @@ function plainEditor(area) {
     document.execCommand("insertText", false, typed); // Unlike setRangeText, this can be undone.
   });
   return {
-    sync: () => area.style.setProperty("--line", area.dataset.line),
+    sync() {
+      const { line } = area.dataset;
+      if (line === area.style.getPropertyValue("--line")) return;
+      area.style.setProperty("--line", line);
+      if (line > 0) reveal(area, (line - 1) * parseFloat(getComputedStyle(area).lineHeight));
+    },
     focus: () => area.focus(),
     dispose() {},
   };

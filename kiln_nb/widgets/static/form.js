@@ -102,6 +102,8 @@ async function render({ model, el }) {
   let answered = 0;
   let acted = 0; // The last message with an action, until it is answered or the user types on.
   let timer;
+  let wasMarked;
+  let firstClicked;
   let silence;
   const pageId = () => root.firstElementChild?.dataset.key;
   const sayWaiting = () => root.toggleAttribute("data-waiting", true);
@@ -138,8 +140,18 @@ async function render({ model, el }) {
     const [wasAt, wasTold] = [place(), notice()];
     const template = document.createElement("template");
     template.innerHTML = html;
-    if (template.content.firstElementChild.dataset.key !== pageId()) (edits = {}), unconfirmed.clear();
+    if (template.content.firstElementChild.dataset.key !== pageId()) {
+      if (timer) send(); // The page that is leaving keeps its last keys.
+      edits = {};
+      unconfirmed.clear();
+    }
     patchChildren(root, template.content, unconfirmed);
+    const marked = root.querySelector("pre .kiln-marked");
+    if (marked && marked.textContent !== wasMarked) {
+      const box = marked.closest("pre");
+      reveal(box, marked.getBoundingClientRect().top - box.getBoundingClientRect().top + box.scrollTop);
+    }
+    wasMarked = marked?.textContent;
 
     for (const [area, editor] of editors) {
       if (!root.contains(area)) editors.delete(area), editor.dispose();
@@ -168,8 +180,12 @@ async function render({ model, el }) {
     unconfirmed.set(target.name, sent + 1);
     timer ??= setTimeout(send, 40);
   });
-  root.addEventListener("click", ({ target }) => {
+  root.addEventListener("click", ({ target, detail }) => {
     const button = target.closest("[data-action]");
+    // The second half of a double click is not meant for whatever has appeared under the pointer.
+    const clicked = [pageId(), button?.dataset.action, button?.dataset.arg].join();
+    if (detail > 1 && clicked !== firstClicked) return;
+    firstClicked = clicked;
     if (button && button.ariaDisabled !== "true") send(button.dataset.action, button.dataset.arg);
   });
   const onKey = (event) => {

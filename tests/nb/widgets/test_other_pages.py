@@ -48,10 +48,10 @@ def test_a_large_project_is_listed_without_its_code(show, kernel, project):
     saved_tool(project, "spoilt").code_path.write_text("def run(:\n")
     kernel.run("import kiln_nb.widgets.browser as b; most, b.MOST_READ = b.MOST_READ, 1")
     form = show("%kiln")
-    kernel.run("b.MOST_READ = most")
     assert "spoilt The tool spoilt. tool v1" in form.part("Artifacts")
     assert "tool.py" in form.click("spoilt").notices
     assert "tool.py" in form.click("Refresh").part("Broken files")
+    kernel.run("b.MOST_READ = most")
 
 
 def test_the_browser_follows_cells(show, kernel):
@@ -148,9 +148,9 @@ def test_a_report_gets_a_free_name_and_outlives_a_save(show, kernel, project, tm
     kernel.run("first_report = 'mine'")
     assert "first_report_ ." in form.click("Score the file").part("Report")
     assert kernel.run("first_report, len(first_report_)").result == "('mine', 2)"
-    assert "has changed" not in form.part("Report")
+    assert "Out of date" not in form.part("Report")
     form.fill({"Code": "def score(output): return 0.0"}).click("Save", "Score a dataset")
-    assert "The code has changed" in form.part("Report")
+    assert "Out of date" in form.part("Report")
 
 
 def test_a_scorer_is_tried_on_a_stored_run_and_scores_a_task(show, kernel, project):
@@ -171,7 +171,7 @@ def test_a_scorer_is_tried_on_a_stored_run_and_scores_a_task(show, kernel, proje
 def test_a_scorer_takes_the_scores_of_the_eval_that_it_joins(show, kernel):
     kernel.run("%%kiln_scorer first --scores tone:five_star --save\ndef score(output): return 3")
     form = show("%kiln").click("New scorer").fill({"Name": "second", "Eval": "first"})
-    assert form.value("Score 1 name") == "tone"
+    assert form.click("Use the eval's scores").value("Score 1 name") == "tone"
     for example in ("Valid JSON", "Called a tool"):
         assert '{"tone": 1.0}' in form.click(example, "Run").part("Result")
     form.click("Match the reference").fill({"reference_data": "[]"}).click("Run")
@@ -193,4 +193,4 @@ def test_an_episode_is_played_verified_and_kept(show, kernel, project):
 
     form.click("Back to the workbench", "has_milk", "Start an episode")
     assert "Note that we need milk." in form.part("Verification")
-    assert form.click("Check", "Check the world").page.select_one("[role=status] .kiln-card")
+    assert form.click("Check", "Check the world").part("Findings")

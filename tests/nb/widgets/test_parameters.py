@@ -34,7 +34,9 @@ def schemas(draw):
 
 @given(schemas())
 def test_untouched_rows_give_the_schema_back(schema):
-    assert Parameters(Page(None), schema).schema() == schema
+    parameters = Parameters(Page(None))
+    parameters.load(schema)
+    assert parameters.schema() == schema
 
 
 @given(schemas())
@@ -45,6 +47,6 @@ def test_the_stub_takes_whatever_the_schema_allows(schema):
 @given(schemas())
 def test_empty_fields_give_arguments_or_errors_beside_them(schema):
     page = Page(None)
-    arguments = Inputs(page, schema).arguments()
+    arguments = Inputs(page, schema).read()
     assert page.notices == []
     assert page.errors if arguments is None else set(arguments) == set(schema["required"])

@@ -108,7 +108,7 @@ def test_inputs_give_the_types_of_the_schema_and_running_writes_nothing(show, pr
 
     form.fill({"text": "too long", "count": "three", "point": "{}"}).click("Run")
     assert "longer than 5" in form.error("text")
-    assert "Enter a number" in form.error("count")
+    assert "Enter a whole number" in form.error("count")
     assert '"x" is a required' in form.error("point")
     assert files_in(project) == before
 
@@ -202,7 +202,7 @@ def test_tests_are_written_and_saved_but_not_over_a_change_on_disk(show, kernel,
     (path,) = project.tools["double"].test_files()
     form.fill({"Test code": test + "# mine\n"})
     path.write_text(test + "# theirs\n")
-    assert "changed on disk" in form.click("Save tests").error("Test code")
+    assert "changed on disk" in form.click("Save tests").notices
     assert path.read_text().endswith("# theirs\n")
     form.click("Back to the workbench", "Continue")
     assert form.value("Test code").endswith("# mine\n")
@@ -214,7 +214,7 @@ def test_versions_details_and_deleting(show, kernel, project):
     kernel.run(DOUBLE.replace("n * 2", "n + n"))
     form = show("double").click("Versions")
     assert "- return n * 2 + return n + n" in form.part("Changes")
-    form.click("Version 1", "Open version 1", "Manage", "Make current")
+    form.click("Version 1", "Open version 1", "Make current", "Manage")
     assert "n * 2" in project.tools["double"].code
     form.fill({"Name": "Twice", "Notes": "Ours."}).click("Save details")
     assert (project.tools["double"].name, project.tools["double"].description) == ("Twice", "Ours.")
@@ -229,7 +229,7 @@ def test_callers_of_an_old_version_are_updated_in_one_click(show, kernel, projec
     caller = "from kiln import tools\ndef run(text):\n    return tools.double(n=4)\n"
     new_tool(show, caller).click("1. Define").fill({"Call double": True}).click("Save")
     form = show("double").click("Edit").fill({"Code": "def run(n: int):\n    return n * 3\n"})
-    assert "Still calling the old version: shout" in form.click("Save").notices
+    assert "Still calling an old version: shout" in form.click("Save").banners
     form.click("Update callers")
     assert kernel.run("shout(text='')").result == "'12'"
 
@@ -240,7 +240,7 @@ def test_access_is_granted_and_revoked(show, tmp_path):
     form.fill({"text": str(tmp_path / "note.txt"), "Read paths": "note.txt"})
     assert "let in" in form.click("Grant", "Run").part("Result")
     assert "note.txt" in form.page.find("summary", string=lambda text: "Access" in text).text
-    assert "Revoke all" not in form.click("Revoke all").text
+    assert "Access: no network" in form.click(f"Revoke read {tmp_path / 'note.txt'}").text
 
 
 def test_a_server_is_added_and_its_tool_is_picked_and_called(show, project):
@@ -254,7 +254,7 @@ def test_a_server_is_added_and_its_tool_is_picked_and_called(show, project):
     form.click("Import mcpServers JSON").fill({"Settings": json.dumps(settings)})
     assert "made-up-secret-value" not in form.html
     assert "Added desk" in form.click("Import the servers").notices
-    form.click("Back to the form").fill({"Call echo": True}).click("2. Code and test")
+    form.click("Back to the form").fill({"Call echo, on desk": True}).click("2. Code and test")
     assert 'echo(text="hello") → hello' in form.fill({"text": "hello"}).click("Run").part("Result")
     form.click("Save")
     assert project.tools["shout"].tool_allowlist[0].endswith("::echo")

@@ -1,41 +1,59 @@
-"""The panels that try a scorer: on one output, typed or stored, or on a dataset."""
+"""The panel that tries a scorer on one output, which is typed or taken from a task's runs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from markupsafe import Markup
+from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
 from kiln_core.base.errors import KilnError
 from kiln_core.scoring.needs import ARGUMENTS, needs_of
 from kiln_core.views.markup import clip
-from kiln_nb.widgets.desk import Desk
+from kiln_nb.widgets.artifact_page import ArtifactPage
 from kiln_nb.widgets.inputs import as_json, parse_json
 from kiln_nb.widgets.page import FieldError
-from kiln_nb.widgets.running import ArtifactPage, RunPanel
-from kiln_sandbox import Cancel
+from kiln_nb.widgets.panels.run import RunPanel
 
 if TYPE_CHECKING:
-    from kiln_core.report import Report
     from kiln_core.store import LoadError, Task, TaskRun
 
 LISTED_RUNS = 200
 
 
-class Scored(NamedTuple):
-    """A report as it is shown, its name in the notebook, and the code that made it."""
+class TaskChooser:
+    """A field that chooses one of the project's tasks: at first, the scorer's own."""
 
-    html: Markup
-    name: str
-    code: str
+    def __init__(self, page: ArtifactPage, field: str) -> None:
+        self._page, self._field = page, field
+        self.tasks: list[Task] = []
+        page.values[field] = ""
+
+    def reload(self) -> None:
+        page = self._page
+        self.tasks = list(page.project.tasks) if page.project else []
+        if all(task.id != page.values[self._field] for task in self.tasks):
+            page.values[self._field] = self.tasks[0].id if self.tasks else ""
+            self._choose(getattr(page.shown, "task", None) or "")
+
+    def edited(self, field: str) -> None:
+        if field == "task name":
+            self._choose(self._page.values[field].strip())
+
+    def _choose(self, name: str) -> None:
+        for task in self.tasks:
+            if task.is_called(name):
+                self._page.values[self._field] = task.id
+
+    def options(self) -> list[tuple[str, str]]:
+        return [(task.id, task.name) for task in self.tasks]
+
+    def chosen(self) -> Task:
+        return self._page.session.require_project().tasks[self._page.values[self._field]]
 
 
 class StoredRuns:
-    """A task's runs, to search and to leaf through."""
+    """Holds a task's runs, for the author to search and to leaf through."""
 
     def __init__(self, runs: list[TaskRun]) -> None:
         self.all = self.found = runs
@@ -70,48 +88,31 @@ class StoredRuns:
         return [("", "Choose a run…" if listed else "No run fits that search"), *listed]
 
 
-class ScorerRun(RunPanel):
-    def __init__(self, page: ArtifactPage, task: str | None) -> None:
+class ScorerRunPanel(RunPanel):
+    def __init__(self, page: ArtifactPage) -> None:
         super().__init__(page)
-        self.scored: Scored | None = None
+        self.task = TaskChooser(page, "source task")
         self.runs: StoredRuns | None = None
         self._takes: tuple[str, ...] = ARGUMENTS
-        page.values |= dict.fromkeys((*ARGUMENTS, "stored run", "dataset", "column"), "")
-        self.reload()
-        self.choose_task(task or "")
+        page.values |= dict.fromkeys((*ARGUMENTS, "stored run"), "")
+
+    def inputs(self) -> dict[str, Any]:
+        return {name: self.page.values[name] for name in ARGUMENTS}
 
     def reload(self) -> None:
-        project, values = self.page.session.project, self.page.values
-        self.tasks = list(project.tasks) if project else []
-        ids = [task.id for task in self.tasks] or [""]
-        for field in ("source task", "dataset task"):
-            if values[field] not in ids:
-                values[field] = ids[0]
-                self.edited(field)
-
-    def choose_task(self, name: str) -> None:
-        for task in self.tasks:
-            if name and task.is_called(name):
-                self.page.values |= {"source task": task.id, "dataset task": task.id}
-                self.runs = None
-
-    def take_over(self, before: RunPanel) -> None:
-        if isinstance(before, ScorerRun):
-            self.scored = before.scored
+        self.task.reload()
 
     def takes(self) -> tuple[str, ...]:
-        """The arguments that `score` declares. They hold still while the code is half typed."""
+        """Return the arguments that `score` declares, or declared before it was half typed."""
         with suppress(KilnError):
             authoring.signature_of(self.page.code, "score")
             self._takes = needs_of(self.page.code).sent
         return self._takes
 
-    def task_options(self) -> list[tuple[str, str]]:
-        return [(task.id, task.name) for task in self.tasks]
-
     def edited(self, field: str) -> None:
         values = self.page.values
-        if field == "source task":
+        self.task.edited(field)
+        if field in ("source task", "task name"):
             self.runs = None
         elif field == "find run" and self.runs:
             self.runs.search(values[field])
@@ -120,11 +121,8 @@ class ScorerRun(RunPanel):
                 trace = "" if run.trace is None else as_json(run.trace, 2)
                 values |= {"output": run.output, "task_input": run.input, "trace": trace}
 
-    def _task(self, field: str) -> Task:
-        return self.page.session.require_project().tasks[self.page.values[field]]
-
     def on_list(self) -> None:
-        task = self._task("source task")
+        task = self.task.chosen()
         problems: list[LoadError] = []
 
         def show(runs: list[TaskRun]) -> None:
@@ -151,33 +149,4 @@ class ScorerRun(RunPanel):
                 given[name] = parse_json(name, values[name])
                 if not isinstance(given[name], shape):
                     raise FieldError(name, f"Enter a JSON {expected}.")
-        self._call(partial(self.page.session.runner.score, scorer, **given))
-
-    def on_score_file(self) -> None:
-        if not (path := self.page.values["dataset"].strip()):
-            raise FieldError("dataset", "Give the path of a data file.")
-        column = self.page.values["column"].strip()
-        self._score(path, "dataset", columns={"output": column} if column else None)
-
-    def on_score_task(self) -> None:
-        self._score(self._task("dataset task"), "dataset task")
-
-    def _score(self, rows: object, field: str, **options: Any) -> None:
-        scorer, session = self.page.artifact(), self.page.session
-        self.scored = None
-
-        def show(report: Report, html: str) -> None:
-            name = Desk.of(session).bind_report(scorer.key, report)
-            self.scored = Scored(Markup(html), name, scorer.code)
-
-        def work(cancel: Cancel) -> Callable[[], None] | None:
-            with self.page.reporting(field):
-                report = session.runner.score_rows(
-                    [scorer], rows, cancel=cancel, progress=False, **options
-                )
-                if not len(report) and not cancel.is_set():
-                    raise KilnError("It holds nothing to score.")
-                return partial(show, report, report._repr_html_())
-            return None
-
-        self.page.start("score", work)
+        self.call(partial(self.page.session.runner.score, scorer, **given))

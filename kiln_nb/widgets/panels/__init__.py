@@ -1,0 +1,16 @@
+"""The panels of an artifact's page and of its form. A new one is listed here to appear on both."""
+
+from kiln_nb.widgets.artifact_page import Panel
+from kiln_nb.widgets.panels.access import AccessPanel
+from kiln_nb.widgets.panels.dataset import DatasetPanel
+from kiln_nb.widgets.panels.episode import CheckPanel, EpisodePanel
+from kiln_nb.widgets.panels.run import ToolRunPanel
+from kiln_nb.widgets.panels.scorer_run import ScorerRunPanel
+from kiln_nb.widgets.panels.tests import TestsPanel
+
+PANELS: dict[str, list[type[Panel]]] = {
+    "tool": [ToolRunPanel, TestsPanel, AccessPanel],
+    "scorer": [ScorerRunPanel, DatasetPanel, TestsPanel, AccessPanel],
+    "world": [EpisodePanel, CheckPanel, TestsPanel, AccessPanel],
+    "verifier": [EpisodePanel, CheckPanel, TestsPanel, AccessPanel],
+}

@@ -1,0 +1,199 @@
+"""The panels of a world or a verifier: an episode that is played by hand, and the world check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from kiln_core import testing
+from kiln_core.base.errors import KilnError
+from kiln_core.views.markup import clip
+from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
+from kiln_nb.widgets.inputs import Inputs
+from kiln_nb.widgets.panels.tests import TestsPanel
+from kiln_nb.widgets.related import world_named
+from kiln_sandbox import Cancel
+
+if TYPE_CHECKING:
+    from kiln_core.worlds import Episode, WorldTool
+
+
+class WorldPanel(Panel):
+    """Finds the world and the verifiers as they are now. The page is about one of them."""
+
+    def world(self) -> Any:
+        page = self.page
+        return (
+            page.artifact() if page.kind == "world" else world_named(page.session, page.world_key)
+        )
+
+    @property
+    def verifiers(self) -> dict[str, Any]:
+        """The verifiers as last seen, by name."""
+        found = self.page.related if self.page.kind == "world" else [self.page.shown]
+        return {each.key: each for each in found if each and each.kind == "verifier"}
+
+    def on_open(self, name: str) -> None:
+        """Open the verifier or the world of this name, or else show where the code has the name."""
+        page = self.page
+        for other in page.related:
+            if other.key == name and other.kind in ("world", "verifier"):
+                page.frame.open_artifact(other)
+                return
+        lines = enumerate(page.code.split("\n"), 1)
+        page.line = next((number for number, line in lines if name in line), 0)
+        page.on_tab("code")
+
+
+class EpisodePanel(WorldPanel):
+    """Its output is the last verdict."""
+
+    name = "episode"
+    shown_steps = 20
+
+    def __init__(self, page: ArtifactPage) -> None:
+        super().__init__(page)
+        self.episode: Episode | None = None
+        self.arguments: Inputs | None = None
+        self.changes = Markup()
+        self._started_on: object = None
+        page.values |= {"world tool": "", "verifier": "", "answer": ""}
+
+    def _world_basis(self) -> object:
+        page = self.page
+        worlds = [(each.id, each.code) for each in page.related if each.kind == "world"]
+        return page.behaviour() if page.kind == "world" else worlds
+
+    @property
+    def is_of_an_old_world(self) -> bool:
+        return self._started_on != self._world_basis()
+
+    @property
+    def can_be_kept(self) -> bool:
+        """Whether a test that repeats the episode would find what the page shows."""
+        has_begun = self.episode and (self.episode.steps or self.fresh is not None)
+        can_be_edited = self.page.panel(TestsPanel).can_be_edited
+        return bool(has_begun and can_be_edited and not self.is_of_an_old_world)
+
+    @property
+    def tool(self) -> WorldTool | None:
+        return next((t for t in self._tools() if t.name == self.page.values["world tool"]), None)
+
+    def _tools(self) -> list[WorldTool]:
+        return list(self.episode.tools) if self.episode else []
+
+    def tool_options(self) -> list[tuple[str, str]]:
+        return [(tool.name, tool.name) for tool in self._tools()]
+
+    def task_options(self) -> Iterator[tuple[str, str]]:
+        for name, verifier in self.verifiers.items():
+            task = clip(" ".join(verifier.task.split()), 1000)
+            yield name, f"{name}: {task[:90]}{'…' if task[90:] else ''}" if task else name
+
+    def inputs(self) -> dict[str, Any]:
+        typed = {name: self.page.values[name] for name in ("verifier", "answer")}
+        return typed | {"calls": len(self.episode.steps) if self.episode else None}
+
+    def take_over(self, before: Panel) -> None:
+        super().take_over(before)
+        self.output = None  # Its episode has ended.
+
+    def reload(self) -> None:
+        if self.page.values["verifier"] not in self.verifiers:
+            self.page.values["verifier"] = next(iter(self.verifiers), "")
+
+    def edited(self, field: str) -> None:
+        if field == "world tool":
+            tool = self.tool
+            self.arguments = Inputs(self.page, tool.parameters_schema, tool.name) if tool else None
+        elif self.arguments:
+            self.arguments.edited(field)
+
+    def leave(self) -> None:
+        self.on_end()
+
+    def on_end(self) -> None:
+        episode, self.episode, self.changes, self.output = self.episode, None, Markup(), None
+        if episode:
+            episode.close()
+
+    def on_begin(self) -> None:
+        from kiln_core.worlds import Episode
+
+        page = self.page
+        page.artifact()
+        page.find_related()
+        world, basis, runner = self.world(), self._world_basis(), page.session.runner
+        self.on_end()
+        self.reload()
+
+        def begun(episode: Episode, cancel: Cancel) -> None:
+            self.episode, self._started_on = episode, basis
+            if cancel.is_set():
+                self.on_end()
+            elif episode.tools:
+                page.values["world tool"] = (self.tool or episode.tools[0]).name
+                self.edited("world tool")
+
+        def work(cancel: Cancel) -> Callable[[], None]:
+            return partial(begun, Episode(runner, world, cancel=cancel), cancel)
+
+        page.start("begin", work)
+
+    def on_new_verifier(self) -> None:
+        form = self.page.frame.open_form("verifier")
+        form.handle({"its world": self.page.key})
+
+    def on_call(self) -> None:
+        episode, name = self.episode, self.page.values["world tool"]
+        if not (episode and self.arguments) or (arguments := self.arguments.read()) is None:
+            return
+
+        def work(cancel: Cancel) -> Callable[[], None]:
+            failure = episode.try_call(name, arguments, cancel).failure
+            return partial(called, episode.changes().html, failure and failure.line)
+
+        def called(changes: Markup, line: Any) -> None:
+            is_own_code = self.page.kind == "world" and not self.is_of_an_old_world
+            self.changes, self.page.line = changes, line if line and is_own_code else 0
+
+        self.page.start("run", work)
+
+    def on_verify(self) -> None:
+        page, is_own = self.page, self.page.kind == "verifier"
+        verifier = page.artifact() if is_own else self.verifiers.get(page.values["verifier"])
+        if not (self.episode and verifier):
+            return
+        verify = partial(self.episode.verify, verifier, page.values["answer"])
+
+        def work(cancel: Cancel) -> Output:
+            verdict = verify(cancel)
+            line = verdict.failure.line if verdict.failure and is_own else 0
+            return Output(verdict, verdict.html, failed_line=line or 0)
+
+        self.produce("verify", work)
+
+    def on_keep(self) -> None:
+        if not (self.episode and self.can_be_kept):
+            raise KilnError("This episode is out of date. Start again, then keep it.")
+        self.page.artifact()
+        codes = {verifier.key: verifier.code for verifier in self.verifiers.values()}
+        verdicts = self.episode.verdicts  # Those of earlier code would make a test that fails.
+        verdicts[:] = [v for v in verdicts if codes.get(v.verifier.key) == v.verifier.code]
+        self.page.panel(TestsPanel).add_recorded(partial(testing.from_episode, self.episode))
+
+
+class CheckPanel(WorldPanel):
+    name, label = "check", "Check"
+
+    def on_start(self) -> None:
+        from kiln_core.worlds import check_world
+
+        self.page.artifact()
+        self.page.find_related()
+        check = partial(check_world, self.page.session.runner, self.world())
+        verifiers = list(self.verifiers.values())
+        self.produce("check", lambda cancel: Output(check(verifiers, cancel), Markup()))
