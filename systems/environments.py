@@ -64,7 +64,8 @@ def conda(version: str) -> Path:
     """Return the interpreter of a conda-forge environment."""
     need_linux()
     python = python_of(conda_prefix(CACHE / f"conda-{version}", f"python={version}"))
-    install("--python", python)
+    # Before 3.13 it comes with setuptools, and removing that would leave its .pth file behind.
+    install("--python", python, choice=("setuptools",))
     return python
 
 
