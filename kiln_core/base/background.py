@@ -1,16 +1,18 @@
 """An event loop in a thread of its own, for connections that many threads share."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future, wait
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 class BackgroundLoop:
-    """Starts at its first use, and again if it is used after `close`."""
+    """Runs coroutines for other threads. It starts at its first use, and again after `close`."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -44,6 +46,16 @@ class BackgroundLoop:
             loop, thread = running
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
+
+
+def shared_loop() -> BackgroundLoop:
+    """Return the loop on which all of our connections live. Nothing on it may block."""
+    return _loop_of(os.getpid())  # A forked copy of this process has none of its threads.
+
+
+@cache
+def _loop_of(pid: int) -> BackgroundLoop:
+    return BackgroundLoop("kiln-connections")
 
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:

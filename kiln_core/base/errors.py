@@ -13,3 +13,7 @@ class Misconfigured(Unavailable):
 
 class NotTrusted(KilnError):
     """The project's files ask for something that cannot be confined, and it is not trusted."""
+
+
+class WorldError(KilnError):
+    """A world, its seed or its data files cannot be used as asked."""

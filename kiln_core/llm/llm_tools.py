@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import Any
 
-from kiln_core.base.background import BackgroundLoop
+from kiln_core.base.background import shared_loop
 from kiln_core.base.errors import KilnError, Misconfigured, NotTrusted, Unavailable
 from kiln_core.base.faults import Fault, fault_of_request
 from kiln_core.base.json_schema import schema_problem
@@ -59,7 +59,7 @@ class ModelSource(ToolSource):
 
     def __init__(self, runner: Engine) -> None:
         self._runner = runner
-        self._loop = BackgroundLoop("kiln-llm")
+        self._loop = shared_loop()
         self._clients: dict[Endpoint, tuple[ModelClient, asyncio.Semaphore]] = {}
         self._tools = [
             self._tool(
@@ -90,7 +90,6 @@ class ModelSource(ToolSource):
     def close(self) -> None:
         while self._clients:
             self._loop.wait(self._clients.popitem()[1][0].close())
-        self._loop.close()
 
     def _tool(self, name: str, about: str, properties: dict[str, Any], ask: Answerer) -> NestedTool:
         schema = {

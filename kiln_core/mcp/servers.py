@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.base.background import BackgroundLoop
+from kiln_core.base.background import shared_loop
 from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.calls.tool_sources import ToolSource
@@ -65,7 +65,7 @@ class McpSource(ToolSource):
 
     def __init__(self, runner: "Engine") -> None:
         self._runner = runner
-        self._loop = BackgroundLoop("kiln-mcp")
+        self._loop = shared_loop()
         self._lock = threading.RLock()
         self._known: dict[str, _HeldServer] = {}
         self._allowed: dict[str, ToolServer] = {}
@@ -259,7 +259,6 @@ class McpSource(ToolSource):
             self._known, self._closing = {}, []
         for future in closing:
             future.result()
-        self._loop.close()
 
     def _servers(self, tasks: bool = False) -> list[ToolServer]:
         """Return the servers by name. With `tasks`, add the tasks that Kiln files among them."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from kiln_core.base.background import BackgroundLoop
+from kiln_core.base.background import BackgroundLoop, shared_loop
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Asker
 from kiln_core.base.messages import Message
@@ -49,19 +49,20 @@ class AgentModel:
     def open(self) -> Iterator[Begin]:
         """Give the way to begin conversations, which share one pool of connections."""
         source = self.source
-        with closing(BackgroundLoop("kiln-rollouts")) as loop:
-            if callable(source):
+        if callable(source):
+            # The user's model may block, or call our tools, so it stays off the shared loop.
+            with closing(BackgroundLoop("kiln-users-model")) as own_loop:
                 yield lambda task, cancel: partial(
-                    _ask, loop, _StrandsSender(source, task, self.retries), {}, cancel
+                    _ask, own_loop, _StrandsSender(source, task, self.retries), {}, cancel
                 )
-                return
-            endpoint, name = source.route()
-            client = ModelClient(endpoint)
-            send = partial(client.send, name, seconds=REQUEST_SECONDS, retries=self.retries)
-            try:
-                yield lambda task, cancel: partial(_ask, loop, send, source.params, cancel)
-            finally:
-                loop.wait(client.close())
+            return
+        endpoint, name = source.route()
+        loop, client = shared_loop(), ModelClient(endpoint)
+        send = partial(client.send, name, seconds=REQUEST_SECONDS, retries=self.retries)
+        try:
+            yield lambda task, cancel: partial(_ask, loop, send, source.params, cancel)
+        finally:
+            loop.wait(client.close())
 
 
 def _ask(

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from kiln_core.store.artifact import Artifact, Origin
+from kiln_core.store.databases import HEADER, MAX_SEED_BYTES, read_database
 from kiln_core.store.errors import InvalidArtifact, LoadError
 from kiln_core.store.names import checked_name, score_key, to_kiln_name
 from kiln_core.store.reading import Document, read_bytes, read_record, refuse_escape
@@ -24,7 +25,6 @@ SCORE_RANGES: dict[str, tuple[float, float]] = {
     "five_star": (1.0, 5.0),
 }
 SEED_FILE = "initial.db"
-MAX_SEED_BYTES = 2**30
 _SEED_LOGS = ("-wal", "-journal")
 
 
@@ -245,7 +245,7 @@ class World(Artifact):
     @field_validator("given_seed")
     @classmethod
     def _check_seed(cls, seed: bytes | None) -> bytes | None:
-        if seed and not seed.startswith(b"SQLite format 3\0"):
+        if seed and not seed.startswith(HEADER):
             raise InvalidArtifact("The seed must be the bytes of a SQLite database.", "seed")
         if seed and len(seed) > MAX_SEED_BYTES:
             raise InvalidArtifact(f"The seed may have at most {MAX_SEED_BYTES:,} bytes.", "seed")
@@ -257,9 +257,9 @@ class World(Artifact):
         if self.given_seed is not None or self.seed_path is None:
             return self.given_seed
         if any(os.path.exists(f"{self.seed_path}{log}") for log in _SEED_LOGS):
-            from kiln_core.worlds.seeds import seed_of
-
-            return seed_of(self)  # Some committed rows are only in the log.
+            if self.path:
+                refuse_escape(self.seed_path)
+            return read_database(self.seed_path)  # Some committed rows are only in the log.
         return read_bytes(self.seed_path, MAX_SEED_BYTES)
 
     def behaviour(self) -> dict[str, str]:

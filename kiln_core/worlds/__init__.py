@@ -7,6 +7,7 @@ from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kiln_core.store.databases import read_database as read_database
     from kiln_core.worlds.agent import AgentWorldModelTool as AgentWorldModelTool
     from kiln_core.worlds.changes import Changes as Changes
     from kiln_core.worlds.check import Finding as Finding
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from kiln_core.worlds.results import TerminationReason as TerminationReason
     from kiln_core.worlds.reward import AgentWorldModelReward as AgentWorldModelReward
     from kiln_core.worlds.scripted import ScriptedModel as ScriptedModel
-    from kiln_core.worlds.seeds import read_database as read_database
     from kiln_core.worlds.seeds import seed_from_sql as seed_from_sql
     from kiln_core.worlds.settings import AgentWorldModelConfig as AgentWorldModelConfig
     from kiln_core.worlds.tasks import AgentWorldModelTask as AgentWorldModelTask
@@ -53,7 +53,8 @@ __all__, __getattr__ = exports(
         ".results": "RewardResult RolloutResult TerminationReason",
         ".reward": "AgentWorldModelReward",
         ".scripted": "ScriptedModel",
-        ".seeds": "read_database seed_from_sql",
+        ".seeds": "seed_from_sql",
+        "kiln_core.store.databases": "read_database",
         ".settings": "AgentWorldModelConfig",
         ".tasks": "AgentWorldModelTask Task WorldTask",
         ".transfer": "Transfer export_folder import_folder",

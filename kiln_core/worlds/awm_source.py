@@ -8,7 +8,7 @@ import ast
 import re
 
 from kiln_core.authoring.source import parse
-from kiln_core.worlds.inside import READ_ONLY
+from kiln_core.guest.worlds import READ_ONLY
 from kiln_sandbox.loading import source_lines
 
 _MARK = "# Send every connection to the database that the runner chose."

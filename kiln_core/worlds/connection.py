@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.extras import needs_extra
+from kiln_core.guest.worlds import DATABASE, UNSHAREABLE
 from kiln_core.store import World
+from kiln_core.store.databases import read_whole
 from kiln_core.worlds import programs
 from kiln_core.worlds.errors import WorldError, WorldFailed
-from kiln_core.worlds.inside import DATABASE, UNSHAREABLE
-from kiln_core.worlds.seeds import read_whole
 from kiln_sandbox import Cancel, Failure, Outcome, Process
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 

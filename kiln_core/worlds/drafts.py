@@ -10,12 +10,12 @@ from kiln_core.authoring import Draft, check_names, signature_of
 from kiln_core.authoring.drafts import build
 from kiln_core.authoring.source import CodeError, parse
 from kiln_core.store import Verifier, World
-from kiln_core.store.kinds import MAX_SEED_BYTES
+from kiln_core.store.databases import MAX_SEED_BYTES, read_database
 from kiln_core.store.reading import read_code
 from kiln_core.worlds.check import unreachable_endpoints
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
-from kiln_core.worlds.seeds import read_database, seed_from_sql, settled
+from kiln_core.worlds.seeds import seed_from_sql, settled
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:

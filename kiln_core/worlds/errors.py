@@ -2,12 +2,8 @@
 
 from typing import Any
 
-from kiln_core.base.errors import KilnError
+from kiln_core.base.errors import WorldError as WorldError
 from kiln_sandbox.outcome import Failure
-
-
-class WorldError(KilnError):
-    """A world, its seed or its data files cannot be used as asked."""
 
 
 class UnknownScenario(WorldError, ValueError):

@@ -15,7 +15,7 @@ from kiln_sandbox.program import quietly
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
 
-INSIDE = "kiln_core.worlds.inside"
+INSIDE = "kiln_core.guest.worlds"
 LIBRARIES = ("fastapi", "jsonschema", "sqlalchemy")
 # The same for every world, so that all of them are forked from one template.
 WORLD_IMPORTS = (

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from kiln_core.guest.worlds.redirect import Redirect
 from kiln_core.testing.plugin.stubs import Ask
-from kiln_core.worlds.inside.redirect import Redirect
 
 
 @contextmanager

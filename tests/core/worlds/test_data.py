@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kiln_core import Project, Runner, World
+from kiln_core.guest.worlds import tables
 from kiln_core.worlds import (
     AwmFolder,
     Episode,
@@ -19,7 +20,6 @@ from kiln_core.worlds import (
 )
 from kiln_core.worlds.awm_source import for_awm_runners
 from kiln_core.worlds.datafile import DataFile
-from kiln_core.worlds.inside import tables
 from tests.core.worlds.samples import (
     BARE,
     HAS_DUNE,

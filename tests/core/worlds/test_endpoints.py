@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
+from kiln_core.guest.worlds.providers import NOT_IN_TOOL_NAME, accepted_names
 from kiln_core.worlds import Episode, seed_from_sql
 from kiln_core.worlds.awm_source import for_awm_runners
-from kiln_core.worlds.inside.providers import NOT_IN_TOOL_NAME, accepted_names
 from kiln_core.worlds.seeds import _statements
 from tests.core.worlds.samples import BARE, SEED, library
 

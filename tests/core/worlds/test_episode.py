@@ -9,9 +9,9 @@ import pytest
 
 from kiln_core import CodeTool, Runner, World
 from kiln_core.base.errors import NotTrusted
+from kiln_core.guest.worlds.schemas import operations
 from kiln_core.store import Origin
 from kiln_core.worlds import Episode, WorldError, WorldFailed, seed_from_sql
-from kiln_core.worlds.inside.schemas import operations
 from tests.core.worlds.samples import BARE, LIBRARY, SEED, library, verifier
 
 TITLES = """
@@ -352,4 +352,4 @@ def test_a_view_keeps_the_worlds_text_as_text(start):
     html = episode._repr_html_()
     assert "&lt;script&gt;" in html and "<script>" not in html and "<img" not in html
     assert "1 added, 1 changed" in html and "not complete" in html
-    assert 'changed {"id": 2, "lent_to": "<b>"}, was {"lent_to": "Ada"}' in str(episode)
+    assert "changed 2 Ada -> <b>" in " ".join(str(episode).split())

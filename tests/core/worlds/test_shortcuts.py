@@ -15,9 +15,9 @@ from hypothesis import example, given
 from strands import tool
 from strands.hooks import AfterToolCallEvent
 
+from kiln_core.guest.worlds.forking import FORKS_BEFORE_COMPILING
+from kiln_core.guest.worlds.requests import indented
 from kiln_core.worlds import AgentWorldModelEnv, Episode, ScriptedModel, WorldTask, seed_from_sql
-from kiln_core.worlds.inside.forking import FORKS_BEFORE_COMPILING
-from kiln_core.worlds.inside.requests import indented
 from kiln_core.worlds.programs import verifier_program
 from kiln_core.worlds.verdict import verify
 from kiln_sandbox import Program
@@ -26,7 +26,7 @@ from tests.sandbox.test_calls import JSON
 
 SERVE = """
 import asyncio, sys, fastapi.routing
-from kiln_core.worlds.inside import server, warm_up
+from kiln_core.guest.worlds import server, warm_up
 world = server.Server(sys.argv[1], "<world>", 1, b"", False)
 call = {"name": "add_book", "arguments": {"title": "Dune"}}
 reply = asyncio.run(world.handle({"id": 1, "method": "tools/call", "params": call}))
@@ -125,7 +125,7 @@ def test_a_subclass_can_call_the_world_as_it_cleans_up_and_add_tools_as_it_goes(
 
 
 def test_the_sample_world_works():
-    code = "from kiln_core.worlds.inside import warm_up; print(*dict(warm_up._serve_sample(2)[1]))"
+    code = "from kiln_core.guest.worlds import warm_up; print(*dict(warm_up._serve_sample(2)[1]))"
     assert subprocess.check_output([sys.executable, "-c", code]).split() == b"200 None 404".split()
 
 

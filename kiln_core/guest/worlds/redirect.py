@@ -13,7 +13,7 @@ from urllib.parse import quote
 import sqlalchemy
 import sqlalchemy.engine.create
 
-from kiln_core.worlds.inside import READ_ONLY
+from kiln_core.guest.worlds import READ_ONLY
 
 
 class Redirect:

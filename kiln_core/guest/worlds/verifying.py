@@ -8,7 +8,7 @@ import sqlite3
 from types import CodeType
 from typing import Any
 
-from kiln_core.worlds.inside import SUFFIXES
+from kiln_core.guest.worlds import SUFFIXES
 from kiln_sandbox import loading
 
 DEEPEST = 32

@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import sqlalchemy
 
-from kiln_core.worlds.inside import requests, sample, schemas
+from kiln_core.guest.worlds import requests, sample, schemas
 
 ROUNDS = 4
 

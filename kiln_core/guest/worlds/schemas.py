@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from kiln_core.worlds.inside import providers
+from kiln_core.guest.worlds import providers
 
 Schema = dict[str, Any]
 

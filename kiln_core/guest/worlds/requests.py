@@ -12,7 +12,7 @@ import msgspec
 from jsonschema.exceptions import best_match
 from starlette.convertors import PathConvertor, StringConvertor, register_url_convertor
 
-from kiln_core.worlds.inside.schemas import Operation, Target
+from kiln_core.guest.worlds.schemas import Operation, Target
 
 # A path argument that is empty or holds a slash would reach another route, or none. These stand
 # in for the two while the request is routed. Unicode sets them aside for such internal use.

@@ -11,9 +11,9 @@ from typing import Any
 import sqlalchemy.orm
 from fastapi import FastAPI
 
-from kiln_core.worlds.inside import DATABASE, pending, requests, routes, schemas
-from kiln_core.worlds.inside.forking import mappers_from_now_on, prepare_to_fork
-from kiln_core.worlds.inside.redirect import Redirect
+from kiln_core.guest.worlds import DATABASE, pending, requests, routes, schemas
+from kiln_core.guest.worlds.forking import mappers_from_now_on, prepare_to_fork
+from kiln_core.guest.worlds.redirect import Redirect
 from kiln_sandbox import loading
 from kiln_sandbox.inside.errors import describe
 
