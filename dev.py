@@ -70,6 +70,9 @@ def main(command: str = "", *arguments: str) -> None:
         run("ruff", "check")
         run("ruff", "format", "--check")
         run("mypy")
+        subprocess.run(
+            [python_of(ENVIRONMENT).with_name("lint-imports"), "--no-cache"], cwd=ROOT, check=True
+        )
         run("deptry", "kiln_nb", "kiln_core", "sandbox")
         run("pytest", "-n", "auto", "--dist", "loadfile", *arguments)
     elif command == "benchmark":
