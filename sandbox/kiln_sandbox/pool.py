@@ -127,26 +127,32 @@ class Pool:
 
     def keep_cold(self, modules: Iterable[str]) -> None:
         """Leave these for each call to import, until the installed packages change."""
-        self._cold += tuple(f"{name}." for name in modules)
+        for name in modules:
+            self._cold += (f"{name}.", f"{wire.PERHAPS}{_unmarked(name)}.")
         self._needs = WeakKeyDictionary()
 
     def _work_out(self, program: Program) -> _Needs:
         learned = program.learned
         # Much of what a cold library imports in turn would bring it in again.
-        is_cold = any(f"{name}.".startswith(self._cold) for name in program.imports + learned)
+        is_cold = any(
+            f"{name}.".startswith(self._cold)
+            for name in self._marked(program, program.imports + learned)
+        )
         stated, found = (
             [
                 name
-                for name in names
-                if self._installation.can_warm(name) and not f"{name}.".startswith(self._cold)
+                for name in self._marked(program, filter(self._installation.can_warm, names))
+                if not f"{name}.".startswith(self._cold)
             ]
-            for names in (program.imports, () if is_cold else learned)
+            for names in (program.always_imports + program.imports, () if is_cold else learned)
         )
         modules = list(dict.fromkeys(stated + found))
-        named = {self._installation.module_in(name) for name in stated if _is_library(name)}
-        brought = [
-            name for name in found if "." not in name and _is_library(name) and name != "kiln_core"
-        ]
+        named = {
+            (name in program.always_imports, self._installation.module_in(_unmarked(name)))
+            for name in stated
+            if _is_library(name)
+        }
+        brought = [name for name in found if "." not in name and _is_third_party(name)]
         family: Hashable = frozenset([*named, *brought]) or bool(modules)
         unwarmed = () if program.learns else program.packages
         # These rules add a tenth to a light call, and the standard library has no use for them.
@@ -157,8 +163,18 @@ class Pool:
             family = family, wire.OWN_DETAILS
         return _Needs(learned, modules, frozenset(modules), family)
 
+    def _marked(self, program: Program, names: Iterable[str]) -> Iterator[str]:
+        """Mark the libraries that only some calls import. They stay cold if they patch others."""
+        for name in names:
+            is_optional = _is_third_party(name) and name not in program.always_imports
+            yield wire.PERHAPS + name if is_optional else name
+
     def close(self) -> None:
         self._shelf.clear()
+
+
+def _unmarked(name: str) -> str:
+    return name.removeprefix(wire.PERHAPS)
 
 
 def _is_library(module: str) -> bool:

@@ -28,6 +28,7 @@ LOST_CHANNEL = 86  # The exit code of a process that cannot send its result.
 ORDER_SIZE = 256
 FORK, REAP, WARM, SHOW = range(4)
 OWN_DETAILS = "/proc/self"  # Warmed like a module, it lets each later worker read its own.
+PERHAPS = "?"  # Put before a module to warm that a call may never import, and so must not notice.
 CANNOT_FORK = "1"  # The answer of a template, or a worker, whose forks would not be independent.
 
 

@@ -114,6 +114,20 @@ def test_libraries_keep_their_seeds_and_their_place_in_a_file(environment):
     assert [len(set(column)) for column in zip(*found, strict=True)] == [1] * 4 + [5] * 5
 
 
+@pytest.mark.parametrize(
+    "line", ["from shop import sale", "__import__('shop.sale')", "import patcher"]
+)
+def test_a_patch_that_one_call_imports_is_not_in_the_next(environment, line):
+    code = f"import shop, string\ndef run(more):\n    if more: {line}\n"
+    code += "    return shop.price, string.digits"
+    found = environment.run(f"""
+        program = Program({code!r})
+        found = [call(program, more=more) for more in (False, True, False, True, False)]
+    """)
+    assert found[::2] == [[1, "0123456789"]] * 3
+    assert found[1] == found[3] != found[0]
+
+
 def test_a_submodule_that_another_tool_imported_is_not_there(run):
     careless = "import xml\ndef run(): return xml.etree.ElementTree.__name__"
     assert run(careless).failure.type == "AttributeError"

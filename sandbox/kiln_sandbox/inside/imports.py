@@ -11,7 +11,7 @@ import builtins
 import gc
 import sys
 
-from kiln_sandbox import loading
+from kiln_sandbox import loading, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def warm(name: str) -> list[ModuleType]:
     A call that needs it will meet any error again.
     """
     global in_sight
-    in_sight = None
+    in_sight, name = None, name.removeprefix(wire.PERHAPS)
     parent, _, last = name.rpartition(".")
     count = len(_warm)
     _accounted.clear()
@@ -87,6 +87,29 @@ def warm(name: str) -> list[ModuleType]:
     if name not in _shown:
         _shown.append(name)
     return list(_warm.values())[count:]
+
+
+def watch_for_patches() -> Callable[[], bool]:
+    """Return a function that says whether a public name of a loaded module has been rebound."""
+    spaces = [globals_of(module) for module in list(sys.modules.values())]
+    copies = [space.copy() for space in spaces]
+
+    def is_patched() -> bool:
+        return any(
+            space.get(name) is not value and name[:1] != "_" and _differs(value, space.get(name))
+            for space, copy in zip(spaces, copies, strict=True)
+            if space is not globals()
+            for name, value in copy.items()
+        )
+
+    return is_patched
+
+
+def _differs(old: object, new: object) -> bool:
+    if old is None or old is False:  # So a module marks what it has yet to set up.
+        return False
+    is_plain = type(old) is type(new) and type(old) in (str, int, float, tuple)
+    return not is_plain or repr(old) != repr(new)  # time.tzset() makes equal values anew.
 
 
 def show(names: tuple[str, ...]) -> None:

@@ -123,10 +123,16 @@ def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") ->
         if kind == wire.WARM and name == wire.OWN_DETAILS:
             with_details = True
         elif kind == wire.WARM:
+            is_new = name.startswith(wire.PERHAPS) and not imports.find(name[1:])
+            is_patched = imports.watch_for_patches() if is_new else None
             if loaded := imports.warm(name):
                 opened = inherited.descriptors() - ours - set(fds)
                 is_editable = any(_is_under(module, worker.editable) for module in loaded)
-                if is_editable or not inherited.can_be_forked(opened):
+                if (
+                    is_editable
+                    or (is_patched and is_patched())
+                    or not inherited.can_be_forked(opened)
+                ):
                     status = int(wire.CANNOT_FORK)
                 resets = _settle(opened, home)
         elif kind == wire.SHOW and name:
