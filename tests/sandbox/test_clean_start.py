@@ -128,6 +128,11 @@ def test_a_patch_that_one_call_imports_is_not_in_the_next(environment, line):
     assert found[1] == found[3] != found[0]
 
 
+def test_a_call_that_imports_nothing_has_nothing_warmed_for_it(sandbox):
+    assert not sandbox.run(program := Program("def run(): pass"), "run", {}).failure
+    assert program.learned == ()
+
+
 def test_a_submodule_that_another_tool_imported_is_not_there(run):
     careless = "import xml\ndef run(): return xml.etree.ElementTree.__name__"
     assert run(careless).failure.type == "AttributeError"

@@ -51,6 +51,7 @@ class Worker:
         channel = self.channel
         channel.open(connection)
         cannot_fork = None
+        imports.loaded.clear()  # What start-up imported is nothing that the program needs.
         while True:
             program, entry, batch, timeout, is_last = channel.receive(wire.MAIN)
             if entry == wire.BECOME_TEMPLATE:
