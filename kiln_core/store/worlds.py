@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from kiln_core.store.artifact import Artifact
 from kiln_core.store.catalogue import OpenProject, Place, Version
 from kiln_core.store.collection import Collection, Destination
 from kiln_core.store.disk import Writer
@@ -34,6 +35,11 @@ class Verifiers(Collection[Verifier]):
         """The current verifiers of a world, whichever of its versions they were saved in."""
         key = (self._worlds[world] if isinstance(world, str) else world).key
         return self._load_each([v for v in self.listing(key) if not v.archived])
+
+    def added_to(self, artifacts: list[Artifact]) -> list[Artifact]:
+        """Return these artifacts, followed by the verifiers of each world among them."""
+        theirs = [v for each in artifacts if isinstance(each, World) for v in self.of(each)]
+        return list({(each.kind, each.id): each for each in (*artifacts, *theirs)}.values())
 
     def _places(self, within: str | None = None) -> list[Place]:
         shelf = self._worlds._only_place.shelf

@@ -70,6 +70,7 @@ def _test(runner: Runner, args: Namespace) -> int:
             known = [each.key for collection in project.collections for each in collection]
             raise NotFound.among("artifact", name, known)
         artifacts.append(artifact)
+    artifacts = project.verifiers.added_to(artifacts) if project else artifacts
     whole = run_project(
         runner, artifacts or None, args.rest, time_limit=args.time_limit, progress=progress
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from kiln_core.views.layout import excerpt
 from kiln_core.views.markup import clip, duration, pretty
 from kiln_nb.display.view import Block, Tone, View
 
@@ -40,7 +41,9 @@ def result(call: CallResult) -> View:
         warnings=call.warnings,
         blocks=[
             outcome,
-            Block("Printed", clip(call.printed_by_tools + call.stdout + call.stderr, SHOWN_CHARS)),
+            Block(
+                "Printed", excerpt(call.printed_by_tools + call.stdout + call.stderr, SHOWN_CHARS)
+            ),
             Block("Tools called", "\n".join(nested)),
         ],
     )

@@ -74,21 +74,23 @@ def run_cell(
 
 
 def run_saved(session: Session, name: str | None, args: Sequence[str], junit: str | None) -> None:
-    """Run one artifact's saved tests, or the whole project's, confined."""
+    """Run one artifact's saved tests, with a world's verifiers', or the whole project's."""
     project, artifacts = session.require_project(), None
     if name:
         artifact = session.find(name)
         is_current = artifact.path and not artifact.is_archived
         saved = artifact if is_current else session.find_saved(name, artifact.kind)
         artifacts = [saved or saved_version(session.runner, artifact)]
-        if not has_tests(artifacts[0]):
+        artifacts = project.verifiers.added_to(artifacts)
+        if not any(map(has_tests, artifacts)):
             raise KilnError(f"{name} has no saved tests. `%%kiln_test {name} --save` writes some.")
     whole = testing.run_project(session.runner, artifacts, args)
     if junit:
         whole.to_junit(junit)
     if name:
-        notes = [] if artifact.code == whole.runs[0].artifact.code else [_NOT_THE_DRAFT]
-        show(view(whole.runs[0], notes, with_log=_asks_for_output(args)))
+        notes = [] if artifacts and artifact.code == artifacts[0].code else [_NOT_THE_DRAFT]
+        for run in whole.runs:
+            show(view(run, notes, with_log=_asks_for_output(args)))
     else:
         facts = {
             "/".join((*run.artifact.scope, run.artifact.key)): f"{run.summary}. {run.coverage}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -280,6 +281,13 @@ class ArtifactPage(Page):
             return None
         self.keep_in(text)
         return text
+
+    def marks(self) -> dict[str, str]:
+        text = Unsaved(self.id, "", self.kind, self.key, self.is_form)
+        self.keep_in(text)
+        about = {"id": self.id, "kind": self.kind, "key": self.key, "in_form": self.is_form}
+        about |= {"bases": dict.fromkeys(text.bases, ""), "copy_of": text.copy_of}
+        return super().marks() | {"about": json.dumps(about)}
 
     def keep_in(self, text: Unsaved) -> None:
         """Add the page's own fields, and the versions that they belong to, to its unsaved text."""

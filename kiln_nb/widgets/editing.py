@@ -299,7 +299,8 @@ class Editor(ArtifactPage):
         text.values = self.typed() | kept | {"tab": self.tab}
 
     def restore(self, text: Unsaved) -> None:
-        self.values |= dict.fromkeys(self.typed(), "")
+        if text.values:
+            self.values |= dict.fromkeys(self.typed(), "")
         super().restore(text)
 
     def on_discard(self) -> None:

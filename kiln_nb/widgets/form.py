@@ -57,6 +57,8 @@ class Form(anywidget.AnyWidget):
         with lock:
             self._heard[message["view"]] = message["number"]
             self._asking = message["view"] if message["in_notebook"] else None
+            for text in message.get("stranded", ()):
+                self.window.keep_stranded(text["about"], text["edits"])
             self.window.receive(*(message[part] for part in ("page", "edits", "action", "arg")))
             job = self.window.page.job if message["action"] else None
         if not (job and job.drawn.wait(QUICK_SECONDS)):

@@ -6,6 +6,7 @@ A page is plain Python and a template. A button with the action "save" calls `on
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 import traceback
@@ -22,6 +23,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.store.reading import stamp
 from kiln_core.views import markup
 from kiln_nb.display.view import Tone, View
+from kiln_nb.session.unsaved import folder_of
 from kiln_sandbox import Cancel, Grants, secrets
 from kiln_sandbox.outcome import SandboxError
 
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from kiln_sandbox.remedies import Remedy
 
 TEMPLATES = "kiln_nb.widgets/templates/"
+KERNEL_ID = uuid4().hex
 #: Held while any page changes or is drawn: messages, jobs and saves arrive on different threads.
 lock = threading.RLock()
 
@@ -142,6 +145,11 @@ class Page:
     def static(self) -> View:
         """Return what a notebook shows in the page's place when there is no kernel."""
         return View("kiln-nb", notes=["Run this cell to use the form."])
+
+    def marks(self) -> dict[str, str]:
+        """Return what the browser needs to hand a later kernel the text that this one missed."""
+        project = folder_of(self.session.project)
+        return {"kernel": KERNEL_ID, "project": str(zlib.crc32(os.fsencode(project)))}
 
     def banners(self) -> Iterator[Notice]:
         """Yield the notices that stand for as long as what they say is true."""

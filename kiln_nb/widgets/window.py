@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
-from kiln_nb.widgets.artifact_page import ArtifactPage
+from kiln_nb.session.unsaved import Unsaved, folder_of
 from kiln_nb.widgets.browser import BrowserPage
 from kiln_nb.widgets.detail import DetailPage
 from kiln_nb.widgets.editing import Editor
@@ -20,7 +21,6 @@ from kiln_nb.widgets.world_form import VerifierForm, WorldForm
 if TYPE_CHECKING:
     from kiln_core.store import Artifact
     from kiln_nb.session import Session
-    from kiln_nb.session.unsaved import Unsaved
 
 FORMS: dict[str, type[Editor]] = {
     form.model.kind: form for form in (ToolForm, ScorerForm, WorldForm, VerifierForm)
@@ -48,6 +48,15 @@ class Window:
                 self.page.handle(edits, action, arg)
             elif page_id == self._last.id:
                 self._last.handle(edits)
+
+    def keep_stranded(self, about: str, edits: dict[str, Any]) -> None:
+        """Keep what was typed into a page whose kernel had gone. `about` is from its `marks`."""
+        session = self.session
+        with lock, self.page.reporting():
+            bare = Unsaved(project=folder_of(session.project), **json.loads(about))
+            kept = (text for text in session.unsaved.of(session.project) if text.id == bare.id)
+            Window(session).open_unsaved(next(kept, bare)).handle(edits)
+            self.page.catch_up()
 
     def draw(self) -> None:
         self.on_draw()
@@ -81,11 +90,11 @@ class Window:
 
     def open_unsaved(self, text: Unsaved) -> Page:
         """Open the page that a text was typed on, with the text, even if its artifact has gone."""
-        page: ArtifactPage
+        page: Any
         bases = [found for id in text.bases if (found := self._saved(text.kind, id))]
         if text.in_form:
             # A file may have been edited in place, and the text is an edit of what it held then.
-            bases = [base.own_copy(code=text.bases[base.id]) for base in bases]
+            bases = [base.own_copy(code=text.bases[base.id] or base.code) for base in bases]
             copied = self._saved(text.kind, text.copy_of)
             page = FORMS[text.kind](self, [copied] if copied else bases, copy=bool(copied))
             if text.bases and not bases and (current := self._saved(text.kind, text.key)):
@@ -99,7 +108,11 @@ class Window:
             page = DetailPage(self, found)
         else:
             page = FORMS[text.kind](self)
-            text.values = page.typed() | {"name": text.key, "tab": "tests"}
+            text.values = page.typed() | {
+                "name": text.key,
+                page.key_field: text.key,
+                "tab": "tests",
+            }
         page.restore(text)
         return self.show(page)
 

@@ -81,9 +81,12 @@ def junk(fd):
 
 
 def test_a_flood_is_cut_and_the_call_goes_on(run):
-    outcome = run("def run():\n    for _ in range(60): print('x' * 10**6)\n    return 1")
+    outcome = run(
+        "def run():\n    for _ in range(60): print('x' * 10**6)\n    print('the end')\n    return 1"
+    )
     assert outcome.value == 1
-    assert outcome.stdout.startswith("x" * 65_536 + "\n[cut: ")
+    start, end = outcome.stdout.split("\n[cut: 60,000,068 bytes were printed]\n")
+    assert len(start + end) == 65_536 and end.endswith("x" * 30_000 + "\nthe end\n")
     assert len(outcome.stdout) < 66_000
 
 

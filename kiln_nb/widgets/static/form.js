@@ -3,6 +3,10 @@
 const SILENCE_MS = 3000;
 const FOCUSABLE = "button, input, select, textarea, summary, .cm-content";
 
+// What was typed and has not reached its kernel, by page. It outlives the form, so that if the
+// kernel has gone, the next form in this tab can hand the text to the new one.
+const unheard = (globalThis.kilnUnheard ??= new Map());
+
 const isControl = (node) => node.matches?.(":is(input, textarea, select)[id^=kf-]");
 const valueOf = (control) => (control.type === "checkbox" ? control.checked : control.value);
 const keyOf = (node) =>
@@ -108,7 +112,7 @@ async function render({ model, el }) {
   const pageId = () => root.firstElementChild?.dataset.key;
   const sayWaiting = () => root.toggleAttribute("data-waiting", true);
 
-  function send(action = "", arg = "") {
+  function send(action = "", arg = "", stranded = []) {
     clearTimeout(timer);
     timer = undefined;
     const page = pageId();
@@ -116,7 +120,7 @@ async function render({ model, el }) {
     sent += 1;
     if (action) acted = sent;
     try {
-      model.send({ view, number: sent, page, edits, action, arg, in_notebook: !!notebookOf(root) });
+      model.send({ view, number: sent, page, edits, action, arg, stranded, in_notebook: !!notebookOf(root) });
       edits = {};
     } catch {
       sayWaiting(); // The kernel has gone.
@@ -125,7 +129,9 @@ async function render({ model, el }) {
 
   function show() {
     const { html, heard } = model.get("shown");
-    for (const [name, number] of unconfirmed) if (number <= heard[view]) unconfirmed.delete(name);
+    for (const [name, number] of unconfirmed) {
+      if (number <= heard[view]) unconfirmed.delete(name), delete unheard.get(pageId())?.edits[name];
+    }
     if (heard[view] > answered) {
       answered = heard[view];
       clearTimeout(silence);
@@ -142,6 +148,7 @@ async function render({ model, el }) {
     template.innerHTML = html;
     if (template.content.firstElementChild.dataset.key !== pageId()) {
       if (timer) send(); // The page that is leaving keeps its last keys.
+      unheard.delete(pageId());
       edits = {};
       unconfirmed.clear();
     }
@@ -179,6 +186,9 @@ async function render({ model, el }) {
     edits[target.name] = valueOf(target);
     unconfirmed.set(target.name, sent + 1);
     timer ??= setTimeout(send, 40);
+    const { about, kernel, project } = root.firstElementChild.dataset;
+    const earlier = unheard.get(pageId())?.edits;
+    if (about) unheard.set(pageId(), { about, kernel, project, edits: { ...earlier, ...edits } });
   });
   root.addEventListener("click", ({ target, detail }) => {
     const button = target.closest("[data-action]");
@@ -203,6 +213,12 @@ async function render({ model, el }) {
   model.on("msg:custom", onMessage);
   model.on("change:shown", show);
   show();
+  const here = root.firstElementChild.dataset;
+  const stranded = [...unheard].filter(
+    ([, text]) => text.kernel !== here.kernel && text.project === here.project && Object.keys(text.edits).length,
+  );
+  for (const [id] of stranded) unheard.delete(id);
+  if (stranded.length) send("", "", stranded.map(([, text]) => text));
   return () => {
     model.off("msg:custom", onMessage);
     model.off("change:shown", show);

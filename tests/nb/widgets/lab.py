@@ -124,6 +124,11 @@ class Notebook:
     def stop_kernel(self):
         self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
 
+    def restart_kernel(self):
+        self.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")
+        self._wait_for_kernel()
+        self.run_again(0)
+
     def ensure_kernel(self):
         if not self.page.evaluate(f"!!{PANEL}.sessionContext.session?.kernel"):
             self.page.evaluate(f"void {PANEL}.sessionContext.changeKernel({{name: 'python3'}})")
@@ -166,7 +171,7 @@ def running_lab(folder, trimmed=False, **browser_options):
         name: str(folder / name.lower())
         for name in (
             *("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"),
-            *("JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"),
+            *("JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR", "KILN_NB_STATE"),
         )
     }
     for plugin, settings in SETTINGS.items():

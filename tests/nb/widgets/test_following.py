@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from kiln_core import Project
+from kiln_core.base.errors import KilnError
 from tests.nb.widgets.bench import tool
 from tests.nb.widgets.test_other_pages import VERIFIER, WORLD
 from tests.nb.widgets.test_tool_pages import DOUBLE, files_in
@@ -149,6 +150,8 @@ def test_a_worlds_page_follows_a_cell_and_runs_its_verifiers_tests(notes):
     notes.run(WORLD.replace("(text,)", "('spoilt',)"))
     assert "Out of date" in page.look().part("Test results")
     assert "1 failed" in page.click("Run tests").part("Test results")
+    with pytest.raises(KilnError, match="1 failed"):
+        notes.run("%kiln_test notes")
     assert "still runs the earlier code" in page.click("Episode").text
     assert "spoilt" in page.click("Open in a cell").cells[-1]
 

@@ -11,6 +11,7 @@ from tests.nb.widgets.test_other_pages import COUNT_WIDGETS
 from tests.nb.widgets.test_tool_pages import DOUBLE
 
 pytestmark = pytest.mark.timeout(400)
+LONG_AND_FAILING = "def run(text):\n" + "    pass\n" * 70 + "    1 / 0\n" + "    pass\n" * 70
 MARKUP = '<img src=x onerror="window.ran=1"></textarea><b id=bold>$x$'
 
 
@@ -251,6 +252,28 @@ def test_a_reload_keeps_unsaved_text(notebook):
     expect(form["Result"]).to_contain_text("kept 8")
 
 
+def test_text_outlives_a_restart_even_if_it_was_typed_after_it(notebook, project):
+    form = Form(notebook, "%kiln")
+    form.start_tool("lasting")
+    form.paste_code(LONG_AND_FAILING)
+    form.click("Run")
+    expect(form.root.locator(".kf-failed-line")).to_be_in_viewport()
+    form.click("Tests")
+    expect(form["Test code"]).to_be_visible()
+    notebook.restart_kernel()
+    form["Test code"].press("ControlOrMeta+a")
+    form.keys.insert_text("def test_late(): ...")
+
+    form = Form(notebook, f"%kiln_project {project.folder}\n%kiln")
+    expect(form.button("Continue")).to_have_count(1)
+    form.click("Refresh", "Continue")
+    expect(form["Test code"]).to_contain_text("test_late")
+    form.button("Save").dblclick(delay=400)  # Its second half lands on the next page.
+    form.shows("Saved test_tool.py beside it")
+    expect(form.button("Edit")).to_be_visible()
+    assert project.tools["lasting"].code == LONG_AND_FAILING
+
+
 def test_the_plain_editor_does_the_job(notebook, project, request):
     # As in VS Code, or with a server in another environment, no extension lends an editor.
     notebook.page.evaluate("window.hiddenHost = kilnHost; delete window.kilnHost")
@@ -267,6 +290,11 @@ def test_the_plain_editor_does_the_job(notebook, project, request):
     form.click("Save")
     form.shows("Saved later")
     assert Project.open(project.folder).tools["later"].code == "def run(text):\n    return 1 / 0"
+    form.click("Edit")
+    form.paste_code(LONG_AND_FAILING)
+    form.click("Run")
+    expect(form.code).to_have_css("--line", "72")
+    assert 0 < 71 * 20 - form.code.evaluate("area => area.scrollTop") < 500
 
 
 def test_with_no_kernel_a_form_says_so_and_a_static_view_remains(notebook):
