@@ -10,23 +10,28 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.authoring.source import parse
 from kiln_core.base.json_schema import argument_problem
 from kiln_core.calls.allowed import Allowed
+from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
 from kiln_core.store import Artifact
 
+Foreseen = list[tuple[str, Remedy]]
 _READS_A_VARIABLE = {"os.getenv", "getenv", "os.environ.get", "environ.get"}
 _SET_BY_THE_SANDBOX = {"HOME", "PATH", "TMPDIR", "LANG", "LC_ALL"}
 
 
 def advice(runner: Engine, artifact: Artifact) -> list[str]:
+    """Return warnings about tools and variables that the code will not be able to reach."""
+    foreseen = (f"{cause} {remedy.advice}" for cause, remedy in foreseen_refusals(runner, artifact))
+    return [*_misspelt_tools(runner, artifact), *foreseen]
+
+
+def foreseen_refusals(runner: Engine, artifact: Artifact) -> Foreseen:
+    """Return what a call would be refused, as far as reading the code tells, with each remedy."""
     nodes = list(ast.walk(parse(artifact.code)))
-    return [
-        *_misspelt_tools(runner, artifact),
-        *_tools_not_allowed(runner, artifact, nodes),
-        *_hidden_variables(runner, artifact, nodes),
-    ]
+    return _tools_not_allowed(runner, artifact, nodes) + _hidden_variables(runner, artifact, nodes)
 
 
 def unfit_defaults(schema: dict[str, Any]) -> list[str]:
@@ -50,7 +55,7 @@ def _misspelt_tools(runner: Engine, artifact: Artifact) -> list[str]:
     return warnings
 
 
-def _tools_not_allowed(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
+def _tools_not_allowed(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> Foreseen:
     modules = {
         alias.asname or alias.name
         for node in nodes
@@ -68,12 +73,15 @@ def _tools_not_allowed(runner: Engine, artifact: Artifact, nodes: list[ast.AST])
     if called and artifact.tool_allowlist:
         called -= {tool["name"] for tool in Allowed(runner.catalog, artifact).declarations()}
     return [
-        f"The code calls {name}, which it may not use. Add it with --uses {name}."
+        (
+            f"The code calls {name}, which it may not use.",
+            Remedy("use", f"Add it with --uses {name}.", name),
+        )
         for name in sorted(called)
     ]
 
 
-def _hidden_variables(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> list[str]:
+def _hidden_variables(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> Foreseen:
     """`os.environ[...]` fails with a hint, but these quietly give None or their default."""
     read = {
         call.args[0].value
@@ -86,6 +94,9 @@ def _hidden_variables(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) 
     }
     hidden = (read & os.environ.keys()) - {*_SET_BY_THE_SANDBOX, *runner.grants_for(artifact).env}
     return [
-        f"The code reads the variable {name}, which the sandbox hides. Allow it with --env {name}."
+        (
+            f"The code reads the variable {name}, which the sandbox hides.",
+            Remedy("env", f"Allow it with --env {name}.", name),
+        )
         for name in sorted(hidden)
     ]

@@ -69,7 +69,7 @@ class Panel:
         if self.output is None:
             return ""
         if self.output.basis != self.page.basis():
-            return "The code, or what it may use, has changed since."
+            return "The code, its settings or what it uses has changed since."
         return "The inputs have changed since." if self.output.inputs != self.inputs() else ""
 
     @property

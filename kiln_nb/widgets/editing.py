@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from kiln_core import authoring
 from kiln_core.authoring import CodeError, consequences
+from kiln_core.authoring.advice import foreseen_refusals
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, SaveResult
 from kiln_core.store.merging import Merge, merge
@@ -253,7 +254,7 @@ class Editor(ArtifactPage):
                 "warn",
                 [
                     Button("Merge with mine", partial(self._merge, current)),
-                    Button("Keep only mine", partial(self._rebase, current), True),
+                    Button("Keep only mine", partial(self._rebase, current)),
                 ],
                 difference(self.origin, current[0]) or "Only its name, notes or place differ.",
             )
@@ -401,7 +402,8 @@ class Editor(ArtifactPage):
     ) -> None:
         """Bind the name and go to its page, unless more has been typed since `typed`."""
         if not self.session.define_unless_taken(artifact):
-            warnings = [f"The name {artifact.key} is in use in the notebook, and was left alone."]
+            taken = f"The name {artifact.key} is in use in the notebook, and was left alone."
+            warnings = [*warnings, taken]
         now = self.typed()
         self._start_from([artifact])
         self.original, self.notices = typed, []
@@ -411,8 +413,13 @@ class Editor(ArtifactPage):
             page = self.frame.open_artifact(artifact)
             page.take_over(self)
         page.tell(said)
+        foreseen = {
+            f"{c} {r.advice}": (c, r) for c, r in foreseen_refusals(self.session.runner, artifact)
+        }
         for warning in warnings:
-            page.tell(warning, "warn")
+            cause, remedy = foreseen.get(warning, ("", None))
+            buttons = page.buttons_for(remedy) if remedy else []
+            page.tell(cause if buttons else warning, "warn", *buttons)
 
 
 _FATES = {"archived": "archived", "gone": "deleted"}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +36,7 @@ class ServersPage(Page):
         self.added = 0
         self.statuses: list[ServerStatus] = []
         self.archived: list[ToolServer] = []
+        self.checked_at = time.strftime("%H:%M")
         self._failures: dict[str, ServerStatus] = {}
         with self.reporting():
             if connected := [status.name for status in self.source.statuses() if status.tools]:
@@ -45,10 +48,7 @@ class ServersPage(Page):
 
     def reload(self) -> None:
         project = self.session.project
-        self.statuses = [
-            status if status.tools else self._failures.get(status.name, status)
-            for status in self.source.statuses()
-        ]
+        self.statuses = [self._failures.get(each.name, each) for each in self.source.statuses()]
         servers = project.servers.all() if project else []
         self.archived = [each for each in servers if each.is_archived and each.type != "kiln_task"]
 
@@ -57,7 +57,10 @@ class ServersPage(Page):
         source = self.source
 
         def show(statuses: list[ServerStatus]) -> None:
-            self._failures = {s.name: s for s in statuses if s.problem and not s.remedy}
+            self._failures = {
+                s.name: replace(s, tools=[]) for s in statuses if s.problem and not s.remedy
+            }
+            self.checked_at = time.strftime("%H:%M")
             self.reload()
 
         self.start("connect", lambda cancel: partial(show, source.statuses(connect=names)))
@@ -117,6 +120,7 @@ class ServersPage(Page):
             if status.problem:
                 self.tell(f"{status.name}: {status.problem}", "bad")
             else:
+                self._failures.pop(status.name, None)
                 self.tell(f"Added {status.name}, with {counted(len(status.tools), 'tool')}.")
         if not any(status.problem for status in statuses):
             self.values |= EMPTY

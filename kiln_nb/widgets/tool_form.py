@@ -100,7 +100,9 @@ class ToolForm(CallingEditor):
             if error.field == JSON_FIELD and self.mismatch():
                 raise FieldError("code", "Make run and the parameters agree first.") from None
             raise
-        name = self.values["name"].strip() or made.artifact.name
+        name = self.values["name"].strip()
+        if not name or (self.bases and name == self.bases[0].key != self.key):
+            name = made.artifact.name  # It has no name but its function's, and follows that.
         return replace(made, artifact=made.artifact.changed(name=name))
 
     def mismatch(self) -> str:

@@ -37,9 +37,12 @@ class PrintFile:
                     break
                 printed.add(data)
                 self._position += len(data)
-            # A flood is being cut anyway, so nothing is lost with what it adds meanwhile.
+            # A flood is being cut anyway, so of what it has added meanwhile only the end matters.
             if printed.size > len(printed.head) + TAIL_BYTES and self._position > _FLOOD_BYTES:
+                file.seek(max(self._position, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+                end = file.read(TAIL_BYTES)
                 file.truncate(0)
+                printed.add(end)
                 self._position = 0
 
 

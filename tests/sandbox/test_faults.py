@@ -85,8 +85,8 @@ def test_a_flood_is_cut_and_the_call_goes_on(run):
         "def run():\n    for _ in range(60): print('x' * 10**6)\n    print('the end')\n    return 1"
     )
     assert outcome.value == 1
-    start, end = outcome.stdout.split("\n[cut: 60,000,068 bytes were printed]\n")
-    assert len(start + end) == 65_536 and end.endswith("x" * 30_000 + "\nthe end\n")
+    assert outcome.stdout.startswith("x" * 30_000) and "x\n[cut: " in outcome.stdout
+    assert outcome.stdout.endswith("x" * 30_000 + "\nthe end\n")
     assert len(outcome.stdout) < 66_000
 
 

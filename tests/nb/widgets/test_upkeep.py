@@ -141,3 +141,12 @@ def test_fields_suggest_what_fits_them(bench, project):
     page = bench.open("add").fill({"a": "x"}).click("Run")
     assert page.error("a") == "Enter a whole number, such as 3."
     assert page.control("seats")["placeholder"] == '[{"row": 1}]'
+
+
+def test_a_server_that_has_stopped_is_not_shown_as_connected(bench):
+    bench.run(DOUBLE)
+    url = bench.run("server = %kiln_serve --no-token\nserver.url")
+    page = bench.open("MCP servers").fill({"Server name": "own", "Command or URL": url})
+    assert "own connected" in page.click("Add the server").part("Servers")
+    bench.run("%kiln_serve stop")
+    assert "own not connected" in bench.open("MCP servers").part("Servers")
