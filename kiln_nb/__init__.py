@@ -8,7 +8,11 @@ PYTEST_DONT_REWRITE: it ships a pytest plugin, but is imported long before an in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from IPython.core.interactiveshell import InteractiveShell
+
+    from kiln_core.rollouts import RolloutReport
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
@@ -21,3 +25,14 @@ def unload_ipython_extension(shell: "InteractiveShell") -> None:
     from kiln_nb.session import Session
 
     Session.end(shell)
+
+
+def rollout(model: "Any", tasks: "Any" = None, **options: "Any") -> "RolloutReport":
+    """Run a model on questions or in worlds, with this notebook's drafts, servers and grants.
+
+    As in `rollout("openai:gpt-4.1", rows, tools=[weather], scorers=[exact], k=4)`. The options
+    are those of `kiln_core.rollouts.rollout`.
+    """
+    from kiln_nb.session.evaluating import rollout_here
+
+    return rollout_here(model, tasks, **options)

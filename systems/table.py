@@ -10,6 +10,7 @@ from pathlib import Path
 
 from systems.environments import conda, conda_prefix, lowest, need, need_linux, venv
 from systems.launcher import Launcher
+from systems.llama import llama_cpp
 from systems.wine import windows
 
 NOBODY = 65534
@@ -80,5 +81,6 @@ SYSTEMS = {
     "few-files": System(
         "the portable path with 256 open files", "portable", few_files, ("smoke.md", "crowd.md")
     ),
+    "llama.cpp": System("a real model, served by llama.cpp", "full", llama_cpp, ("model.md",)),
     "windows": System("Windows' Python in a virtual environment, under Wine", "portable", windows),
 }

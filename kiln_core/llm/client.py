@@ -10,18 +10,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-import httpx2
-
-from kiln_core.base.credentials import mask_library_logs
 from kiln_core.base.model_problems import ModelProblem, problem_of_refusal
 from kiln_core.llm import anthropic_protocol, openai_protocol
 from kiln_core.llm.exchange import ModelReply, ModelRequest
 from kiln_core.llm.providers import Endpoint
+from kiln_core.llm.transport import HttpAnswer, JsonPoster, NoAnswer
 
 RETRIES = 2
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 20
-CONNECT_SECONDS = 10
 SHOWN_CHARS = 1000
 BLAMES_SCHEMA = re.compile("response_format|json_schema|output_config|structured output", re.I)
 
@@ -66,18 +63,13 @@ class ModelClient:
         self._endpoint = endpoint
         self._protocol = anthropic_protocol if endpoint.provider == "anthropic" else openai_protocol
         base, mark, query = endpoint.url.partition("?")
-        self._url = base.rstrip("/") + self._protocol.PATH + mark + query
+        url = base.rstrip("/") + self._protocol.PATH + mark + query
         self._refuses_schemas: set[str] = set()
         self.secrets = endpoint.secrets()
-        headers = {"Content-Type": "application/json", **dict(endpoint.headers)}
-        self._http = httpx2.AsyncClient(
-            headers=headers | self._protocol.headers(endpoint),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-        )
-        mask_library_logs()
+        self._http = JsonPoster(url, dict(endpoint.headers) | self._protocol.headers(endpoint))
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._http.close()
 
     async def send(
         self, model: str, request: ModelRequest, seconds: float, retries: int = RETRIES
@@ -109,19 +101,16 @@ class ModelClient:
         return self.secrets.hide(message)[:SHOWN_CHARS]
 
     async def _post(self, body: bytes, request: ModelRequest, seconds: float) -> ModelReply:
-        timeout = httpx2.Timeout(seconds, connect=CONNECT_SECONDS)
         try:
-            response = await self._http.post(self._url, content=body, timeout=timeout)
-        except httpx2.InvalidURL as error:
-            return _failed(ModelProblem.NOT_SET_UP, f"the address is not valid: {error}")
-        except httpx2.RequestError as error:
-            return _failed(ModelProblem.DOWN, f"the connection failed: {str(error) or repr(error)}")
+            response = await self._http.post(body, seconds)
+        except NoAnswer as error:
+            return _failed(ModelProblem.DOWN, str(error))
         try:
-            answer = response.json()
+            answer = json.loads(response.text)
         except (ValueError, RecursionError):
             answer = response.text
         error_body = _error_in(answer)
-        if error_body is not None or response.status_code != 200:
+        if error_body is not None or response.status != 200:
             return _refusal(response, error_body or answer, request)
         try:
             reply: ModelReply = self._protocol.read(answer)
@@ -148,9 +137,9 @@ def _error_in(answer: Any) -> Any:
     return None
 
 
-def _refusal(response: httpx2.Response, error: Any, request: ModelRequest) -> ModelReply:
+def _refusal(response: HttpAnswer, error: Any, request: ModelRequest) -> ModelReply:
     details = error if isinstance(error, dict) else {"message": error}
-    status = response.status_code
+    status = response.status
     if status == 200 and isinstance(details.get("code"), int):
         status = details["code"]
     said = str(details.get("message") or json.dumps(details))
@@ -165,6 +154,6 @@ def _refusal(response: httpx2.Response, error: Any, request: ModelRequest) -> Mo
     reply = _failed(problem, f"HTTP {status}: {said}")
     if written := details.get("failed_generation"):  # Groq
         reply.message = {"role": "assistant", "content": str(written)}
-    if re.fullmatch(r"\d+(\.\d+)?", asked := response.headers.get("retry-after", "")):
+    if re.fullmatch(r"\d+(\.\d+)?", asked := response.retry_after):
         reply.retry_after = float(asked)
     return reply

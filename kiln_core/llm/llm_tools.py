@@ -155,7 +155,8 @@ class ModelSource(ToolSource):
         client, slots = self._clients[endpoint]
         request = ModelRequest(messages, "code", settings=settings, schema=schema)
         async with slots:  # A request keeps its slot while it waits, so a rate limit slows all.
-            reply = await client.send(model, request, context.deadline - time.monotonic())
+            seconds = max(context.deadline - time.monotonic(), 0.1)
+            reply = await client.send(model, request, seconds)
         context.usage.update(reply.usage)
         if reply.problem:
             raise ERRORS[fault_of_request(reply.problem, request.asker)](reply.explanation)

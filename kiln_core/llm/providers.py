@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
+from urllib.parse import urlsplit
 
 from kiln_core.base.credentials import Secrets, variable_name
 from kiln_core.base.errors import KilnError, Misconfigured
@@ -102,6 +103,10 @@ def route(provider: str, model: str) -> tuple[Endpoint, str]:
     url = url.strip().rstrip("/")
     if not re.match(r"(?i)https?://", url):
         raise Misconfigured(f"{settings.url_variable} must start with http:// or https://.")
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        raise Misconfigured(f"{settings.url_variable} is not a valid address.") from None
     # Services often document the whole path of a request, which the client adds itself.
     url = re.sub(r"/v1(/messages)?$" if provider == "anthropic" else r"/chat/completions$", "", url)
     url = url.removesuffix(settings.url_ending) + settings.url_ending

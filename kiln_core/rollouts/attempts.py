@@ -25,10 +25,10 @@ from kiln_core.rollouts.columns import PACKED_TOOLS, record_failure
 from kiln_core.rollouts.models import AgentModel, Begin
 from kiln_core.rollouts.scorers import ConversationScorers, only_scoring_failed, without_scores
 from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
-from kiln_core.rows.sinks import RedoneInput
+from kiln_core.rows.sinks import RedoneInput, encode
 from kiln_core.store import Artifact
 from kiln_sandbox import Cancel
-from kiln_sandbox.secrets import mask
+from kiln_sandbox.secrets import mask, may_be_in
 
 FIRST_WAIT_SECONDS = 0.25
 ROWS_BETWEEN_TRIMS = 100
@@ -134,7 +134,8 @@ def _error_from(error: Exception) -> RowError:
 def _without_secrets(row: ScoredRow, verbose: bool) -> ScoredRow:
     outputs = row.outputs or {}
     packed = {PACKED_TOOLS: outputs.pop(PACKED_TOOLS)} if PACKED_TOOLS in outputs else {}
-    row.outputs = masked(outputs) | packed  # The tools were masked before they were packed.
+    # The tools were masked before they were packed.
+    row.outputs = (masked(outputs) if may_be_in(encode(outputs)) else outputs) | packed
     row.errors = tuple(
         replace(each, message=mask(_with_advice(each.message)), traceback=mask(each.traceback))
         for each in row.errors

@@ -42,6 +42,8 @@ class Transcript(View):
 
     def call(self, number: int) -> CallResult:
         """Return the result of the call that is shown with this number, counting from 1."""
+        if not self.calls:
+            raise KilnError("The model called no tool in this conversation.")
         if not 1 <= number <= len(self.calls):
             raise KilnError(f"There is no call {number}: the model made {len(self.calls)}.")
         if (result := self.calls[number - 1]) is None:

@@ -18,6 +18,7 @@ def keep(
     variable: str,
     *,
     row: int | None = None,
+    call: int | None = None,
     expected: dict[str, float] | float | None = None,
     scorer: str | None = None,
     name: str | None = None,
@@ -28,6 +29,10 @@ def keep(
     if variable not in session.shell.user_ns:
         raise KilnError(f"The notebook has no variable {variable!r}.")
     held = session.shell.user_ns[variable]
+    if hasattr(held, "trace") and hasattr(held, "calls"):  # Its class would be slow to import.
+        held = held.call(len(held.calls) if call is None else call)
+    elif call is not None:
+        raise KilnError("--call is for a conversation, as from `said = tool.ask(...)`.")
     artifact: Artifact
     if row is not None or hasattr(held, "rows"):
         if row is None or not hasattr(held, "rows"):
@@ -46,7 +51,7 @@ def keep(
         else:
             raise KilnError(
                 f"{variable} is a {type(held).__name__}. Name a tool or scorer (for its last "
-                "call), a call's result, a report or an episode."
+                "call), a call's result, a conversation, a report or an episode."
             )
     if not save:
         session.new_cell(f"{cell_line('%%kiln_test', artifact.key, {})}\n{code.rstrip()}")

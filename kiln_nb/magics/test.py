@@ -39,6 +39,7 @@ _test.add_argument("--junit", metavar="FILE", help="for saved tests: write JUnit
 
 _keep = MagicParser("%kiln_to_test")
 _keep.add_argument("variable", metavar="NAME", help="a tool, scorer, result, report or episode")
+_keep.add_argument("--call", type=int, metavar="N", help="of a conversation (default: its last)")
 _keep.add_argument("--row", type=int, metavar="N", help="the row of a report")
 _keep.add_argument("--expect", type=_expected, metavar="KEY=N", help="the row's right scores")
 _keep.add_argument("--scorer", metavar="NAME", help="the scorer, if the report has several")
@@ -87,11 +88,14 @@ class TestMagics(KilnMagics):
 
         NAME is a tool or scorer (for its last call), or a variable that holds a call's result,
         an episode or a report. `%kiln_to_test report --row 7 --expect exact=1` gives a row the
-        score that it should have had.
+        score that it should have had, and `%kiln_to_test said --call 2` keeps a call that a model
+        made in `said = tool.ask(...)`.
         """
         from kiln_nb.magics.keeping_tests import keep
 
         if args.file and not args.save:
             _keep.error("--file goes with --save")
-        options = {name: getattr(args, name) for name in ("row", "scorer", "name", "save", "file")}
+        options = {
+            name: getattr(args, name) for name in ("row", "call", "scorer", "name", "save", "file")
+        }
         keep(self.session, args.variable, expected=args.expect, **options)

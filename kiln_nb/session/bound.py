@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from kiln_core import CallResult, Project, Runner
     from kiln_core.report import Report
+    from kiln_core.rollouts import Transcript
     from kiln_core.store import Artifact, SaveResult
     from kiln_nb.session.grants import Key, OwnGrants
 
@@ -201,6 +202,23 @@ class BoundTool(_Callable):
         """Make the same call, for use with `await` and `asyncio.gather`."""
         runner = self.session.runner
         return self._output(await runner.acall(self.artifact, self._by_name(values, arguments)))
+
+    def ask(
+        self, question: str, model: Any, tools: Iterable[Any] = (), **options: Any
+    ) -> Transcript:
+        """Put a question to a model, such as "ollama:qwen3", that may call this tool.
+
+        `tools` are others that it may call. The options are `params`, `system_prompt` and the
+        limits of `rollout`. `last` is then the model's last call of this tool.
+        """
+        from kiln_core.rollouts import ask
+
+        tool, runner = self.artifact, self.session.runner
+        offered = [tool, tools] if isinstance(tools, str | Bound) else [tool, *tools]
+        said = self._wait(ask, runner, model, question, tools=offered, **options)
+        own = (call for call in reversed(said.calls) if call and call.artifact.key == tool.key)
+        self.last = next(own, None)
+        return said
 
     def _output(self, result: CallResult) -> str:
         self.finish(result)

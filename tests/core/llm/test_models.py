@@ -1,10 +1,12 @@
 import json
 import os
 import socket
+import ssl
 import subprocess
 import threading
 
 import pytest
+import trustme
 
 from benchmarks.harness import ask_peer
 from kiln_core import CodeScorer, Project, Runner
@@ -12,6 +14,7 @@ from kiln_core.guest.prompt_template import render
 from kiln_core.llm.providers import PROVIDERS, kiln_models, route
 from tests.core.llm.model_server import (
     JUDGED,
+    ModelServer,
     anthropic_error,
     completion,
     gemini_error,
@@ -354,3 +357,28 @@ def test_the_models_that_kiln_suggests_resolve():
         p[2] for p in reachable
     ]
     assert kiln_models() == {name: found["providers"][name] for name in kiln_models()}
+
+
+def test_a_proxy_and_a_password_are_used_and_a_redirect_is_not_followed(runner, model, monkeypatch):
+    with ModelServer() as proxy:
+        monkeypatch.setenv("OLLAMA_BASE_URL", model.url.replace("//", "//me:hunter22@"))
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        proxy.script = [(307, {}, {"location": model.url})]
+        error = ask(runner, "ollama")
+    assert "HTTP 307" in error and "hunter22" not in error and not model.requests
+    [request] = proxy.requests
+    assert request.path == f"{model.url}/v1/chat/completions"
+    assert request.headers["authorization"] == "Basic bWU6aHVudGVyMjI="
+
+
+def test_a_servers_certificate_is_checked(runner, monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with ModelServer(context) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        assert "certificate" in ask(runner).lower()
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        assert ask(runner) == "You said: hi"
