@@ -89,7 +89,7 @@ def fill(folder: Path, size: int) -> Project:
         tool = make_tool(f"tool_{number}", number)
         home = folder / "code_tools" / f"{tool.id} - {tool.name}"
         home.mkdir(parents=True)
-        for name, data in tool.files().items():
+        for name, data in tool.folder_contents().items():
             (home / name).write_bytes(data)
     time.sleep(0.1)  # Neither cache trusts a file that has only just changed.
     return project

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from kiln_core.authoring.consequences import listed
+from kiln_core.authoring.recording import libraries_of
 from kiln_core.authoring.signatures import uncallable
+from kiln_core.authoring.source import parse
+from kiln_core.authoring.stale_files import changed_files
+from kiln_core.calls.unmet import missing_grants, missing_packages
 from kiln_core.scoring.needs import needs_of
 from kiln_core.store import (
     Ambiguous,
@@ -24,9 +29,14 @@ from kiln_core.store.names import is_from_later_kiln
 from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
 from kiln_core.store.source import check_code
 from kiln_core.store.tool_ids import parse_tool_id
+from kiln_core.testing.plugin.call_files import required_modules
 from kiln_core.testing.run.bundle import is_test_file, own_files
+from kiln_sandbox import Grants, installation
+from kiln_sandbox.sandbox import NO_GRANTS
 
-Category = Literal["broken", "duplicated", "ambiguous", "stale", "unsupported", "untested"]
+Category = Literal[
+    "broken", "duplicated", "missing", "ungranted", "ambiguous", "stale", "unsupported", "untested"
+]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 _MAX_TEST_BYTES = 4 * 2**20
@@ -42,7 +52,7 @@ class Finding:
     @property
     def is_error(self) -> bool:
         """Whether something cannot be used. The other findings are warnings."""
-        return self.category in ("broken", "duplicated")
+        return self.category in ("broken", "duplicated", "missing")
 
 
 @dataclass(frozen=True)
@@ -52,13 +62,16 @@ class Checked:
     """How many current artifacts of each kind load."""
 
 
-def check(project: Project) -> Checked:
-    """Look at every artifact, task, eval, stored run and server file of a project."""
+def check(project: Project, grants: Grants = NO_GRANTS) -> Checked:
+    """Look at every artifact, task, eval, stored run and server file of a project.
+
+    `grants` are those with which it would be run.
+    """
     findings = [*_unusable(project), *_refused_by_kiln(project.path), *_default_judges(project)]
     findings += _uncompilable(project.folder / "conftest.py")
     findings += _shared_names(project)
     unloadable = {finding.path.parent.name.partition(" ")[0] for finding in findings}
-    counts = {}
+    counts, in_use = {}, []
     for collection in project.collections:
         versions = collection.all()
         current = [artifact for artifact in versions if not artifact.is_archived]
@@ -66,10 +79,14 @@ def check(project: Project) -> Checked:
         findings += _halves(collection)
         for artifact in current:
             findings += [*_references(project, artifact, unloadable), *_tests(artifact)]
-            findings += _signature(artifact)
+            findings += [*_signature(artifact), *_files(project, artifact)]
+            findings += _needs(project, artifact, grants)
+        in_use += current
         if collection in (project.tools, project.scorers):  # Kiln reads no worlds.
             for artifact in versions:
                 findings += _pair_refused_by_kiln(artifact)
+    if lacking := missing_packages(in_use):
+        findings.append(Finding("missing", project.path, lacking))
     ordered = sorted(set(findings), key=lambda f: (CATEGORIES.index(f.category), f.path, f.message))
     return Checked(ordered, counts)
 
@@ -112,6 +129,37 @@ def _signature(artifact: Artifact) -> Iterator[Finding]:
         problem = needs_of(artifact.code).problem
     if problem:
         yield Finding("broken", artifact.code_path, problem, artifact.key)
+
+
+def _files(project: Project, artifact: Artifact) -> Iterator[Finding]:
+    assert artifact.code_path
+    if artifact.files and artifact.kind in ("tool", "scorer"):
+        text = "it carries files, which the Kiln app does not give it, so it may fail there."
+        yield Finding("unsupported", artifact.code_path, text, artifact.key)
+    try:
+        changed = changed_files(project, artifact)
+    except LoadError as error:
+        yield Finding("broken", error.path, error.cause, artifact.key)
+        return
+    if changed:
+        text = f"it carries an older {listed(changed)}. Save it anew with %kiln_update."
+        yield Finding("stale", artifact.code_path, text, artifact.key)
+
+
+def _needs(project: Project, artifact: Artifact, grants: Grants) -> Iterator[Finding]:
+    assert artifact.path and artifact.code_path
+    if lacking := missing_grants(artifact, grants, project):
+        yield Finding("ungranted", artifact.path, lacking, artifact.key)
+    if missing_packages([artifact]) or not (libraries := libraries_of(artifact)):
+        return
+    # Code that Kiln saved, or that was edited by hand, imports what is not on record.
+    installed = installation.current()
+    absent = {
+        m for m in libraries if not (installed.can_warm(m) or installed.editable.places_of(m))
+    }
+    for module in sorted(absent and absent & required_modules(parse(artifact.code))):
+        text = f"it imports {module}, which it does not carry and which is not installed."
+        yield Finding("missing", artifact.code_path, text, artifact.key)
 
 
 def _halves(collection: Collection[Any]) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kiln_core.authoring.signatures import mismatch as mismatch
     from kiln_core.authoring.signatures import signature_of as signature_of
     from kiln_core.authoring.source import CodeError as CodeError
+    from kiln_core.authoring.stale_files import update_files as update_files
 
 __all__, __getattr__ = exports(
     __name__,
@@ -28,5 +29,6 @@ __all__, __getattr__ = exports(
         ".schemas": "Description describe",
         ".signatures": "mismatch signature_of",
         ".source": "CodeError",
+        ".stale_files": "update_files",
     },
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
@@ -19,19 +20,32 @@ from kiln_core.store import Artifact
 
 Foreseen = list[tuple[str, Remedy]]
 _READS_A_VARIABLE = {"os.getenv", "getenv", "os.environ.get", "environ.get"}
+_QUOTED_PATH = re.compile(r"""["']((?:\./)?\w[\w./-]{0,200}\.\w{1,8})["']""")
 _SET_BY_THE_SANDBOX = {"HOME", "PATH", "TMPDIR", "LANG", "LC_ALL"}
 
 
 def advice(runner: Engine, artifact: Artifact) -> list[str]:
     """Return warnings about tools and variables that the code will not be able to reach."""
     foreseen = (f"{cause} {remedy.advice}" for cause, remedy in foreseen_refusals(runner, artifact))
-    return [*_misspelt_tools(runner, artifact), *foreseen]
+    return [*_misspelt_tools(runner, artifact), *files_left_behind(artifact), *foreseen]
 
 
 def foreseen_refusals(runner: Engine, artifact: Artifact) -> Foreseen:
     """Return what a call would be refused, as far as reading the code tells, with each remedy."""
     nodes = list(ast.walk(parse(artifact.code)))
     return _tools_not_allowed(runner, artifact, nodes) + _hidden_variables(runner, artifact, nodes)
+
+
+def files_left_behind(artifact: Artifact) -> list[str]:
+    """Warn of each file beside the notebook that the code names and does not carry."""
+    if (folder := artifact.origin.folder) is None:
+        return []
+    named = dict.fromkeys(map(os.path.normpath, _QUOTED_PATH.findall(artifact.code)))
+    return [
+        f"The code names {name}, which it cannot read unless it carries it. Add --with {name}."
+        for name in named
+        if name not in artifact.files and os.path.isfile(folder / name)
+    ]
 
 
 def unfit_defaults(schema: dict[str, Any]) -> list[str]:

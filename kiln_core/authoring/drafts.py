@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic
 
+from kiln_core.authoring import conversion
 from kiln_core.authoring.advice import advice, unfit_defaults
+from kiln_core.authoring.gathering import StrPath, gather, named_files, relative_names
 from kiln_core.authoring.schemas import Description, carry_over, describe
 from kiln_core.authoring.signatures import mismatch
 from kiln_core.authoring.source import CodeError, quote, undefined_names
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, InvalidArtifact, Origin, to_kiln_name
 from kiln_core.store.artifact import A
+from kiln_core.store.carried import NO_FILES
 from kiln_sandbox.loading import source_lines
 
 if TYPE_CHECKING:
@@ -39,6 +43,8 @@ def draft_tool(
     uses: Iterable[str] = (),
     timeout: int | None = None,
     reuse: bool = False,
+    files: Iterable[StrPath] | None = None,
+    folder: StrPath | None = None,
     base: CodeTool | None = None,
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
@@ -49,7 +55,7 @@ def draft_tool(
     `uses` holds tools' names or ids. `base` is the saved version being edited: its schema and
     descriptions stay, except where the code now says otherwise. `outside` is a namespace, such
     as a notebook's, that the code must not lean on. Without `probe` nothing runs, so the
-    schema and the description are only what is given.
+    schema and the description are only what is given. `files` and `folder` are as for `build`.
     """
     tool = build(
         CodeTool,
@@ -59,13 +65,22 @@ def draft_tool(
         timeout,
         base,
         first_line,
+        files=files,
+        folder=folder,
         reuse=reuse,
         tool_function_name=name,
         tool_description=description or name,
         parameters_schema=NO_PARAMETERS if schema is None else schema,
     )
     warnings = check_names(tool, outside or {}) + advice(runner, tool)
-    found = _described(runner, tool, base) if probe else Description(NO_PARAMETERS, "", {}, [])
+    found = Description(NO_PARAMETERS, "", {}, [])
+    if probe:
+        tool, found = _described(runner, tool, base)
+    if found.needs_conversion and not (conversion.has_conversion(tool.code) or found.problems):
+        warnings.append(
+            "Its arguments stay plain JSON values, as the saved version got them. For the types "
+            "that run names, remove --from."
+        )
     if schema is None:
         found.raise_for_problems()
         warnings += _gaps(found) if base is None else []
@@ -80,6 +95,13 @@ def draft_tool(
     return Draft(tool, warnings)
 
 
+def described_again(runner: Engine, tool: CodeTool, base: CodeTool) -> CodeTool:
+    """Bring a tool's schema and description in line with helpers that differ from `base`'s."""
+    tool, found = _described(runner, tool, base)
+    found.raise_for_problems()
+    return tool.changed(parameters_schema=found.schema, tool_description=found.description)
+
+
 def draft_scorer(
     runner: Engine,
     name: str,
@@ -91,6 +113,8 @@ def draft_scorer(
     uses: Iterable[str] = (),
     timeout: int | None = None,
     reuse: bool = False,
+    files: Iterable[StrPath] | None = None,
+    folder: StrPath | None = None,
     base: CodeScorer | None = None,
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
@@ -100,6 +124,7 @@ def draft_scorer(
     from kiln_core.scoring.needs import needs_of
 
     fields: dict[str, Any] = {"task": task, "eval": eval, "reuse": reuse}
+    fields |= {"files": files, "folder": folder}
     if scores:
         fields["scores"] = dict(scores)
     scorer = build(CodeScorer, name, code, uses, timeout, base, first_line, **fields)
@@ -151,14 +176,27 @@ def build(
     timeout: int | None,
     base: A | None,
     first_line: int,
+    *,
+    files: Iterable[StrPath] | None = None,
+    folder: StrPath | None = None,
     **fields: Any,
 ) -> A:
-    """A typed artifact of any kind, with what it keeps of the `base` that it edits."""
+    """Make a typed artifact of any kind, with what it keeps of the `base` that it edits.
+
+    It carries `files` and the modules that it imports from `folder`, by default the working
+    directory. Without `files`, it keeps the data that `base` has.
+    """
+    home = Path(folder or ".").absolute()
+    named = relative_names(files, home) if files is not None else named_files(base) if base else []
+    kept = base.carried if base else NO_FILES
     wanted = list(dict.fromkeys(uses))
     fields |= {
         "name": to_kiln_name(name) if model is CodeTool else name,
         "code": base.code if base and _lines(base.code) == _lines(code) else code,
-        "origin": Origin(first_line=first_line, based_on=base.id if base else None),
+        "origin": Origin(first_line=first_line, based_on=base.id if base else None, folder=home),
+        "files": gather(code, named, home, kept, reread_named=files is not None),
+        "files_named": named,
+        "needs": base.needs if base else None,
         "uses": tuple(entry for entry in wanted if "::" not in entry),
         "tool_allowlist": [entry for entry in wanted if "::" in entry],
     }
@@ -181,20 +219,28 @@ def _lines(code: str) -> list[str]:
     return source_lines(code.rstrip())
 
 
-def _described(runner: Engine, tool: CodeTool, base: CodeTool | None) -> Description:
-    if base is None:
-        return describe(runner, tool, strict=False)
-    stored = Description(base.parameters_schema, base.tool_description, {}, [])
-    if tool.code == base.code:
-        return stored
-    after = describe(runner, tool, strict=False)
-    if after.unreadable:
-        return after
-    try:
-        before = describe(runner, base, strict=False)
-    except KilnError:  # The edit may be the very mend that the old version needs.
-        return after if mismatch(tool.code, stored.schema) else stored
-    return after if before.unreadable else carry_over(base, before, after)
+def _described(
+    runner: Engine, tool: CodeTool, base: CodeTool | None
+) -> tuple[CodeTool, Description]:
+    """Read `run`. Also return the tool, with the lines that convert arguments if it needs them."""
+    stored = base and Description(base.parameters_schema, base.tool_description, {}, [])
+    if base and stored and (tool.code, tool.carried) == (base.code, base.carried):
+        return tool, stored
+    plain = conversion.without_conversion(tool.code)
+    found = after = describe(runner, tool.own_copy(code=plain), strict=False)
+    may_convert = True
+    if base and stored and not after.unreadable:
+        try:
+            before = describe(runner, base, strict=False)
+        except KilnError:  # The edit may be the very mend that the old version needs.
+            if not mismatch(tool.code, stored.schema):
+                found = replace(stored, needs_conversion=after.needs_conversion)
+        else:
+            found = after if before.unreadable else carry_over(base, before, after)
+            may_convert = not before.needs_conversion  # Else its body expects the JSON values.
+    converts = may_convert and after.needs_conversion and not after.problems
+    code = conversion.with_conversion(plain) if converts else plain
+    return (tool if _lines(code) == _lines(tool.code) else tool.changed(code=code)), found
 
 
 def _gaps(found: Description) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.authoring.recording import with_records
 from kiln_core.authoring.renaming import names_as_text, with_tools_renamed
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool, Project, SaveResult
@@ -28,8 +29,9 @@ def save(
 
     The options are those of `Collection.save_version`.
     """
-    collection = _project(runner).collection(artifact.kind)
-    return collection.save_version(runner.catalog.pin(artifact), replace, over=over, files=files)
+    project = _project(runner)
+    complete = with_records(runner, project, runner.catalog.pin(artifact))
+    return project.collection(artifact.kind).save_version(complete, replace, over=over, files=files)
 
 
 def callers_of(project: Project, tool: CodeTool) -> list[Artifact]:

@@ -31,6 +31,8 @@ class Description:
     documented: list[str]
     unreadable: str = ""
     """Why no signature could be read. The tool may still run with a schema that is given."""
+    needs_conversion: bool = False
+    """Whether `run` asks for objects, such as dates, that nothing in the code makes from JSON."""
 
     def raise_for_problems(self) -> None:
         if self.unreadable:
@@ -45,10 +47,11 @@ def describe(
 ) -> Description:
     """Run the tool's top level, confined, and read `run`. The tool's own schema plays no part.
 
-    Raises CallFailed if the top level fails and, if `strict`, CodeError for a parameter that JSON
-    cannot deliver.
+    Raises CallFailed if the top level fails and, if `strict`, CodeError for a parameter that cannot
+    be made from JSON.
     """
-    program = Program(tool.code, f"<tool {tool.key}>", "tool", tool.origin.first_line, WARM)
+    filename, first_line = f"<tool {tool.key}>", tool.origin.first_line
+    program = Program(tool.code, filename, "tool", first_line, WARM, files=tool.carried)
     result = runner.run(tool, {}, entry=f"{DRIVER}:describe", program=program, cancel=cancel)
     result.raise_for_failure()
     # A description may be built from a secret. A value that the source spells out is saved anyway.
@@ -79,7 +82,13 @@ def describe(
         schema["additionalProperties"] = False
     if found["definitions"]:
         schema["$defs"] = found["definitions"]
-    described = Description(schema, found["description"], found["problems"], found["documented"])
+    described = Description(
+        schema,
+        found["description"],
+        found["problems"],
+        found["documented"],
+        needs_conversion=found["needs_conversion"],
+    )
     if strict:
         described.raise_for_problems()
     return described
@@ -116,7 +125,9 @@ def carry_over(stored: CodeTool, before: Description, after: Description) -> Des
         merged["additionalProperties"] = new.get("additionalProperties", True)
     rewritten = after.description and after.description != before.description
     description = after.description if rewritten else stored.tool_description
-    return Description(merged, description, problems, after.documented)
+    return Description(
+        merged, description, problems, after.documented, needs_conversion=after.needs_conversion
+    )
 
 
 def _merged(kept: Schema | bool, old: Schema, new: Schema) -> Schema | bool:

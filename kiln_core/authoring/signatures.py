@@ -9,6 +9,7 @@ from functools import lru_cache
 from inspect import Parameter, Signature
 from typing import Any
 
+from kiln_core.authoring.conversion import without_conversion
 from kiln_core.authoring.source import parse
 from kiln_core.store.source import check_code
 
@@ -92,7 +93,7 @@ def mismatch(code: str, schema: dict[str, Any]) -> str | None:
 
 def uncallable(code: str, schema: dict[str, Any]) -> str | None:
     """Return why a call with all of the schema's parameters must fail, if the source shows it."""
-    if _is_replaced(code) or schema.keys() & _COMPOSING:
+    if _is_replaced(without_conversion(code)) or schema.keys() & _COMPOSING:
         return None
     return " ".join(_conflicts(code, schema)) or None
 

@@ -12,6 +12,7 @@ from kiln_sandbox.secrets import mask
 
 # A kernel adds these to `builtins`; the sandbox's Python has none of them.
 KERNEL_BUILTINS = {"display", "get_ipython", "__IPYTHON__", "_", "execfile", "runfile"}
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 MODULE_NAMES = {"__file__", "__builtins__", "__annotations__", "__class__"}
 
 
@@ -25,7 +26,7 @@ class CodeError(InvalidArtifact):
         return [str(self)]
 
 
-def parse(code: str) -> ast.Module:
+def parse(code: str | bytes) -> ast.Module:
     with quietly():
         return ast.parse(code)
 

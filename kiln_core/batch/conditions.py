@@ -36,7 +36,11 @@ def stamp_of(
     conditions["Python"] = Condition("{}.{}".format(*sys.version_info), "text")
     conditions["the limits"] = Condition(repr(runner.limits), "digest", must_stay=False)
     identify = partial(_identify, runner)
-    for used in dict.fromkeys(name for each in artifacts for name in modules_used(each.code)):
+    helpers = (
+        each.files[name] for each in artifacts for name in each.files if name.endswith(".py")
+    )
+    codes = [*(each.code for each in artifacts), *(text.decode("latin-1") for text in helpers)]
+    for used in dict.fromkeys(name for code in codes for name in modules_used(code)):
         conditions |= identify(used)
     first_format = _first_format_stamp(artifacts, settings)
     return Stamp(conditions, identify, first_format, files.changed_by_others())

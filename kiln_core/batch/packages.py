@@ -2,17 +2,15 @@
 
 import re
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from importlib import metadata
 
+from kiln_core.base.distributions import SUPPLIED_BY_US, distributions_of
 from kiln_core.rows.stamps import ASKS_FOR_A_PACKAGE, Condition, Conditions
 from kiln_sandbox import installation
 from kiln_sandbox.editable import imported_names
 
-# An upgrade of kiln-nb must not stop a resume, and the sandbox supplies the other two.
-_OURS = {"kiln_core", "kiln_sandbox", "kiln_nb", "kiln", "kiln_ai"}
 _REQUIRED_NAME = re.compile(r"[\w.-]+")
 
 
@@ -20,7 +18,9 @@ _REQUIRED_NAME = re.compile(r"[\w.-]+")
 def modules_used(code: str) -> tuple[str, ...]:
     """Name the libraries that the code imports, in the form that `ScoredRow.used` takes."""
     tops = set(filter(str.isidentifier, imported_names(code)))
-    return tuple(f"module:{name}" for name in sorted(tops - sys.stdlib_module_names - _OURS))
+    return tuple(
+        f"module:{name}" for name in sorted(tops - sys.stdlib_module_names - SUPPLIED_BY_US)
+    )
 
 
 def package_conditions(module: str) -> Conditions:
@@ -40,7 +40,7 @@ def package_conditions(module: str) -> Conditions:
 
 @lru_cache(maxsize=256)
 def _versions(module: str, installed: tuple[int, ...]) -> dict[str, str]:
-    names = [module] if _is_own_package(module) else list(_providers(installed).get(module, ()))
+    names = list(distributions_of(module, installed))
     versions: dict[str, str] = {}
     for given in names:
         if (name := re.sub(r"[-_.]+", "-", given).lower()) not in (*versions, "kiln-nb"):
@@ -50,27 +50,3 @@ def _versions(module: str, installed: tuple[int, ...]) -> dict[str, str]:
                 needed = [r for r in about.get_all("Requires-Dist", []) if "extra" not in r]
                 names += [found[0] for found in map(_REQUIRED_NAME.match, needed) if found]
     return versions
-
-
-def _is_own_package(module: str) -> bool:
-    """Tell whether a package of the same name holds the module, which spares a slow search."""
-    try:
-        files = metadata.distribution(module).read_text("RECORD") or ""
-    except metadata.PackageNotFoundError:
-        return False
-    return any(f"\n{module}{ending}" in f"\n{files}" for ending in ("/__init__.py,", ".py,"))
-
-
-@lru_cache(maxsize=1)
-def _providers(installed: tuple[int, ...]) -> Mapping[str, list[str]]:
-    """Return the packages that hold each top-level module.
-
-    `metadata.packages_distributions` takes a second over this, and misses extension modules.
-    """
-    found: dict[str, list[str]] = {}
-    for package in metadata.distributions():
-        listed = f"{package.read_text('RECORD') or ''}\n{package.read_text('top_level.txt') or ''}"
-        name = package.name
-        for module in set(re.findall(r"^(\w+)(?:[/.]|$)", listed, re.MULTILINE)):
-            found.setdefault(module, []).append(name)
-    return found

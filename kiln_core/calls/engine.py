@@ -15,11 +15,13 @@ from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.permissions import Permissions
 from kiln_core.calls.results import CallResult
 from kiln_core.calls.reuse import Reuse, owner_of
+from kiln_core.calls.unmet import missing_grants, with_missing_packages
 from kiln_core.store import Artifact, CodeTool, NotFound, Project
+from kiln_core.store.carried import CarriedFiles
 from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
 from kiln_sandbox.inside.values import BadResult
 from kiln_sandbox.levels import Confinement
-from kiln_sandbox.outcome import CANCELLED
+from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.secrets import mask
 
 MOST_CALLS = 64
@@ -28,13 +30,20 @@ Arguments = dict[str, Any]
 
 
 @lru_cache(maxsize=1024)
-def _program(code: str, kind: str, key: str, first_line: int, driver: str) -> Program:
-    return Program(code, f"<{kind} {key}>", kind, first_line, [driver] if driver else [])
+def _program(
+    code: str, files: CarriedFiles, kind: str, key: str, first_line: int, driver: str
+) -> Program:
+    imports = [driver] if driver else []
+    helpers = (files[name] for name in files if name.endswith(".py"))
+    if "pydantic" in code or any(b"pydantic" in source for source in helpers):
+        imports.append("kiln_core.guest.warm_pydantic")
+    return Program(code, f"<{kind} {key}>", kind, first_line, imports, files=files)
 
 
 def program_of(artifact: Artifact, entry: str = "") -> Program:
-    driver = entry.rpartition(":")[0]
-    return _program(artifact.code, artifact.kind, artifact.key, artifact.origin.first_line, driver)
+    driver, first_line = entry.rpartition(":")[0], artifact.origin.first_line
+    files = artifact.carried
+    return _program(artifact.code, files, artifact.kind, artifact.key, first_line, driver)
 
 
 class Engine:
@@ -67,6 +76,7 @@ class Engine:
         self._max_calls = max_calls
         self._turns = threading.Semaphore(max_calls)
         self._reuse = Reuse(sandbox)
+        self._told_of_needs: set[str] = set()
         if project:
             weakref.finalize(self, project.subscribe(self.permissions.note))
 
@@ -210,7 +220,7 @@ class Engine:
                 )
         finally:
             caller.close()
-        return caller.result(outcome, arguments, self._stale(artifact))
+        return self._with_needs(caller.result(outcome, arguments, self._stale(artifact)))
 
     def run_each(
         self,
@@ -242,7 +252,7 @@ class Engine:
         try:
             for index, outcome in enumerate(outcomes):
                 caller.close()
-                yield caller.result(outcome, batch[index], stale)
+                yield self._with_needs(caller.result(outcome, batch[index], stale))
         finally:
             caller.close()
 
@@ -266,9 +276,12 @@ class Engine:
             if kept := self._reuse.take(owner_of(artifact), program, setup):
                 return kept
         timeout = artifact.timeout_seconds
-        return self.sandbox.start(
-            program, grants, self.limits, preload=preload, timeout=timeout, cancel=cancel
-        )
+        try:
+            return self.sandbox.start(
+                program, grants, self.limits, preload=preload, timeout=timeout, cancel=cancel
+            )
+        except StartFailed as error:
+            raise StartFailed(with_missing_packages(error.failure, artifact)) from None
 
     def keep(self, artifact: Artifact, process: Process) -> None:
         """Keep a process from `start` for reuse, instead of closing it."""
@@ -284,6 +297,19 @@ class Engine:
                 "Read it, then open the project with --trust (trust=True)."
             )
         return from_disk
+
+    def _with_needs(self, result: CallResult) -> CallResult:
+        """Add what a saved artifact lacks here: packages to a failure, grants to its first call."""
+        artifact = result.artifact
+        if artifact.needs is None or not artifact.origin.from_disk:
+            return result
+        if result.failure:
+            result.failure = with_missing_packages(result.failure, artifact)
+        if result.failure or artifact.id not in self._told_of_needs:
+            self._told_of_needs.add(artifact.id)
+            if lacking := missing_grants(artifact, self.grants_for(artifact), self.project):
+                result.warnings.append(lacking)
+        return result
 
     def _stale(self, artifact: Artifact) -> list[str]:
         return [

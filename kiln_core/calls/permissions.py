@@ -8,23 +8,28 @@ if TYPE_CHECKING:
     from kiln_core.store import Artifact
 
 
+def _content(artifact: "Artifact") -> tuple[str, str]:
+    """Return what a grant or trust is given to: the code, and the files that it carries."""
+    return artifact.code, artifact.carried.digest
+
+
 class Permissions:
     """A grant belongs to code that its giver has seen, and not to whatever file takes its name."""
 
     def __init__(self) -> None:
-        self._grants: dict[tuple[str, str], tuple[Grants, set[str]]] = {}
-        self._typed: set[tuple[str, str, tuple[str, ...]]] = set()
+        self._grants: dict[tuple[str, str], tuple[Grants, set[tuple[str, str]]]] = {}
+        self._typed: set[tuple[str, tuple[str, str], tuple[str, ...]]] = set()
 
     def note(self, artifact: "Artifact") -> None:
         """Remember code that was typed here, to know it again when it is loaded from its file."""
         if not artifact.origin.from_disk:
-            self._typed.add((artifact.kind, artifact.code, tuple(artifact.tool_allowlist)))
+            self._typed.add((artifact.kind, _content(artifact), tuple(artifact.tool_allowlist)))
             if granted := self._grants.get((artifact.kind, artifact.key)):
-                granted[1].add(artifact.code)
+                granted[1].add(_content(artifact))
 
     def is_from_disk(self, artifact: "Artifact") -> bool:
         return artifact.origin.from_disk and (
-            (artifact.kind, artifact.code, tuple(artifact.tool_allowlist)) not in self._typed
+            (artifact.kind, _content(artifact), tuple(artifact.tool_allowlist)) not in self._typed
         )
 
     def grant_typed(self, kind: str, key: str, grants: Grants) -> None:
@@ -34,7 +39,7 @@ class Permissions:
 
     def grant(self, artifact: "Artifact", grants: Grants) -> None:
         self.grant_typed(artifact.kind, artifact.key, grants)
-        self._grants[artifact.kind, artifact.key][1].add(artifact.code)
+        self._grants[artifact.kind, artifact.key][1].add(_content(artifact))
         self.note(artifact)
 
     def given_to(self, kind: str) -> list[Grants]:
@@ -44,6 +49,6 @@ class Permissions:
     def granted(self, artifact: "Artifact") -> Grants | None:
         if self._grants and (found := self._grants.get((artifact.kind, artifact.key))):
             grants, seen = found
-            if not artifact.origin.from_disk or artifact.code in seen:
+            if not artifact.origin.from_disk or _content(artifact) in seen:
                 return grants
         return None

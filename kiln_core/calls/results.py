@@ -88,6 +88,8 @@ def refused_by_kiln(converted: tuple[str, ...]) -> str:
     changes = {
         "tuple": "list(...)",
         "set": "sorted(...)",
+        "pandas.DataFrame": ".to_dict('records')",
+        "polars.DataFrame": ".to_dicts()",
         "numpy.ndarray": ".tolist()",
         "numpy.": ".item()",
         "datetime.timedelta": "str(...) or .total_seconds()",

@@ -147,7 +147,9 @@ def _files(
     contents: dict[Path, bytes] = {}
     for artifact in [*artifacts, *successors]:
         if isinstance(artifact, CodeTool) and artifact.folder:
-            contents |= {artifact.folder / name: data for name, data in artifact.files().items()}
+            contents |= {
+                artifact.folder / name: data for name, data in artifact.folder_contents().items()
+            }
         elif isinstance(artifact, CodeScorer) and artifact.path:
             paths.append(artifact.path.parents[2] / "eval.kiln")  # What a judge is told.
     contents |= {path: path.read_bytes() for path in paths if path.is_file()}

@@ -1,13 +1,6 @@
-"""Which annotations JSON can deliver, and what to write in place of the others.
+"""Tell annotations that JSON delivers from those that need converting. Runs in the sandbox."""
 
-Runs in the sandbox. Arguments reach `run` as plain JSON values, so an annotation that promises
-anything else would give a tool that reads well and fails on its first call.
-"""
-
-import dataclasses
-import datetime
-import decimal
-import enum
+import sys
 import types
 import typing
 from collections import abc
@@ -27,11 +20,11 @@ class Undeliverable(Exception):
     """The message completes "The parameter `x` ..."."""
 
 
-def check(annotation: Any, seen: set[int]) -> None:
-    """Raise Undeliverable unless every part of the annotation is a JSON value."""
+def needs_conversion(annotation: Any, seen: dict[int, Any]) -> bool:
+    """Return whether some part of the annotation is no JSON value. `seen` gets its named types."""
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if any(annotation is plain for plain in PLAIN) or id(origin) in seen:
-        return
+        return False
     parts: abc.Iterable[Any]
     if origin in WRAPPERS:
         parts = arguments[:1]
@@ -41,30 +34,40 @@ def check(annotation: Any, seen: set[int]) -> None:
         parts = map(type, arguments)
     elif origin in DICTS:
         if arguments and not _is_text(arguments[0]):
-            raise Undeliverable(
-                f"has keys of type {_spell(arguments[0])}, but the keys of a JSON object are "
-                "always text. Write dict[str, ...] and convert the keys in run."
-            )
+            return True
         parts = arguments[1:]
     elif extensions.is_typeddict(origin):
-        seen.add(id(origin))
+        seen[id(origin)] = origin
         fields = extensions.get_type_hints(origin, include_extras=True)
         _introduce_to_pydantic(origin, fields)
         parts = [*fields.values(), *arguments]
     elif typing_objects.is_typealiastype(origin):
-        seen.add(id(origin))
+        seen[id(origin)] = origin
         parts = [origin.__value__, *arguments]
     elif typing_objects.is_newtype(origin):
         parts = [origin.__supertype__]
     elif isinstance(origin, typing.TypeVar | typing.ForwardRef | str):
         parts = []
     else:
+        return True
+    return sum(needs_conversion(part, seen) for part in parts) > 0  # Every part must be seen.
+
+
+def check_convertible(annotation: Any, seen: dict[int, Any]) -> None:
+    """Raise Undeliverable unless pydantic can make this type from JSON in a call."""
+    if sys.version_info < (3, 12) and any(map(typing.is_typeddict, seen.values())):
         raise Undeliverable(
-            f"asks for {_spell(annotation)}, but arguments reach run as plain JSON values. "
-            + _advice(origin, arguments)
+            "has a typing.TypedDict, which pydantic cannot convert before Python 3.12. Import "
+            "TypedDict from typing_extensions."
         )
-    for part in parts:
-        check(part, seen)
+    try:
+        pydantic.TypeAdapter(annotation).json_schema()
+    except pydantic.PydanticUserError as error:
+        reason = error.message.split(". ")[0].removesuffix(".")
+        raise Undeliverable(
+            f"asks for {_spell(annotation)}, which cannot be made from JSON ({reason}). Write a "
+            "JSON type, a dataclass or a pydantic model, and convert it in run."
+        ) from None
 
 
 def _introduce_to_pydantic(typed_dict: Any, fields: dict[str, Any]) -> None:
@@ -95,24 +98,3 @@ def _spell(annotation: Any) -> str:
     if isinstance(annotation, type):
         return annotation.__name__
     return repr(annotation).replace("typing.", "")
-
-
-def _advice(origin: Any, arguments: tuple[Any, ...]) -> str:
-    kind, name = origin if isinstance(origin, type) else type(origin), _spell(origin)
-    if issubclass(kind, enum.Enum):
-        choices = ", ".join(repr(member.value) for member in kind)
-        return f"Write Literal[{choices}], and call {name}(value) in run."
-    if issubclass(kind, datetime.date | datetime.time):
-        return f"Write str, and call {name}.fromisoformat(value) in run."
-    if issubclass(kind, pydantic.BaseModel):
-        return f"Write a TypedDict (or dict), and call {name}.model_validate(value) in run."
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
-        return f"Write a TypedDict (or dict), and call {name}(**value) in run."
-    if issubclass(kind, bytes | bytearray):
-        return "Write str, and encode it, or decode it from Base64, in run."
-    if issubclass(kind, decimal.Decimal):
-        return "Write str, and call Decimal(value) in run."
-    if issubclass(kind, abc.Collection) and not issubclass(kind, abc.Mapping | str):
-        items = " | ".join(dict.fromkeys(_spell(item) for item in arguments if item is not ...))
-        return f"Write {f'list[{items}]' if items else 'list'}, and convert it in run."
-    return "Write str, int, float, bool, list, dict or a TypedDict, and convert it in run."

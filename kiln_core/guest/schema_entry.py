@@ -13,7 +13,8 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
-from kiln_core.guest.annotations import Undeliverable, check
+from kiln_core.guest import warm_pydantic  # noqa: F401
+from kiln_core.guest.annotations import Undeliverable, check_convertible, needs_conversion
 
 DEFINITIONS = "#/$defs/"
 _HEADING = r"(?:(?:Keyword |Other )?(?:Args|Arguments|Parameters|Params)|Raises)"
@@ -47,12 +48,19 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
     named = [
         each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
-    annotations, problems, required = {}, {}, []
+    annotations, problems, required, typed = {}, {}, [], []
+    seen: dict[str, dict[int, Any]] = {parameter.name: {} for parameter in named}
     for parameter in named:
-        if parameter.default is parameter.empty or isinstance(parameter.default, FieldInfo):
+        default = parameter.default
+        is_field = isinstance(default, FieldInfo)
+        if default is parameter.empty or (is_field and default.is_required()):
             required.append(parameter.name)
         try:
-            annotations[parameter.name] = _annotation(parameter, namespace)
+            annotation = annotations[parameter.name] = _annotation(parameter, namespace)
+            # Only pydantic would put a Field's own default in its place.
+            has_field_default = is_field and not default.is_required()
+            if needs_conversion(annotation, seen[parameter.name]) or has_field_default:
+                typed.append(parameter.name)
         except Undeliverable as problem:
             problems[parameter.name] = str(problem)
         except NameError as error:
@@ -65,9 +73,25 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
         # Python 3.11 spells Unpack[X] as *X.
         if each.kind is each.VAR_KEYWORD and re.search(r"Unpack\[|^\*", str(each.annotation)):
             problems[each.name] = "unpacks a TypedDict. Write its keys as parameters."
-    properties, definitions = _schemas(annotations)
+    for name in [name for name in annotations if name not in problems] if typed else ():
+        try:
+            check_convertible(annotations[name], seen[name])
+        except Undeliverable as problem:
+            problems[name] = str(problem)
+    converts_already = hasattr(run, "raw_function")
+    if typed and not problems and not converts_already:
+        try:
+            pydantic.validate_call(run)
+        except Exception as error:
+            problems[typed[0]] = f"needs converting, but pydantic refuses the signature: {error}"
+    for parameter in named:  # Pydantic holds a parameter to its annotation, whatever its default.
+        if parameter.default is None and not typed and parameter.name in annotations:
+            annotations[parameter.name] = _or_none(annotations[parameter.name])
+    properties, definitions = _schemas({k: v for k, v in annotations.items() if k not in problems})
+    fields = {each.name for each in named if isinstance(each.default, FieldInfo)}
     for name, schema in properties.items():
-        schema.pop("default", None)  # Only the signature's own default is ever applied.
+        if name not in fields:
+            schema.pop("default", None)  # Only the signature's own default is ever applied.
         if documented.get(name) and not _described(annotations[name]):
             schema["description"] = documented[name]
     description = inspect.cleandoc(run.__doc__ or "")
@@ -79,6 +103,7 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
         "yields": inspect.isgeneratorfunction(run) or inspect.isasyncgenfunction(run),
         "names": [parameter.name for parameter in named],
         "required": required,
+        "needs_conversion": bool(typed) and not converts_already,
         "takes_any": any(each.kind is each.VAR_KEYWORD for each in parameters),
         "properties": properties,
         "definitions": definitions,
@@ -93,24 +118,23 @@ def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
     written = Any if parameter.annotation is parameter.empty else parameter.annotation
     holder = SimpleNamespace(__annotations__={"it": written})
     annotation = typing.get_type_hints(holder, namespace, include_extras=True)["it"]
-    check(annotation, set())
 
     notes = list(getattr(annotation, "__metadata__", ()))
     if notes:
         annotation = annotation.__origin__
     if isinstance(parameter.default, FieldInfo):
-        if not parameter.default.is_required():
-            raise Undeliverable(
-                "has a Field as its default, so run would get the Field itself when it is left "
-                f"out. Write `{parameter.name}: Annotated[TYPE, Field(...)] = DEFAULT`."
-            )
         notes.append(parameter.default)
     if any(isinstance(note, FieldInfo) and note.validation_alias for note in notes):
         raise Undeliverable("has an alias, but arguments arrive by their own names. Remove it.")
-    if parameter.default is None and annotation is not Any:
-        annotation = typing.Optional[annotation]  # noqa: UP045 (not every annotation has `|`)
     notes = [pydantic.Field(description=note) if isinstance(note, str) else note for note in notes]
     return Annotated[annotation, *notes] if notes else annotation
+
+
+def _or_none(annotation: Any) -> Any:
+    notes = getattr(annotation, "__metadata__", ())
+    bare = annotation.__origin__ if notes else annotation
+    optional = bare if bare is Any else typing.Optional[bare]  # noqa: UP045 (some have no `|`)
+    return Annotated[optional, *notes] if notes else optional
 
 
 def _described(annotation: Any) -> bool:
@@ -123,9 +147,11 @@ class _Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
-    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
-        generated = super().typed_dict_schema(schema)
-        generated.pop("title", None)
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        generated = super().generate_inner(schema)
+        generated.pop("discriminator", None)  # It names definitions, which are written out in full.
+        if "format" in generated:  # A date or an id in a default is most often from the clock.
+            generated.pop("default", None)
         return generated
 
 
@@ -143,6 +169,8 @@ def _schemas(annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any
         if not isinstance(node, dict):
             return node
         expanded = {key: expand(value, inside) for key, value in node.items()}
+        if isinstance(node.get("title"), str) and node.keys() & {"properties", "enum"}:
+            del expanded["title"]
         name = str(node.get("$ref")).removeprefix(DEFINITIONS)
         if name in inside and name not in recursive:
             recursive[name] = {}

@@ -3,21 +3,26 @@
 import json
 import os
 import pickle
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from kiln_core.store.carried import NO_FILES, CarriedFiles, check_names
 from kiln_core.store.disk import encode
 from kiln_core.store.errors import InvalidArtifact, LoadError
 from kiln_core.store.index import allowlist_in, load_cached
 from kiln_core.store.names import NOTES_FILE, checked_allowlist, identifier
 from kiln_core.store.reading import Document, read_code
 from kiln_core.store.record import Record, Text, header
+from kiln_core.store.requirements import Requirements
 from kiln_core.store.source import check_code
 
 HEADER = ("v", "id", "created_at", "created_by")
+_WITH_DATABASES = ("world", "verifier")
+_ABOUT_FILES = ("files_named", "files_from")
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Origin:
     """The number that the author's editor shows beside the first line."""
     based_on: str | None = None
     """The id of the saved version that this one was cloned from."""
+    folder: Path | None = None
+    """The folder from which its carried files were gathered."""
 
 
 class Artifact(Record):
@@ -60,6 +67,16 @@ class Artifact(Record):
     reuse: bool = False
     uses: tuple[str, ...] = Field(default=(), exclude=True)
     """Names of tools that a draft may call. They must become allowlist ids before a save."""
+    if TYPE_CHECKING:
+        files: Mapping[str, bytes] = NO_FILES
+    else:  # Pydantic would copy a mapping, and so read every file.
+        files: Any = Field(default_factory=lambda: NO_FILES, exclude=True, repr=False)
+    """The helper modules and data that it carries, by their paths beside its code."""
+    files_named: list[str] = Field(default_factory=list, exclude=True, repr=False)
+    """The files and folders that the author asked for, as against those that it imports."""
+    files_from: str | None = Field(default=None, exclude=True, repr=False)
+    """Where the originals of its files lie, relative to the project's folder."""
+    needs: Requirements | None = Field(default=None, exclude=True, repr=False)
     as_loaded: Any = Field(default=None, exclude=True, repr=False)
     """An untouched copy, by which a save tells our edits from other people's."""
 
@@ -70,6 +87,27 @@ class Artifact(Record):
         entry_point = cls.entry_point if cls.entry_is_function else None
         check_code(code, cls.code_file, entry_point, cls.max_code_bytes, first_line)
         return code
+
+    @field_validator("files")
+    @classmethod
+    def _check_files(cls, given: Any) -> CarriedFiles:
+        if not isinstance(given, Mapping):
+            raise ValueError("it must map each relative path to its bytes")
+        files = given if isinstance(given, CarriedFiles) else CarriedFiles.of(given)
+        if files:
+            check_names(files, cls.reserved_names())
+        return files
+
+    @classmethod
+    def reserved_names(cls) -> tuple[str, ...]:
+        """Return the names that its folder, or a call's, holds something else under."""
+        databases = ("world.db", "initial.db", "final.db") if cls.kind in _WITH_DATABASES else ()
+        return cls.code_file, cls.kind, NOTES_FILE, "conftest.py", *cls.own_files, *databases
+
+    @property
+    def carried(self) -> CarriedFiles:
+        """Its files, with their digests."""
+        return self.files if isinstance(self.files, CarriedFiles) else CarriedFiles.of(self.files)
 
     @field_validator("tool_allowlist")
     @classmethod
@@ -100,7 +138,8 @@ class Artifact(Record):
         """The tests saved beside it."""
         if self.folder is None:
             return []
-        return sorted({*self.folder.glob("test_*.py"), *self.folder.glob("*_test.py")})
+        found = {*self.folder.glob("test_*.py"), *self.folder.glob("*_test.py")}
+        return sorted(file for file in found if file.name not in self.files)
 
     def behaviour(self) -> dict[str, str]:
         """Return what it does, as text that can be compared.
@@ -109,10 +148,11 @@ class Artifact(Record):
         """
         code = self.code.replace("\r\n", "\n").replace("\r", "\n")
         settings = {name: getattr(self, name) for name in self.frozen_fields}
-        return {self.code_file: code} | {
+        texts = {
             name: json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
             for name, value in settings.items()
         }
+        return {self.code_file: code} | self.carried.comparable | texts
 
     @classmethod
     def merged_fields(cls) -> list[str]:
@@ -128,6 +168,8 @@ class Artifact(Record):
         """An unsaved copy with a new id."""
         origin = replace(self.origin, based_on=self.id) if self.path else self.origin
         fresh = {"path": None, "as_loaded": None, "is_archived": False, "origin": origin}
+        if "files" not in changes:
+            _ = self.carried.contents  # The clone may outlive the folder that holds them.
         return self.own_copy().changed(**header() | fresh | changes)
 
     def own_copy(self, /, **unchecked: Any) -> Self:
@@ -182,13 +224,17 @@ class Artifact(Record):
     @classmethod
     def from_files(cls, path: Path, document: Document, notes: Document) -> Self:
         fields = cls.fields_in(path, document)
-        fields.update((key, notes[key]) for key in cls.in_notes if key in notes)
+        fields.update(
+            (key, notes[key]) for key in (*cls.in_notes, *_ABOUT_FILES, "needs") if key in notes
+        )
         inline = "code" in fields
         code_path = os.path.join(os.path.dirname(path), cls.code_file)
         if not inline:
             fields["code"] = read_code(code_path, cls.max_code_bytes)
         fields.setdefault("created_by", "unknown")
         try:
+            if "files" in notes:
+                fields["files"] = CarriedFiles.in_folder(path.parent, notes)
             return cls(**fields, path=path, origin=Origin(from_disk=True), stored=document)
         except InvalidArtifact as error:
             in_code = error.field == "code" and not inline
@@ -201,11 +247,16 @@ class Artifact(Record):
         unknown = {k: v for k, v in (self.stored or {}).items() if k not in ("code", "model_type")}
         return own | unknown | own | {"model_type": self.stem}
 
-    def files(self, notes: Document | None = None) -> dict[str, bytes]:
+    def folder_contents(self, notes: Document | None = None) -> dict[str, bytes]:
         """The content of a new folder for it, with the .kiln file last."""
         noted = {name: value for name in self.in_notes if (value := getattr(self, name))}
+        if self.files:
+            noted["files"] = list(self.files)
+            noted |= {name: value for name in _ABOUT_FILES if (value := getattr(self, name))}
+        if self.needs and (needs := self.needs.model_dump(exclude_defaults=True)):
+            noted["needs"] = needs
         noted |= notes or {}
-        files = {NOTES_FILE: encode(noted)} if noted else {}
+        files = dict(self.files) | ({NOTES_FILE: encode(noted)} if noted else {})
         files[self.code_file] = self.code.encode()
         return files | {f"{self.stem}.kiln": encode(self.record())}
 

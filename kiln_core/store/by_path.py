@@ -37,7 +37,7 @@ def save(artifact: Artifact, to: str | os.PathLike[str] | None) -> None:
 def _create(writer: Writer, artifact: Artifact, path: Path) -> None:
     if artifact.as_loaded and artifact.path == path:
         raise Conflict(f"{path} was deleted after it was loaded. Save a clone() to bring it back.")
-    files = {path.with_name(name): data for name, data in artifact.files().items()}
+    files = {path.parent / name: data for name, data in artifact.folder_contents().items()}
     files[path] = files.pop(path.with_name(f"{artifact.stem}.kiln"))
     if not path.parent.exists():
         writer.publish(path.parent, files)
@@ -46,6 +46,7 @@ def _create(writer: Writer, artifact: Artifact, path: Path) -> None:
         if file.is_symlink() or (file.exists() and file.read_bytes() != data):
             raise Conflict(f"{file} is in the way. Move it, or save to another folder.")
     for file, data in files.items():  # The .kiln file is last, and makes the rest count.
+        file.parent.mkdir(parents=True, exist_ok=True)
         writer.put(file, data)
 
 

@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 from kiln_core.store import history, pair
 from kiln_core.store.artifact import A, Artifact
+from kiln_core.store.carried import listed_in
 from kiln_core.store.catalogue import Catalogue, Version
 from kiln_core.store.disk import Writer, writing
 from kiln_core.store.errors import Conflict, InvalidArtifact, LoadError, NotFound, StoreError
@@ -268,7 +269,8 @@ class Collection(Catalogue[A]):
         saved = self._load(version)
         pair.move_code_out(writer, saved)
         wanted = saved.changed(**pair.edits(draft, base))
-        if not pair.edits(wanted, saved):
+        needs_more = pair.add_grants(writer, saved, draft)
+        if not pair.edits(wanted, saved) and not needs_more:
             return self._result(saved, "unchanged")
         self._edit(writer, version, saved, wanted)
         if wanted.is_archived != saved.is_archived:
@@ -293,7 +295,7 @@ class Collection(Catalogue[A]):
             base = history.common_ancestor(earlier, sources)
             folders = {version.id: version.path.parent for version in sources}
             beside = merged_companions(self.model, base.path.parent if base else None, folders)
-        own = draft.files({name: note for name, note in notes.items() if note})
+        own = draft.folder_contents({name: note for name, note in notes.items() if note})
         beside |= {Path(name): data for name, data in {**files, **own}.items()}
         everything = {**to.parents, **{folder / name: data for name, data in beside.items()}}
         writer.publish(next(iter(to.parents)).parent if to.parents else folder, everything)
@@ -417,6 +419,9 @@ class Collection(Catalogue[A]):
 
 def _put_changed(writer: Writer, saved: Artifact | Version, files: Files) -> None:
     assert saved.path
+    carried = saved.files if isinstance(saved, Artifact) else listed_in(saved.entry.notes)
+    for name in files.keys() & set(carried):
+        raise StoreError(f"{name} is a carried file, and so is frozen. Choose another name.")
     wanted = {saved.path.with_name(name): data for name, data in files.items()}
     writer.put_all(
         {

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 from unicodedata import normalize
 from zlib import crc32
 
+from kiln_core.store.carried import listed_in
 from kiln_core.store.errors import LoadError, Problem
 from kiln_core.store.names import NOTES_FILE
 from kiln_core.store.reading import Document, read_json, read_record, stamp
@@ -101,6 +102,7 @@ class Entry:
         with lock:
             self.raise_if_unreadable()
             stamps = [stamp(path) for path in kind.inputs(self.folder)]
+            stamps += [stamp(f"{self.folder}/{name}") for name in listed_in(self.notes)]
             if self._loaded is None or self._loaded[0] != stamps:
                 self._loaded = stamps, kind.from_files(Path(self.file), self.document, self.notes)
             artifact: A = self._loaded[1]

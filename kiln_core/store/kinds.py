@@ -281,9 +281,9 @@ class World(Artifact):
         refuse_escape(seed)
         return super().fields_in(path, document) | {"seed_path": seed if seed.exists() else None}
 
-    def files(self, notes: Document | None = None) -> dict[str, bytes]:
+    def folder_contents(self, notes: Document | None = None) -> dict[str, bytes]:
         seed = self._check_seed(self.seed)
-        return ({SEED_FILE: seed} if seed else {}) | super().files(notes)
+        return ({SEED_FILE: seed} if seed else {}) | super().folder_contents(notes)
 
 
 class Verifier(Artifact):

@@ -67,6 +67,10 @@ def merge(base: A | None, ours: A, theirs: A, labels: Sequence[str]) -> Merge[A]
         name: merged(name, getattr(base, name, _ABSENT), getattr(ours, name), getattr(theirs, name))
         for name in ours.merged_fields()
     }
+    if ours.files or theirs.files:
+        sides = (dict(base.files) if base else {}, dict(ours.files), dict(theirs.files))
+        settings["files"] = merged("files", *sides)
+        settings["files_named"] = list(dict.fromkeys(ours.files_named + theirs.files_named))
     return Merge(ours.clone(**settings).own_copy(code=code), conflicts)
 
 

@@ -6,6 +6,7 @@ from kiln_core.store.artifact import Artifact
 from kiln_core.store.disk import Writer
 from kiln_core.store.names import NOTES_FILE, new_id
 from kiln_core.store.reading import Document, read_code, read_json
+from kiln_core.store.requirements import Requirements
 
 EDITABLE = ("name", "description", "is_archived")
 
@@ -18,6 +19,17 @@ def write_fields(writer: Writer, kind: type[Artifact], path: Path, fields: Docum
     if noted:
         unset = [name for name, value in noted.items() if not value]
         writer.patch(path.with_name(NOTES_FILE), noted, without=unset)
+
+
+def add_grants(writer: Writer, saved: Artifact, draft: Artifact) -> bool:
+    """Record any grant that the same code has now been saved with. Return whether there was one."""
+    assert saved.path
+    before = saved.needs or Requirements()
+    needs = before.with_grants_of(draft.needs or before).model_dump(exclude_defaults=True)
+    if needs == before.model_dump(exclude_defaults=True):
+        return False
+    writer.patch(saved.path.with_name(NOTES_FILE), {"needs": needs})
+    return True
 
 
 def edits(artifact: Artifact, base: Artifact) -> Document:

@@ -26,7 +26,7 @@ def stamp(path: str) -> object:
     """
     try:
         status = os.stat(path)
-    except OSError:
+    except (OSError, ValueError):
         return None
     changed = status.st_ctime_ns
     tick = 20_000_000 if changed % 10_000_000 else 2_000_000_000

@@ -1,12 +1,16 @@
 """What a save did, and what passes from one version to the next."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Literal
 
 from kiln_core.store.artifact import A, Artifact
+from kiln_core.store.carried import listed_in
+from kiln_core.store.errors import LoadError
 from kiln_core.store.names import NOTES_FILE
+from kiln_core.store.reading import read_json
 
 Status = Literal["created", "unchanged", "edited", "updated", "superseded", "restored"]
 
@@ -37,18 +41,24 @@ def difference(old: Artifact | None, new: Artifact) -> str:
 
     if old is None:
         return ""
-    before, lines = old.behaviour(), []
-    for part, text in new.behaviour().items():
-        if text != before[part]:
+    before, after, lines = old.behaviour(), new.behaviour(), []
+    for part in after | before:
+        if part not in before or part not in after:
+            lines.append(f"+{part} is now carried" if part in after else f"-{part} is not carried")
+        elif after[part] != before[part]:
             names = f"{part} ({old.id})", f"{part} ({new.id})"
-            lines += list(
-                unified_diff(before[part].splitlines(), text.splitlines(), *names, lineterm="")
-            ) or [f"{part}: only the last line end differs"]
+            texts = before[part].splitlines(), after[part].splitlines()
+            lines += list(unified_diff(*texts, *names, lineterm="")) or [
+                f"{part}: only the last line end differs"
+            ]
     return "\n".join(lines)
 
 
 def companions(kind: type[Artifact], folder: Path) -> list[Path]:
-    """The author's own files in a version's folder: tests, a conftest, their data."""
+    """The author's own files in a version's folder: tests, a conftest, their data.
+
+    Carried files are not among them: each version has its own.
+    """
     own = {f"{kind.stem}.kiln", kind.code_file, NOTES_FILE, *kind.own_files}
     found = []
     for parent, folders, files in os.walk(folder):
@@ -56,4 +66,7 @@ def companions(kind: type[Artifact], folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if name not in skipped]
         paths = [Path(parent, name) for name in (*files, *folders) if name not in skipped]
         found += [path for path in paths if path.is_symlink() or path.is_file()]
+    with suppress(LoadError):  # Most folders have no notes.
+        carried = {folder / name for name in listed_in(read_json(folder / NOTES_FILE))}
+        return [path for path in found if path not in carried]
     return found

@@ -2,12 +2,14 @@
 
 import ast
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kiln_core.authoring import Draft, check_names, signature_of
+from kiln_core.authoring.advice import files_left_behind
 from kiln_core.authoring.drafts import build
+from kiln_core.authoring.gathering import StrPath
 from kiln_core.authoring.source import CodeError, parse
 from kiln_core.store import Verifier, World
 from kiln_core.store.databases import MAX_SEED_BYTES, read_database
@@ -33,6 +35,7 @@ def draft_world(
     *,
     seed: Seed | None = None,
     timeout: int | None = None,
+    files: Iterable[StrPath] | None = None,
     base: World | None = None,
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
@@ -44,8 +47,8 @@ def draft_world(
     With `probe` the world is started once, so that its errors show now.
     """
     data = (base and base.seed) if seed is None else _seed_bytes(runner, name, seed)
-    world = build(World, name, code, (), timeout, base, first_line, seed=data or None)
-    warnings = check_names(world, outside or {})
+    world = build(World, name, code, (), timeout, base, first_line, files=files, seed=data or None)
+    warnings = check_names(world, outside or {}) + files_left_behind(world)
     _refuse_serving(world)
     if probe:
         with Episode(runner, world, cancel=cancel) as episode:
@@ -86,12 +89,13 @@ def draft_verifier(
     world: str,
     task: str | None = None,
     timeout: int | None = None,
+    files: Iterable[StrPath] | None = None,
     base: Verifier | None = None,
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
 ) -> Draft[Verifier]:
     """Without `task`, it is that of `base`, or else the function's docstring. No code is run."""
-    verifier = build(Verifier, name, code, (), timeout, base, first_line, world=world)
+    verifier = build(Verifier, name, code, (), timeout, base, first_line, files=files, world=world)
     if task is None:
         is_kept = base and base.task != task_in(base.code)
         task = base.task if base and is_kept else task_in(code)
@@ -102,7 +106,7 @@ def draft_verifier(
         wanted = f"{Verifier.entry_point}({', '.join(VERIFIER_ARGUMENTS)})"
         raise CodeError(f"A verifier is called as {wanted}: {error}.") from None
     given = verifier.model_copy(update={"code": f"{verifier.code}\nimport json, sqlite3"})
-    warnings = check_names(given, outside or {})
+    warnings = check_names(given, outside or {}) + files_left_behind(verifier)
     if not task:
         warnings.append("It has no task to set an agent. Add --task TEXT, or a docstring.")
     return Draft(verifier, warnings)

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.store import Artifact, World
+from kiln_core.store.carried import CarriedFiles
 from kiln_core.worlds.errors import WorldFailed
 from kiln_sandbox import Cancel, Failure, Program
 from kiln_sandbox.loading import padded
@@ -44,13 +45,14 @@ class _Hosting(Program):
     def __init__(
         self, ours: str, imports: tuple[str, ...], source: "Source", **settings: object
     ) -> None:
-        names = {"given": source, "settings": settings}
-        super().__init__(_LEAVE_NO_TRACE + ours, _START, "start", 1, imports, names)
-        code, self.filename, first_line = source
+        code, filename, first_line, files = source
+        names = {"given": (code, filename, first_line), "settings": settings}
+        super().__init__(_LEAVE_NO_TRACE + ours, _START, "start", 1, imports, names, files)
+        self.filename = filename
         self.source = padded(code, first_line)
 
 
-Source = tuple[str, str, int]
+Source = tuple[str, str, int, CarriedFiles]
 
 
 def as_authored(failure: Failure) -> Failure:
@@ -60,7 +62,8 @@ def as_authored(failure: Failure) -> Failure:
 
 
 def _source(artifact: Artifact) -> Source:
-    return artifact.code, f"<{artifact.kind} {artifact.key}>", artifact.origin.first_line
+    filename = f"<{artifact.kind} {artifact.key}>"
+    return artifact.code, filename, artifact.origin.first_line, artifact.carried
 
 
 @dataclass
@@ -103,7 +106,7 @@ def verifier_program(verifier: Artifact) -> Program:
 
 @lru_cache(maxsize=256)
 def _verifier_program(source: Source) -> Program:
-    (code, filename, first_line), compiled = source, None
+    (code, filename, first_line, _), compiled = source, None
     # What does not compile here fails again in the sandbox, which words the failure.
     with suppress(Exception), quietly():
         text = padded(code, first_line)

@@ -1,6 +1,6 @@
 """Report what is broken, out of date or untested in a project. No artifact's code runs.
 
-The exit status is 1 if anything is broken or duplicated, and with --strict for any finding.
+The exit status is 1 if anything is broken, duplicated or missing. --strict adds any finding.
 """
 
 import argparse
@@ -22,9 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from kiln_core.check import check
     from kiln_core.store import Project
+    from kiln_nb.options import grants_from
 
     project = Project.open(args.project)
-    checked = check(project)
+    checked = check(project, grants_from(args))
     ok = not any(args.strict or finding.is_error for finding in checked.findings)
     if args.json:
         findings = [

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
+from kiln_core.authoring.consequences import listed
+from kiln_core.authoring.conversion import has_conversion
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool
 from kiln_core.store.tool_ids import parse_tool_id
@@ -60,14 +62,23 @@ def _heading(
     if isinstance(artifact, CodeTool):
         view.summary, view.parameters = clip(artifact.tool_description), parameters_of(artifact)
         view.facts["Notes"] = clip(artifact.description or "")
+        if has_conversion(artifact.code):
+            view.facts["Types"] = "made by a last line, run = pydantic.validate_call(run)"
     view.facts |= {
         "Uses": _spell_uses(artifact, runner),
+        "Carries": _spell_files(artifact),
         "Granted": spell_grants(runner.grants_for(artifact)),
         "Timeout": f"{artifact.own_timeout} s" if artifact.own_timeout else "",
         "Reuse": "one process serves many calls" if artifact.reuse else "",
     }
     view.warnings = list(warnings)
     return view
+
+
+def _spell_files(artifact: Artifact) -> str:
+    if artifact.files and artifact.kind in ("tool", "scorer"):
+        return f"{listed(artifact.files)} (the Kiln app does not give it these)"
+    return listed(artifact.files)
 
 
 def spell_tool(entry: str, runner: Runner) -> tuple[str, str]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kiln_core.base.errors import KilnError
+from kiln_core.calls.unmet import missing_grants, missing_packages
 from kiln_nb.display.cards import spell_grants
 from kiln_nb.display.view import View
 from kiln_nb.options import LIMITS
@@ -47,6 +50,7 @@ def project_card(
             f"Not bound, because the name is in use: {_listed(taken)}. "
             f"`name = %kiln_get {taken[0]}` binds another."
         )
+    warnings += _unmet(project, runner, listings)
     read_code = sum(map(len, listings.values())) <= MOST_COMPILED
     problems = [
         problem
@@ -67,6 +71,21 @@ def project_card(
             "`kiln-nb check` checks them all."
         ]
     return view
+
+
+def _unmet(project: Project, runner: Runner, listings: dict[str, list[Version]]) -> list[str]:
+    """Say what the project's artifacts were saved with, and lack here."""
+    needing = []
+    for kind, listing in listings.items():
+        for version in listing:
+            if not version.archived and version.entry.notes.get("needs"):
+                with suppress(KilnError):  # It is among the problems.
+                    needing.append(version.entry.load(project.collection(kind).model))
+    lacking = [missing_grants(each, runner.grants_for(each), project) for each in needing]
+    said = list(filter(None, [missing_packages(needing), *lacking]))
+    if more := len(said[SHOWN_PROBLEMS:]):
+        said[SHOWN_PROBLEMS:] = [f"{more:,} more lack grants. `kiln-nb check` lists them all."]
+    return said
 
 
 def _listed(names: list[str]) -> str:

@@ -24,7 +24,12 @@ if TYPE_CHECKING:
     from kiln_core.authoring import Draft
     from kiln_nb.session import Session
 
-LIST_FLAGS = (["--uses"], ["--env"], ["--scores"])  # Their commas may have a space after them.
+LIST_FLAGS = (
+    ["--uses"],
+    ["--with"],
+    ["--env"],
+    ["--scores"],
+)  # Their commas may have a space after them.
 VARIABLE = re.compile(r"\$(\w+)|\$?\{(\w+)\}")
 
 
@@ -58,6 +63,7 @@ class KilnMagics(Magics):
                 args.name,
                 code,
                 timeout=args.timeout,
+                files=args.files,
                 base=base,
                 first_line=first_line,
                 outside=session.shell.user_ns,
@@ -161,6 +167,15 @@ def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
         help="with --save: supersede someone else's version, or make an archived one current",
     )
     add("--timeout", type=positive, metavar="SECONDS", help="the time limit of one call")
+    add(
+        "--with",
+        dest="files",
+        type=names,
+        action="extend",
+        default=[],
+        metavar="PATH",
+        help="a data file or folder to carry; modules that the code imports need no flag",
+    )
     if uses:
         add(
             "--uses",

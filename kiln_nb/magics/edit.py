@@ -10,7 +10,7 @@ EDIT = MagicParser("%kiln_edit")
 EDIT.add_argument("name", metavar="NAME", help="a name, or the id of any version")
 
 UPDATE = MagicParser("%kiln_update")
-UPDATE.add_argument("name", metavar="TOOL", nargs="?", help="default: every tool")
+UPDATE.add_argument("name", metavar="NAME", nargs="?", help="default: everything")
 
 
 @magics_class
@@ -41,14 +41,23 @@ class EditMagics(KilnMagics):
     @line_magic
     @parsed_by(UPDATE)
     def kiln_update(self, args: Namespace) -> None:
-        """Move whatever calls a superseded version of TOOL on to its current version.
+        """Save anew whatever carries an outdated file, or calls a superseded version of a tool.
 
-        Each caller gets a new version, with its tests, and so do their own callers.
+        Each gets a new version, with its tests, and so do their own callers.
         """
-        from kiln_core.authoring import update_callers
+        from kiln_core.authoring import update_callers, update_files
+        from kiln_core.views.markup import clip
         from kiln_nb import display
+        from kiln_nb.display.view import Block
 
-        results = update_callers(self.session.runner, args.name)
-        title = f"Updated {counted(len(results), 'caller')}"
-        notes = [result.message for result in results]
-        display.show(display.View(title if results else "Every caller is up to date", notes=notes))
+        runner = self.session.runner
+        self.session.require_project()
+        has_callers = args.name is None or self.session.find(args.name).kind == "tool"
+        renewed = update_files(runner, args.name)
+        moved = update_callers(runner, args.name) if has_callers else []
+        counts = [counted(len(renewed), "artifact")] if renewed else []
+        counts += [counted(len(moved), "caller")] if moved else []
+        title = f"Updated {' and '.join(counts)}" if counts else "Every caller is up to date"
+        notes = [result.message for result in (*renewed, *moved)]
+        changes = [Block(each.artifact.key, clip(each.diff), "diff", True) for each in renewed]
+        display.show(display.View(title, notes=notes, blocks=changes))

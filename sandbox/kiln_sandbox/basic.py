@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any
 
+from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.linux import metadata
 from kiln_sandbox.portable import Interpreters
@@ -68,11 +69,14 @@ class ConfinedInterpreters(Interpreters):
             )
         super().__init__(setup)
 
-    def confinement(self, scratch: str, print_files: list[str]) -> dict[str, Any]:
+    def confinement(
+        self, scratch: str, print_files: list[str], carried: CarriedFolder | None
+    ) -> dict[str, Any]:
         writable = [scratch, os.devnull, *self.setup.grants.write]
         if sys.platform == "linux":  # There, opening /dev/stdout opens the file afresh.
             writable += print_files
-        return self._rules | {"read": (*self.readable, *self._editable_code), "write": writable}
+        readable = (*self.readable, *self._editable_code, *([carried.path] if carried else []))
+        return self._rules | {"read": readable, "write": writable}
 
     def get_ready(self, imports: tuple[str, ...]) -> None:
         with self.lock:

@@ -40,7 +40,7 @@ def limit_failure(limit: str, limits: Limits) -> Failure:
 
 def raised(report: dict[str, Any], hints: tuple[str, ...], limits: Limits) -> Failure:
     """The failure that a process described. It is untrusted, so every field is coerced."""
-    kind: FailureKind = "result" if report["kind"] == "result" else "exception"
+    kind: FailureKind = report["kind"] if report["kind"] in ("result", "arguments") else "exception"
     name, message, causes = (str(report.get(key, "")) for key in ("type", "message", "causes"))
     traceback = str(report.get("traceback") or f"{name}: {message}")
     if any(hint.startswith("The sandbox refused") for hint in hints):

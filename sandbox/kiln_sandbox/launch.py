@@ -20,7 +20,7 @@ _MOST_DESCRIPTORS = 10_240 if sys.platform == "darwin" else 16_384
 _BOOT = Path(__file__).parent / "inside" / "boot.py"
 _ENVIRONMENT = {
     "LANG": "C.UTF-8",
-    "MPLBACKEND": "agg",
+    "MPLBACKEND": "module://kiln_sandbox.inside.figures",
     # Calls run side by side, so each gets one thread. Threads made at import also bar forking.
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",

@@ -15,6 +15,15 @@ SOURCES: dict[str, str] = {}
 """The text behind each loaded file name, with blank lines in front to match the gutter."""
 MODULES: dict[str, tuple[str, str, dict[str, Any]]] = {}
 """The source, file name and given globals of each loaded module, for a spawned child to load."""
+CARRIED: list[str] = []
+"""The folder of the running program's carried files, if it has any."""
+
+
+def carry(folder: str) -> None:
+    """Let the code import what is in this folder, and find it beside its own `__file__`."""
+    CARRIED.append(folder)
+    sys.path.insert(0, folder)
+    sys.dont_write_bytecode = True
 
 
 def padded(code: str, first_line: int) -> str:
@@ -38,6 +47,8 @@ def offer_sources() -> None:
 def run_module(
     compiled: CodeType | None, source: str, filename: str, name: str, names: dict[str, Any]
 ) -> ModuleType:
+    if CARRIED:
+        names = {"__file__": f"{CARRIED[0]}/{name}.py", **names}
     SOURCES[filename] = source
     MODULES[name] = source, filename, names
     if f"from {eval_helpers.MODULE} import" in source:

@@ -1,11 +1,13 @@
 """What a sandboxed process says. It may say anything, so each shape is checked or coerced."""
 
+import base64
 import json
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NoReturn, Protocol
 
 from kiln_sandbox import failures, refusals, wire
+from kiln_sandbox.inside.showing import MOST_FIGURES
 from kiln_sandbox.link import Broken
 from kiln_sandbox.outcome import Outcome
 from kiln_sandbox.secrets import mask
@@ -13,11 +15,13 @@ from kiln_sandbox.source import Child
 from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, ToolTimeout
 
 Arguments = dict[str, Any]
+_PNG = b"\x89PNG\r\n\x1a\n"
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 # How many items each kind of note may have, and the shape of one.
 _NOTES: dict[str, tuple[int, Callable[[Any], Any]]] = {
     "converted": (64, str),
     "imports": (5000, str),
+    "figures": (MOST_FIGURES, base64.b64decode),
     "attempts": (
         64,
         lambda a: refusals.Attempt(str(a[0]), str(a[1])[:4096], int(a[2]), bool(a[3])),
@@ -75,6 +79,13 @@ def read_question(text: str) -> tuple[int, str, str, Arguments]:
 
 
 def read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> Outcome:
+    outcome = _read_ending(kind, text, notes, child)
+    if notes:
+        outcome.figures = tuple(each for each in notes.get("figures", ()) if each.startswith(_PNG))
+    return outcome
+
+
+def _read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> Outcome:
     attempts = notes.get("attempts", [])
     if kind != wire.FAILED:
         outcome = Outcome(text, is_json=kind == wire.JSON)

@@ -62,6 +62,8 @@ class Outcome:
     """Values that plain JSON would have refused, such as "$.count: numpy.int64"."""
     refusals: tuple[str, ...] = ()
     """What the sandbox refused during the call, even if the code carried on."""
+    figures: tuple[bytes, ...] = ()
+    """The Matplotlib figures that the code showed, as PNG files."""
 
     @property
     def value(self) -> Any:

@@ -17,12 +17,14 @@ import psutil
 
 from kiln_sandbox import launch, startup, warden
 from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.cleanup import has_exited, remove_tree
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.print_files import PrintFile
 from kiln_sandbox.source import Child, Gone, Source
 
 SPARES = 2
+MOST_SPARES = 12
 # The default selector, epoll or kqueue, would take a descriptor of its own.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -67,7 +69,8 @@ def _start(role: str, setup: Setup, home: str, **options: Any) -> Any:
 class Interpreter(Child):
     """One interpreter. It holds a single descriptor of the caller's, for its channel."""
 
-    def __init__(self, source: "Interpreters") -> None:
+    def __init__(self, source: "Interpreters", carried: CarriedFolder | None) -> None:
+        self.carried = carried
         self._folder = tempfile.mkdtemp(dir=source.root)
         os.mkdir(scratch := os.path.join(self._folder, "scratch"))
         self._files = [PrintFile(os.path.join(self._folder, name)) for name in "12"]
@@ -92,7 +95,9 @@ class Interpreter(Child):
                 source.setup,
                 channel=their_end,
                 imports=source.imports,
-                confinement=source.confinement(scratch, [file.path for file in self._files]),
+                confinement=source.confinement(
+                    scratch, [file.path for file in self._files], carried
+                ),
             )
         except BaseException:
             self.discard()
@@ -189,7 +194,9 @@ class Interpreters(Source):
         self.warden = warden.WardenLink(orders)
         launch.configure(self._warden, setup, root=self.root, orders=their_end)
 
-    def confinement(self, scratch: str, print_files: list[str]) -> dict[str, Any] | None:
+    def confinement(
+        self, scratch: str, print_files: list[str], carried: CarriedFolder | None
+    ) -> dict[str, Any] | None:
         """Return the rules to which an interpreter confines itself, if it does."""
         return None
 
@@ -205,18 +212,25 @@ class Interpreters(Source):
         while self._spares:
             self._spares.pop().discard()
 
-    def take(self) -> Interpreter:
+    def take(self, carried: CarriedFolder | None = None) -> Interpreter:
+        # A confined interpreter can read only the carried files that it was started for.
+        started_for = None if self.readable is None else carried
         with self.lock:
             self.hold()
             try:
-                while len(self._spares) <= SPARES:
-                    self._spares.append(Interpreter(self))
+                while sum(each.carried is started_for for each in self._spares) <= SPARES:
+                    self._spares.append(Interpreter(self, started_for))
+                taken = next(each for each in self._spares if each.carried is started_for)
                 if not self._is_watched:  # Not sooner, so that they all start side by side.
                     self._await_warden()
             except BaseException:
                 self.let_go()
                 raise
-            return self._spares.popleft()
+            self._spares.remove(taken)
+            while len(self._spares) > MOST_SPARES:
+                self._spares.popleft().discard()
+            taken.carried = carried
+            return taken
 
     def _await_warden(self) -> None:
         with open(self._warden_errors, "rb") as errors:

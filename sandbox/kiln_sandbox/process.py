@@ -50,6 +50,8 @@ class Process:
         self._closing = threading.Lock()
         try:
             self._greet(cancel)
+            if child.carried:
+                child.carried.link_into(child.scratch)
         except BaseException:
             self.close()
             raise
@@ -150,7 +152,8 @@ class Process:
         if len(batch) == 1 and isinstance(only := batch[0], WithFiles):
             self._put(only.files)
             batch = [dict(only)]
-        payload = None if self.is_loaded else self.program.payload
+        folder = self.child.carried.path if self.child.carried else ""
+        payload = None if self.is_loaded else (self.program.payload, folder)
         return encode(wire.MAIN, (payload, entry, batch, min(timeout, LONGEST_TIMEOUT), is_last))
 
     def _put(self, files: dict[str, bytes]) -> None:
@@ -348,6 +351,8 @@ class Process:
             self._is_released = True
             self.child.stop()
             self._link.close()
+            if self.child.carried:
+                self.child.carried.unlink_from(self.child.scratch)
             self.child.release(self.has_spawned)
             if self.on_close:
                 self.on_close(self)

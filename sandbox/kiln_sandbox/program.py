@@ -6,10 +6,11 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
+from kiln_sandbox.carried import Files, bytecode, bytecode_path, top_level_names
 from kiln_sandbox.editable import imported_names
 from kiln_sandbox.loading import padded
 
@@ -32,6 +33,7 @@ class Program:
 
     `names` are plain values to put among its globals. `imports` are kept warm besides the
     modules that its import statements name. `first_line` is the number of its first line.
+    `files` are helper modules and data, which it alone can import and read.
     """
 
     def __init__(
@@ -42,37 +44,91 @@ class Program:
         first_line: int = 1,
         imports: Iterable[str] = (),
         names: Mapping[str, Any] | None = None,
+        files: Files | None = None,
     ) -> None:
-        self.filename = filename
+        self.filename, self.files = filename, files
+        self._own_names = top_level_names(files or {})
         self.source = padded(code, first_line)
         with quietly():
             tree = ast.parse(self.source, filename)
             compiled = compile(tree, filename, "exec", dont_inherit=True, optimize=0)
-        may_prepare = any(word in code for word in ("environ", *_IMPORT_SETTINGS))
-        prepares = may_prepare and any(map(_prepares_imports, ast.walk(tree)))
+        helpers = _helpers(files or {})
+        self.compiled_files = {bytecode_path(name): each.pyc for name, each in helpers.items()}
+        prepares = _prepares(code, tree) or any(each.prepares for each in helpers.values())
+        possible = [*_imported(tree), *(name for h in helpers.values() for name in h.imports)]
+        certain = _through_helpers(list(_certain(tree)), helpers)
+        possible, certain = ([] if prepares else self._not_own(e) for e in (possible, certain))
         given = tuple(imports)
-        self.imports = tuple(dict.fromkeys([*given, *(() if prepares else _imported(tree))]))
-        self.always_imports = tuple(dict.fromkeys([*given, *(() if prepares else _certain(tree))]))
+        self.imports = tuple(dict.fromkeys([*given, *possible]))
+        self.always_imports = tuple(dict.fromkeys([*given, *certain]))
         """Those of `imports` that every call makes, and so may find made."""
         module_to_run = compiled, self.source, filename, module, dict(names or {})
-        self.payload = marshal.dumps((self.always_imports, module_to_run))
+        self.payload = marshal.dumps((self.always_imports, self._own_names, module_to_run))
         self.learned: tuple[str, ...] = ()
         self.learns = not prepares
 
     @cached_property
     def packages(self) -> frozenset[str]:
         """The top-level names that its source mentions in imports, or that its calls imported."""
-        return frozenset(imported_names(self.source))
+        stated = imported_names(self.source)
+        if self.files:
+            stated |= {name.partition(".")[0] for name in self.imports}
+        return frozenset(stated - self._own_names)
+
+    def _not_own(self, modules: Iterable[str]) -> list[str]:
+        """Leave out its own modules, whose names an installed package may have too."""
+        return [name for name in modules if name.partition(".")[0] not in self._own_names]
 
     def learn(self, imports: Sequence[str]) -> None:
         """Take note of modules that a call had to import for itself."""
-        if not imports:
+        if not (imports := self._not_own(imports)):
             return
         self.packages |= {name.partition(".")[0] for name in imports}
         if self.learns:
             learned = tuple(dict.fromkeys([*self.learned, *imports]))[:5000]
             if len(learned) > len(self.learned):
                 self.learned = learned
+
+
+class _Helper(NamedTuple):
+    pyc: bytes
+    imports: tuple[str, ...]
+    certain: tuple[str, ...]
+    prepares: bool
+
+
+def _helpers(files: Files) -> dict[str, _Helper]:
+    found = {name: _helper(name, files[name]) for name in files if name.endswith(".py")}
+    return {name: helper for name, helper in found.items() if helper}
+
+
+@lru_cache(maxsize=2048)
+def _helper(name: str, source: bytes) -> _Helper | None:
+    try:
+        with quietly():
+            tree = ast.parse(source, name)
+            pyc = bytecode(tree, name)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None  # A call that imports it will word the error.
+    prepares = _prepares(source.decode("latin-1"), tree)
+    return _Helper(pyc, tuple(_imported(tree)), tuple(_certain(tree)), prepares)
+
+
+def _through_helpers(modules: list[str], helpers: dict[str, _Helper]) -> list[str]:
+    """Add what the helpers among these modules are certain to import in turn."""
+    left = dict(helpers)
+    for module in modules:
+        path = ""
+        for part in module.split(".") if left else ():
+            for name in (f"{path}{part}.py", f"{path}{part}/__init__.py"):
+                modules += left.pop(name).certain if name in left else ()
+            path += f"{part}/"
+    return modules
+
+
+def _prepares(code: str, tree: ast.Module) -> bool:
+    may_prepare = any(word in code for word in ("environ", *_IMPORT_SETTINGS))
+    return may_prepare and any(map(_prepares_imports, ast.walk(tree)))
 
 
 def _certain(tree: ast.Module) -> Iterator[str]:

@@ -14,6 +14,7 @@ from kiln_sandbox.secrets import mask
 from kiln_sandbox.source import Source
 
 MOST = 3
+INSTALL_IT = "If that is a package, install it with %pip install."
 _DENIED = re.compile(
     r"Permission ?(denied|Error)|AccessDenied|not permitted|(unable|failed) to open|readonly", re.I
 )
@@ -60,6 +61,7 @@ def explain(
             attempts = related = []  # A library tries much else when it finds its cache empty.
         else:
             causes += [*_variables(source, error, raised.traceback), *_modules(error)]
+            causes += _carried(error)
             related += [Attempt("relative", name) for name in _MISSING_FILE.findall(error)]
             causes += _refused(source, scratch, related, error)
         attempts = [attempt for attempt in attempts if attempt not in related]
@@ -99,8 +101,9 @@ def _refused(source: Source, scratch: str, attempts: list[Attempt], error: str) 
             yield _unseen(target)
         elif access == "relative" and "\0" not in target and os.path.exists(target):
             yield (
-                f"The code runs in an empty scratch folder, where there is no {target}. Use the "
-                f"full path, and allow it with --allow-read {shlex.quote(os.path.abspath(target))}"
+                f"The code runs in a scratch folder, where there is no {target}. Carry it with "
+                f"--with {shlex.quote(target)}, or use the full path, and allow it with "
+                f"--allow-read {shlex.quote(os.path.abspath(target))}"
             )
         elif access == "processes" and not error:
             yield over_limit("processes", source.setup.limits)
@@ -137,7 +140,7 @@ def _files(
             path = given = f"{path}-journal"  # SQLite writes this beside the granted file.
         exists, can_read = os.path.exists(path), is_below(path, readable)
         is_optional = f"{path}/".startswith(_OPTIONAL) and given not in error and not is_named
-        if is_below(path, writable) or is_optional:
+        if is_below(path, [*writable, source.root]) or is_optional:
             continue
         is_write = access == "write" or (access == "either" and not exists)
         if can_read and _DENIED.search(error):  # What is readable can only have been refused this.
@@ -178,15 +181,22 @@ def _caches(source: Source, error: str) -> Iterator[str]:
             )
 
 
+def _carried(error: str) -> Iterator[str]:
+    if "name '__file__' is not defined" in error:
+        yield "Code has a __file__ only if it carries files. Name those it reads with --with PATH."
+    for name in re.findall(r"Permission denied: '([^'/][^'\n]*)'", error)[:1]:
+        yield f"If {name} is among the carried files, it is read-only. Write under another name."
+
+
 def _modules(error: str) -> Iterator[str]:
     for name in re.findall(r"\AModuleNotFoundError: No module named '(\w+)'", error):
         if os.path.exists(f"{name}.py") or os.path.exists(f"{name}/__init__.py"):
             yield (
-                f"The sandbox imports only installed packages, and {name} is a local file. "
-                "Paste in what the code needs, or install it as a package."
+                f"{name} is a local module that the code does not carry. Carry it with "
+                f"--with {name}{'' if os.path.isdir(name) else '.py'}"
             )
         else:
-            yield "If that is a package, install it with %pip install."
+            yield INSTALL_IT
 
 
 def _variables(source: Source, error: str, traceback: str) -> Iterator[str]:

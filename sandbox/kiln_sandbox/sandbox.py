@@ -163,7 +163,7 @@ class Sandbox:
 
     def _take(self, source: Source, program: Program, cancel: Cancel | None) -> Process:
         try:
-            process = Process(source.take(), program, cancel)
+            process = Process(source.take(source.folder_for(program)), program, cancel)
         except Gone as error:
             source.retire()
             if isinstance(error, ImportFailed) and not source.has_served:
@@ -187,7 +187,7 @@ class Sandbox:
         def load() -> Source:
             base = self._state.pool.source(program, setup, cancel)
             assert isinstance(base, FirstTemplate)
-            worker = base.take(as_template=True)
+            worker = base.take(base.folder_for(program), as_template=True)
             process = _load(Process(worker, program, cancel), timeout, cancel, wire.LOAD_TEMPLATE)
             if not has_threads(process.pid):
                 answer = process.try_call(wire.BECOME_TEMPLATE, {}, timeout, None, cancel)

@@ -4,14 +4,18 @@ import errno
 import socket
 import threading
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.carried import CarriedFolder, Files
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.printed import Printed
+from kiln_sandbox.program import Program
 from kiln_sandbox.warden import WardenLink
 
+MOST_CARRIED = 32
 TICK = 0.01
 """A call that outlasts this is watched by the warden. Shorter ones never wake it."""
 
@@ -24,6 +28,8 @@ class Child(ABC):
     """One process, with its scratch folder and printed text."""
 
     pid = 0
+    carried: CarriedFolder | None = None
+    """The one folder of carried files that it may read."""
 
     def __init__(self, source: "Source", channel: socket.socket, scratch: str) -> None:
         self.source = source
@@ -81,6 +87,7 @@ class Source(ABC):
     """Makes processes for one setup. Once retired, it closes when its last one is released."""
 
     warden: WardenLink
+    root: str
     readable: tuple[str, ...] | None = None
     """What its processes may read, or None when they are not confined."""
 
@@ -91,6 +98,7 @@ class Source(ABC):
         self.has_served = False
         self.lock = threading.RLock()
         self._users = 0
+        self._carried: OrderedDict[Files, CarriedFolder] = OrderedDict()
 
     @abstractmethod
     def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
@@ -99,9 +107,29 @@ class Source(ABC):
     def get_ready(self, imports: tuple[str, ...]) -> None:  # noqa: B027 (few sources need to)
         """Prepare for a call that always imports these, and for editable code as it is now."""
 
+    def folder_for(self, program: Program) -> CarriedFolder | None:
+        """Return this source's copy of the program's files, which is made at first use."""
+        if not (files := program.files):
+            return None
+        with self.lock:
+            self.hold()
+            try:
+                if files not in self._carried:
+                    self._carried[files] = CarriedFolder(self.root, files, program.compiled_files)
+                    if len(self._carried) > MOST_CARRIED:
+                        self._carried.popitem(last=False)[1].is_wanted = False
+                        self.drop_unwanted()
+                self._carried.move_to_end(files)
+                return self._carried[files]
+            finally:
+                self.let_go()
+
+    def drop_unwanted(self) -> None:  # noqa: B027 (few sources need to)
+        """End the spare processes of carried folders that are no longer wanted."""
+
     @abstractmethod
-    def take(self) -> Child:
-        """A process that has run nothing. Its release calls `let_go`."""
+    def take(self, carried: CarriedFolder | None = None) -> Child:
+        """Return a process that has run nothing. Its release calls `let_go`."""
 
     def act_for(self, child: Child, request: dict[str, Any]) -> int:
         """Make a system call that a process's own filter ignores. Return 0, or an error number."""

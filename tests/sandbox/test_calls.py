@@ -69,7 +69,7 @@ def test_a_result_that_is_not_json_says_where(run, expression, said):
 def test_a_module_beside_the_notebook_is_explained(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_helpers.py").touch()
-    assert "my_helpers is a local file" in run("import my_helpers").failure.message
+    assert "--with my_helpers.py" in run("import my_helpers").failure.message
     assert "%pip install" in run("import not_installed").failure.message
 
 

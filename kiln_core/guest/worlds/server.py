@@ -57,7 +57,8 @@ class Server:
             return _open_files() <= self._files_before
 
         self._redirect.disconnect(has_none_open)
-        return has_none_open() and os.listdir() == [DATABASE]
+        made = [name for name in os.listdir() if not os.path.islink(name)]  # Not carried files.
+        return has_none_open() and made == [DATABASE]
 
     def _prepare(self) -> None:
         """Do once what each episode would otherwise do at its first call."""

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import inspect
 import json
-from contextlib import chdir
 from dataclasses import dataclass, field
 from importlib.util import module_from_spec
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from kiln_core.base.errors import KilnError
@@ -79,8 +77,7 @@ class CallHere:
         assert spec is not None
         module = module_from_spec(spec)
         with (
-            TemporaryDirectory() as scratch,
-            chdir(scratch),
+            folder.call_files.in_fresh_folder(),
             modules_replaced({folder.kind: module}),
         ):
             folder.exec_module(module)

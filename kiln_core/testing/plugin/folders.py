@@ -6,13 +6,14 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from functools import cached_property
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kiln_core.testing.plugin.call_files import CallFiles
     from kiln_core.testing.plugin.stubs import Ask
 
 KINDS = {
@@ -21,6 +22,7 @@ KINDS = {
     "world.kiln": "world",
     "verifier.kiln": "verifier",
 }
+ENTRY_POINTS = {"tool": "run", "scorer": "score", "verifier": "verify_task_completion"}
 NOT_THE_AUTHORS = {"runs", "verifiers", "__pycache__"}
 
 
@@ -33,11 +35,29 @@ class Folder:
     def __init__(self, path: str, kind: str, ask: Ask, code: str | None = None) -> None:
         self.path, self.kind, self.ask = path, kind, ask
         self.code_path = os.path.join(path, f"{kind}.py")
-        self.is_archived = False
+        self.is_archived = self.is_saved = False
         self._code = code
         self._modules: dict[str, ModuleType] = {}
         self._search_path = [path]
         self._is_entered = False
+        self._start = ""
+
+    @cached_property
+    def carried(self) -> list[str]:
+        """The files that a real call has too."""
+        listed = _read_object(os.path.join(self.path, "kiln_nb.json")).get("files")
+        names = map(str, listed) if isinstance(listed, list) else ()
+        return [name for name in names if self.holds(os.path.abspath(f"{self.path}/{name}"))]
+
+    @cached_property
+    def call_files(self) -> CallFiles:
+        from kiln_core.testing.plugin.call_files import CallFiles
+
+        return CallFiles(self.path, self.carried)
+
+    def close(self) -> None:
+        if made := vars(self).pop("call_files", None):
+            made.close()
 
     def holds(self, path: str) -> bool:
         return f"{path}{os.sep}".startswith(f"{self.path}{os.sep}")
@@ -59,12 +79,38 @@ class Folder:
         if code is None:
             with open(self.code_path, encoding="utf-8-sig") as file:
                 code = file.read()
+        self._refuse_uncarried_imports(code)
+        files = self.call_files
+        files.tests_start_in = self._start
+        if "__file__" in code:
+            module.__file__ = os.path.join(files.path, f"{self.kind}.py")
         with ExitStack() as stack:
+            stack.enter_context(files.as_in_a_call())
             if self.kind == "world" and "sql" in code:
                 from kiln_core.testing.plugin.seeded import on_a_copy
 
                 stack.enter_context(on_a_copy(module, self.ask))
             exec(compile(code, self.code_path, "exec", dont_inherit=True), vars(module))
+        name = ENTRY_POINTS.get(self.kind, "")
+        if isinstance(entry := vars(module).get(name), FunctionType):
+            setattr(module, name, files.around(entry))
+
+    def _refuse_uncarried_imports(self, code: str) -> None:
+        """Refuse a module that lies with the tests, since a real call would not find it."""
+        __tracebackhide__ = True
+        entries = {name.removesuffix(".py") for name in os.listdir(self.path)}
+        carried = {name.partition("/")[0].removesuffix(".py") for name in self.carried}
+        beside = (set.union(*self._own_names) & entries) - carried - {self.kind}
+        if any(name in code for name in beside):
+            import ast
+
+            from kiln_core.testing.plugin.call_files import required_modules
+
+            for name in sorted(beside & required_modules(ast.parse(code))):
+                raise ModuleNotFoundError(
+                    f"No module named {name!r} in a real call: the {self.kind} does not carry it. "
+                    f"Put it beside your notebook, and save the {self.kind} again."
+                )
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -77,19 +123,29 @@ class Folder:
 
         hidden = self._take_modules()
         sys.modules.update(self._modules)
-        sys.path[:0] = self._search_path
+        copies = [self.call_files.path] if self.carried else []
+        sys.path[:0] = copies + self._search_path
         sys.meta_path.insert(0, self)
         outer_bridge = surface.use_bridge(FakeToolBridge(self.ask))
         self._is_entered = True
         try:
-            with modules_replaced({**surface.MODULES, eval_helpers.MODULE: eval_helpers}):
+            with (
+                modules_replaced({**surface.MODULES, eval_helpers.MODULE: eval_helpers}),
+                # As in the sandbox, where a helper that a test calls finds its data this way.
+                chdir(self.path) if self.carried and self.is_saved else nullcontext(),
+            ):
+                self._start = os.getcwd()
+                if "call_files" in vars(self):
+                    self.call_files.tests_start_in = self._start
                 yield
         finally:
             self._is_entered = False
             surface.use_bridge(outer_bridge)
             sys.meta_path.remove(self)
             self._search_path = list(dict.fromkeys(filter(self.holds, sys.path)))
-            sys.path[:] = [entry for entry in sys.path if not self.holds(entry)]
+            sys.path[:] = [
+                entry for entry in sys.path if not self.holds(entry) and entry not in copies
+            ]
             self._modules = self._take_modules()
             sys.modules.update(hidden)
 
@@ -110,6 +166,7 @@ class Folder:
                 packages.add(os.path.basename(folder))
             if "__init__" not in found or folder == self.path:
                 modules |= found
+        packages |= {n.partition("/")[0] for n in self.carried if "/" in n and n.endswith(".py")}
         return modules - sys.stdlib_module_names, packages - sys.stdlib_module_names
 
 
@@ -133,6 +190,8 @@ class Folders:
         return self._owners[path]
 
     def close(self) -> None:
+        for folder in filter(None, self._owners.values()):
+            folder.close()
         if self._hosts:
             self._hosts.close()
 
@@ -154,7 +213,7 @@ class Folders:
             return self._hosts.at(path, kind)(topic, details, stubs)
 
         folder = Folder(path, kind, ask, code if isinstance(code, str) else None)
-        folder.is_archived = bool(notes.get("is_archived"))
+        folder.is_archived, folder.is_saved = bool(notes.get("is_archived")), True
         return folder
 
 

@@ -62,11 +62,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
-    """Leave out stored runs, and archived versions unless the command names them."""
+    """Leave out stored runs, carried files, and archived versions unless the command names them."""
     parent = collection_path.parent
     if collection_path.name == "runs" and any((parent / name).exists() for name in _WITH_RUNS):
         return True
     folder = _folders(config).owner(str(collection_path if parent.name in _SHELVES else parent))
+    if folder and Path(os.path.relpath(collection_path, folder.path)).as_posix() in folder.carried:
+        return True
     if folder is None or not folder.is_archived:
         return None
     # An archived world's verifiers serve its current version.

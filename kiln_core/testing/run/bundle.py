@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, Project
 from kiln_core.testing.plugin.folders import NOT_THE_AUTHORS
 from kiln_core.testing.run.starting import SETTINGS
+from kiln_sandbox.loading import padded
 
 MOST_BYTES = 256 * 2**20
 MOST_FILES = 10_000
@@ -30,13 +32,24 @@ def is_test_file(name: str) -> bool:
 
 
 def own_files(artifact: Artifact) -> Iterator[Path]:
-    """What the author keeps beside a saved artifact: tests, helpers and data."""
+    """What the author keeps beside a saved artifact: tests, and their helpers and data."""
+    carried = {artifact.folder / name for name in artifact.files} if artifact.folder else set()
     ours = {artifact.code_file, f"{artifact.stem}.kiln", "kiln_nb.json"}
     for folder, below, names in os.walk(artifact.folder) if artifact.folder else ():
         below[:] = sorted(name for name in below if name not in NOT_THE_AUTHORS and name[0] != ".")
         is_top = folder == str(artifact.folder)
         kept = (name for name in names if name[0] != "." and not (is_top and name in ours))
-        yield from (Path(folder, name) for name in sorted(kept))
+        paths = (Path(folder, name) for name in sorted(kept))
+        yield from (path for path in paths if path not in carried)
+
+
+def artifact_files(artifact: Artifact) -> dict[str, bytes]:
+    """Return its code, numbered as in its cell, and its carried files with the list of them."""
+    files = {artifact.code_file: padded(artifact.code, artifact.origin.first_line).encode()}
+    if artifact.files:
+        files |= artifact.files
+        files["kiln_nb.json"] = json.dumps({"files": list(artifact.files)}).encode()
+    return files
 
 
 def has_tests(artifact: Artifact) -> bool:

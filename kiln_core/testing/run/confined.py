@@ -13,7 +13,7 @@ from kiln_core.calls.engine import program_of
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.testing.plugin.fixture_host import FixtureHost
-from kiln_core.testing.run.bundle import Bundle, gather
+from kiln_core.testing.run.bundle import Bundle, artifact_files, gather
 from kiln_core.testing.run.questions import Questions
 from kiln_core.testing.run.results import TestRun
 from kiln_core.testing.run.starting import DRIVER, installed_plugins, program_for
@@ -82,13 +82,13 @@ def _run(
     imports: tuple[str, ...] | None = None,
 ) -> TestRun:
     runner, artifact, started = host.runner, host.artifact, time.monotonic()
-    own, code = program_of(artifact), padded(artifact.code, artifact.origin.first_line)
+    own, its_files = program_of(artifact), artifact_files(artifact)
     imports = imports if imports and own.learns else own.imports
     program = program_for(args, imports, own.learns)
     job = {
         "kind": artifact.kind,
         "home": bundle.home,
-        "files": bundle.files | {f"{bundle.home}/{artifact.code_file}": code.encode()},
+        "files": bundle.files | {f"{bundle.home}/{name}": its_files[name] for name in its_files},
         "tests": bundle.tests,
         "cell": cell,
         "args": list(args),

@@ -106,6 +106,11 @@ class Harness:
 
     def _tidy(self, text: str) -> str:
         """Files go by their own names, and not by where their copies were."""
+        text = (
+            re.sub(r"[^\s'\"]*kiln-call-\w+[/\\]files-\w+[/\\]", "", text)
+            if "kiln-call-" in text
+            else text
+        )
         inside = os.path.basename(self._folder.path) + os.sep
         text = text.replace(self._folder.path + os.sep, "").strip("\n")
         if inside in text:

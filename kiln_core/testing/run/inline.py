@@ -20,10 +20,12 @@ from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.testing.plugin.fixture_host import FixtureHost
 from kiln_core.testing.plugin.folders import Folder
+from kiln_core.testing.run.bundle import artifact_files
 from kiln_core.testing.run.harness import Harness
 from kiln_core.testing.run.kernel_loop import loop_set_aside
 from kiln_core.testing.run.results import TestRun
 from kiln_core.testing.run.starting import installed_plugins
+from kiln_sandbox.carried import write_files
 from kiln_sandbox.loading import padded
 from kiln_sandbox.secrets import remember
 
@@ -50,9 +52,7 @@ def run_inline(
         path = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="kiln-test-")))
         host = stack.enter_context(closing(FixtureHost(runner, artifact, drafts)))
         folder = Folder(path, artifact.kind, host)
-        Path(folder.code_path).write_bytes(
-            padded(artifact.code, artifact.origin.first_line).encode()
-        )
+        write_files(path, artifact_files(artifact))
         # With settings of its own and no conftest, pytest runs nothing that it finds on disk.
         Path(path, "pytest.ini").touch()
         harness = Harness(installed_plugins(args))

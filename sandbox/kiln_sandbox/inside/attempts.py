@@ -78,6 +78,9 @@ class Attempts:
         sys.addaudithook(hook)
         os.environ.__class__ = Environment
 
+    def allow_reading(self, folder: str) -> None:
+        self._readable += (f"{folder}/",)
+
     def take(self) -> list[Attempt]:
         """Return the attempts since the last time."""
         try:

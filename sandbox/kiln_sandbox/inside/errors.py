@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import traceback
 
 from kiln_sandbox import loading
@@ -31,6 +32,24 @@ def _chain(first: traceback.TracebackException) -> list[traceback.TracebackExcep
     return chain
 
 
+def _by_own_names(text: str) -> str:
+    """Call carried files what the author calls them, and not by where their copies lie."""
+    return text.replace(loading.CARRIED[0] + os.sep, "") if loading.CARRIED else text
+
+
+def _argument_problem(error: Any, summary: traceback.TracebackException) -> str:
+    """Word pydantic's refusal of a tool's arguments, which comes before any line of `run`."""
+    if type(error) is not getattr(sys.modules.get("pydantic_core"), "ValidationError", None):
+        return ""
+    if error.title != "run" or any(frame.filename in loading.SOURCES for frame in summary.stack):
+        return ""
+    problems = [
+        f"{'.'.join(map(str, each['loc']))}: {each['msg']} (got {each['input']!r:.100})"
+        for each in error.errors()[:5]
+    ]
+    return _shortened("; ".join(problems), LONGEST_MESSAGE)
+
+
 def describe(error: BaseException) -> dict[str, Any]:
     loading.offer_sources()
     summary = traceback.TracebackException.from_exception(error)
@@ -39,6 +58,8 @@ def describe(error: BaseException) -> dict[str, Any]:
         frames = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
         authored = [i for i, frame in enumerate(frames) if frame.filename in loading.SOURCES]
         link.stack[:] = frames[authored[0] :] if authored else frames
+    if problem := _argument_problem(error, summary):
+        return {"kind": "arguments", "type": "BadArguments", "message": problem}
     lines = [frame.lineno for frame in summary.stack if frame.filename in loading.SOURCES]
     if isinstance(error, SyntaxError) and error.filename in loading.SOURCES:
         if not lines:
@@ -50,9 +71,9 @@ def describe(error: BaseException) -> dict[str, Any]:
     return {
         "kind": "exception",
         "type": type(error).__name__,
-        "message": _shortened(str(summary), LONGEST_MESSAGE),
-        "traceback": _shortened(whole, LONGEST_TRACEBACK),
+        "message": _shortened(_by_own_names(str(summary)), LONGEST_MESSAGE),
+        "traceback": _shortened(_by_own_names(whole), LONGEST_TRACEBACK),
         "brief": _shortened("".join(summary.format(chain=False)).rstrip(), LONGEST_TRACEBACK),
         "line": lines[-1] if lines else None,
-        "causes": _shortened(causes, LONGEST_MESSAGE),
+        "causes": _shortened(_by_own_names(causes), LONGEST_MESSAGE),
     }

@@ -130,6 +130,14 @@ def show(names: tuple[str, ...]) -> None:
     _shown[:] = wanted
 
 
+def forget(packages: frozenset[str]) -> None:
+    """Make way for carried modules of these names, in case installed ones are warm."""
+    if any(name in sys.modules or name in _hidden for name in packages):
+        for modules in (sys.modules, _hidden):
+            for name in [name for name in modules if name.partition(".")[0] in packages]:
+                del modules[name]
+
+
 def _hide(name: str) -> None:
     if (module := sys.modules.pop(name, None)) is None:
         return

@@ -18,7 +18,7 @@ _SPELT_AS_TEXT = (
 )
 _ADVICE = {
     "bytes": "Decode it, or use base64.b64encode(value).decode().",
-    "DataFrame": "Return its rows as dicts, with .to_dict('records') or .to_dicts().",
+    "Figure": "Show a Matplotlib figure with plt.show(). A model can be sent only text.",
     "Series": "Return its .to_list() or .to_dict().",
     "generator": "Return list(...) of it.",
     "coroutine": "Is an `await` missing?",
@@ -89,10 +89,24 @@ def _plain(value: Any, path: str, converted: list[str]) -> Any:
     return _plain(_simpler(value, path), path, [])
 
 
+def _records(frame: Any, path: str) -> Any:
+    """Return a pandas frame's rows. An index that is more than row numbers becomes columns."""
+    if any(frame.index.names) or frame.index.dtype.kind not in "iu":
+        is_a_column = set(frame.index.names) <= set(frame.columns)
+        frame = frame.reset_index(drop=is_a_column)
+    if frame.columns.nlevels > 1 or not frame.columns.is_unique:
+        raise BadResult(f"Each column of the DataFrame at {path} needs one name of its own.")
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
 def _simpler(value: Any, path: str) -> Any:
     if _is(value, "numpy", "generic") or _is(value, "numpy", "ndarray"):
         # tolist() turns nanosecond times into bare integers.
         return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
+    if _is(value, "pandas", "DataFrame"):
+        return _records(value, path)
+    if _is(value, "polars", "DataFrame"):
+        return value.fill_nan(None).to_dicts()
     if _type_name(value) in ("pandas.NAType", "pandas.NaTType"):
         return None
     if _is(value, "datetime", "date") or _is(value, "datetime", "time"):

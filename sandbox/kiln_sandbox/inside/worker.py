@@ -8,7 +8,7 @@ import os
 import sys
 
 from kiln_sandbox import eval_helpers, loading, surface, wire
-from kiln_sandbox.inside import imports, multiprocess
+from kiln_sandbox.inside import imports, multiprocess, showing
 from kiln_sandbox.inside.attempts import Attempts
 from kiln_sandbox.inside.channel import Channel
 from kiln_sandbox.inside.values import BadResult, dumps, to_text
@@ -45,6 +45,7 @@ class Worker:
         if is_confined:
             _prepare_children()
         faulthandler.enable()
+        sys.breakpointhook = showing.pass_breakpoint
 
     def serve(self, connection: socket) -> None:
         """Return only when told to become a template."""
@@ -74,16 +75,21 @@ class Worker:
                 os._exit(0)
 
     def _call(
-        self, program: bytes | None, entry: str, arguments: dict[str, Any], timeout: float
+        self, program: Any, entry: str, arguments: dict[str, Any], timeout: float
     ) -> tuple[int, str]:
         converted = None
         if not self.is_forked:  # Windows has no signal with which to ask where the code is.
             faulthandler.dump_traceback_later(timeout, exit=True)
         try:
             if self.namespace is None:
-                always_imports, module = marshal.loads(program or b"")
+                payload, carried = program
+                always_imports, own_names, module = marshal.loads(payload)
                 if always_imports != imports.in_sight:
                     imports.show(always_imports)
+                if carried and not loading.CARRIED:
+                    imports.forget(own_names)
+                    loading.carry(carried)
+                    self.attempts.allow_reading(carried)
                 self.namespace = vars(loading.run_module(*module))
             value = self._enter(self.namespace, entry, arguments)
             if hasattr(type(value), "__await__"):
@@ -98,6 +104,9 @@ class Worker:
             faulthandler.cancel_dump_traceback_later()
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
             _flush_replaced_streams()
+        if showing.figures:
+            self._note(figures=showing.figures)
+            showing.figures.clear()
         attempts = self.attempts
         if converted or imports.loaded or attempts.found or attempts.from_children:
             loaded = [name for name in imports.loaded if name in sys.modules]

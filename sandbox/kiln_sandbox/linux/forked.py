@@ -35,7 +35,7 @@ class Forked(Child):
         stderr: int,
     ) -> None:
         super().__init__(source, channel, scratch)
-        self.ruleset = ruleset
+        self.ruleset, self.carried = ruleset, ruleset.carried
         self.is_reaped = False
         self._pipes = {stdout: self.stdout, stderr: self.stderr}
         self._channel_fd = channel.fileno()

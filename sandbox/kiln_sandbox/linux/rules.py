@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
+from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.editable import EditableInstalls
 
 MOST_USES = 16
@@ -37,6 +38,7 @@ class FolderRuleset(Ruleset):
 
     uses = 0
     editable_code: tuple[str, ...] = ()
+    carried: CarriedFolder | None = None
 
 
 class Rules:
@@ -75,11 +77,14 @@ class Rules:
         """Return rules that are wide enough for any worker, which can only narrow them."""
         return self._ruleset(root, _WRITE, ("/proc", *self._editable.roots))
 
-    def for_workers(self, scratch: str, links: bool = True) -> FolderRuleset:
+    def for_workers(
+        self, scratch: str, carried: CarriedFolder | None, links: bool = True
+    ) -> FolderRuleset:
         """Without `links`, nothing in the scratch folder can lead the caller out of it."""
         code = self.editable_code
-        ruleset = self._ruleset(scratch, _WRITE if links else _WRITE & ~AccessFS.MAKE_SYM, code)
-        ruleset.editable_code = code
+        access = _WRITE if links else _WRITE & ~AccessFS.MAKE_SYM
+        ruleset = self._ruleset(scratch, access, (*code, carried.path) if carried else code)
+        ruleset.editable_code, ruleset.carried = code, carried
         return ruleset
 
     def can_reuse(self, ruleset: FolderRuleset) -> bool:

@@ -10,13 +10,15 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import chain
 
 import landlockpy
 
 from kiln_sandbox import launch, warden, wire
 from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.cleanup import remove_tree
 from kiln_sandbox.inside.template import HOME
 from kiln_sandbox.launch import Setup
@@ -26,6 +28,7 @@ from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
 from kiln_sandbox.linux.rules import FolderRuleset, Rules
 from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.program import Program
 from kiln_sandbox.readable import readable_paths
 from kiln_sandbox.source import Gone, Source
 from kiln_sandbox.startup import (
@@ -42,6 +45,8 @@ PATIENCE = 30.0
 _CALLS_IN_A_ROW = 3
 _TO_REAP = Allowance(PATIENCE, PATIENCE, PATIENCE)  # A large process is slow to die.
 _CLOSING_SECONDS = 1.0
+_MOST_FREE_WHEN_CARRYING = 4
+Folder = tuple[str, FolderRuleset]
 
 
 def landlock_abi() -> int:
@@ -62,8 +67,9 @@ class Template(Source):
     def __init__(self, setup: Setup, spares: int, free_folders: int) -> None:
         super().__init__(setup)
         self._wanted_spares, self._most_free = spares, free_folders
-        self._spares: deque[Forked] = deque()
-        self._free: list[tuple[str, FolderRuleset]] = []
+        # A worker's rules name the carried files that it may read, so each set has its own.
+        self._spares: dict[CarriedFolder | None, deque[Forked]] = defaultdict(deque)
+        self._free: dict[CarriedFolder | None, list[Folder]] = defaultdict(list)
         self.serving: set[int] = set()
         """The workers that have been handed out and are ready."""
 
@@ -100,12 +106,17 @@ class Template(Source):
     def _new_name(self) -> str:
         return f"{self.root}/{os.urandom(6).hex()}"
 
-    def _new_folder(self, links: bool = True) -> tuple[str, FolderRuleset]:
+    def _new_folder(self, carried: CarriedFolder | None, links: bool = True) -> Folder:
         os.mkdir(scratch := self._new_name(), 0o700)
-        return scratch, self.rules.for_workers(scratch, links)
+        return scratch, self.rules.for_workers(scratch, carried, links)
 
-    def _fork(self, folder: tuple[str, FolderRuleset] | None = None, ended: int = 0) -> Forked:
-        scratch, ruleset = folder or (self._free.pop() if self._free else self._new_folder())
+    def _fork_spare(self, carried: CarriedFolder | None, ended: int = 0) -> None:
+        free = self._free[carried]
+        folder = free.pop() if free else self._new_folder(carried)
+        self._spares[carried].append(self._fork(folder, ended))
+
+    def _fork(self, folder: Folder, ended: int = 0) -> Forked:
+        scratch, ruleset = folder
         ours, theirs = socket.socketpair()
         stdout, their_stdout = os.pipe()
         stderr, their_stderr = os.pipe()
@@ -123,15 +134,16 @@ class Template(Source):
             os.close(their_stderr)
         return child
 
-    def take(self, as_template: bool = False) -> Forked:
+    def take(self, carried: CarriedFolder | None = None, as_template: bool = False) -> Forked:
         with self.lock:
             self.hold()
             try:
                 if as_template:
-                    return self._fork(self._new_folder(links=False))
-                while len(self._spares) < min(2, self._wanted_spares):
-                    self._spares.append(self._fork())
-                return self._spares.popleft()
+                    return self._fork(self._new_folder(carried, links=False))
+                spares = self._spares[carried]
+                while len(spares) < min(2, self._wanted_spares):
+                    self._fork_spare(carried)
+                return spares.popleft()
             except BaseException:
                 self.let_go()
                 raise
@@ -147,6 +159,9 @@ class Template(Source):
             self.retire()
             return None
 
+    def _wants(self, carried: CarriedFolder | None) -> bool:
+        return carried is None or carried.is_wanted
+
     def recycle(self, child: Forked, has_spawned: bool) -> None:
         """Take back a killed worker's folder. If it is empty, a new name makes it a new folder."""
         scratch = self._new_name()
@@ -160,17 +175,21 @@ class Template(Source):
             if ended:
                 self.reap(ended)
             ended = 0
+        carried = child.carried
         with self.lock, contextlib.suppress(Gone, OSError):
-            if not self.retired and len(self._spares) < self._wanted_spares:
-                self._spares.append(self._fork(ended=ended))
+            is_wanted = not self.retired and self._wants(carried)
+            if is_wanted and len(self._spares[carried]) < self._wanted_spares:
+                self._fork_spare(carried, ended)
             elif ended:
                 self._order(wire.REAP, ended=ended)
             if (
                 is_clean
-                and len(self._free) < self._most_free
+                and is_wanted
+                and len(self._free[carried])
+                < (_MOST_FREE_WHEN_CARRYING if carried else self._most_free)
                 and self.rules.can_reuse(child.ruleset)
             ):
-                self._free.append((scratch, child.ruleset))
+                self._free[carried].append((scratch, child.ruleset))
                 return
         child.ruleset.close()
         remove_tree(scratch)
@@ -180,10 +199,10 @@ class Template(Source):
 
     def _close(self) -> None:
         self.control.close()
-        for spare in self._spares:
+        for spare in chain(*self._spares.values()):
             spare.close_descriptors()
             spare.ruleset.close()
-        for _, ruleset in self._free:
+        for _, ruleset in chain(*self._free.values()):
             ruleset.close()
 
 
@@ -267,7 +286,7 @@ class FirstTemplate(Template):
                             return name
                     self.warmed.update(missing)
                     self._calls_in_a_row = 0
-                    self._drop_spares()
+                    self._drop_spares(list(self._spares))
                 return None
             except BaseException:
                 self.retire()  # It may be in the middle of an import that never ends.
@@ -280,11 +299,8 @@ class FirstTemplate(Template):
             self.hold()
             try:
                 if self.rules.follow_edits():
-                    while self._free:
-                        scratch, ruleset = self._free.pop()
-                        ruleset.close()
-                        remove_tree(scratch)
-                    self._drop_spares()
+                    self._drop_folders(list(self._free))
+                    self._drop_spares(list(self._spares))
                 # A worker can choose the modules in sight for itself, but then copies their pages.
                 self._calls_in_a_row = (
                     self._calls_in_a_row + 1 if imports == self._last_imports else 1
@@ -296,9 +312,19 @@ class FirstTemplate(Template):
             finally:
                 self.let_go()
 
-    def _drop_spares(self) -> None:
-        """End the spare workers, which were forked before the newest imports or edits."""
-        stale, self._spares = self._spares, deque()
+    def drop_unwanted(self) -> None:
+        unwanted = [each for each in {*self._spares, *self._free} if each and not each.is_wanted]
+        self._drop_folders(unwanted)
+        self._drop_spares(unwanted)
+
+    def _drop_folders(self, of: Sequence[CarriedFolder | None]) -> None:
+        for scratch, ruleset in chain(*(self._free.pop(each, ()) for each in of)):
+            ruleset.close()
+            remove_tree(scratch)
+
+    def _drop_spares(self, of: Sequence[CarriedFolder | None]) -> None:
+        """End spare workers, such as those forked before the newest imports or edits."""
+        stale = list(chain(*(self._spares.pop(each, ()) for each in of)))
         for spare in stale:
             with contextlib.suppress(OSError, ValueError):
                 spare.channel.settimeout(TO_START.asleep)
@@ -330,6 +356,12 @@ class LoadedTemplate(Template):
         self.rules = worker.source.rules
         self.control.settimeout(PATIENCE)
         self.warden.send(warden.WATCH_TEMPLATE, self.pid)
+
+    def folder_for(self, program: Program) -> CarriedFolder | None:
+        return self._worker.carried
+
+    def _wants(self, carried: CarriedFolder | None) -> bool:
+        return True
 
     def vouch_for(self, pid: int) -> None:
         with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:

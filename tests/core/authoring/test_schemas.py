@@ -112,14 +112,8 @@ def test_annotations(runner, parameter, expected):
 @pytest.mark.parametrize(
     ("parameter", "advice"),
     [
-        ("a: date", "date.fromisoformat"),
-        ("a: list[date] | None", "date.fromisoformat"),
-        ("a: Stay", "date.fromisoformat"),
-        ("a: Model", "Model.model_validate"),
-        ("a: Colour", r"Literal\['red'\]"),
-        ("a: set[int]", r"list\[int\]"),
-        ("a: dict[int, str]", r"dict\[str, ...\]"),
-        ("a: int = Field(3)", "Annotated"),
+        ("a: Plain", "asks for Plain, which cannot be made from JSON"),
+        ("a: list[typing.Callable]", "cannot be made from JSON"),
         ("a: 'Missing'", "`Missing`"),
         ("a: 'in t'", "cannot be read"),
         ("**a: typing.Unpack[Stay]", "as parameters"),
@@ -128,12 +122,9 @@ def test_annotations(runner, parameter, expected):
 )
 def test_what_json_cannot_deliver_says_what_to_write(runner, parameter, advice):
     code = f"""
-import enum, typing
-from datetime import date
-from pydantic import BaseModel, Field
-class Model(BaseModel): x: int
-class Colour(enum.Enum): RED = "red"
-class Stay(typing.TypedDict): start: date
+import typing
+class Plain: ...
+class Stay(typing.TypedDict): start: str
 def run({parameter}): ...
 """
     with pytest.raises(authoring.CodeError, match=f"`a` .*{advice}"):

@@ -56,7 +56,9 @@ def test_we_load_and_save_again_what_kiln_wrote_changing_nothing(shared):
     before = snapshot(project.folder)
     for collection, name in (project.tools, "Twice over"), (project.scorers, "their_judge"):
         theirs = collection[name]
-        assert theirs.files() == {f.name: f.read_bytes() for f in (theirs.path, theirs.code_path)}
+        assert theirs.folder_contents() == {
+            f.name: f.read_bytes() for f in (theirs.path, theirs.code_path)
+        }
         theirs.save_to_file()
         assert collection.save_version(theirs.clone()).status == "unchanged"
     project.servers.save(project.servers["theirs"])

@@ -1,0 +1,87 @@
+"""Find artifacts whose carried files differ from their originals, and save them anew."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kiln_core.authoring.drafts import described_again
+from kiln_core.authoring.gathering import gather
+from kiln_core.authoring.saving import save
+from kiln_core.authoring.wrappers import refuse_changed_signature
+from kiln_core.base.errors import KilnError
+from kiln_core.store import Artifact, CodeTool, Project, SaveResult
+from kiln_core.store.carried import CarriedFiles
+from kiln_core.store.requirements import ELSEWHERE
+
+if TYPE_CHECKING:
+    from kiln_core.calls.engine import Engine
+
+
+def originals_of(project: Project, artifact: Artifact) -> Path | None:
+    """Return the folder from which its files were gathered, if they were."""
+    if not artifact.files or artifact.files_from is None:
+        return None
+    if artifact.files_from == ELSEWHERE:
+        return Path.cwd()
+    return Path(os.path.abspath(project.folder / artifact.files_from))
+
+
+def changed_files(project: Project, artifact: Artifact) -> list[str]:
+    """Name the carried files whose originals have changed. One with no original here has not."""
+    if (folder := originals_of(project, artifact)) is None:
+        return []
+    changed = []
+    for name in artifact.files:
+        with suppress(KilnError, OSError):
+            original = gather("", [name], folder, artifact.carried, follow_imports=False)
+            if original.contents[name].comparable != artifact.carried.contents[name].comparable:
+                changed.append(name)
+    if not changed and any(name not in artifact.files for name in artifact.files_named):
+        with suppress(KilnError, OSError):  # A folder may have gained or lost a file.
+            changed = sorted(_regathered(artifact, folder).keys() ^ artifact.files.keys())
+    return changed
+
+
+def update_files(runner: Engine, name: str | None = None) -> list[SaveResult[Any]]:
+    """Save a new version of each artifact, or of the named one, whose carried files are stale.
+
+    Nothing is saved unless every new version could be drafted.
+    """
+    project = runner.project
+    assert project is not None
+    drafts = []
+    for collection in project.collections:
+        for version in collection.listing():
+            if version.archived or not version.entry.notes.get("files"):
+                continue
+            old = collection.by_id(version.id) if name in (None, version.key) else None
+            if old and changed_files(project, old):
+                drafts.append(_renewed(runner, project, old))
+    return [save(runner, draft, replace=True) for draft in drafts]
+
+
+def _regathered(artifact: Artifact, folder: Path) -> CarriedFiles:
+    return gather(artifact.code, artifact.files_named, folder, artifact.carried)
+
+
+def _renewed(runner: Engine, project: Project, old: Artifact) -> Artifact:
+    folder = originals_of(project, old)
+    assert folder is not None
+    if not folder.resolve().is_relative_to(Path.cwd().resolve()):
+        # A project's own files must not be able to choose what is copied into it.
+        raise KilnError(
+            f"Nothing was updated: {old.key} takes its files from {folder}, which is outside the "
+            "working directory. If that is right, go there with %cd and try again."
+        )
+    new = old.clone(files=_regathered(old, folder))
+    refuse_changed_signature(old, new)
+    new.origin = replace(new.origin, from_disk=runner.permissions.is_from_disk(old), folder=folder)
+    if granted := runner.permissions.granted(old):  # The new files are the user's own.
+        runner.grant(new, granted)
+    if isinstance(new, CodeTool) and isinstance(old, CodeTool):
+        return described_again(runner, new, old)
+    return new
