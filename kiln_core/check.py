@@ -1,4 +1,4 @@
-"""What is wrong with a project, found by reading its files. No artifact's code runs."""
+"""Find what is wrong with a project by reading its files. No artifact's code runs."""
 
 import json
 from collections import defaultdict
@@ -163,7 +163,7 @@ def _needs(project: Project, artifact: Artifact, grants: Grants) -> Iterator[Fin
 
 
 def _halves(collection: Collection[Any]) -> Iterator[Finding]:
-    """Code that no listing shows, because its .kiln file is gone."""
+    """Find code that no listing shows, because its .kiln file is gone."""
     model = collection.model
     for parent in collection.folders():
         for code in parent.glob(f"*/{model.code_file}"):
@@ -172,7 +172,8 @@ def _halves(collection: Collection[Any]) -> Iterator[Finding]:
 
 
 def _references(project: Project, artifact: Artifact, unloadable: set[str]) -> Iterator[Finding]:
-    """`unloadable` are the ids that start the names of folders with a broken file."""
+    """Find allowlist entries that are broken or stale. `unloadable` has the ids of broken
+    folders."""
     assert artifact.path
     for id in artifact.tool_allowlist:
         try:
@@ -258,7 +259,7 @@ def _pair_refused_by_kiln(artifact: Artifact) -> Iterator[Finding]:
 
 
 def _refused_by_kiln(path: Path, name: str = "") -> Iterator[Finding]:
-    """We read what Windows editors save; in Kiln one such file hides all those beside it."""
+    """Find a file that is not plain UTF-8. We read it, but in Kiln it hides all those beside it."""
     try:
         start = read_bytes(path, MAX_RECORD_BYTES)[:4]
     except LoadError as error:

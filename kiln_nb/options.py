@@ -27,12 +27,13 @@ def positive(text: str) -> int:
 
 
 def names(text: str) -> list[str]:
-    """A comma-separated list, for flags declared with `action="extend"`."""
+    """Split a comma-separated list, for flags declared with `action="extend"`."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def variables(text: str) -> list[str]:
-    """NAME=VALUE stays whole, to be refused without showing any of the value."""
+    """Split a list of variables. NAME=VALUE stays whole, to be refused without showing the
+    value."""
     return [text] if "=" in text else names(text)
 
 
@@ -61,7 +62,7 @@ def grants_from(args: Namespace) -> Grants:
 
 
 def grant_flags(grants: Grants) -> dict[str, object]:
-    """The flags that give these grants, for `cell_line`."""
+    """Return the flags that give these grants, for `cell_line`."""
     return {
         "--allow-net": grants.net,
         "--allow-read": list(grants.read),
@@ -71,7 +72,8 @@ def grant_flags(grants: Grants) -> dict[str, object]:
 
 
 def cell_line(magic: str, name: str, flags: Mapping[str, object]) -> str:
-    """A magic's line. True is a bare flag, a list repeats it, and an empty value leaves it out."""
+    """Write a magic's line. True gives a bare flag, a list repeats it, and an empty value omits
+    it."""
     words = [magic, shlex.quote(name)]
     for flag, given in flags.items():
         for value in filter(None, given if isinstance(given, list) else [given]):
@@ -93,7 +95,7 @@ def limits_from(args: Namespace) -> Limits:
 
 
 def add_sandbox_flags(parser: ArgumentParser) -> None:
-    """--trust, the grants and the limits: all that a Runner is made from."""
+    """Add --trust, the grants and the limits, which are all that a Runner is made from."""
     parser.add_argument(
         "--trust",
         action="store_true",
@@ -105,7 +107,7 @@ def add_sandbox_flags(parser: ArgumentParser) -> None:
 
 
 def add_project_arguments(parser: ArgumentParser) -> None:
-    """PROJECT and the sandbox's flags, for a command that runs a project's code."""
+    """Add PROJECT and the sandbox's flags, for a command that runs a project's code."""
     parser.add_argument("project", metavar="PROJECT", help="a project's folder or project.kiln")
     add_sandbox_flags(parser)
 
@@ -121,7 +123,7 @@ def add_serving_flags(parser: ArgumentParser) -> None:
 
 
 def runner_from(args: Namespace, sandbox: Sandbox | None = None) -> Runner:
-    """The runner that `add_project_arguments` describes. Use it in a `with` statement."""
+    """Make the runner that `add_project_arguments` describes. Use it in a `with` statement."""
     from kiln_core import Project, Runner
 
     project = Project.open(args.project, trust=args.trust)

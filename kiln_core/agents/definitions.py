@@ -1,4 +1,4 @@
-"""A tool as the providers' APIs declare one."""
+"""Write a tool's definition in the form that a provider's API takes."""
 
 from copy import deepcopy
 from typing import Any
@@ -7,7 +7,7 @@ from kiln_core.store import CodeTool
 
 
 def as_openai(tool: CodeTool, *, responses: bool = False) -> dict[str, Any]:
-    """An item of `tools` for Chat Completions, or with `responses` for the Responses API."""
+    """Return an item of `tools` for Chat Completions, or with `responses` for the Responses API."""
     function = {
         "name": tool.tool_function_name,
         "description": tool.tool_description,
@@ -19,7 +19,7 @@ def as_openai(tool: CodeTool, *, responses: bool = False) -> dict[str, Any]:
 
 
 def as_anthropic(tool: CodeTool) -> dict[str, Any]:
-    """An item of `tools` for the Messages API."""
+    """Return an item of `tools` for the Messages API."""
     return {
         "name": tool.tool_function_name,
         "description": tool.tool_description,

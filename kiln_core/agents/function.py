@@ -1,8 +1,8 @@
-"""A tool as a Python function from which agent frameworks read its real schema.
+"""Wrap a tool in a Python function, from which agent frameworks read its real schema.
 
 Pydantic AI, Strands and LangChain all build a pydantic model from a function's annotations. Each
-annotation here is a class that gives pydantic the parameter's own schema and validates nothing:
-the runner checks the arguments, uncoerced, as it does for every other caller.
+annotation here is a class that gives pydantic the parameter's own schema and validates nothing: the
+runner checks the arguments, uncoerced, as it does for every other caller.
 """
 
 import inspect
@@ -38,7 +38,7 @@ PYTHON_TYPES: dict[str, type] = {
 
 
 def as_function(runner: "Engine", tool: CodeTool | str) -> Callable[..., str]:
-    """A function that calls the tool in the sandbox and returns the text that a model gets.
+    """Return a function that calls the tool in the sandbox and gives the text that a model gets.
 
     As in Kiln, a tool's failure is returned as text, so the model can correct itself. Only a
     failure of the sandbox itself is raised.
@@ -77,7 +77,7 @@ def as_function(runner: "Engine", tool: CodeTool | str) -> Callable[..., str]:
 
 
 def text_for_model(result: CallResult) -> str:
-    """The output, or the cause of the failure. A traceback would show a model the source."""
+    """Return a call's output, or why it failed. A traceback would show the model the source."""
     if result.output is not None:
         return result.output
     return mask(f"The tool {result.artifact.key} failed. {result.error}")
@@ -110,7 +110,7 @@ def _annotation(schema: dict[str, Any]) -> type:
 
 
 def _docstring(description: str, properties: dict[str, Any]) -> str:
-    """Strands takes the parameters' descriptions from here alone."""
+    """Write the function's docstring, the only place where Strands reads parameter descriptions."""
     lines = [
         f"    {name}: {' '.join(schema['description'].split())}"
         for name, schema in properties.items()
@@ -120,9 +120,9 @@ def _docstring(description: str, properties: dict[str, Any]) -> str:
 
 
 def _inlined(root: dict[str, Any]) -> dict[str, Any]:
-    """The schema with references spelled out, as a parameter's schema must stand alone.
+    """Return the schema with its references expanded, as a parameter's schema must stand alone.
 
-    A type that contains itself is spelled out once, and is open from there on.
+    A type that contains itself is expanded once, and accepts anything below that.
     """
     nodes = 0
 

@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 class BackgroundLoop:
-    """Runs coroutines for other threads. It starts at its first use, and again after `close`."""
+    """An event loop that runs coroutines for other threads.
+
+    It starts at its first use, and again after `close`.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -20,7 +23,7 @@ class BackgroundLoop:
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        """Cancelling the future cancels the work."""
+        """Start the coroutine and return its future. Cancelling the future cancels the work."""
         with self._lock:
             if self._running is None:
                 loop = asyncio.new_event_loop()

@@ -14,7 +14,7 @@ _CREDENTIAL = re.compile(
 
 
 class Secrets:
-    """Says which of the registry's secrets belong to one server or provider.
+    """The secrets that belong to one server or provider, which are also in the shared registry.
 
     `hide` keeps these out of what goes into the sandbox. Unlike `mask`, it leaves alone the
     variables that the caller was granted.
@@ -67,7 +67,8 @@ def variable_name(*words: str) -> str:
 
 
 def mask_library_logs() -> None:
-    """The client libraries log addresses, and lines that a server prints by mistake."""
+    """Mask secrets in the client libraries' logs, which quote addresses and servers' stray
+    lines."""
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in LOGGING_LIBRARIES:
             logging.getLogger(name).addFilter(_mask_record)

@@ -1,4 +1,4 @@
-"""Which optional part of the distribution brings which module."""
+"""Tell the user which extra to install for a missing module."""
 
 _EXTRAS = {"fastapi": "worlds", "sqlalchemy": "worlds", "strands": "worlds", "ray": "ray"}
 
@@ -8,7 +8,7 @@ def needs_extra(extra: str) -> str:
 
 
 def missing_extra(error: ModuleNotFoundError) -> str:
-    """Say which extra brings the missing module. One that no extra brings is raised again."""
+    """Say which extra brings the missing module, or raise the error again if none does."""
     if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
         raise error
     return needs_extra(extra)

@@ -31,7 +31,7 @@ class Fault(StrEnum):
 
 
 class Recorded(Protocol):
-    """A sandbox's `Failure`, or the `RowError` that an output file holds."""
+    """The fields that a sandbox's `Failure` shares with the `RowError` of an output file."""
 
     @property
     def kind(self) -> str: ...
@@ -61,7 +61,7 @@ def fault_of(failure: Recorded) -> Fault:
 
 
 def fault_of_exception(error: BaseException) -> Fault:
-    """Say whose fault an exception is. One that we did not word for people is our own."""
+    """Say whose fault an exception is. Any but a KilnError or a tool error is our machinery's."""
     if isinstance(error, ToolCallError | ToolTimeout | ToolNotAllowed):
         return Fault.CODE
     if isinstance(error, Misconfigured | NotTrusted):

@@ -1,4 +1,4 @@
-"""JSON Schema counts 7.0 as an integer, but Python code that asks for one expects 7."""
+"""Turn 7.0 into 7 where a schema asks for an integer. JSON Schema accepts both; code may not."""
 
 from collections.abc import Iterator
 from functools import reduce

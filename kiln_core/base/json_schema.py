@@ -24,7 +24,7 @@ def _never_fetch(uri: str) -> NoReturn:
 
 
 class _PythonPattern:
-    """`pattern` as Kiln reads it, in Python's dialect, but with an end to backtracking."""
+    """The `pattern` keyword, read in Python's dialect as Kiln does, but with a time limit."""
 
     def __init__(self, parent_schema: object, pattern: str, schema_path: object) -> None:
         import regex
@@ -77,7 +77,8 @@ def _worded(error: jsonschema_rs.ValidationError, message: str = "") -> str:
 
 
 def _explained(errors: Iterable[jsonschema_rs.ValidationError], arguments: Any) -> Iterator[str]:
-    """What a model needs to try again. For a union, that is why its nearest choice failed."""
+    """Word each error so that a model can try again. For a union, say why its nearest choice
+    failed."""
     kinds = jsonschema_rs.ValidationErrorKind
     for error in errors:
         if error.instance is None and (number := _not_finite(arguments, error.instance_path)):
@@ -99,7 +100,7 @@ def _explained(errors: Iterable[jsonschema_rs.ValidationError], arguments: Any) 
 def _types_wanted(
     choice: list[jsonschema_rs.ValidationError], union: jsonschema_rs.ValidationError
 ) -> list[str]:
-    """The types of one choice of a union, if the value has none of them."""
+    """Return the types that one choice of a union takes, if the value has none of them."""
     return [
         name
         for error in choice
@@ -110,7 +111,8 @@ def _types_wanted(
 
 
 def _not_finite(arguments: Any, path: list[str | int]) -> str | None:
-    """The validator calls NaN and the infinities null."""
+    """Name the NaN or infinity at this path, if there is one. The validator reports them as
+    null."""
     try:
         value = reduce(getitem, path, arguments)
     except LookupError:  # It also gives the key "0" as the index 0.
@@ -119,7 +121,7 @@ def _not_finite(arguments: Any, path: list[str | int]) -> str | None:
 
 
 def schema_problem(schema: Any) -> str | None:
-    """Why this is not a valid Draft 2020-12 schema, if it is not."""
+    """Say why a schema is not valid in Draft 2020-12, or return None if it is."""
     try:
         json.dumps(schema, allow_nan=False)
         return next(_explained(_schema_of_schemas().iter_errors(schema), schema), None)
@@ -128,7 +130,8 @@ def schema_problem(schema: Any) -> str | None:
 
 
 def argument_problem(schema: Any, arguments: Any) -> str | None:
-    """What is wrong with these arguments, naming each parameter. Nothing is coerced."""
+    """Say what is wrong with the arguments, naming each parameter, or return None. No value is
+    coerced."""
     try:
         validator = _validator(to_json(schema))
     except (TypeError, ValueError, RecursionError) as error:
@@ -143,7 +146,7 @@ def argument_problem(schema: Any, arguments: Any) -> str | None:
 
 
 def as_json(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The arguments as a model would have sent them. Raises BadResult."""
+    """Return the arguments as the JSON values that a model would have sent, or raise BadResult."""
     if arguments is None:
         return {}
     if not isinstance(arguments, Mapping):

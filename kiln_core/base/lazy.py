@@ -8,9 +8,9 @@ if TYPE_CHECKING:
 
 
 def exports(package: str, homes: dict[str, str]) -> tuple[list[str], Callable[[str], object]]:
-    """A package's `__all__` and `__getattr__`, given the names that each module supplies.
+    """Return a package's `__all__` and `__getattr__`, given the names that each module supplies.
 
-    A module is absolute, or starts with a dot to lie in the package.
+    A module's name is absolute, or starts with a dot if it lies in the package.
     """
     modules = {name: home for home, names in homes.items() for name in names.split()}
 

@@ -1,4 +1,4 @@
-"""Masking secrets in structured values, before quoting or escaping can disguise them."""
+"""Mask secrets in structured values, before quoting or escaping can disguise them."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

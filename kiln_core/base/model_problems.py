@@ -72,12 +72,12 @@ _BLAMES_OUTPUT_LIMIT = _any_of(r"max_\w*tokens|(in|for) the (completion|output)|
 
 
 def problem_of_finish(reason: str) -> ModelProblem | None:
-    """Read a reply's finish reason. Services have many words for success, so None is the rest."""
+    """Return the problem that a finish reason names. Any other reason counts as success."""
     return next((each for each, words in _FINISH_REASONS.items() if words.search(reason)), None)
 
 
 def problem_of_refusal(status: int, body: str, settings: Collection[str] = ()) -> ModelProblem:
-    """Read an error's status and its whole body. `settings` are the names that it may blame."""
+    """Return the problem that an HTTP error shows. `settings` names the options that were sent."""
     if _UNREADABLE.search(body):  # First, since such a body quotes whatever the model wrote.
         return ModelProblem.UNREADABLE
     if _ACCOUNT.search(body):
@@ -109,7 +109,8 @@ _EXCEPTION_NAMES = {
 
 
 def problem_of_exception(error: BaseException, settings: Collection[str] = ()) -> ModelProblem:
-    """Read what another library's model raised. Libraries share no classes, so names must do."""
+    """Return the problem that another library's exception shows, by its status or its class
+    name."""
     for each in causes_of(error):
         if isinstance(status := getattr(each, "status_code", None), int):
             return problem_of_refusal(status, f"{each} {getattr(each, 'body', '')}", settings)

@@ -31,9 +31,9 @@ def _threads(pid: int) -> ThreadPoolExecutor:
 async def in_thread(
     work: Callable[[Cancel], T], cancel: Cancel | None = None, queue: Executor | None = None
 ) -> T:
-    """`work` has ended when this does, however often the task is cancelled.
+    """Run `work` in a thread, and end only once it has, however often the task is cancelled.
 
-    It always runs, unless it is still waiting its turn in a `queue`.
+    The work always runs, unless it is cancelled while still waiting its turn in a `queue`.
     """
     cancel = cancel or Cancel()
     submitted = (queue or _threads(os.getpid())).submit(work, cancel)

@@ -1,8 +1,8 @@
 """Run one piece of work on each of many rows: concurrently, in order, and resumably.
 
-Nothing here knows what the work is or where it runs. `run_batch` hands chunks of numbered inputs
-to a function on a few threads, and gives the rows that come back to a sink. `job.run_job`
-is the door that scoring and rollouts both use: it picks the sink, and this machine or Ray.
+Nothing here knows what the work is or where it runs. `run_batch` hands chunks of numbered inputs to
+a function on a few threads, and gives the rows that come back to a sink. Scoring and rollouts both
+start at `job.run_job`, which picks the sink and opens the executor.
 """
 
 from kiln_core.batch.chunks import Chunk, Pace

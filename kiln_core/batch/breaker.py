@@ -12,7 +12,7 @@ GIVE_UP_AFTER = 32
 
 
 class Breaker:
-    """Does `work`, and sets `cancel` once the rows show that the rest would fail too.
+    """A wrapper for `work` that sets `cancel` once the rows show that the rest would fail too.
 
     Rows that are `redone` do not count, or those that always fail would stop every resume.
     """

@@ -17,7 +17,7 @@ CHUNK_SECONDS = 0.05
 CHUNK_ROWS = 500
 CHUNK_BYTES = 1_000_000
 ROWS_PER_LANE = 16
-"""At a chunk's end its lanes wait for the slowest row, so each gets many rows before that."""
+"""Each lane gets many rows, because at a chunk's end all lanes wait for the slowest row."""
 STRETCHES_PER_CHUNK = 4
 
 
@@ -96,7 +96,7 @@ class Cutter:
         return self._pace.together and numbered[1][self._pace.together]
 
     def _dealt(self, rows: Chunk) -> list[Chunk]:
-        """Equal shares, in stretches, so that few rows wait to be written."""
+        """Share the rows equally among chunks, in runs of neighbours, so few wait to be written."""
         if self.chunks_per_cut == 1:
             return [rows]
         chunks: list[Chunk] = [[] for _ in range(self.chunks_per_cut)]

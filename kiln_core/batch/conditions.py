@@ -1,4 +1,4 @@
-"""Gather all that can decide a job's results, each under the name that a refusal calls it."""
+"""Gather everything that can decide a job's results, so that a resume can name what changed."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ def stamp_of(
     deciding: Conditions,
     files: GrantedFiles,
 ) -> Stamp:
-    """`artifacts` include the tools that the job's own may call, at any depth."""
+    """Return a job's stamp. `artifacts` must include every tool that they may call, at any
+    depth."""
     conditions = deciding | {"the options of the run": Condition(_as_text(settings), "digest")}
     conditions |= _code(artifacts) | _grants(grants) | files.conditions()
     conditions["Python"] = Condition("{}.{}".format(*sys.version_info), "text")

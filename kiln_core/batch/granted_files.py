@@ -23,7 +23,7 @@ _UNRELATED_ENDINGS = (".ipynb", ".log", "nohup.out", ".kiln", ".swp", "~", ".DS_
 _LIVE_FOLDERS = ("/proc", "/sys", "/dev", "/run")
 
 Files = dict[str, tuple[int, int]]
-"""The size and time of change of each path."""
+"""The size and modification time of each path."""
 
 
 class _Notes(msgspec.Struct):
@@ -34,7 +34,7 @@ class _Notes(msgspec.Struct):
 
 
 class GrantedFiles:
-    """The granted paths of a run that writes `out`. It keeps notes in a hidden file beside that.
+    """The files granted to a run that writes `out`. Notes on them go in a hidden file beside `out`.
 
     Of the files that the code may write, only those that it has never written count as its input.
     """
@@ -77,7 +77,8 @@ class GrantedFiles:
         return [f"the granted file {path} changed" for path in changed]
 
     def begin(self, is_first: bool) -> None:
-        """Note that the run has started. If it is killed, nobody can say what it wrote."""
+        """Note that the run has started, so that if it is killed no writable file counts as
+        input."""
         before = self._notes.left_alone or {}
         self._watched = {p: seen for p, seen in self._at_start.items() if is_first or p in before}
         if self._write:

@@ -42,7 +42,8 @@ class Choice(NamedTuple):
 
 
 class Catalog:
-    """Knows code tools and built-in ones itself, and asks `sources` for other kinds of id."""
+    """The index of tools. It knows code tools and built-in ones, and asks `sources` for the
+    rest."""
 
     def __init__(
         self, project: Project | None, sources: Mapping[ToolKind, LazySource[ToolSource]]
@@ -61,7 +62,8 @@ class Catalog:
         return [source.get() for source in self.sources.values()]
 
     def provide(self, tools: Iterable[NestedTool]) -> None:
-        """Let these answer to their names, in place of any real tool, for code allowed the name."""
+        """Offer these tools in place of any real ones of the same names, to code allowed those
+        names."""
         self.provided |= {tool.name: tool for tool in tools}
 
     def withdraw(self, tools: Iterable[NestedTool]) -> None:
@@ -77,7 +79,7 @@ class Catalog:
         return self.drafts.get(name) or (self.project.tools.get(name) if self.project else None)
 
     def knows(self, name: str) -> bool:
-        """Whether the name means a tool, as far as can be told without asking a server."""
+        """Tell whether a name means a tool, as far as is known without asking a server."""
         if name in _BUILT_IN or name in self.provided or name in self._found_in_sources:
             return True
         try:
@@ -99,7 +101,8 @@ class Catalog:
         return needs_the_app(tool_id, name) if name else None
 
     def describe(self, tool_id: str, from_disk: bool) -> NestedTool | None:
-        """Ask a tool's source for its real description and schema. None if it has no source."""
+        """Ask a tool's source for its real description and schema. Return None if it has no
+        source."""
         source = self.sources.get(parse_tool_id(tool_id).kind)
         return source.get().describe(tool_id, from_disk) if source else None
 

@@ -1,4 +1,4 @@
-"""`reuse=True`: processes that run an artifact's top level once and serve many calls."""
+"""Keep processes for `reuse=True`, which run an artifact's top level once for many calls."""
 
 import os
 import threading
@@ -20,7 +20,7 @@ def owner_of(artifact: Artifact, entry: str = "") -> Hashable:
 
 
 class Reuse:
-    """Calls that overlap get a process each."""
+    """The idle processes that are kept for reuse. Calls that overlap get a process each."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -40,7 +40,7 @@ class Reuse:
         nested_for: Callable[[], Nested],
         cancel: Cancel | None,
     ) -> Iterator[Outcome]:
-        """One outcome for each of `batch`, from as many processes as it takes."""
+        """Yield an outcome for each item of `batch`, starting a new process whenever one ends."""
         owner = owner_of(artifact, entry)
         done = stillborn = 0
         while done < len(batch):
@@ -68,7 +68,7 @@ class Reuse:
             yield Outcome(failure=failure)
 
     def take(self, owner: Hashable, program: Program, setup: Setup) -> Process | None:
-        """The owner's most recent process. Any with older code, grants or packages are closed."""
+        """Take the owner's latest idle process, closing any with older code, grants or packages."""
         if self._pid != os.getpid():
             self._pid, self._idle = os.getpid(), []
         while True:

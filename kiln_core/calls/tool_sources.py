@@ -8,7 +8,8 @@ from kiln_core.calls.nested_tools import NestedTool
 
 
 class ToolSource(Protocol):
-    """Supplies the tools whose ids are of one kind. The defaults suit a fixed list of tools."""
+    """A supplier of the tools whose ids are of one kind. The defaults suit a fixed list of
+    tools."""
 
     def choices(self) -> list[NestedTool]:
         """List the tools that are known without starting or asking anything."""
@@ -52,7 +53,7 @@ S_co = TypeVar("S_co", bound=ToolSource, covariant=True)
 
 
 class LazySource(Generic[S_co]):
-    """Makes a source at its first use, because the imports would slow every start."""
+    """A holder that makes its source at first use, because the imports would slow every start."""
 
     def __init__(self, make: Callable[[], S_co]) -> None:
         self._make = make

@@ -45,7 +45,8 @@ Tools = dict[str, ListedTool]
 
 
 class Connection:
-    """Lists and calls one server's tools. All calls share one link for as long as it works."""
+    """A connection that lists and calls one server's tools, over one link for as long as it
+    works."""
 
     def __init__(self, name: str, find_target: Callable[[], Launch | Address]) -> None:
         self._name = name
@@ -103,7 +104,7 @@ class _Link:
         self.tools: Tools | None = None
         self.ended = asyncio.Event()
         self.is_retired = False
-        """Whether it takes no new requests, and ends when the present ones have their answers."""
+        """Whether the link takes no new requests, and ends when the present ones are answered."""
         self._users = 0
         self._name = name
         self._target = target

@@ -27,7 +27,8 @@ _MAX_ERROR_BYTES = 2**16
 
 
 class HttpClient(http.AsyncClient):
-    """Changes the failures of requests for tools. The SDK needs to see those of the handshake."""
+    """A client that rewrites the failures of tool requests, and lets the SDK see the
+    handshake's."""
 
     def __init__(self, headers: dict[str, str]) -> None:
         # The caller's own time limit is what ends a call.

@@ -38,7 +38,7 @@ class ServerStatus:
     saved: bool = False
     id: str = ""
     remedy: Remedy | None = None
-    """Set if the problem is that the server has not been allowed."""
+    """The way to allow the server, if that is the problem."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ class PackedServer:
 
 
 class McpSource(ToolSource):
-    """Offers the tools of a project's servers, or of those added to a runner with no project."""
+    """The source of the tools of a project's servers, or of those added to a runner with no
+    project."""
 
     def __init__(self, runner: "Engine") -> None:
         self._runner = runner

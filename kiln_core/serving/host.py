@@ -26,7 +26,7 @@ Notify = Callable[[], Awaitable[None]]
 
 
 class Host:
-    """Serves one service to any number of clients.
+    """A host serves one service to any number of clients.
 
     A `client` is any value that tells one from another. It is None for those that have no session.
     """

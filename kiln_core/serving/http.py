@@ -32,7 +32,7 @@ TOKEN = re.compile(r"[!-~]{16,}")
 
 
 class HttpServer:
-    """Serves from its creation until `stop`. Port 0 picks a free one.
+    """A server that runs from its creation until `stop`. Port 0 picks a free one.
 
     The token is KILN_NB_TOKEN if that is set, and otherwise new for each server.
     """

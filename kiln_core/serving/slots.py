@@ -10,7 +10,8 @@ RESERVED_SLOTS = 64
 
 
 class Slots:
-    """A freed slot goes to the waiting client that has the fewest calls running."""
+    """The slots for running calls. A freed one goes to the waiting client with the fewest
+    running."""
 
     def __init__(self) -> None:
         self._running: Counter[Hashable] = Counter()

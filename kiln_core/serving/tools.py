@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 
 class ToolService:
-    """Serves a runner's tools. Each call looks its tool up, so a save takes effect at once."""
+    """A service for a runner's tools. Each call looks its tool up, so a save takes effect at
+    once."""
 
     instructions: str | None = None
     stateful = False

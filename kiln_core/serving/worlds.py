@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 class WorldService:
-    """Serves a world. It is started once to list its tools, so a broken one fails at once."""
+    """A service for a world. It is started once to list its tools, so a broken one fails at
+    once."""
 
     stateful = True
 

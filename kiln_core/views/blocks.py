@@ -31,7 +31,7 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Gauge:
-    """A mean and its interval on a track, each as a share of the track. HTML only."""
+    """A mean and its interval on a track, each as a share of the track. Only HTML shows it."""
 
     mean: float
     low: float
@@ -77,7 +77,8 @@ class Text:
 
 @dataclass(frozen=True)
 class Fold:
-    """A line that opens. Plain text cannot, so it shows the first `in_text` blocks of the body."""
+    """A line that opens to show `body`. Plain text shows the first `in_text` blocks of it
+    instead."""
 
     label: str
     badges: Sequence[Cell]

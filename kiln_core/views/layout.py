@@ -1,4 +1,4 @@
-"""Blocks laid out as HTML and as plain text."""
+"""Lay blocks out as HTML and as plain text."""
 
 import re
 from collections.abc import Iterable, Iterator

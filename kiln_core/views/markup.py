@@ -26,7 +26,7 @@ CSS = Markup(" ".join(files("kiln_core.views").joinpath("markup.css").read_text(
 
 
 def text(value: object) -> Markup:
-    """Any value as masked, escaped text. Markup, which is ours and already both, passes."""
+    """Return any value as masked, escaped text. Markup is already both, and passes unchanged."""
     return value if isinstance(value, Markup) else escape(mask(str(value)))
 
 
@@ -39,7 +39,7 @@ def clip(value: object, limit: int = 2000) -> str:
 
 
 def prose(message: str) -> Markup:
-    """A message of ours, with what it puts in backticks set as code."""
+    """Return a message of ours as HTML, with what it puts in backticks set as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", text(message)))
 
 
@@ -52,7 +52,7 @@ def duration(seconds: float) -> str:
 
 
 def code(source: str, first_line: int = 1, marked: Iterable[int] = ()) -> Markup:
-    """Highlighted Python with a gutter. `marked` are line numbers, as the gutter shows them."""
+    """Highlight Python, with a gutter. `marked` are line numbers, as the gutter shows them."""
     from pygments.lexers.python import PythonLexer
     from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
@@ -84,7 +84,7 @@ def code(source: str, first_line: int = 1, marked: Iterable[int] = ()) -> Markup
 
 
 def diff(unified: str) -> Markup:
-    """A unified diff, with its added and removed lines coloured."""
+    """Draw a unified diff, with its added and removed lines coloured."""
 
     def row(line: str) -> str:
         style = {"+": "added", "-": "removed"}.get(line[:1], "same")
@@ -96,7 +96,7 @@ def diff(unified: str) -> Markup:
 
 
 def failure(failed: Failure | str) -> Markup:
-    """A failure's traceback, or any error's text."""
+    """Draw a failure's traceback, or any error's text."""
     shown = failed if isinstance(failed, str) else failed.traceback or str(failed)
     return Markup('<pre class="kiln-failure">{}</pre>').format(mask(shown).rstrip())
 
@@ -136,12 +136,12 @@ def render_file(name: str, /, **values: Any) -> Markup:
 
 
 def fragment(body: Markup) -> str:
-    """A notebook output that carries its own style. The extra classes keep MathJax off `$`."""
+    """Wrap HTML as a notebook output with its own style. The extra classes keep MathJax off `$`."""
     return f'<div class="kiln tex2jax_ignore mathjax_ignore"><style>{CSS}</style>{text(body)}</div>'
 
 
 def page(title: str, body: Markup) -> str:
-    """A whole HTML file, which follows the reader's light or dark setting."""
+    """Wrap HTML as a whole file, which follows the reader's light or dark setting."""
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -22,7 +22,7 @@ FILE_OPTIONS = "separator", "encoding", "quoting", "skip_rows", "skip_units", "s
 
 
 def add_batch_flags(parser: ArgumentParser, unit: str) -> Callable[..., Any]:
-    """Gives the way to add more flags to the group "results"."""
+    """Add the flags for Ray and for results. Return the `add_argument` of the group "results"."""
     parser.add_argument(
         "--ray", metavar="ADDRESS", help="run on Ray: HOST:PORT, auto, or local to start one here"
     )
@@ -76,7 +76,8 @@ def check_minimums(minimums: list[tuple[str, float]], known: dict[str, ScoreColu
 
 
 def refuse_shared_files(args: Namespace, own: dict[str, str | None]) -> None:
-    """`own` has the command's other files, by what a message calls them."""
+    """Refuse a file that is named for two purposes. `own` has the command's other files, by
+    label."""
     taken: dict[str, str] = {}
     for name, given in (own | {"--out": args.out, "--csv": args.csv, "--html": args.html}).items():
         if given:
@@ -109,7 +110,7 @@ def conclude(
     failures: list[str],
     facts: dict[str, Any] | None = None,
 ) -> int:
-    """Save the files before printing, which a closed pipe cuts short. Gives the exit status."""
+    """Save the files, then print, since a closed pipe cuts that short. Return the exit status."""
     from kiln_sandbox.secrets import mask
 
     if args.csv:

@@ -45,5 +45,5 @@ def run(args: argparse.Namespace) -> int:
 
 
 def printable(text: str) -> str:
-    """A project's files are not allowed to send the terminal control codes."""
+    """Escape control codes, so that a project's files cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -56,7 +56,7 @@ def run(args: Namespace) -> int:
 
 
 def copy_tutorials(folder: Path) -> tuple[list[str], list[str]]:
-    """Copy what is missing. Returns the names that were copied, and those already there."""
+    """Copy what is missing, and return the names that were copied and those already there."""
     copied, kept = [], []
     for name, file in _files(_tutorials()):
         target = folder / name
@@ -83,7 +83,7 @@ def _tutorials() -> Path:
 
 
 def _files(tutorials: Path) -> Iterator[tuple[str, Path]]:
-    """The notebooks and the manual that they link to, each with its name in the copy."""
+    """Yield the notebooks and the manual that they link to, each with its name in the copy."""
     for file in sorted(tutorials.glob("*.ipynb")):
         yield file.name, file
     for pattern in ("docs/*.md", "docs/images/*"):
@@ -92,7 +92,8 @@ def _files(tutorials: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _relinked(file: Path) -> bytes:
-    """JupyterLab cannot follow a link out of its folder, so the copy has the manual inside it."""
+    """Read a file, with its links changed to suit the copy, as JupyterLab cannot leave its
+    folder."""
     return (
         file.read_bytes().replace(b"](../docs/", b"](docs/").replace(b"](../notebooks/", b"](../")
     )

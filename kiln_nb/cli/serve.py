@@ -103,7 +103,7 @@ def _serve_http(service: Service, args: Namespace) -> None:
 
 
 def _words(args: Namespace, project: str) -> list[str]:
-    """This command again, in a form that works from any folder."""
+    """Return this command's arguments in a form that works from any folder."""
     # -P, because a client may start us in a folder whose files must not be imported.
     words = ["-P", "-m", "kiln_nb", "serve", project]
     for name in ("trust", "allow_net", "reuse", "allow_read", "allow_write", "env", "tools"):

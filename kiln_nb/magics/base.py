@@ -89,7 +89,7 @@ class KilnMagics(Magics):
 
 
 class MagicParser(argparse.ArgumentParser):
-    """Reads a magic's line. `prog` is the magic as typed, such as "%%kiln_tool"."""
+    """The parser of a magic's line. `prog` is the magic as typed, such as "%%kiln_tool"."""
 
     def __init__(self, prog: str) -> None:
         formatter = functools.partial(argparse.HelpFormatter, width=88)
@@ -101,7 +101,8 @@ class MagicParser(argparse.ArgumentParser):
         raise UsageError(f"{message}. `{self.prog}?` lists the flags.")
 
     def split(self, line: str) -> list[str]:
-        """Quotes group words and ` # ` starts a comment. A backslash is itself, as in a path."""
+        """Split a line into words. Quotes group them, ` # ` starts a comment, and backslashes
+        stay."""
         lexer = shlex.shlex(line, posix=True)
         lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
         words: list[str] = []
@@ -119,7 +120,8 @@ class MagicParser(argparse.ArgumentParser):
 
 
 def _refuse_variables(parser: MagicParser, line: str, names: Container[str]) -> None:
-    """Other magics expand `$name` and `{name}`. Taken as typed, one would name a wrong file."""
+    """Refuse `$name` and `{name}`, which other magics expand and ours would take for a file's
+    name."""
     unquoted = re.sub(r"""\"[^"]*"|'[^']*'|(^|\s)#.*""", " ", line)
     for found in VARIABLE.finditer(unquoted):
         if (name := found[1] or found[2]) in names:
@@ -156,7 +158,8 @@ def parsed_by(parser: MagicParser, *, rest: bool = False) -> Callable[[Callable[
 
 
 def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
-    """The flags of every artifact's cell; with `uses`, --uses and --reuse too."""
+    """Make a parser with the flags of every artifact's cell, and with `uses`, --uses and
+    --reuse."""
     parser = MagicParser(prog)
     add = parser.add_argument
     add("name", metavar="NAME", help="the name to bind in the notebook")

@@ -1,4 +1,4 @@
-"""Cells as they were typed: what may stand above a cell magic, and its untouched body."""
+"""Recover a cell magic's body as it was typed, and let comments stand above the magic."""
 
 import re
 
@@ -22,10 +22,10 @@ def watch(shell: InteractiveShell) -> None:
 
 
 def typed(shell: InteractiveShell, cell: str) -> tuple[str, int]:
-    """A cell's body as it was typed, and the number that the gutter shows on its first line.
+    """Return a cell's body as it was typed, and the gutter's number for its first line.
 
-    IPython has already stripped from `cell` what looks like a prompt, and spaces on empty
-    lines. That would change the text of strings in a file that we go on to save.
+    IPython has already stripped from `cell` what looks like a prompt, and spaces on empty lines.
+    That would change the text of strings in a file that we go on to save.
     """
     raw = shell.meta.get(_RAW_CELL, "")
     lines = raw.splitlines(keepends=True)
@@ -37,7 +37,7 @@ def typed(shell: InteractiveShell, cell: str) -> tuple[str, int]:
 
 
 def _magic_line(lines: list[str]) -> int | None:
-    """Where a cell magic of ours is, if only comments and blank lines are above it."""
+    """Return the index of our cell magic's line, if only comments and blank lines are above it."""
     for index, line in enumerate(lines):
         if line.strip() and not line.lstrip().startswith("#"):
             return index if line.startswith("%%kiln_") else None
@@ -49,7 +49,7 @@ def _from_the_magic_on(lines: list[str]) -> list[str]:
 
 
 def _refuse_code_above(lines: list[str]) -> list[str]:
-    """IPython would run the code above, then fail to find a line magic."""
+    """Refuse code above a cell magic. IPython would run it, and then fail to find a line magic."""
     for found in filter(None, map(_MISPLACED.match, lines)):
         raise UsageError(
             f"%%{found[1]} must start its cell: only comments may be above it. Move the other "

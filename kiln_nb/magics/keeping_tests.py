@@ -1,4 +1,4 @@
-"""What %kiln_to_test does."""
+"""Turn a notebook's variable into a test, for %kiln_to_test."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What %%kiln_test and %kiln_test do."""
+"""Run tests and show their results, for %%kiln_test and %kiln_test."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def run_cell(
 
 
 def run_saved(session: Session, name: str | None, args: Sequence[str], junit: str | None) -> None:
-    """Run one artifact's saved tests, with a world's verifiers', or the whole project's."""
+    """Run the saved tests of one artifact (with a world's verifiers), or of the whole project."""
     project, artifacts = session.require_project(), None
     if name:
         artifact = session.find(name)

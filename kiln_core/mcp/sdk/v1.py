@@ -37,7 +37,7 @@ async def open_streams(url: str, client: httpx.AsyncClient) -> AsyncIterator[Any
 
 
 class _WatchedBody(httpx.AsyncByteStream):
-    """Calls `on_break` when a reply breaks off, where the SDK would wait for ever."""
+    """A reply's body that calls `on_break` if it breaks off, where the SDK would wait for ever."""
 
     def __init__(self, stream: httpx.AsyncByteStream, on_break: Callable[[], None]) -> None:
         self._stream, self._on_break, self.aclose = stream, on_break, stream.aclose
@@ -52,7 +52,8 @@ class _WatchedBody(httpx.AsyncByteStream):
 
 
 class _NotingIds(anyio.abc.ObjectSendStream):
-    """Notes the id of each request for the task that sends it, which may need to cancel it."""
+    """A stream that notes each request's id for the task that sends it, which may need to cancel
+    it."""
 
     def __init__(self, stream: anyio.abc.ObjectSendStream) -> None:
         self._stream = stream
@@ -67,7 +68,8 @@ class _NotingIds(anyio.abc.ObjectSendStream):
 
 
 class Client:
-    """Lists and calls a server's tools. Results are dicts, spelled as in the specification."""
+    """A client that lists and calls a server's tools. Results are dicts, as the specification has
+    them."""
 
     def __init__(self, transport: Any, on_tools_changed: Callable[[], None]) -> None:
         self._transport = transport

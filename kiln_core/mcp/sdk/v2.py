@@ -24,7 +24,8 @@ def open_streams(url: str, client: httpx2.AsyncClient) -> Any:
 
 
 class Client:
-    """Lists and calls a server's tools. Results are dicts, spelled as in the specification."""
+    """A client that lists and calls a server's tools. Results are dicts, as the specification has
+    them."""
 
     def __init__(self, transport: Any, on_tools_changed: Callable[[], None]) -> None:
         self._client = mcp.Client(transport, message_handler=self._on_message, cache=None)

@@ -19,7 +19,7 @@ from kiln_core.serving.host import Host
 
 
 class Server:
-    """Answers requests from a Host.
+    """A server that answers requests from a Host.
 
     The SDK's own server is not used, since its handlers cannot follow a client from start to end.
     """

@@ -20,7 +20,7 @@ Context = ServerRequestContext[Any, Any]
 
 
 class Server(lowlevel.Server[None]):
-    """Answers requests from a Host."""
+    """A server that answers requests from a Host."""
 
     def __init__(self, host: Host) -> None:
         self._host = host

@@ -1,1 +1,1 @@
-"""The pytest plugin: what a test meets wherever it runs, and the runner's side of its fixtures."""
+"""The pytest plugin: its hooks and fixtures, and the runner's side of those fixtures."""

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class AnyOrder:
-    """Equal to a list that has the same items, each as many times, in whatever order."""
+    """A value that equals any list with the same items, each as many times, in whatever order."""
 
     def __init__(self, items: Iterable[Any]) -> None:
         self.items = list(items)

@@ -21,7 +21,8 @@ _ENTRY_POINTS = {"tool": "run", "scorer": "score"}
 
 
 class Binding:
-    """Enters each test's folder, awaits what is async, and explains the usual mistakes."""
+    """A plugin that enters each test's folder, awaits async tests, and explains the usual
+    mistakes."""
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
@@ -78,7 +79,7 @@ class Binding:
 
 
 def _import_advice(error: BaseException, kind: str) -> str | None:
-    """For a test that reached for its artifact by the wrong name."""
+    """Return advice for a test that imported its artifact by the wrong name, or not at all."""
     if not isinstance(error, NameError | ModuleNotFoundError):
         return None
     if error.name in KINDS.values():
@@ -98,7 +99,7 @@ async def _awaited(awaitable: Awaitable[Any]) -> Any:
 
 
 def _blocking(function: Callable[..., Any], loop: asyncio.Runner) -> Callable[..., Any]:
-    """An async test or fixture as a plain one."""
+    """Wrap an async test or fixture in a plain function that runs it on `loop`."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -114,7 +115,7 @@ def _blocking(function: Callable[..., Any], loop: asyncio.Runner) -> Callable[..
 
 
 def wait_for(awaitable: Awaitable[Any]) -> Any:
-    """Await it on a loop of its own, even from inside an async test."""
+    """Run an awaitable on a loop of its own, which works even from inside an async test."""
     __tracebackhide__ = True
     if running_loop() is None:
         return asyncio.run(_awaited(awaitable))

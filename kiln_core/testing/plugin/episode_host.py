@@ -16,7 +16,10 @@ MOST_AT_ONCE = 16
 
 
 class EpisodeHost:
-    """A test reaches only its own world and that world's verifiers: `drafts` first, then saved."""
+    """The holder of one artifact's test episodes.
+
+    A test reaches only its own world and that world's verifiers, with `drafts` before saved ones.
+    """
 
     def __init__(
         self, runner: Runner, artifact: Artifact, drafts: Sequence[Artifact], cancel: Cancel

@@ -18,7 +18,7 @@ from kiln_sandbox.outcome import Failure
 
 @dataclass
 class SandboxedCall:
-    """How a call in the sandbox ended. A failure is a value, as it is for `Runner.call`."""
+    """The result of a call in the sandbox. As with `Runner.call`, a failure is not raised."""
 
     output: str | None
     error: str | None
@@ -110,7 +110,7 @@ class EpisodeInSandbox:
         return self._ask(f"episode_{action}", {"number": self._number, **_plain(details)})
 
     def call(self, tool: str, /, **arguments: Any) -> Any:
-        """The tool's reply, parsed if it is JSON. An error reply raises ToolCallError."""
+        """Return the tool's reply, parsed if it is JSON. An error reply raises ToolCallError."""
         __tracebackhide__ = True
         text, is_error = self._do("call", tool=tool, arguments=arguments)
         if is_error:
@@ -121,22 +121,22 @@ class EpisodeInSandbox:
             return text
 
     def changes(self) -> Any:
-        """The rows that differ from the seed, by table."""
+        """Return the rows that differ from the seed, by table."""
         __tracebackhide__ = True
         return self._do("changes")
 
     def counts(self) -> Any:
-        """How many rows were added, removed and changed, by table."""
+        """Count the rows that were added, removed and changed, by table."""
         __tracebackhide__ = True
         return self._do("counts")
 
     def query(self, sql: str, *parameters: Any) -> Any:
-        """Rows of the episode's database, as dicts."""
+        """Query the episode's database, and return the rows as dicts."""
         __tracebackhide__ = True
         return self._do("query", sql=sql, parameters=parameters)
 
     def verify(self, verifier: str | None = None, final_answer: str = "") -> float:
-        """The reward from the named verifier, or from the one under test. Its crash is raised."""
+        """Return the reward from the named verifier, or the one under test. Raise if it crashes."""
         __tracebackhide__ = True
         return float(self._do("verify", verifier=verifier, answer=final_answer))
 

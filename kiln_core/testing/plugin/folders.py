@@ -1,4 +1,4 @@
-"""Which artifact a test belongs to, and the imports that it sees for that reason."""
+"""Find the artifact that a test belongs to, and give the test that artifact's imports."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ NOT_THE_AUTHORS = {"runs", "verifiers", "__pycache__"}
 
 
 class Folder:
-    """An artifact's folder. Every one has a `tool` and a `test_tool`, so they take turns.
+    """An artifact's folder. Only one is importable at a time, as each has its own `tool` module.
 
     `ask` reaches the artifact's runner. `code` stands in for the code file, as in Kiln.
     """
@@ -73,7 +73,8 @@ class Folder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        """Always from source: a .pyc can miss an edit made within the same second."""
+        """Run the artifact's code from source, as a .pyc can miss an edit within the same
+        second."""
         __tracebackhide__ = True
         code = self._code
         if code is None:
@@ -114,7 +115,8 @@ class Folder:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """Its own modules, `kiln` and checked tool calls are in place inside, and gone after."""
+        """Put the folder's modules, `kiln` and checked tool calls in place, and remove them
+        after."""
         if self._is_entered:
             yield
             return
@@ -181,7 +183,7 @@ class Folders:
         self._owners[folder.path] = folder
 
     def owner(self, path: str) -> Folder | None:
-        """The innermost artifact folder that is, or holds, this directory."""
+        """Return the innermost artifact folder that is, or holds, this directory."""
         if path not in self._owners:
             parent = os.path.dirname(path)
             self._owners[path] = self._read(path) or (
@@ -218,7 +220,8 @@ class Folders:
 
 
 def _read_object(path: str) -> dict[str, Any]:
-    """Empty for a broken file, which the store describes once a test needs the artifact."""
+    """Read a JSON object. A broken file gives {}, and the store describes it when a test needs
+    it."""
     try:
         with open(path, "rb") as file:
             value = json.load(file)

@@ -39,7 +39,7 @@ def _named(config: pytest.Config, argument: str) -> Folder | None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    """A conftest may import `kiln`, and one in an artifact's folder that artifact too."""
+    """Let conftests import `kiln`, and let one in an artifact's folder import that artifact."""
     offer_kiln()
     options = early_config.known_args_namespace
     named = {given: _named(early_config, given) for given in options.file_or_dir or ["."]}
@@ -52,7 +52,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    """Kiln's plugin has just put in its `kiln`. The modules and the fixture must be one pair."""
+    """If Kiln's plugin is loaded, replace its `kiln` and its fixture, which must match, with
+    ours."""
     kilns = "kiln_ai.tool_testing.plugin"
     if any(getattr(each, "__name__", "") == kilns for each in config.pluginmanager.get_plugins()):
         from kiln_sandbox import surface
@@ -110,14 +111,14 @@ def _stubs(request: pytest.FixtureRequest) -> Iterator[FakeToolBridge]:
 
 @pytest.fixture
 def kiln_tools(request: pytest.FixtureRequest) -> Iterator[FakeToolBridge]:
-    """Stubs for `kiln.tools`: set, set_error, expect, verify and calls."""
+    """Stub `kiln.tools`, with set, set_error, expect, verify and calls."""
     yield from _stubs(request)
 
 
 class _LastToRegister:
     @pytest.fixture
     def kiln_tools(self, request: pytest.FixtureRequest) -> Iterator[FakeToolBridge]:
-        """Stubs for `kiln.tools`: set, set_error, expect, verify and calls."""
+        """Stub `kiln.tools`, with set, set_error, expect, verify and calls."""
         yield from _stubs(request)
 
 
@@ -141,7 +142,7 @@ def kiln_call(request: pytest.FixtureRequest) -> Callable[..., Any]:
 
 @pytest.fixture
 def kiln_episode(request: pytest.FixtureRequest) -> Iterator[EpisodeInSandbox]:
-    """A fresh episode of the world, in the sandbox: call, changes and verify."""
+    """Start a fresh episode of the world in the sandbox, with call, changes and verify."""
     from kiln_core.testing.plugin.fixtures import EpisodeInSandbox, require_kind
 
     episode = EpisodeInSandbox(require_kind(_folder(request), "kiln_episode", "world", "verifier"))

@@ -1,4 +1,4 @@
-"""`import world` in a test's own process, on a copy of the seed whatever file the world names."""
+"""Let a test `import world` in its own process, on a copy of the seed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from kiln_core.testing.plugin.stubs import Ask
 
 @contextmanager
 def on_a_copy(world: ModuleType, ask: Ask) -> Iterator[None]:
-    """Run the world's top level inside this. The test's own connections go where they say."""
+    """Point the connections that a world's top level opens at a copy of its seed.
+
+    The test's own connections are left alone.
+    """
     path = Path(tempfile.mkdtemp(prefix="kiln-test-"), "world.db")
     weakref.finalize(world, shutil.rmtree, path.parent, ignore_errors=True)
     path.write_bytes(base64.b64decode(ask("seed", {})))

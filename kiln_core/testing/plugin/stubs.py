@@ -16,7 +16,8 @@ Reply = str | Callable[..., str] | BaseException
 
 
 class Ask(Protocol):
-    """Puts a question to an artifact's FixtureHost, in this process or outside the sandbox."""
+    """A function that asks an artifact's FixtureHost, in this process or from inside the
+    sandbox."""
 
     def __call__(
         self, topic: str, details: Arguments, stubs: Callable[[str, Arguments], Any] | None = None
@@ -38,7 +39,7 @@ class RecordedToolCall:
 
 
 class FakeToolBridge:
-    """Answers `kiln.tools` and `kiln.async_tools`. `calls` lists every call, refused ones too."""
+    """The stubs behind `kiln.tools` and `kiln.async_tools`. `calls` lists refused calls too."""
 
     def __init__(self, ask: Ask | None = None) -> None:
         self.calls: list[RecordedToolCall] = []
@@ -90,7 +91,8 @@ class FakeToolBridge:
         self._declarations.setdefault(name, {"name": name})
 
     def verify(self) -> None:
-        """Fail unless the calls, in any order, were the expected ones and those to `set` names."""
+        """Fail unless each expected call was made, in any order, and all others were to `set`
+        tools."""
         __tracebackhide__ = True
         missing, problems = list(self._expected), []
         for call in self.calls:
@@ -132,7 +134,7 @@ class FakeToolBridge:
         return self.answer(name, kwargs)
 
     def answer(self, name: str, arguments: Arguments) -> str:
-        """The reply to a call that has been checked."""
+        """Return the stub's reply to a call that has already been checked."""
         __tracebackhide__ = True
         reply = self._find(name, arguments)
         if isinstance(reply, BaseException):
@@ -174,7 +176,7 @@ def _as_sent(arguments: Arguments) -> Arguments:
 
 
 def to_plain(error: Any) -> list[Any]:
-    """One of the three tool exceptions, in a form that can cross to or from the sandbox."""
+    """Turn one of the three tool exceptions into a list, which can cross to or from the sandbox."""
     name = next(name for name, kind in surface.EXCEPTIONS.items() if isinstance(error, kind))
     return [name, error.tool, error.message, *([error.raw] if name == "ToolCallError" else [])]
 

@@ -1,4 +1,4 @@
-"""JSON values and calls as Python source, laid out as a person would, with secrets masked."""
+"""Write JSON values and calls as Python source, laid out as a person would, with secrets masked."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Code(str):
 
 
 def literal(value: Any, indent: int = 0, taken: int = 0) -> str:
-    """`indent` is that of the line on which it starts, where `taken` columns more are in use."""
+    """Write a value as source, on a line with this `indent` and `taken` more columns in use."""
     if isinstance(value, Code):
         return value
     if isinstance(value, str):

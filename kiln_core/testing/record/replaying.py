@@ -31,11 +31,11 @@ _DATED = re.compile(
 )
 T = TypeVar("T")
 Place = tuple[Any, ...]
-"""A step's number, a 0, then the keys that lead to a value in its reply."""
+"""The place of a value: a step's number, a 0, then the keys that lead to it in the reply."""
 
 
 class Play(NamedTuple):
-    """What came of an episode. A reply is `[its value]`, or None where it was an error."""
+    """The results of one playing of an episode. A reply is `[its value]`, or None for an error."""
 
     replies: list[list[Any] | None]
     rewards: list[float | None]
@@ -43,7 +43,10 @@ class Play(NamedTuple):
 
 
 def replays(runner: Engine, artifacts: Sequence[Artifact], replay: Callable[[], T]) -> list[T]:
-    """Several, since chance can repeat itself. None of code whose effects would be real."""
+    """Replay several times, since chance can repeat itself, and return the results.
+
+    Code that is granted the network or a write is never replayed, as its effects would be real.
+    """
     if any(grants.net or grants.write for grants in map(runner.grants_for, artifacts)):
         return []
     done = _repeat(replay, MOST_REPLAYS, REPLAY_SECONDS)
@@ -60,7 +63,7 @@ def _repeat(replay: Callable[[], T], most: int, seconds: float) -> list[T]:
 
 
 def has_sets(code: str) -> bool:
-    """Whether the code seems to make a set, whose order may differ in the next interpreter."""
+    """Tell whether the code seems to make a set, whose order may differ in the next interpreter."""
     return bool(_SETS.search(code))
 
 
@@ -104,26 +107,27 @@ def _keys(value: dict[str, Any] | list[Any]) -> Any:
 
 
 def is_about_now(value: Any) -> bool:
-    """The clock can read the same in every replay, and differently a moment later."""
+    """Tell whether a value looks like the present time, which may be the same in every replay."""
     if isinstance(value, str):
         return str(date.today()) in value or str(datetime.now(UTC).date()) in value
     return isinstance(value, int | float) and time.time() - _DAY < value < time.time() + _DAY
 
 
 def may_be_from_the_clock(value: Any, code: str, given: bytes) -> bool:
-    """A date or time, however it is spelt, that code which reads the clock was not given."""
+    """Tell whether a value looks like a date or time that the code read, and was not `given`."""
     is_dated = isinstance(value, str) and bool(_DATED.search(value)) and value not in code
     is_suspect = is_about_now(value) or (is_dated and bool(_CLOCK.search(code)))
     return is_suspect and str(value).encode(errors="replace") not in given
 
 
 def is_stamp(value: Any) -> bool:
-    """Worlds stamp rows with times and ids of their own making."""
+    """Tell whether a value looks like a time or an id that a world made up for a row."""
     return is_about_now(value) or (isinstance(value, str) and bool(_STAMP.search(value)))
 
 
 class EpisodeReplays:
-    """`plays` are the episode and its replays, in which a made-up id is passed on as it was."""
+    """An episode and its replays, as `plays`. Each replay passes on the ids that it made up
+    itself."""
 
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
@@ -136,7 +140,7 @@ class EpisodeReplays:
         self.plays += replays(episode.runner, artifacts, self._replay)
 
     def arguments(self, number: int, spell: Callable[[Place], Any]) -> dict[str, Any]:
-        """A step's arguments, with `spell(place)` for each that an earlier reply made up."""
+        """Return a step's arguments, with `spell(place)` for each that an earlier reply made up."""
 
         def linked(value: Any, place: Place) -> Any:
             found = [_at(play.replies, place) for play in self.plays]

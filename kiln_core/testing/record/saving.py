@@ -20,7 +20,7 @@ MOST_BYTES = 16 * 2**20
 
 
 def saved_version(runner: Runner, artifact: Artifact) -> Artifact:
-    """The saved version that does what this artifact does."""
+    """Return the saved version that behaves as this artifact does, or raise if there is none."""
     if runner.project is None:
         raise KilnError("No project is open to save tests in. Run `%kiln_project FOLDER` first.")
     if artifact.path:
@@ -42,7 +42,7 @@ def saved_version(runner: Runner, artifact: Artifact) -> Artifact:
 def check_save(
     runner: Runner, artifact: Artifact, code: str, file: str | None = None, replace: bool = False
 ) -> tuple[Artifact, str]:
-    """Raise what `save_tests` would. Gives the saved version and the file's name."""
+    """Raise what `save_tests` would, or else return the saved version and the file's name."""
     saved = saved_version(runner, artifact)
     name = _file_name(file or f"test_{saved.kind}.py")
     tests = set(_tests_in(_parse(code, name)))
@@ -83,7 +83,7 @@ def append_test(runner: Runner, artifact: Artifact, code: str, file: str | None 
 
 
 def appended(old: str, code: str, name: str = "the test file") -> str:
-    """A file's text with a test added at its end, and that test's imports among its own."""
+    """Return a file's text with a test added at its end, and that test's imports among its own."""
     present = _parse(old, name).body
     *imports, test = _parse(code, "the new test").body or [ast.Pass()]
     if not isinstance(test, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -107,7 +107,7 @@ def appended(old: str, code: str, name: str = "the test file") -> str:
 
 
 def _opening(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """A file's docstring and first imports."""
+    """Yield a file's docstring and first imports."""
     for node in statements:
         if not isinstance(node, ast.Import | ast.ImportFrom | ast.Expr):
             return

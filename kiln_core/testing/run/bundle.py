@@ -20,7 +20,7 @@ MOST_FILES = 10_000
 
 @dataclass
 class Bundle:
-    """`files` go by their paths in the project, and `tests` by theirs in `home`."""
+    """The files of a test run. Paths in `files` start at the project, and in `tests` at `home`."""
 
     home: str = "artifact"
     files: dict[str, bytes] = field(default_factory=dict)
@@ -57,7 +57,8 @@ def has_tests(artifact: Artifact) -> bool:
 
 
 def gather(project: Project | None, artifact: Artifact) -> Bundle:
-    """Its own files, the conftests above it, and the project's helpers and pytest settings."""
+    """Collect an artifact's files, the conftests above it, and the project's helpers and
+    settings."""
     if artifact.folder is None:
         return Bundle()
     is_inside = project is not None and artifact.folder.is_relative_to(project.folder)

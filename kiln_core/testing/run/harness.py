@@ -1,4 +1,4 @@
-"""One pytest session of ours, over a copy of an artifact. The same in a kernel and the sandbox."""
+"""Run one pytest session over a copy of an artifact, in a Jupyter kernel or in the sandbox."""
 
 from __future__ import annotations
 
@@ -50,7 +50,8 @@ class Harness:
     def take(
         self, folder: Folder, tell: Tell, cell: str | None, names: Mapping[str, Any] | None = None
     ) -> None:
-        """`tell` hears of each "start" and "case" at once, in case the process dies.
+        """Set the folder to test. `tell` hears of each "start" and "case" at once, in case of a
+        crash.
 
         `cell` is test code without a file, and `names` the globals that it starts with.
         """
@@ -66,7 +67,7 @@ class Harness:
 
     @contextmanager
     def surroundings(self, args: Sequence[str]) -> Iterator[None]:
-        """What pytest runs in."""
+        """Set the environment variables that pytest runs with, and capture what it prints."""
         with ExitStack() as stack:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
@@ -81,7 +82,7 @@ class Harness:
             yield
 
     def run(self, main: Callable[[list[str]], int], args: Sequence[str]) -> dict[str, Any]:
-        """Run `main`, which starts pytest with these arguments and with us among its plugins."""
+        """Run `main`, which must start pytest with the arguments it gets and with this plugin."""
         cell_module = modules_replaced({self.module.__name__: self.module})
         with self.surroundings(args), self._folder.entered(), cell_module:
             status = int(main([*OPTIONS, *args]))
@@ -105,7 +106,8 @@ class Harness:
         }
 
     def _tidy(self, text: str) -> str:
-        """Files go by their own names, and not by where their copies were."""
+        """Shorten pytest's text, and call files by their own names instead of their copies'
+        paths."""
         text = (
             re.sub(r"[^\s'\"]*kiln-call-\w+[/\\]files-\w+[/\\]", "", text)
             if "kiln-call-" in text
@@ -201,7 +203,7 @@ class Harness:
 
 
 class _Cell(pytest.Module):
-    """Runs the cell as it is collected, so that its errors are reported as a file's would be."""
+    """A collector that runs the cell, so that its errors are reported as a file's would be."""
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         __tracebackhide__ = True
@@ -229,7 +231,8 @@ class _Cell(pytest.Module):
 
 
 def _redefined_tests(scope: ast.Module | ast.ClassDef) -> Iterator[tuple[int, str]]:
-    """pytest silently runs only the last of two tests with one name."""
+    """Yield a line and a warning for each test defined twice, as pytest silently runs only the
+    last."""
     lines: dict[str, int] = {}
     for node in scope.body:
         if isinstance(node, ast.ClassDef):

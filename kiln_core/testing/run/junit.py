@@ -1,4 +1,4 @@
-"""Results as JUnit XML. We write it, because the sandbox cannot and should not."""
+"""Write test results as JUnit XML. This runs outside the sandbox, which may not write the file."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def write_junit(
     runs: Iterable[TestRun], path: str | os.PathLike[str], broken: Iterable[str] = ()
 ) -> None:
-    """A suite for each artifact, and one for what is `broken` and so could not be tested."""
+    """Write a suite for each artifact, and one for what is `broken` and so could not be tested."""
     root = Element("testsuites", name="kiln-nb")
     for run in runs:
         unfinished = [Case("", "pytest", "error", detail=run.problem)] if run.problem else []

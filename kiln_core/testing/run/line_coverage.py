@@ -1,4 +1,4 @@
-"""Which lines of an artifact its tests reach."""
+"""Measure which lines of an artifact its tests reach."""
 
 from collections.abc import Generator
 from typing import Any
@@ -12,7 +12,8 @@ Wrapper = Generator[None, Any, Any]
 
 
 class LineCoverage:
-    """A pytest plugin. Tracing slows Python, so it is off while pytest starts and reports."""
+    """A pytest plugin that traces lines. Tracing is slow, so it is off while pytest starts and
+    reports."""
 
     def __init__(self) -> None:
         files = [f"*/{kind}.py" for kind in KINDS.values()]

@@ -38,7 +38,7 @@ def test_it(kiln_tools, n):
 
 
 class Prepared:
-    """`pytest.main` with no settings, in two halves: up to its session's start, and the rest."""
+    """A run of `pytest.main` with no settings, split in two at the start of its session."""
 
     def __init__(self) -> None:
         from _pytest.config import _prepareconfig
@@ -58,7 +58,8 @@ class Prepared:
         self._rehearse()
 
     def _rehearse(self) -> None:
-        """Fill the caches of pytest and coverage.py now, or each process would."""
+        """Run sample tests to fill the caches of pytest and coverage.py, or each fork would have
+        to."""
         with TemporaryDirectory() as scratch:
             root = Path(scratch).resolve()
             for name, text in _REHEARSAL.items():
@@ -71,7 +72,8 @@ class Prepared:
     def suits(
         self, plugins: Mapping[str, str], files: Mapping[str, bytes], args: Sequence[str]
     ) -> bool:
-        """Whether nothing that these tests bring could have changed how a session starts."""
+        """Tell whether these tests can use this session: they bring nothing that changes its
+        start."""
         named = [(name.rpartition("/")[2], content) for name, content in files.items()]
         return (
             plugins == self._plugins
@@ -81,7 +83,8 @@ class Prepared:
         )
 
     def _options(self, args: Sequence[str]) -> dict[str, object] | None:
-        """What flags that only select tests set. None if there is any other flag."""
+        """Return the options that the flags set, or None if any flag does more than select
+        tests."""
         options: dict[str, object] = {}
         words = iter(args)
         for word in words:
@@ -96,7 +99,8 @@ class Prepared:
         return options
 
     def finish(self, root: Path, targets: list[str], args: Sequence[str]) -> int:
-        """Run the tests as if the session had started here, with this root. Gives the status."""
+        """Run the tests as if the session had started here, with this root, and return the
+        status."""
         vars(self._config.option).update(self._options(args) or {})
         self._reporter.stats.clear()  # Of the rehearsal.
         self._reporter.pytest_sessionstart(self._session)

@@ -1,4 +1,4 @@
-"""The caller's end of its conversation with tests that run in the sandbox."""
+"""Answer the requests of tests that run in the sandbox, and collect their results."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MOST_CHARS = 100_000_000
 
 
 class Questions:
-    """Answers the tests in the sandbox, in the place where a tool's nested calls are answered."""
+    """The handler of sandboxed tests' requests, which arrive as a tool's nested calls do."""
 
     def __init__(self, host: FixtureHost, run: TestRun) -> None:
         self._host, self._run = host, run

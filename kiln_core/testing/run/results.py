@@ -1,4 +1,4 @@
-"""What a run of an artifact's tests gives back."""
+"""The results of running an artifact's tests."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ class _Ending(msgspec.Struct):
 
 @dataclass(repr=False)
 class TestRun:
-    """`missed` are the lines that no test reached, numbered as the author's editor shows them."""
+    """The results of one artifact's tests.
+
+    `missed` are the lines that no test reached, numbered as the author's editor shows them.
+    """
 
     __test__ = False
 
@@ -74,7 +77,8 @@ class TestRun:
     args_refused: bool = False
 
     def hear(self, event: str, case: dict[str, Any]) -> None:
-        """Take in news from the harness, which may be a stranger's code by now."""
+        """Record an event from the harness, after checking it, since tests can change the
+        harness."""
         heard = msgspec.convert(case, Case)
         heard.file, heard.name = mask(heard.file), mask_pieces(heard.name)
         heard.detail, heard.printed = mask_pieces(heard.detail), mask_pieces(heard.printed)
@@ -92,7 +96,7 @@ class TestRun:
 
     @property
     def ok(self) -> bool:
-        """Collecting nothing is not a pass."""
+        """Whether the tests passed. A run that collected no test did not."""
         return bool(self.cases) and not self.failures and not self.problem
 
     @property
@@ -101,7 +105,7 @@ class TestRun:
 
     @property
     def coverage(self) -> str:
-        """A sentence, or nothing where the tests called only into other processes."""
+        """A sentence on the lines reached, or "" if the tests only called into other processes."""
         if len(self.missed) == self.statements or all(c.outcome == "error" for c in self.cases):
             return ""
         if not self.missed:
@@ -144,7 +148,7 @@ def _verdict(run: TestRun) -> str:
 
 
 def summary_of(runs: Sequence[TestRun]) -> str:
-    """Such as "1 failed, 2 passed"."""
+    """Count the runs' outcomes, as in "1 failed, 2 passed"."""
     counts = Counter[str](case.outcome for run in runs for case in run.cases)
     parts = [
         f"{count} {outcome}{'s' * (outcome == 'error' and count > 1)}"

@@ -1,4 +1,4 @@
-"""Runs in the sandbox: pytest over copies of the tests, with the fixtures' host outside."""
+"""Run pytest inside the sandbox, over copies of the tests. The fixtures' host stays outside."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from kiln_sandbox import surface
 
 
 class Outside:
-    """The channel that carries a tool's nested calls carries our questions here."""
+    """A stand-in for the fixtures' host, which it reaches over the channel for nested calls."""
 
     def __init__(self) -> None:
         channel = surface.use_bridge(None)
@@ -58,7 +58,8 @@ def main(
     args: list[str],
     plugins: dict[str, str],
 ) -> dict[str, Any]:
-    """`files` are laid out as in the project, where `home` is the artifact's folder."""
+    """Write `files` as they lie in the project, and run the tests. `home` is the artifact's
+    folder."""
     root = Path.cwd() / "project"
     _lay_out(root, files)
     os.chdir(root / home)
@@ -85,7 +86,7 @@ def main(
 
 
 def _lay_out(root: Path, files: dict[str, bytes]) -> None:
-    """Write the files, and go there. The sandbox looks into every absolute path that is used."""
+    """Enter `root` and write the files by relative paths, as the sandbox inspects absolute ones."""
     sys.dont_write_bytecode = True
     root.mkdir()
     os.chdir(root)

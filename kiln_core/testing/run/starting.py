@@ -17,7 +17,7 @@ SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg
 
 
 def installed_plugins(args: Sequence[str] = ()) -> dict[str, str]:
-    """Each plugin's name and where it is defined, apart from Kiln's, which ours stands in for.
+    """Return where each plugin is defined, by name, apart from Kiln's, which ours stands in for.
 
     Those that `args` turn off are left out too, so that they are never imported.
     """
@@ -27,7 +27,8 @@ def installed_plugins(args: Sequence[str] = ()) -> dict[str, str]:
 
 @lru_cache(maxsize=1)
 def _search(installed_at: tuple[int, ...]) -> dict[str, str]:
-    """pytest's own search, at each run, takes longer than a cell's tests do."""
+    """Find the installed plugins. This is cached, as the search takes longer than a cell's
+    tests."""
     found = {each.name: each.value for each in entry_points(group="pytest11")}
     others = {name: place for name, place in found.items() if not place.startswith("kiln_ai.")}
     return others | {"kiln_nb": "kiln_core.testing.plugin.hooks"}
@@ -36,10 +37,11 @@ def _search(installed_at: tuple[int, ...]) -> dict[str, str]:
 def program_for(
     args: Sequence[str], imports: tuple[str, ...] = (), learns: bool = True
 ) -> kiln_sandbox.Program:
-    """Runs nothing itself. Artifacts share one, and with it what pytest turned out to import.
+    """Return the empty program in which tests run. Artifacts share it, and so pytest's warm
+    imports.
 
-    Code that prepares for its imports must find none made, so its program `learns` none. That one
-    has another name for pytest, which gets it a template of its own.
+    Code that sets something up before its imports must find none already made, so its program
+    `learns` none, and gets a template of its own.
     """
     plugins = (place.partition(":")[0] for place in installed_plugins(args).values())
     return _program(("pytest" if learns else "_pytest", *plugins, *imports, DRIVER), learns)
@@ -56,7 +58,7 @@ def _program(imports: tuple[str, ...], learns: bool) -> kiln_sandbox.Program:
 def warming_sandbox(
     grants: kiln_sandbox.Grants, limits: kiln_sandbox.Limits, args: Sequence[str]
 ) -> Iterator[kiln_sandbox.Sandbox]:
-    """A sandbox that starts pytest while its caller gets ready. An error in that will recur."""
+    """Yield a sandbox that is starting pytest in the background. A real run reports any error."""
     cancel = kiln_sandbox.Cancel()
     with kiln_sandbox.Sandbox() as sandbox, ThreadPoolExecutor(1) as thread:
         program = program_for(args)

@@ -22,7 +22,8 @@ from kiln_sandbox import Cancel
 
 @dataclass
 class ProjectRun:
-    """`broken` says what did not load, and so could not be tested."""
+    """The results of many artifacts' tests. `broken` says what did not load, and so was not
+    tested."""
 
     runs: list[TestRun] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)
@@ -35,7 +36,7 @@ class ProjectRun:
 
     @property
     def ok(self) -> bool:
-        """A -k may leave one artifact with no tests, but not all of them."""
+        """Whether the tests passed. A -k may leave some artifacts with no tests, but not all."""
         return not self.broken and not self.failed and any(run.cases for run in self.runs)
 
     @property
@@ -95,7 +96,7 @@ def run_project(
 def _tested(
     runner: Runner, artifacts: Sequence[Artifact] | None, whole: ProjectRun
 ) -> list[Artifact]:
-    """Those that have tests. The rest are noted in `whole`."""
+    """Return the artifacts that have tests, and note the rest in `whole`."""
     if artifacts is None:
         if runner.project is None:
             raise KilnError("This runner has no project to test. Make it with Runner(project).")
