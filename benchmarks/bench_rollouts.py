@@ -58,4 +58,4 @@ def measure() -> Iterator[Figure]:
     best = max(THEIRS, key=rate.__getitem__)
     for label in OURS:
         peer = f"strands-env, {best} at once"
-        yield Figure(f"episodes, {label}", rate[label], rate[best], peer, "20×", "/s")
+        yield Figure(f"episodes, {label}", rate[label], rate[best], peer, "25×", "/s")

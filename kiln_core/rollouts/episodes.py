@@ -78,6 +78,7 @@ class WorldTasks:
                 if not row.errors:
                     _take_verdict(row, episode.verify(verifier, conversation.answer, cancel))
                     row.used = used_by(episode)
+                    row.warnings += episode.refusals
                     row.outputs[PACKED_TOOLS] = pack_tools(conversation.toolbox.definitions)
                 row.warnings += episode.refusals
         except WorldFailed as error:

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -77,6 +77,9 @@ def _ask(
     future = loop.submit(send(ModelRequest(messages, asker, tools, settings)))
     cancel.attach(future.cancel)
     try:
+        while not future.done():
+            with suppress(TimeoutError):  # Windows hears an interrupt only between waits.
+                future.exception(0.2)
         reply: ModelReply = future.result()
         return reply
     finally:

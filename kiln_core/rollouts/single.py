@@ -1,6 +1,8 @@
 """Put one question to a model, with tools, and show the conversation."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any
 
 from kiln_core.base.errors import KilnError
@@ -69,7 +71,11 @@ class Transcript(View):
             ]
         if problem := self.error or conversation.explanation:
             body.append(Text("", problem, "bad"))
-        elif conversation.toolbox.definitions and not conversation.calls:
+        elif (
+            self.ended is Ending.TASK_COMPLETE
+            and conversation.toolbox.definitions
+            and not self.calls
+        ):
             body.append(Note("The model called no tool.", "warning"))
         badges = []
         if self.ended is not Ending.TASK_COMPLETE:
@@ -104,7 +110,8 @@ def ask(
 ) -> Transcript:
     """Hold one conversation. The arguments are those of `rollout`.
 
-    If the model cannot be asked at all, that is raised. A later failure is in the transcript.
+    If the model cannot be asked at all, that is raised. A later failure is in the transcript,
+    and `cancel` gives the transcript so far.
     """
     if not isinstance(question, str):
         raise KilnError(f"The question is text, not {type(question).__name__}.")
@@ -112,7 +119,7 @@ def ask(
     agent = agent_model(model, params, RETRIES, lambda: row)
     tasks = QuestionTasks(checked_settings(settings), ChosenTools.of(runner, tools))
     conversation = tasks.conversation(tasks.toolbox(runner), question)
-    with agent.open() as begin:
+    with agent.open() as begin, suppress(CancelledError):
         conversation.run(begin(row, cancel), cancel)
     if conversation.error and not conversation.replies:
         raise ModelError(conversation.error.message)

@@ -4,12 +4,13 @@ from kiln_nb.widgets.artifact_page import Panel
 from kiln_nb.widgets.panels.access import AccessPanel
 from kiln_nb.widgets.panels.dataset import DatasetPanel
 from kiln_nb.widgets.panels.episode import CheckPanel, EpisodePanel
+from kiln_nb.widgets.panels.model import ModelPanel
 from kiln_nb.widgets.panels.run import ToolRunPanel
 from kiln_nb.widgets.panels.scorer_run import ScorerRunPanel
 from kiln_nb.widgets.panels.tests import TestsPanel
 
 PANELS: dict[str, list[type[Panel]]] = {
-    "tool": [ToolRunPanel, TestsPanel, AccessPanel],
+    "tool": [ToolRunPanel, ModelPanel, TestsPanel, AccessPanel],
     "scorer": [ScorerRunPanel, DatasetPanel, TestsPanel, AccessPanel],
     "world": [EpisodePanel, CheckPanel, TestsPanel, AccessPanel],
     "verifier": [EpisodePanel, CheckPanel, TestsPanel, AccessPanel],
