@@ -323,16 +323,21 @@ class Catalogue(Generic[A]):
                 continue
             found |= {other.entry: other for other in (version, *self._family(version))}
             parents = {id for other in found.values() for id in other.parents}
-            labels = parents - {other.id for other in found.values()}
-            labels |= {successor_label(v.id) for v in found.values() if v.id not in parents}
+            linked = parents.union(*(other.retiring or () for other in found.values()))
+            ends = [other for other in found.values() if other.id not in parents]
+            # Only a version that has left a place, or has come from one, leads out of its own.
+            far = linked - {other.id for other in found.values()}
+            far |= {successor_label(end.id) for end in ends if end.archived}
+            labels = far | {successor_label(end.id) for end in ends}
             with lock:
                 for label in labels - asked:
-                    waiting += self._labelled(self._places_near(version), label)
+                    places = self._places() if label in far else self._places_near(version)
+                    waiting += self._labelled(places, label)
             asked |= labels
         return history.histories(found.values())
 
     def _places_near(self, version: Version) -> list[Place]:
-        """Return the places where the rest of a version's history can be."""
+        """Return the places of a version's own eval or world, and perhaps others."""
         scope = version.place.scope
         return self._places(scope[-1] if scope else None)
 

@@ -205,7 +205,8 @@ class Collection(Catalogue[A]):
         self._finish(writer, list(known.values()))
         previous = self._load(current[0]) if current else None
         draft = _inheriting(draft, previous).own_copy(name=draft.name, is_archived=False)
-        is_in_place = len(current) == 1 and current[0].path.parent.parent == destination.shelf
+        is_in_place = len(current) == 1 and current[0].id in {v.id for v in destination.family}
+        is_in_place = is_in_place and not destination.parents
         if previous and is_in_place and previous.behaviour() == draft.behaviour():
             return self._resave(writer, current[0], draft, previous)
         saved = self._add(writer, draft, destination, current or edited, files)

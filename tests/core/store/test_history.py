@@ -37,6 +37,19 @@ def test_a_renamed_world_keeps_its_verifiers(project):
     assert [each.key for each in project.verifiers.of("store")] == ["bought"]
 
 
+def test_a_verifier_stays_put_when_its_world_changes_and_moves_when_told_to(project):
+    project.worlds.save(world())
+    first = project.verifiers.save(verifier())
+    for newer in world(n=1), world("other"):
+        project.worlds.save(newer)
+    assert project.verifiers.save_version(verifier(), over=[first]).status == "unchanged"
+    moved = project.verifiers.save_version(verifier(world="other"), over=[first]).artifact
+    assert [each.world for each in project.verifiers] == ["other"]
+    assert project.verifiers.numbers(moved) == {first.id: 1, moved.id: 2}
+    project.verifiers.unarchive(first)
+    assert [each.world for each in project.verifiers] == ["shop"]
+
+
 def test_a_name_that_a_rename_left_starts_a_history_of_its_own(project):
     first = project.tools.save(tool("old"))
     project.tools.save_file(first, "test_it.py", TESTS)
