@@ -8,7 +8,13 @@ from kiln_core.base.json_schema import argument_problem
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.nested_tools import NestedTool
 from kiln_core.store import Artifact
+from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, check_json, refuse_positional
+
+
+def remedy_to_use(name: str) -> Remedy:
+    """Return the remedy for a call to a tool that is not in the caller's allowlist."""
+    return Remedy("use", f"Add it with --uses {name}.", name)
 
 
 class Allowed:
@@ -52,7 +58,7 @@ class Allowed:
         broken = [(key, why) for key, why in self._entries.items() if isinstance(why, str)]
         return (
             f"{name} is not among the tools that {self._artifact.key} may call ({allowed}). "
-            f"Add it with --uses {name}."
+            f"{remedy_to_use(name).advice}"
         ) + "".join(f" Its allowlist has {key}, but {why}." for key, why in broken)
 
     def declarations(self) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault, fault_of_call
 from kiln_sandbox.outcome import Outcome
+from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ class CallResult(Outcome):
     """The models and servers that it asked at any depth, as "model:NAME" and "mcp:NAME"."""
     printed_by_tools: str = ""
     """What the code tools that it called printed, each line after the tool's name."""
+    needed: dict[Remedy, "Artifact"] = field(default_factory=dict)
+    """The remedy for each refusal at any depth, with the artifact that was refused."""
     fault_beneath: Fault | None = None
     """Set if a model, a server or the sandbox failed one of its nested calls, at any depth."""
 

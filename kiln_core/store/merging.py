@@ -71,7 +71,7 @@ def merge(base: A | None, ours: A, theirs: A, labels: Sequence[str]) -> Merge[A]
         sides = (dict(base.files) if base else {}, dict(ours.files), dict(theirs.files))
         settings["files"] = merged("files", *sides)
         settings["files_named"] = list(dict.fromkeys(ours.files_named + theirs.files_named))
-    return Merge(ours.clone(**settings).own_copy(code=code), conflicts)
+    return Merge(theirs.clone(**settings).own_copy(code=code), conflicts)
 
 
 def _are_names(value: Any) -> bool:

@@ -266,6 +266,13 @@ class ArtifactPage(Page):
         """Return the buttons for a remedy, which is meant for `artifact` or else the page's own."""
         return buttons_for(self, remedy, artifact or self.shown)
 
+    def without_advice(self, remedies: list[tuple[Artifact, Remedy]], text: str) -> str:
+        """Take out of a text the advice about flags that this page has buttons for."""
+        for artifact, remedy in remedies:
+            if self.buttons_for(remedy, artifact):
+                text = text.replace(remedy.advice, "")
+        return text
+
     # Unsaved text
 
     @property

@@ -165,6 +165,8 @@ class DetailPage(ArtifactPage):
         yield from super().banners()
 
     def buttons_for(self, remedy: Remedy, artifact: Artifact | None = None) -> list[Button]:
+        if remedy.action == "scores" and self.state in ("draft", "current"):
+            return [Button("Edit its scores", self.on_edit)]
         if remedy.action == "use" and artifact and self.state in ("draft", "current"):
             return [
                 Button(

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 TEMPLATES = "kiln_nb.widgets/templates/"
 KERNEL_ID = uuid4().hex
+SHOWN_PRINTED_CHARS = 10_000
 #: Held while any page changes or is drawn: messages, jobs and saves arrive on different threads.
 lock = threading.RLock()
 
@@ -79,6 +80,10 @@ class Job:
     drawn: threading.Event = field(default_factory=threading.Event)
     printed: str = ""
     """The end of what its call has printed so far."""
+    printed_when_drawn: str = ""
+
+    def on_print(self, stream: str, text: str) -> None:
+        self.printed = (self.printed + text)[-SHOWN_PRINTED_CHARS:]
 
 
 class Frame(Protocol):
@@ -175,9 +180,12 @@ class Page:
 
     def catch_up(self) -> bool:
         """Follow whatever has changed outside the page. Return whether to draw it again."""
+        has_printed = self.job is not None and self.job.printed != self.job.printed_when_drawn
+        if self.job:
+            self.job.printed_when_drawn = self.job.printed
         with self.reporting():
             if (sources := self.sources()) == self._seen:
-                return False
+                return has_printed
             self._seen = sources
             self.reload()
         return True

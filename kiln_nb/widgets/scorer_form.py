@@ -120,6 +120,8 @@ class ScorerForm(CallingEditor):
         yield from super().banners()
 
     def buttons_for(self, remedy: Remedy, artifact: Artifact | None = None) -> list[Button]:
+        if remedy.action == "scores":
+            return [Button("Add a score", self.on_add_score)]
         if remedy.action != "replace":
             return super().buttons_for(remedy, artifact)
         saved = [base for base in self.bases if base.path]

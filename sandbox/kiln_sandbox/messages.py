@@ -42,7 +42,10 @@ class WithFiles(Arguments):
 
 
 class Nested(Protocol):
-    """Answers what sandboxed code asks through `kiln.tools`, or raises a surface exception."""
+    """Answers what sandboxed code asks through `kiln.tools`, or raises a surface exception.
+
+    If it also has an `on_print` that is not None, that is given what the code prints as it runs.
+    """
 
     def call(self, name: str, arguments: Arguments, positional: bool) -> str | Future[str]:
         """Must not block: the thread that calls it also holds the timeout."""
@@ -91,7 +94,7 @@ def _read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> O
         outcome = Outcome(text, is_json=kind == wire.JSON)
         if notes:
             outcome.converted = tuple(map(mask, notes.get("converted", ())))
-            outcome.refusals = refusals.explain(child.source, child.scratch, attempts)[1]
+            _note_refusals(outcome, refusals.explain(child.source, child.scratch, attempts)[1])
         return outcome
     try:
         report = json.loads(text)
@@ -102,10 +105,16 @@ def _read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> O
             child.stderr.tail[-2000:].decode("latin-1"),
         )
         hints, refused = refusals.explain(child.source, child.scratch, attempts, raised)
-        failure = failures.raised(report, hints, child.source.setup.limits)
+        failure = failures.raised(report, tuple(map(str, hints)), child.source.setup.limits)
     except _MALFORMED:
         raise Broken("junk") from None
-    return Outcome(failure=failure, refusals=refused)
+    return _note_refusals(Outcome(failure=failure), refused)
+
+
+def _note_refusals(outcome: Outcome, refused: tuple[refusals.Refusal, ...]) -> Outcome:
+    outcome.refusals = tuple(map(str, refused))
+    outcome.remedies = tuple(each.remedy for each in refused if each.remedy)
+    return outcome
 
 
 def refusal(name: str, error: Exception) -> tuple[str, tuple[str | None, ...]]:

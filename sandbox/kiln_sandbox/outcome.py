@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from kiln_sandbox.errors import KilnError
+from kiln_sandbox.remedies import Remedy
 
 FailureKind = Literal[
     "exception", "timeout", "crash", "limit", "result", "arguments", "cancelled", "machinery"
@@ -62,6 +63,8 @@ class Outcome:
     """Values that plain JSON would have refused, such as "$.count: numpy.int64"."""
     refusals: tuple[str, ...] = ()
     """What the sandbox refused during the call, even if the code carried on."""
+    remedies: tuple[Remedy, ...] = ()
+    """The grants that would lift those refusals."""
     figures: tuple[bytes, ...] = ()
     """The Matplotlib figures that the code showed, as PNG files."""
 

@@ -208,7 +208,7 @@ class Process:
         except BaseException as error:
             try:
                 if isinstance(error, KeyboardInterrupt):
-                    error.add_note(self._last_words())
+                    error.add_note(self._last_words(nested))
             finally:
                 self.close()
             raise
@@ -216,6 +216,7 @@ class Process:
             self._is_busy = False
             if cancel:
                 cancel.detach(self.kill)
+        self._pass_on_printed(nested, is_last=True)
         outcome.stdout, outcome.stderr = self.child.stdout.take(), self.child.stderr.take()
         outcome.seconds = time.monotonic() - started
         if is_last or not self.alive or self._was_killed:
@@ -247,6 +248,15 @@ class Process:
                 if self.has_spawned and self.child.await_exit(0) and not self.child.wait(0):
                     raise Broken("closed")
                 self._watch()
+                self._pass_on_printed(nested)
+
+    def _pass_on_printed(self, nested: Nested | None, is_last: bool = False) -> None:
+        if on_print := getattr(nested, "on_print", None):
+            if not is_last:
+                self.child.drain()
+            for stream, printed in (("stdout", self.child.stdout), ("stderr", self.child.stderr)):
+                if text := printed.new_text(is_last):
+                    on_print(stream, text)
 
     def _watch(self) -> None:
         if not self._is_watched:
@@ -314,12 +324,15 @@ class Process:
             return failures.crashed(self.program, [], None, "closed the sandbox's own descriptor")
         return failures.crashed(self.program, frames, exit_code)
 
-    def _last_words(self) -> str:
+    def _last_words(self, nested: Nested | None) -> str:
         """What an interrupted call had printed, and where it was."""
         self.child.ask_where()
         self.child.await_exit(0.05)
         self.child.drain()
         where = failures.interrupted(self.program, failures.take_stack(self.child.stderr)).message
+        if getattr(nested, "on_print", None):
+            self._pass_on_printed(nested, is_last=True)
+            return where
         printed = self.child.stdout.take() + self.child.stderr.take()
         return f"{where}\nIt had printed:\n{printed}".rstrip() if printed else where
 

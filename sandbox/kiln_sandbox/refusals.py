@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kiln_sandbox.caches import caches
 from kiln_sandbox.failures import over_limit
 from kiln_sandbox.paths import is_below
+from kiln_sandbox.remedies import Action, Remedy
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.source import Source
 
@@ -48,11 +49,26 @@ class Raised(NamedTuple):
     stderr: str = ""
 
 
+class Refusal(NamedTuple):
+    """What the sandbox refused, and the grant that would allow it, if one would."""
+
+    cause: str
+    remedy: Remedy | None = None
+
+    def __str__(self) -> str:
+        return mask(f"{self.cause} {self.remedy.advice}" if self.remedy else self.cause)
+
+
+def _allowed_by(action: Action, target: str = "") -> Remedy:
+    flag = f"--env {target}" if action == "env" else f"--allow-{action} {shlex.quote(target)}"
+    return Remedy(action, f"Allow it with {'--allow-net.' if action == 'net' else flag}", target)
+
+
 def explain(
     source: Source, scratch: str, attempts: list[Attempt], raised: Raised | None = None
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
+) -> tuple[tuple[Refusal, ...], tuple[Refusal, ...]]:
     """Return the advice that bears on the failure, and that together with every other refusal."""
-    causes: list[str] = []
+    causes: list[Refusal] = []
     if raised:
         # A child process's complaint is only in what it printed.
         error = raised.text + (f"\n{raised.stderr}" if _FROM_A_CHILD.search(raised.text) else "")
@@ -80,8 +96,8 @@ def bearing_on(error: str, refusals: Iterable[str]) -> tuple[str, ...]:
     return tuple(filter(bears, refusals))
 
 
-def _first(advice: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(mask, advice)))[:MOST]
+def _first(refusals: list[Refusal]) -> tuple[Refusal, ...]:
+    return tuple(dict.fromkeys(refusals))[:MOST]
 
 
 def _is_related(attempt: Attempt, error: str, line: int | None) -> bool:
@@ -95,36 +111,40 @@ def _is_related(attempt: Attempt, error: str, line: int | None) -> bool:
     return bool(attempt.target) and attempt.target in error
 
 
-def _refused(source: Source, scratch: str, attempts: list[Attempt], error: str) -> Iterator[str]:
+def _refused(
+    source: Source, scratch: str, attempts: list[Attempt], error: str
+) -> Iterator[Refusal]:
     for access, target, *_ in attempts:
         if access == "variable" and target in os.environ:
             yield _unseen(target)
         elif access == "relative" and "\0" not in target and os.path.exists(target):
-            yield (
+            yield Refusal(
                 f"The code runs in a scratch folder, where there is no {target}. Carry it with "
-                f"--with {shlex.quote(target)}, or use the full path, and allow it with "
-                f"--allow-read {shlex.quote(os.path.abspath(target))}"
+                f"--with {shlex.quote(target)}, or use the full path.",
+                _allowed_by("read", os.path.abspath(target)),
             )
         elif access == "processes" and not error:
-            yield over_limit("processes", source.setup.limits)
+            yield Refusal(over_limit("processes", source.setup.limits))
     if source.readable is not None:
         yield from _network(source, attempts, error)
         yield from _files(source, source.readable, scratch, attempts, error)
 
 
-def _network(source: Source, attempts: list[Attempt], error: str) -> Iterator[str]:
+def _network(source: Source, attempts: list[Attempt], error: str) -> Iterator[Refusal]:
     hosts = [attempt.target for attempt in attempts if attempt.access == "net"]
     families = {attempt.target for attempt in attempts if attempt.access == "socket"}
     if str(int(socket.AF_UNIX)) in families and not hosts:
-        yield "The sandbox refused a Unix socket. No flag allows one; use TCP with --allow-net."
+        yield Refusal(
+            "The sandbox refused a Unix socket. No flag allows one; use TCP with --allow-net."
+        )
     if not source.setup.grants.net and (hosts or families & _INTERNET or _OFFLINE.search(error)):
         host = f" ({hosts[-1][:200]})" if hosts else ""
-        yield f"The sandbox refused the network{host}. Allow it with --allow-net."
+        yield Refusal(f"The sandbox refused the network{host}.", _allowed_by("net"))
 
 
 def _files(
     source: Source, readable: tuple[str, ...], scratch: str, attempts: list[Attempt], error: str
-) -> Iterator[str]:
+) -> Iterator[Refusal]:
     tried = [each for each in reversed(attempts) if each.access in ("read", "write", "either")]
     for line in filter(_DENIED.search, error.splitlines()):
         named = ["".join(match) for match in _PATH.findall(line)[:5]]
@@ -147,20 +167,16 @@ def _files(
             is_write |= access == "either" or given in error
         if is_below(given, ["/proc"]) and not can_read:
             if given in error or not _OWN_DETAILS.fullmatch(given):
-                yield f"The sandbox refused {given}: it shows a call only a little of itself."
+                yield Refusal(
+                    f"The sandbox refused {given}: it shows a call only a little of itself."
+                )
         elif is_write:
             place = path if exists and not os.path.isdir(path) else _existing_folder(path)
-            yield (
-                f"The sandbox refused to write {given}. "
-                f"Allow it with --allow-write {shlex.quote(place)}"
-            )
+            yield Refusal(f"The sandbox refused to write {given}.", _allowed_by("write", place))
         elif exists and not can_read:
             is_data = is_below(path, map(os.path.realpath, editable.roots))
             why = ": of an editable package, it opens only the code" if is_data else ""
-            yield (
-                f"The sandbox refused to read {given}{why}. "
-                f"Allow it with --allow-read {shlex.quote(path)}"
-            )
+            yield Refusal(f"The sandbox refused to read {given}{why}.", _allowed_by("read", path))
 
 
 def _existing_folder(path: str) -> str:
@@ -169,37 +185,42 @@ def _existing_folder(path: str) -> str:
     return path
 
 
-def _caches(source: Source, error: str) -> Iterator[str]:
+def _caches(source: Source, error: str) -> Iterator[Refusal]:
     given = dict(source.setup.variables)
     for cache in caches():
         if cache.variable in given or not re.search(cache.signs, error):
             continue
         if os.path.isdir(cache.folder):
-            yield (
+            yield Refusal(
                 f"The sandbox does not see {cache.contents} in your cache. Download what the code "
-                f"needs there first, and allow it with --allow-read {shlex.quote(cache.folder)}"
+                "needs there first.",
+                _allowed_by("read", cache.folder),
             )
 
 
-def _carried(error: str) -> Iterator[str]:
+def _carried(error: str) -> Iterator[Refusal]:
     if "name '__file__' is not defined" in error:
-        yield "Code has a __file__ only if it carries files. Name those it reads with --with PATH."
+        yield Refusal(
+            "Code has a __file__ only if it carries files. Name those it reads with --with PATH."
+        )
     for name in re.findall(r"Permission denied: '([^'/][^'\n]*)'", error)[:1]:
-        yield f"If {name} is among the carried files, it is read-only. Write under another name."
+        yield Refusal(
+            f"If {name} is among the carried files, it is read-only. Write under another name."
+        )
 
 
-def _modules(error: str) -> Iterator[str]:
+def _modules(error: str) -> Iterator[Refusal]:
     for name in re.findall(r"\AModuleNotFoundError: No module named '(\w+)'", error):
         if os.path.exists(f"{name}.py") or os.path.exists(f"{name}/__init__.py"):
-            yield (
+            yield Refusal(
                 f"{name} is a local module that the code does not carry. Carry it with "
                 f"--with {name}{'' if os.path.isdir(name) else '.py'}"
             )
         else:
-            yield INSTALL_IT
+            yield Refusal(INSTALL_IT)
 
 
-def _variables(source: Source, error: str, traceback: str) -> Iterator[str]:
+def _variables(source: Source, error: str, traceback: str) -> Iterator[Refusal]:
     names = []
     if "ToolCallError: " not in error:  # Else they were read outside, where a key should stay.
         named = re.findall(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b", error)[:50]
@@ -209,5 +230,5 @@ def _variables(source: Source, error: str, traceback: str) -> Iterator[str]:
     return (_unseen(name) for name in names if name not in source.setup.grants.env)
 
 
-def _unseen(name: str) -> str:
-    return f"The sandbox does not see the variable {name}. Allow it with --env {name}"
+def _unseen(name: str) -> Refusal:
+    return Refusal(f"The sandbox does not see the variable {name}.", _allowed_by("env", name))

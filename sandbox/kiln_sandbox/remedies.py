@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Action = Literal["net", "read", "write", "env", "use", "trust", "server", "replace", "merge"]
+Action = Literal[
+    "net", "read", "write", "env", "use", "scores", "trust", "server", "replace", "merge"
+]
 
 
 @dataclass(frozen=True, slots=True)
