@@ -1,10 +1,8 @@
-"""A score against labels: agreement, a confusion matrix or rank correlation, and the misses."""
+"""Check a score against labels: agreement, precision and recall, a cross table and the misses."""
 
-from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from math import isfinite, nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,71 +10,44 @@ from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.columns import Floats
 from kiln_core.report.intervals import Estimate, estimate
+from kiln_core.report.label_values import GivenLabels, as_categories, as_numbers, written_labels
+from kiln_core.report.repeats import PASS_MARKS
 from kiln_core.report.rows import RowList, score_badge
 from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import level_name, mean_cell
-from kiln_core.report.tally import Tally
-from kiln_core.report.values import ReportError, require_columns, spelled
+from kiln_core.report.tally import Flags, Tally
+from kiln_core.report.values import ReportError
 from kiln_core.rows.columns import listed
 from kiln_core.rows.results import ScoredRows
-from kiln_core.store import SCORE_RANGES, score_key
+from kiln_core.store import SCORE_RANGES
 from kiln_core.views.blocks import Block, Cell, Heading, Note, Table, TableRow
 
-_WORDS = {
-    **dict.fromkeys(["pass", "passed", "true", "yes", "correct"], 1.0),
-    **dict.fromkeys(["fail", "failed", "false", "no", "incorrect"], 0.0),
-    **dict.fromkeys(["", "na", "<na>", "n/a", "nan", "null"], nan),
-    "critical": -1.0,
-}
 MAX_LEVELS = 11
+#: How far a `number` may be from its label, as a share of the label, and still agree.
+CLOSE_ENOUGH = 1e-6
 
 
-def label_column(scores: list[str], labels: str | None, columns: list[str]) -> tuple[str, str]:
-    """The one score and the one column that are meant. Kiln names a rating after its score."""
-    if labels is not None:
-        (labels,) = require_columns([labels], columns)
-    named = [
-        (score, column)
-        for score in scores
-        for column in (columns if labels is None else [labels])
-        if score.rpartition(".")[2] in (score_key(column), "overall_rating" * (column == "rating"))
-    ]
-    if len(named) == 1:
-        return named[0]
-    if len(scores) > 1:
-        raise ReportError(f"Say which score to check with score=, one of: {listed(scores)}.")
-    if labels is None and "rating" not in columns:
-        raise ReportError(f"Name the column of labels, one of: {listed(columns)}.")
-    return scores[0], labels or "rating"
+class NothingToCompare(ReportError):
+    """No row has both a score and a label."""
 
 
-def _read(rows: ScoredRows, column: str, values: Mapping[Any, float | None]) -> tuple[Floats, bool]:
-    """Each row's label as a number, and whether any was a word for passing or failing."""
-    given = {spelled(k).strip().lower(): nan if v is None else v for k, v in values.items()}
-    known = _WORDS | given
-    labels, worded = array("d"), False
-    for row in rows:
-        written = spelled(row.input.get(column))
-        text = written.strip().lower()
-        if text in known:
-            labels.append(known[text])
-            worded = worded or (text not in given and isfinite(known[text]))
-            continue
-        try:
-            labels.append(number := float(text))
-        except ValueError:
-            number = nan
-        if not isfinite(number):
-            raise ReportError(
-                f"Row {row.row} has the label {listed([written])} in {column!r}, which is not a "
-                "number, pass or fail. Say what each label is worth, as in "
-                'values={"good": 1, "bad": 0, "unsure": None}.'
-            )
-    return np.asarray(labels), worded
+class Retrieval(NamedTuple):
+    """How well a score finds the rows of one class. Either figure is None if it has no rows."""
+
+    #: The share of the rows scored so that are labelled so.
+    precision: float | None
+    #: The share of the rows labelled so that are scored so.
+    recall: float | None
+
+    @classmethod
+    def of(cls, scored: Flags, labelled: Flags) -> "Retrieval":
+        both = int((scored & labelled).sum())
+        precision, recall = (both / int(x.sum()) if x.any() else None for x in (scored, labelled))
+        return cls(precision, recall)
 
 
 def _scale(labels: Floats, bounds: tuple[float, float], worded: bool) -> tuple[float, float]:
-    """The score's own range if the labels fit it, else another of Kiln's, else their own."""
+    """Return the score's own range if the labels fit it, else another of Kiln's, else their own."""
     least, most = float(labels.min()), float(labels.max())
     for floor, top in (bounds, *SCORE_RANGES.values()):
         if floor <= least and most <= top and not (worded and top > 1):
@@ -84,22 +55,22 @@ def _scale(labels: Floats, bounds: tuple[float, float], worded: bool) -> tuple[f
     return min(least, 0), max(most, 1)
 
 
-def cohens_kappa(confusion: Mapping[tuple[float, float], int]) -> float | None:
-    """Agreement beyond chance. It is undefined when both sides give one and the same answer."""
-    total = sum(confusion.values())
+def cohens_kappa(confusion: Mapping[tuple[Any, Any], int]) -> float | None:
+    """Return the agreement beyond chance, or None if both sides give one and the same answer."""
+    labelled, scored = Counter[Any](), Counter[Any]()
+    for (label, score), count in confusion.items():
+        labelled[label] += count
+        scored[score] += count
+    total = labelled.total()
     agreed = sum(count for (label, score), count in confusion.items() if label == score)
-    chance = sum(
-        first * second
-        for (label, _), first in confusion.items()
-        for (_, score), second in confusion.items()
-        if label == score
-    )
+    chance = sum(count * scored[label] for label, count in labelled.items())
     return (agreed * total - chance) / (total**2 - chance) if chance < total**2 else None
 
 
 class Agreement(Analysis):
-    """`rate` and `kappa` need labels on the score's own levels; otherwise they are None.
+    """Compares one score with labels.
 
+    `rate`, `kappa`, `precision`, `recall` and `classes` need labels on the score's own levels.
     `confusion` counts rows by (label, nearest level of the score).
     """
 
@@ -108,53 +79,98 @@ class Agreement(Analysis):
         rows: ScoredRows,
         tally: Tally,
         score: str,
-        column: str,
-        values: Mapping[Any, float | None],
+        given: GivenLabels,
+        values: Mapping[Any, Any],
     ) -> None:
-        self.score, self.column = score, column
-        self.title = f"{score} against {column}"
-        self._score_column = rows.scores[score]
-        self._scores = tally.scores[score].whole()
-        self._labels, worded = _read(rows, column, values)
+        self.score, self.column = score, given if isinstance(given, str) else "labels"
+        self.title = f"{score} against {self.column}"
+        self._type, self._scores = rows.scores[score], tally.scores[score].whole()
+        written, worded = written_labels(rows, given), False
+        self._names = list(tally.labels.get(score, ()))
+        if self._type.is_label:
+            self._labels, self._names = as_categories(written, len(rows), values, self._names)
+        else:
+            self._labels, worded = as_numbers(written, len(rows), values, self.column)
         numbers = np.flatnonzero(~np.isnan(self._scores + self._labels))
         self.compared, self.unlabelled = len(numbers), int(np.isnan(self._labels).sum())
         self.unscored = len(rows) - self.compared - self.unlabelled
         if not self.compared:
-            raise ReportError(
-                f"No row has both a score and a label in {column!r}: {self.unlabelled:,} have no "
-                f"label, and {self.unscored:,} more were not scored. The columns are: "
+            raise NothingToCompare(
+                f"No row has both a score and a label in {self.column!r}: {self.unlabelled:,} "
+                f"have no label, and {self.unscored:,} more were not scored. The columns are: "
                 f"{listed(tally.columns)}."
             )
-        scores, labels = self._scores[numbers], self._labels[numbers]
-        floor, top = bounds = self._score_column.bounds
-        least, most = self._label_bounds = _scale(labels, bounds, worded)
-        self.rank_correlation = _rank_correlation(scores, labels)
-        self._rounded = not is_whole(scores)
-        levels = np.floor(scores + 0.5)
-        self.confusion: dict[tuple[float, float], int] = {}
-        if is_whole(labels) and len(np.unique(labels)) <= MAX_LEVELS:
-            cells = Counter(zip(labels.data, levels.data, strict=True))
-            self.confusion = dict(sorted(cells.items()))
         self.rate: Estimate | None = None
         self.kappa: float | None = None
-        gaps = abs((scores - floor) / (top - floor) - (labels - least) / (most - least))
-        differs = gaps > 0.5
-        if self.confusion and self._label_bounds == bounds:
-            differs = levels != labels
+        self.rank_correlation: float | None = None
+        self.confusion: dict[tuple[Any, Any], int] = {}
+        #: Precision and recall for "pass" and "fail", or for each of a label's values.
+        self.classes: dict[str, Retrieval] = {}
+        self._label_bounds, self._rounded = self._type.bounds, False
+        scores, labels = self._scores[numbers], self._labels[numbers]
+        if self._type.is_label:
+            differs, gaps = self._compare_categories(scores, labels)
+        elif self._type.has_range:
+            differs, gaps = self._compare_marks(scores, labels, worded)
+        else:
+            differs, gaps = self._compare_numbers(scores, labels, worded)
+        if self.classes:
             self.rate = estimate(Sample.of([1.0 - differs], tally.tasks_of(numbers)), (0, 1))
             self.kappa = cohens_kappa(self.confusion)
+        #: The precision and the recall of passes. A label has them only by class.
+        passes = None if self._type.is_label else self.classes.get("pass")
+        self.precision, self.recall = passes or (None, None)
         missed = numbers[differs][(-gaps[differs]).argsort(kind="stable")]
         self.disagreements = RowList(rows, missed, "Disagreements", self._remarks)
 
+    # Each of these three returns which rows disagree, and by how much.
+
+    def _compare_marks(self, scores: Floats, labels: Floats, worded: bool) -> tuple[Flags, Floats]:
+        floor, top = bounds = self._type.bounds
+        least, most = self._label_bounds = _scale(labels, bounds, worded)
+        self.rank_correlation = _rank_correlation(scores, labels)
+        self._rounded, levels = not is_whole(scores), np.floor(scores + 0.5)
+        if is_whole(labels) and len(np.unique(labels)) <= MAX_LEVELS:
+            cells = Counter(zip(labels.data, levels.data, strict=True))
+            self.confusion = dict(sorted(cells.items()))
+        gaps = abs((scores - floor) / (top - floor) - (labels - least) / (most - least))
+        if not self.confusion or self._label_bounds != bounds:
+            return gaps > 0.5, gaps
+        passed, right = (side >= PASS_MARKS[self._type.type] for side in (levels, labels))
+        self.classes = {"pass": Retrieval.of(passed, right), "fail": Retrieval.of(~passed, ~right)}
+        return levels != labels, gaps
+
+    def _compare_categories(self, scores: Floats, labels: Floats) -> tuple[Flags, Floats]:
+        names, cells = self._names, Counter(zip(labels.data, scores.data, strict=True))
+        self.confusion = {(names[int(a)], names[int(b)]): n for (a, b), n in sorted(cells.items())}
+        commonest = Counter(labels.data) + Counter(scores.data)
+        self.classes = {
+            names[int(code)]: Retrieval.of(scores == code, labels == code)
+            for code, _ in commonest.most_common(MAX_LEVELS)
+        }
+        return scores != labels, np.zeros(len(scores))
+
+    def _compare_numbers(
+        self, scores: Floats, labels: Floats, worded: bool
+    ) -> tuple[Flags, Floats]:
+        self.rank_correlation, gaps = _rank_correlation(scores, labels), abs(scores - labels)
+        return (gaps > CLOSE_ENOUGH * abs(labels)) & (not worded), gaps
+
+    def _name(self, value: float, bounds: tuple[float, float]) -> str:
+        return self._names[int(value)] if self._type.is_label else level_name(value, bounds)
+
     def _remarks(self, number: int) -> tuple[Sequence[Cell], Sequence[Block]]:
-        label = f"{self.column}: {level_name(self._labels[number], self._label_bounds)}"
-        return [score_badge(self.score, self._scores[number], self._score_column), Cell(label)], []
+        label = f"{self.column}: {self._name(self._labels[number], self._label_bounds)}"
+        value = float(self._scores[number])
+        score = self._names[int(value)] if self._type.is_label else value
+        return [score_badge(self.score, score, self._type), Cell(label)], []
 
     def facts(self) -> dict[str, Any]:
         names = "score", "column", "compared", "unlabelled", "unscored", "kappa", "rank_correlation"
         return {
-            **{name: getattr(self, name) for name in names},
+            **{name: getattr(self, name) for name in (*names, "precision", "recall")},
             "rate": vars(self.rate) if self.rate else None,
+            "classes": {name: each._asdict() for name, each in self.classes.items()},
             "confusion": [
                 {"label": label, "score": level, "rows": count}
                 for (label, level), count in self.confusion.items()
@@ -166,6 +182,19 @@ class Agreement(Analysis):
         left_out = [(self.unlabelled, "without a label"), (self.unscored, "without a score")]
         asides = [f"{count:,} {why} left out" for count, why in left_out if count]
         yield Heading(self.title, "; ".join([counted(self.compared, "row"), *asides]))
+        yield from self.tables()
+        if self.confusion and self._rounded:
+            yield Note("Fractional scores count as the nearest level, and halves go up.")
+        if self._type.has_range and not self.rate:
+            yield Note(
+                "The labels do not use the score's levels, so a row disagrees when the two are "
+                "more than half their ranges apart."
+            )
+        if self.disagreements:
+            yield from self.disagreements.blocks()
+
+    def tables(self) -> Iterator[Table]:
+        """Yield the figures, the precision and recall of each class, and the cross table."""
         figures: list[TableRow] = []
         if self.rate:
             agreed = f"{self.compared - len(self.disagreements):,} of {self.compared:,}"
@@ -174,28 +203,28 @@ class Agreement(Analysis):
             figures.append(
                 ["Cohen's kappa", _figure(self.kappa), Cell("0 is chance, 1 is perfect", "muted")]
             )
-        if not self.rate or self._rounded or self._score_column.type != "pass_fail":
+        is_binary = self.rate and not self._rounded and self._type.type == "pass_fail"
+        if not (is_binary or self._type.is_label):
             about = Cell("Spearman's; 1 is the same order", "muted")
             figures.append(["rank correlation", _figure(self.rank_correlation), about])
         yield Table([], figures, words=(0, 2))
+        if self.classes:
+            lines: list[TableRow] = [[n, *map(_figure, each)] for n, each in self.classes.items()]
+            yield Table(["finding", "precision", "recall"], lines)
         if self.confusion:
             yield self._matrix()
-            if self._rounded:
-                yield Note("Fractional scores count as the nearest level, and halves go up.")
-        if not self.rate:
-            yield Note(
-                "The labels do not use the score's levels, so a row disagrees when the two are "
-                "more than half their ranges apart."
-            )
-        if self.disagreements:
-            yield from self.disagreements.blocks()
 
     def _matrix(self) -> Table:
-        bounds = self._score_column.bounds
-        levels = range(int(bounds[0]), int(bounds[1]) + 1)
-        labels = sorted({label for label, _ in self.confusion} | set(levels if self.rate else ()))
+        bounds = self._type.bounds
+        levels: dict[Any, str]
+        if self._type.is_label:
+            labels = levels = {name: name for name in self.classes}
+        else:
+            levels = {n: level_name(n, bounds) for n in range(int(bounds[0]), int(bounds[1]) + 1)}
+            present = {label for label, _ in self.confusion} | set(levels if self.rate else ())
+            labels = {label: level_name(label, self._label_bounds) for label in sorted(present)}
         rows: list[TableRow] = []
-        for label in labels:
+        for label, name in labels.items():
             counts = [self.confusion.get((label, level), 0) for level in levels]
             cells = [
                 Cell(f"{count:,}", self._tone(label, level), (count / sum(counts)) ** 0.5)
@@ -203,15 +232,15 @@ class Agreement(Analysis):
                 else Cell("0", "muted", 0)
                 for level, count in zip(levels, counts, strict=True)
             ]
-            rows.append([f"labelled {level_name(label, self._label_bounds)}", *cells])
-        return Table(["", *(f"scored {level_name(level, bounds)}" for level in levels)], rows)
+            rows.append([f"labelled {name}", *cells])
+        return Table(["", *(f"scored {name}" for name in levels.values())], rows)
 
-    def _tone(self, label: float, level: float) -> str:
+    def _tone(self, label: object, level: object) -> str:
         return "accent" if not self.rate else "good" if label == level else "bad"
 
 
 def _rank_correlation(scores: Floats, labels: Floats) -> float | None:
-    """Spearman's. Ranking each distinct value once takes far less memory than ranking each row."""
+    """Return Spearman's correlation. It ranks each distinct value once, which spares memory."""
     ranks = []
     for values in (scores, labels):
         distinct, counts = np.unique(values, return_counts=True)

@@ -1,4 +1,4 @@
-"""What a report and each of its parts can do: show itself, and export its figures."""
+"""The base of a report and of each of its parts, which show themselves and export figures."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Analysis(View, ABC):
         """Return the figures, ready for `json.dumps`, with secrets masked."""
         return dict(masked(self.facts()))
 
-    def to_html(self, path: str | PathLike[str], *more: Analysis) -> Path:
+    def to_html(self, path: str | PathLike[str], *more: View) -> Path:
         """Write one file that needs no scripts or network. `more` become further sections."""
         if strays := [type(view).__name__ for view in more if not isinstance(view, View)]:
             raise TypeError(f"Sections are views such as report.audit(), not {strays[0]}.")

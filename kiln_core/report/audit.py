@@ -11,15 +11,14 @@ import numpy as np
 
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
-from kiln_core.report.groups import gauge
 from kiln_core.report.intervals import Estimate, proportion
 from kiln_core.report.repeats import PASS_MARKS
 from kiln_core.report.rows import RowList, score_badge
-from kiln_core.report.summary import count_cell
+from kiln_core.report.summary import count_cell, gauge
 from kiln_core.report.tally import Tally
 from kiln_core.report.transcripts import content_of, messages_in
 from kiln_core.report.values import ReportError, spelled
-from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.rows.results import Score, ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow
 
 PROBES = {
@@ -50,7 +49,7 @@ class Finding:
     rows: RowList = field(repr=False)
 
 
-class _Forger:
+class _LazyRows:
     """Makes rows with lazy outputs, borrowing answers from a pool of real rows."""
 
     def __init__(self, columns: Mapping[str, str], pool: list[ScoredRow], tasks: Sequence[int]):
@@ -69,7 +68,7 @@ class _Forger:
         said = [m for m in messages_in(self._cell(row, "trace")) if m["role"] == "assistant"]
         return content_of(said[-1]) if said else ""
 
-    def forge(self, index: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    def versions_of(self, index: int) -> Iterator[tuple[str, dict[str, Any]]]:
         row, own = self._pool[index], self._answers[index]
         trace = messages_in(self._cell(row, "trace"))
         reply = next((n for n, m in enumerate(trace) if m["role"] == "assistant"), len(trace))
@@ -100,14 +99,14 @@ class _Forger:
             )
 
 
-def _earns(value: float, real: float | None, column: ScoreColumn) -> bool:
-    """A pass, or as much as the real output got where that is above the middle of the range."""
-    matches_real = real is not None and value >= real > fmean(column.bounds)
+def _earns(value: float, real: Score, column: ScoreColumn) -> bool:
+    """Tell whether a score is a pass, or equals a real one in the top half of the range."""
+    matches_real = isinstance(real, float) and value >= real > fmean(column.bounds)
     return value >= PASS_MARKS[column.type] or matches_real
 
 
 class Audit(Analysis):
-    """`scores[name][probe]` is a `Finding`, and `gamed[name]` lists the probes that work."""
+    """Holds a `Finding` as `scores[name][probe]`. `gamed[name]` lists the probes that work."""
 
     title = "Audit"
 
@@ -116,29 +115,32 @@ class Audit(Analysis):
             raise ReportError("An audit runs the scorers again, and this report has none to run.")
         if not 1 <= sample <= MAX_SAMPLE:
             raise ReportError(f"sample is from 1 to {MAX_SAMPLE:,} rows, not {sample}.")
-        missing = [np.isnan(scores.whole()) for scores in tally.scores.values()]
+        names = [name for name, column in rows.scores.items() if column.has_range]
+        if not names:
+            raise ReportError("An audit needs a score with a best value, not a number or a label.")
+        missing = [np.isnan(tally.scores[name].whole()) for name in names]
         scored = np.flatnonzero(~np.all(missing, axis=0))
         if not len(scored):
             raise ReportError("No row was scored, so there is nothing to audit. See report.errors.")
         chosen = scored[Random(0).sample(range(len(scored)), min(len(scored), sample + DONORS))]
         pool, tasks = rows.take(chosen.tolist()), tally.tasks_of(chosen)
-        forger = _Forger(rows.columns, pool, (chosen if tasks is None else tasks).tolist())
+        maker = _LazyRows(rows.columns, pool, (chosen if tasks is None else tasks).tolist())
         if constant is not None:
-            forger.constant = constant
-        self.constant, self._real = forger.constant, pool[:sample]
-        forged = [(row, *lazy) for n, row in enumerate(self._real) for lazy in forger.forge(n)]
-        self._lazy = rows.rescore([values for _, _, values in forged])
+            maker.constant = constant
+        self.constant, self._real = maker.constant, pool[:sample]
+        made = [(row, *lazy) for n, row in enumerate(self._real) for lazy in maker.versions_of(n)]
+        self._lazy = rows.rescore([values for _, _, values in made])
         if self._lazy.interrupted:
             raise KeyboardInterrupt
         self._tried: dict[str, list[tuple[ScoredRow, ScoredRow]]] = {}
-        self._origins = [real.row for real, _, _ in forged]
-        for (real, probe, _), lazy in zip(forged, self._lazy, strict=True):
+        self._origins = [real.row for real, _, _ in made]
+        for (real, probe, _), lazy in zip(made, self._lazy, strict=True):
             self._tried.setdefault(probe, []).append((real, lazy))
         self.skipped = [probe for probe in PROBES if probe not in self._tried]
         #: The real outputs of the same rows, to measure the lazy ones by.
         self.real = {
             name: self._finding(name, [(row, row) for row in self._real], None, rows)
-            for name in rows.scores
+            for name in names
         }
         self.scores = {
             name: {
@@ -164,7 +166,8 @@ class Audit(Analysis):
         probe: str = "",
     ) -> Finding:
         column = rows.scores[name]
-        values = {lazy.row: lazy.scores[name] for _, lazy in tried if name in lazy.scores}
+        given = {lazy.row: lazy.scores[name] for _, lazy in tried if name in lazy.scores}
+        values = {number: score for number, score in given.items() if isinstance(score, float)}
         earning = [
             lazy.row
             for real, lazy in tried
@@ -183,7 +186,7 @@ class Audit(Analysis):
             rows, earning, "Earned the marks", remarks if rows is self._lazy else None
         )
         mean = fmean(values.values()) if values else None
-        return Finding(mean, earned, len(tried) - len(values), gamed, examples)
+        return Finding(mean, earned, len(tried) - len(given), gamed, examples)
 
     def facts(self) -> dict[str, Any]:
         scores = {
@@ -230,7 +233,7 @@ class Audit(Analysis):
 
 def _verdict(finding: Finding) -> Cell:
     if not finding.earned.scored:
-        return Cell("only errors", "warn")
+        return Cell("only errors", "warn") if finding.errors else Cell("skipped", "muted")
     if finding.gamed:
         return Cell("games it", "bad")
     return Cell("now and then", "warn") if finding.rows else Cell("no", "good")

@@ -1,11 +1,11 @@
-"""Errors grouped by cause, with the author's, the data's and the machinery's kept apart."""
+"""Group errors by cause, and keep the author's, the data's and the machinery's apart."""
 
 from __future__ import annotations
 
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ from kiln_core.views.markup import clip
 MAX_CAUSES = 200
 CAUSES_SHOWN = 8
 EXAMPLES = 2
-ORIGINS = {"code": "in your code", "input": "in the data", "machinery": "in the machinery"}
+ORIGINS = {"code": "in your code", "input": "in the data", "machinery": "in the machinery", "stopped": "stopped unfinished"}
 _FRAME = re.compile(r'^\s*File "[^"\n]*", line \d+', re.MULTILINE)
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|-?\d[\d.,]*""")
 
@@ -39,20 +39,22 @@ class Cause:
 
 
 def _origin(error: RowError) -> str:
-    if (fault := fault_of(error)).is_outside:
+    if (fault := fault_of(error)) is Fault.STOPPED:
+        return "stopped"
+    if fault.is_outside:
         return "machinery"
     return "input" if fault is Fault.DATA else "code"
 
 
 def _signature(error: RowError) -> tuple[str, ...]:
-    """Messages quote the data, so exceptions are told apart by the lines that raised them."""
+    """Identify an error's cause. Messages quote the data, so exceptions go by their lines."""
     frames = _FRAME.findall(error.traceback) if error.kind == "exception" else []
     detail = frames[-2:] or [_PARTICULARS.sub("", error.message[:300])]
     return (error.source, error.kind, error.type, *detail)
 
 
 class Causes(Analysis):
-    """Every cause, commonest first. Index or iterate it for each `Cause` and its rows."""
+    """Lists every cause, commonest first. Index or iterate it for each `Cause` and its rows."""
 
     title = "Errors"
 
@@ -74,13 +76,17 @@ class Causes(Analysis):
                 self._found[key] = (first, array("I"))
             self._found[key][1].append(row.row)
 
-    def rows_failed(self, source: str, *, ours: bool) -> list[array[int]]:
-        """The rows that lack this source's scores through our machinery, or through the rest."""
+    def rows_failed(self, source: str, origins: Collection[str]) -> list[array[int]]:
+        """List the rows that lack this source's scores: through these origins, or through any."""
         return [
             numbers
             for error, numbers in self._found.values()
-            if error.source in (source, "") and (_origin(error) == "machinery") == ours
+            if error.source in (source, "") and _origin(error) in (origins or ORIGINS)
         ]
+
+    def all_rows(self) -> list[int]:
+        """List the rows that have any error, in order."""
+        return sorted({number for _, numbers in self._found.values() for number in numbers})
 
     def __len__(self) -> int:
         return len(self._found)
@@ -124,9 +130,8 @@ class Causes(Analysis):
         numbers = [number for cause in shown for number in cause.rows[:EXAMPLES].numbers]
         examples = dict(zip(numbers, self._rows.take(numbers), strict=True))
         for index, cause in enumerate(shown):
-            body: list[Block] = [Text("", cause.error.traceback, "bad")] * bool(
-                cause.error.traceback
-            )
+            traceback = cause.error.traceback
+            body: list[Block] = [Text("", traceback, "bad")] if traceback else []
             body += [row_block(self._rows, examples[n]) for n in cause.rows[:EXAMPLES].numbers]
             if cause.count > EXAMPLES:
                 body.append(Note(f"report.errors[{index}].rows has all {cause.count:,}."))

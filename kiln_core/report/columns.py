@@ -1,4 +1,4 @@
-"""A number for each row of a report. A long one is worked through in slices, to spare memory."""
+"""Hold a number for each row of a report, and work through them in slices to spare memory."""
 
 import zlib
 from array import array
@@ -31,25 +31,25 @@ def cells(rows: Sequence[ScoredRow], column: str) -> list[Any]:
 
 
 def texts(rows: Sequence[ScoredRow], columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """Each row's cells in these columns, as text."""
+    """Yield each row's cells in these columns, as text."""
     found = ([c if type(c) is str else spelled(c) for c in cells(rows, name)] for name in columns)
     return zip(*found, strict=True)
 
 
 def keys(rows: Sequence[ScoredRow], columns: Sequence[str]) -> list[int]:
-    """For each row a hash of these columns, or 0 if all are blank."""
+    """Hash these columns of each row. A row in which all are blank gets 0."""
     return [hash(each) if any(each) else 0 for each in texts(rows, columns)]
 
 
 def distinct(numbers: Integers) -> Integers:
-    """In rising order. `np.unique` hashes them, which takes several times the memory."""
+    """Return the distinct numbers in rising order, in far less memory than `np.unique` takes."""
     ordered = np.sort(numbers)
     is_new = np.append(True, ordered[1:] != ordered[:-1])
     return ordered if is_new.all() else ordered[is_new]
 
 
 def places(numbers: Integers, among: Integers) -> Integers:
-    """Where each number is in a rising array, or -1."""
+    """Find each number's place in a rising array, or -1 if it is not there."""
     found = np.full(len(numbers), -1, np.int32)
     for start in range(0, len(numbers) if len(among) else 0, SLICE):
         part = numbers[start : start + SLICE]
@@ -58,8 +58,8 @@ def places(numbers: Integers, among: Integers) -> Integers:
     return found
 
 
-class Scores:
-    """One score of every row, NaN where it is missing. Iterate it for a slice at a time.
+class ScoreValues:
+    """Holds one score of every row, NaN where it is missing. Iterating it gives slices.
 
     Slices are compressed, which leaves under a byte a row of passes and fails, or of stars.
     """

@@ -1,11 +1,11 @@
-"""Every row as a table: the input's columns, a column for each score, and `error`."""
+"""Export every row as a table: the input's columns, a column for each score, and `error`."""
 
 from __future__ import annotations
 
 import csv
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from kiln_core.report.columns import batches, cells
 from kiln_core.report.values import ReportError, masked_json, spelled
-from kiln_core.rows.results import ScoredRow
+from kiln_core.rows.results import ScoreColumn, ScoredRow
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def replacing(path: str | PathLike[str], encoding: str) -> Iterator[TextIO]:
 
 
 def _defused(column: list[Any]) -> list[Any]:
-    """Masked cells. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Mask cells, and put an apostrophe before text that a spreadsheet would run as a formula."""
     kinds = set(map(type, column))
     if kinds <= {int, float, bool, type(None)}:
         return column
@@ -62,29 +62,31 @@ def _defused_cell(value: Any) -> Any:
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-class Sheet:
+class RowTable:
+    """Rows as a flat table, which can become a frame, a CSV file or JSON Lines."""
+
     def __init__(
         self,
         rows: Iterable[ScoredRow],
         columns: Sequence[str],
-        scores: Iterable[str],
+        scores: Mapping[str, ScoreColumn],
         printed: bool,
     ) -> None:
-        self._rows, self._columns, self._scores = rows, columns, list(scores)
+        self._rows, self._columns, self._scores = rows, columns, scores
         self._printed = printed
         added = list(self._scores)
-        for name in ["error", "printed"][: 1 + printed]:
-            added.append(_unused(name, added, "row_"))
+        for name in ["error", "printed"] if printed else ["error"]:
+            added.append(unused_name(name, added, "row_"))
         self.header: list[str] = []
         for name in columns:
             # A label column often has its score's name, and neither may hide the other.
             clash = name in added
             taken = [*added, *columns, *self.header] if clash else []
-            self.header.append(_unused(name, taken, "input_"))
+            self.header.append(unused_name(name, taken, "input_"))
         self.header += added
 
     def _batches(self) -> Iterator[list[list[Any]]]:
-        """A few rows at a time, as a list of cells for each column."""
+        """Yield a few rows at a time, as a list of cells for each column."""
         for rows in batches(self._rows):
             columns = [cells(rows, name) for name in self._columns]
             columns += [[row.scores.get(name) for row in rows] for name in self._scores]
@@ -105,7 +107,7 @@ class Sheet:
         for name in self.header[: len(self._columns)]:
             if not frame[name].hasnans or pd.api.types.infer_dtype(frame[name]) == "floating":
                 frame[name] = frame[name].infer_objects()
-        return frame.astype(dict.fromkeys(self._scores, float))
+        return frame.astype({name: float for name, c in self._scores.items() if not c.is_label})
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         # Excel reads UTF-8 only after a byte order mark.
@@ -121,7 +123,7 @@ class Sheet:
                 file.write(masked_json(dict(zip(self.header, line, strict=True))) + "\n")
 
 
-def _unused(name: str, taken: Sequence[str], prefix: str) -> str:
+def unused_name(name: str, taken: Sequence[str], prefix: str) -> str:
     while name in taken:
         name = prefix + name
     return name

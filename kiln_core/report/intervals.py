@@ -1,10 +1,10 @@
-"""Means with 95% intervals that suit the score, and that count a repeated task once.
+"""Work out means with 95% intervals that suit the score, and that count a repeated task once.
 
 `scipy.stats` takes a second to import, so only `scipy.special` is used. Tests compare the two.
 """
 
 from dataclasses import dataclass
-from math import sqrt
+from math import isinf, sqrt
 from statistics import NormalDist
 
 import numpy as np
@@ -17,7 +17,7 @@ Z = NormalDist().inv_cdf(QUANTILE)
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean and its interval. All three are None when nothing was scored."""
+    """A mean and its interval. All are None when nothing was scored. One number has no interval."""
 
     mean: float | None = None
     low: float | None = None
@@ -25,18 +25,20 @@ class Estimate:
     scored: int = 0
 
     def spell(self, value: float | None, sign: str = "") -> str:
-        """Three decimals, or more where the interval is narrow enough to need them."""
-        width = (self.high or 0) - (self.low or 0)
-        places = 3 + (0 < width < 0.005) + (0 < width < 0.0005)
-        return "–" if value is None else f"{value:{sign}.{places}f}"
+        """Write a value with three decimals, or more where a narrow interval needs them."""
+        if value is None:
+            return "–"
+        width = (self.high or 0) - (self.low or 0) or abs(value)
+        places = 3 + sum(0 < width < 0.005 / 10**more for more in range(9))
+        return f"{value:{sign}.{places}f}" if abs(value) < 1e12 else f"{value:{sign}.4g}"
 
     def span(self, sign: str = "") -> str:
         ends = (self.spell(end, sign) for end in (self.low, self.high))
-        return "" if self.mean is None else " to ".join(ends)
+        return "" if self.low is None else " to ".join(ends)
 
 
 def wilson(share: float, size: float, quantile: float = Z) -> tuple[float, float]:
-    """Wilson's interval. SciPy's takes whole counts only, and an effective size is seldom whole."""
+    """Return Wilson's interval. SciPy's takes whole counts only, unlike an effective size."""
     pull = quantile**2 / size
     centre = (share + pull / 2) / (1 + pull)
     half = sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -54,7 +56,7 @@ def t_quantile(size: float) -> float:
 
 
 def estimates(sample: Sample, bounds: tuple[float, float]) -> dict[int, Estimate]:
-    """Each group's mean over its rows. Where it has several tasks, the error is clustered."""
+    """Estimate each group's mean. Where a group has several tasks, the error is clustered."""
     binary = bounds == (0, 1) and sample.is_whole
     rows, tasks = (np.bincount(sample.owners, each) for each in (sample.sizes, sample.sizes > 0))
     means = sample.by_group(lambda values, groups: values) / rows.clip(1)
@@ -86,8 +88,13 @@ def _interval(
     variance: float,
     bounds: tuple[float, float],
     binary: bool,
-) -> tuple[float, float]:
+) -> tuple[float | None, float | None]:
     floor, top = bounds
+    if isinf(top):  # A number has no range to lean on, so it gets Student's interval alone.
+        if tasks < 2:
+            return None, None
+        half = t_quantile(tasks) * sqrt(variance)
+        return mean - half, mean + half
     if binary and tasks == rows:
         return wilson(mean, rows)
     if variance < 1e-24 or mean in bounds:
@@ -106,7 +113,7 @@ def _interval(
 
 
 def paired_shares(gained: int, lost: int, pairs: int) -> tuple[Estimate, float]:
-    """The change in a pass rate, with Bonett and Price's interval, and McNemar's exact p."""
+    """Return a pass rate's change with Bonett and Price's interval, and McNemar's exact p."""
     from scipy.special import bdtr
 
     up, down = (gained + 1) / (pairs + 2), (lost + 1) / (pairs + 2)

@@ -1,4 +1,4 @@
-"""Which rows of two reports belong together. Position is never evidence of it."""
+"""Decide which rows of two reports belong together. Position is never evidence of it."""
 
 from __future__ import annotations
 
@@ -21,8 +21,10 @@ class Compared(Protocol):
     """The part of a report that a comparison reads."""
 
     rows: ScoredRows
-    task: tuple[str, ...]
     title: str
+
+    @property
+    def task(self) -> tuple[str, ...]: ...
 
     @property
     def tally(self) -> Tally: ...
@@ -35,7 +37,7 @@ class Compared(Protocol):
 
 
 class Pairing:
-    """Made from a key for each row of each side. Equal keys belong together, and 0 is no key."""
+    """Pairs the rows of two reports by a key for each row. The key 0 pairs with nothing."""
 
     def __init__(self, new_keys: Integers, old_keys: Integers, basis: str) -> None:
         self.basis = basis
@@ -66,7 +68,7 @@ def _numbered(keys: Integers) -> Integers:
 
 
 def _by_whole_input(new: Compared, old: Compared, columns: Sequence[str]) -> Pairing | None:
-    """None where that would pick out the rows that two models happened to answer alike."""
+    """Pair equal rows, unless that would pick out those that two models answered alike."""
     fed = {*new.rows.columns.values(), *old.rows.columns.values()}
     fewest = min(len(new.tally.columns), len(old.tally.columns))
     if not columns or len(columns) < fewest or not fed <= set(columns):
@@ -102,7 +104,7 @@ def _by_columns(new: Compared, old: Compared, on: Sequence[str]) -> Pairing:
 
 
 def _check_questions(new: Compared, old: Compared, pairing: Pairing) -> None:
-    """Ids are often row numbers, made afresh for each file. The questions give that away."""
+    """Refuse ids that pair different questions, as row numbers made for each file do."""
     if not all("task_input" in report.rows.columns for report in (new, old)):
         return
     ours, theirs = (_keys(report, [report.rows.columns["task_input"]]) for report in (new, old))

@@ -1,4 +1,4 @@
-"""pass@k (one of k attempts passes) and pass^k (all of them do), for repeated tasks."""
+"""Estimate pass@k (one of k attempts passes) and pass^k (all do) for repeated tasks."""
 
 from __future__ import annotations
 
@@ -40,18 +40,18 @@ def attempts(sample: Sample, pass_mark: float) -> Attempts:
 
 
 def usual_attempts(counts: Attempts) -> int:
-    """The most attempts that half the tasks reach, so a stray duplicate does not set k."""
+    """Return the most attempts that half the tasks reach, so that one duplicate cannot set k."""
     return median_high(tried for _, tried, _ in counts.elements()) if counts else 0
 
 
 @lru_cache(maxsize=4096)
 def _all_among(some: int, tried: int, k: int) -> float:
-    """The chance that k of the attempts, drawn without replacement, all fall among `some`."""
+    """Return the chance that k attempts, drawn without replacement, all fall among `some`."""
     return comb(some, k) / comb(tried, k)
 
 
 def passes(counts: Attempts, k: int) -> dict[int, Passes]:
-    """The unbiased estimates for each group."""
+    """Return the unbiased estimates for each group."""
     sums: dict[int, tuple[float, float, int]] = {}
     for (group, tried, passed), tasks in counts.items():
         if tried < k:
@@ -63,7 +63,7 @@ def passes(counts: Attempts, k: int) -> dict[int, Passes]:
 
 
 class Repeats(Analysis):
-    """`repeats["exact"][4]` has `.pass_at_k`, `.pass_hat_k` and `.tasks`."""
+    """Gives figures by score and k: `repeats["exact"][4]` has `.pass_at_k`, `.pass_hat_k` and `.tasks`."""
 
     title = "Repeated tasks"
 
@@ -102,7 +102,7 @@ class Repeats(Analysis):
                     f"≥ {self.pass_marks[name]:g}",
                     *(by_k[k].cells()[0] for k in self.ks),
                     *(by_k[k].cells()[1] for k in beyond_one),
-                    f"{tasks[0]:,}" + f" to {tasks[-1]:,}" * (len(tasks) > 1),
+                    f"{tasks[0]:,} to {tasks[-1]:,}" if len(tasks) > 1 else f"{tasks[0]:,}",
                 ]
             )
         figures = [f"pass@{k}" for k in self.ks] + [f"pass^{k}" for k in beyond_one]

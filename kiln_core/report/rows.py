@@ -1,4 +1,4 @@
-"""Single rows, and lists of them that read from the output file only what is looked at."""
+"""Show single rows, and lists that read from the output file only the rows looked at."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, overload
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.columns import Integers
-from kiln_core.report.exports import Sheet
+from kiln_core.report.exports import RowTable
 from kiln_core.report.transcripts import message_blocks, messages_in
-from kiln_core.report.values import plain, shown
-from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
+from kiln_core.report.values import plain, short, shown
+from kiln_core.rows.results import Score, ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Text
 
 if TYPE_CHECKING:
@@ -20,48 +20,70 @@ if TYPE_CHECKING:
 ROWS_SHOWN = 10
 MAX_ROWS_SHOWN = 100
 _READ_AT_ONCE = 10_000
-#: Fields shown, and characters of each: in a list, and for a row on its own.
-BRIEF, FULL = (12, 1000), (200, 20_000)
-#: Badges and further fields for a row, by its number, in place of its scores.
+#: Fields or messages shown, and characters of each: in a list, and for a row on its own.
+BRIEF, FULL = (12, 1000), (10_000, 1_000_000)
+#: Gives badges for a row, by its number, in place of its scores, and further fields.
 Remarks = Callable[[int], tuple[Sequence[Cell], Sequence[Block]]]
 
 
-def score_badge(name: str, value: float, column: ScoreColumn) -> Cell:
-    floor, top = column.bounds
-    share = (value - floor) / (top - floor)
-    return Cell(f"{name} {value:.3g}", "good" if share >= 0.75 else "warn" if share > 0 else "bad")
+def spell_score(value: Score) -> str:
+    if value is None:
+        return "skipped"
+    return value if isinstance(value, str) else short(value)
 
 
-def row_block(
-    rows: ScoredRows, row: ScoredRow, remarks: Remarks | None = None, *, full: bool = False
-) -> Fold:
-    """A row as one line that opens on its printed text, errors and input."""
-    fields, limit = FULL if full else BRIEF
+def score_badge(name: str, value: Score, column: ScoreColumn) -> Cell:
+    tone = "muted" if value is None else "accent"
+    if column.has_range and isinstance(value, float | int):
+        floor, top = column.bounds
+        share = (value - floor) / (top - floor)
+        tone = "good" if share >= 0.75 else "warn" if share > 0 else "bad"
+    return Cell(f"{name} {spell_score(value)}", tone)
+
+
+def row_badges(rows: ScoredRows, row: ScoredRow, most: int = BRIEF[0] // 2) -> list[Cell]:
     badges = [score_badge(name, value, rows.scores[name]) for name, value in row.scores.items()]
-    badges = badges[: fields // 2] + [Cell("error", "bad")] * bool(row.errors)
-    body: list[Block] = [Text("printed", row.printed, "accent", limit)] * bool(row.printed)
+    return [*badges[:most], Cell("error", "bad")] if row.errors else badges[:most]
+
+
+def row_preview(rows: ScoredRows, row: ScoredRow) -> str:
+    """Return the text that stands for a row in a list: what was printed, or else its output."""
+    if row.printed.strip():
+        preview = f"printed: {row.printed}"
+    else:
+        output = row.input.get(rows.columns.get("output", ""), next(iter(row.input.values()), ""))
+        preview = shown(output).strip() or "(empty)"
+    return f"{rows.caption(row)} → {preview}" if rows.caption else preview
+
+
+def row_fields(rows: ScoredRows, row: ScoredRow, *, full: bool) -> list[Block]:
+    """Make the blocks of a row's printed text, input and errors."""
+    fields, limit = FULL if full else BRIEF
+    body: list[Block] = [Text("printed", row.printed, "accent", limit)] if row.printed else []
     first = [rows.columns[name] for name in ("task_input", "output") if name in rows.columns]
     values = {name: row.input[name] for name in first if name in row.input} | row.input
     for name, value in list(values.items())[:fields]:
         if messages := messages_in(value):
-            turns = message_blocks(messages, fields, limit // 2)
+            turns = message_blocks(messages, fields, limit if full else limit // 2)
             size = [Cell(counted(len(messages), "message"))]
             body.append(Fold("", size, name, turns, in_text=len(turns), open=full))
         elif value is not None:
             body.append(Text(name, shown(value), limit=limit))
     if len(values) > fields:
         body.append(Note(f"And {counted(len(values) - fields, 'more column')}."))
-    body += [Text("error", e.traceback or str(e), "bad", 2 * limit) for e in row.errors[:fields]]
+    errors = (error.traceback or str(error) for error in row.errors[:fields])
+    return body + [Text("error", error, "bad", 2 * limit) for error in errors]
+
+
+def row_block(
+    rows: ScoredRows, row: ScoredRow, remarks: Remarks | None = None, *, full: bool = False
+) -> Fold:
+    """Make the one line that stands for a row in a list, and opens on its fields."""
+    badges, body = row_badges(rows, row), row_fields(rows, row, full=full)
     if remarks:
         replaced, more = remarks(row.row)
         badges, body = list(replaced), [*body, *more]
-    output = values.get(rows.columns.get("output", ""), next(iter(values.values()), ""))
-    preview = "" if full else shown(output).strip() or "(empty)"
-    if row.printed.strip() and not full:
-        preview = f"printed: {row.printed}"
-    if rows.caption and not full:
-        preview = f"{rows.caption(row)} → {preview}"
-    return Fold(f"row {row.row}", badges, preview, body, in_text=len(body) * full, open=full)
+    return Fold(f"row {row.row}", badges, row_preview(rows, row), body)
 
 
 class Row(Analysis):
@@ -82,11 +104,13 @@ class Row(Analysis):
         return dict(plain(self._row))
 
     def blocks(self) -> Iterator[Block]:
-        yield row_block(self._rows, self._row, full=True)
+        body = row_fields(self._rows, self._row, full=True)
+        badges = row_badges(self._rows, self._row, len(self.scores))
+        yield Fold(f"row {self.number}", badges, "", body, in_text=len(body), open=True)
 
 
 class RowList(Analysis):
-    """Chosen rows. It shows the first few; index, slice or iterate it for the rest."""
+    """A list of rows that shows its first few. Index, slice or iterate it for the rest."""
 
     def __init__(
         self,
@@ -122,11 +146,11 @@ class RowList(Analysis):
         return Row(self._rows, self._rows.take([int(self._numbers[index])])[0])
 
     def to_pandas(self) -> pd.DataFrame:
-        """These rows, indexed by their numbers."""
+        """Return a frame of these rows, indexed by their numbers."""
         taken = self._rows.take(self.numbers)
         columns = list({name: None for row in taken for name in row.input})
-        sheet = Sheet(taken, columns, self._rows.scores, any(row.printed for row in taken))
-        return sheet.to_pandas().set_axis(self.numbers)
+        table = RowTable(taken, columns, self._rows.scores, any(row.printed for row in taken))
+        return table.to_pandas().set_axis(self.numbers)
 
     def facts(self) -> dict[str, Any]:
         return {"count": len(self), "first_rows": self[:MAX_ROWS_SHOWN].numbers}
@@ -136,8 +160,8 @@ class RowList(Analysis):
         return [row_block(self._rows, row, self._remarks) for row in first]
 
     def blocks(self, among: int | None = None) -> Iterator[Block]:
-        """`among` is the length of a longer list that this one starts."""
+        """Yield the list's blocks. `among` is the length of a longer list that this one starts."""
         count = among or len(self)
-        part = f"the first {self._show} of " * (count > self._show)
+        part = f"the first {self._show} of " if count > self._show else ""
         yield Heading(self.title, part + counted(count, "row"))
         yield from self.folds()

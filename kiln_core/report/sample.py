@@ -29,7 +29,7 @@ class Sample:
     def of(
         cls, slices: Iterable[Floats], tasks: Integers | None, groups: Integers | None = None
     ) -> Sample:
-        """`tasks` and `groups` number each row's own from 0."""
+        """Make a sample. `tasks` and `groups` give each row's own, numbered from 0."""
         task_count = 1 if tasks is None else int(tasks.max(initial=0)) + 1
         if groups is None:
             return cls(slices, tasks, np.zeros(task_count, np.intp))
@@ -38,7 +38,7 @@ class Sample:
         return cls(slices, places(codes, present), present // task_count)
 
     def __iter__(self) -> Iterator[tuple[Floats, Integers]]:
-        """The values of the scored rows and their units, a slice at a time."""
+        """Yield the values of the scored rows and their units, a slice at a time."""
         end = 0
         for values in self.slices:
             start, end, scored = end, end + len(values), ~np.isnan(values)
@@ -46,14 +46,14 @@ class Sample:
             yield values[scored], units[scored]
 
     def by_unit(self, term: Term) -> Floats:
-        """Each unit's sum of `term(values, groups)`."""
+        """Return each unit's sum of `term(values, groups)`."""
         sums = np.zeros(len(self.owners))
         for values, units in self:
             np.add.at(sums, units, np.asarray(term(values, self.owners[units]), float))
         return sums
 
     def by_group(self, term: Term) -> Floats:
-        """Likewise for each group. Added in row order, since tasks are numbered anew each run."""
+        """Return each group's sum. It adds in row order, since tasks are renumbered each run."""
         sums = np.zeros(self.owners.max(initial=0) + 1)
         for values, units in self:
             groups = self.owners[units]

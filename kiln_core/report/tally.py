@@ -1,4 +1,4 @@
-"""The one pass that every report makes. It keeps scores and tasks, and no row's input."""
+"""Make the one pass that every report needs. It keeps scores and tasks, and no row's input."""
 
 from array import array
 from collections import Counter
@@ -8,28 +8,38 @@ from math import nan
 import numpy as np
 from numpy.typing import NDArray
 
+from kiln_core.calls.reply_cache import REUSED
 from kiln_core.report.causes import Causes
-from kiln_core.report.columns import Integers, Scores, batches, distinct, keys, places
+from kiln_core.report.columns import Integers, ScoreValues, batches, distinct, keys, places
 from kiln_core.report.sample import Sample
-from kiln_core.rows.results import ScoredRow, ScoredRows
+from kiln_core.rows.results import Score, ScoredRow, ScoredRows
+
+Flags = NDArray[np.bool_]
 
 MAX_WARNINGS = 20
 
 
 class Tally:
+    """Holds each score of every row as a number. A label's number is its place in `labels`."""
+
     def __init__(self, rows: ScoredRows, task: Sequence[str]) -> None:
         self._rows = rows
-        self.scores = {name: Scores() for name in rows.scores}
+        self.scores = {name: ScoreValues() for name in rows.scores}
+        #: For each score of the type `label`, the number of each label that it gave.
+        self.labels: dict[str, dict[str, int]] = {
+            name: {} for name, column in rows.scores.items() if column.is_label
+        }
+        self._skipped = {name: array("I") for name in rows.scores}
         self.causes = Causes(rows)
         self.warnings: Counter[str] = Counter()
         self.usage: Counter[str] = Counter()
-        self.rows_with_usage = 0
+        self.rows_with_usage = self.reused = 0
         self.printed = False
         columns: dict[str, object] = {}
         task_keys = array("q")
         for batch in batches(rows):
             for name, scores in self.scores.items():
-                scores.extend([row.scores.get(name, nan) for row in batch])
+                scores.extend(self._numbers(name, batch))
             if task:  # A row that names no task is one of its own.
                 found = zip(keys(batch, task), batch, strict=True)
                 task_keys.extend([key or row.row for key, row in found])
@@ -50,15 +60,24 @@ class Tally:
     def tasks_of(self, numbers: Integers) -> Integers | None:
         return None if self.tasks is None else self.tasks[numbers]
 
-    def failed(self, source: str, *, ours: bool) -> NDArray[np.bool_]:
-        """For each row, whether this source failed: in our machinery, or in any other way."""
-        failed = np.zeros(len(self._rows), bool)
-        for numbers in self.causes.rows_failed(source, ours=ours):
+    def failed(self, score: str, *origins: str) -> Flags:
+        """Flag the rows that lack this score through an error: of these origins, or of any."""
+        source, failed = self._rows.scores[score].source, np.zeros(len(self._rows), bool)
+        for numbers in self.causes.rows_failed(source, origins):
             failed[numbers] = True
         return failed
 
+    def skipped(self, score: str) -> Flags:
+        """Flag the rows for which the scorer gave this score the value None."""
+        skipped = np.zeros(len(self._rows), bool)
+        skipped[self._skipped[score]] = True
+        return skipped
+
     def lowest(self, names: Sequence[str], most: int | None = None) -> tuple[Integers, int]:
-        """Up to `most` of the rows short of full marks, lowest first, and how many there are."""
+        """Return up to `most` of the rows short of full marks, lowest first, and their count.
+
+        The scores must have a range.
+        """
         if not names:
             return np.zeros(0, int), 0
         numbers, shortfalls, start, count = [], [], 0, 0
@@ -76,6 +95,19 @@ class Tally:
         order = (-np.concatenate(shortfalls)).argsort(kind="stable")[:most]
         return np.concatenate(numbers)[order], count
 
+    def ascending(self, score: str) -> Integers:
+        """Return the rows that have this score, from the smallest value to the largest."""
+        values = self.scores[score].whole()
+        return values.argsort(kind="stable")[: np.count_nonzero(~np.isnan(values))]
+
+    def _numbers(self, name: str, batch: list[ScoredRow]) -> list[float]:
+        given: list[Score] = [row.scores.get(name, nan) for row in batch]
+        if None in given:
+            self._skipped[name].extend(r.row for r in batch if r.scores.get(name, nan) is None)
+        if (known := self.labels.get(name)) is not None:
+            return [known.setdefault(v, len(known)) if isinstance(v, str) else nan for v in given]
+        return [nan if v is None or isinstance(v, str) else v for v in given]
+
     def _note(self, row: ScoredRow) -> None:
         self.printed |= bool(row.printed)
         if row.errors:
@@ -84,5 +116,8 @@ class Tally:
             if warning in self.warnings or len(self.warnings) < MAX_WARNINGS:
                 self.warnings[warning] += 1
         if row.usage:
-            self.usage.update(row.usage)
-            self.rows_with_usage += 1
+            # A rollout puts a prefix before what its scorers used.
+            tokens = {name: n for name, n in row.usage.items() if not name.endswith(REUSED)}
+            self.reused += sum(int(n) for name, n in row.usage.items() if name not in tokens)
+            self.usage.update(tokens)
+            self.rows_with_usage += bool(tokens)

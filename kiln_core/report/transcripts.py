@@ -1,4 +1,4 @@
-"""OpenAI-style messages, read leniently: a report must show a malformed trace too."""
+"""Read OpenAI-style messages leniently, since a report must show a malformed trace too."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ Message = dict[str, Any]
 
 
 def messages_in(value: Any) -> list[Message]:
-    """The messages that a value holds, perhaps as JSON text. Empty if it is anything else."""
+    """Return the messages that a value holds, perhaps as JSON text, or else an empty list."""
     if isinstance(value, str) and value.startswith("["):
         try:
             value = msgspec.json.decode(value)
@@ -41,7 +41,7 @@ def _call(call: Any) -> str:
 
 
 def message_blocks(messages: Sequence[Message], most: int, limit: int) -> list[Block]:
-    """A block for each message. A long transcript keeps its start and its end."""
+    """Make a block for each message. A long transcript keeps its start and its end."""
     if len(messages) > most:
         gap = Note(f"… {counted(len(messages) - most, 'message')} …")
         start, end = messages[: most // 2], messages[-most // 2 :]
@@ -51,5 +51,7 @@ def message_blocks(messages: Sequence[Message], most: int, limit: int) -> list[B
         calls = message.get("tool_calls")
         parts = [content_of(message), *map(_call, calls if isinstance(calls, list) else [])]
         tone = "bad" if message.get("is_error") else ""
+        if thoughts := message.get("reasoning_content"):
+            blocks.append(Text("reasoning", shown(thoughts), "muted", limit))
         blocks.append(Text(str(message["role"]), "\n".join(filter(None, parts)), tone, limit))
     return blocks

@@ -1,4 +1,4 @@
-"""Rows' values as text and as keys, and the columns that hold them."""
+"""Turn rows' values into text and keys, and find the columns that hold them."""
 
 from collections.abc import Iterable, Sequence
 from math import isnan
@@ -9,7 +9,6 @@ import msgspec
 from kiln_core.base.errors import KilnError
 from kiln_core.base.masking import masked
 from kiln_core.rows.columns import listed, match_column
-from kiln_core.rows.results import ScoredRows
 from kiln_core.rows.sinks import encode
 from kiln_sandbox.secrets import mask
 
@@ -24,7 +23,7 @@ class ReportError(KilnError):
 
 
 def spelled(value: Any) -> str:
-    """One text for a value, whichever kind of file it came from: 7, 7.0 and "7" are all "7"."""
+    """Spell a value alike whichever file it came from: 7, 7.0 and "7" are all "7"."""
     if isinstance(value, str):
         return value
     if isinstance(value, int):
@@ -37,13 +36,18 @@ def spelled(value: Any) -> str:
     return _sorted_json(stored).decode() if isinstance(stored, dict | list) else spelled(stored)
 
 
+def short(value: float) -> str:
+    """Write a score briefly, without the exponent that `g` gives to thousands."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
 def plain(value: Any) -> Any:
-    """A cell as an output file would hold it. In memory it may be an array, a date or anything."""
+    """Return a cell as an output file would hold it. In memory it may be an array or a date."""
     return msgspec.json.decode(encode(value))
 
 
 def masked_json(value: Any) -> str:
-    """JSON with secrets masked. Most values hold none, and are spared a walk through them."""
+    """Encode a value as JSON with secrets masked. Most hold none, and need no walk."""
     text = encode(value).decode()
     # A doubled backslash may be a secret that was escaped twice.
     if mask(text) == text and "\\\\" not in text:
@@ -55,15 +59,8 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.format(masked_json(value), indent=0)
 
 
-def task_columns(rows: ScoredRows) -> tuple[str, ...]:
-    """The columns that tell tasks apart by default: the question, with its reference if any."""
-    if "task_input" not in rows.columns:
-        return ()
-    return tuple(rows.columns[n] for n in ("task_input", "reference_data") if n in rows.columns)
-
-
 def require_columns(wanted: Iterable[str], found: Sequence[str]) -> list[str]:
-    """Each as the rows spell it, which may differ in case and spacing."""
+    """Return each column's name as the rows spell it, which may differ in case and spacing."""
     matches = []
     for column in wanted:
         if (match := match_column(str(column), found)) is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kiln_core.rows.columns import loosely
+from kiln_core.rows.nested import steps_of
 from kiln_sandbox.secrets import mask
 
 HEADER_SEARCH_LINES = 100
@@ -23,9 +24,14 @@ class Sought:
 
     def fit(self, cells: Sequence[str]) -> "Fit":
         titles = {loosely(cell) for cell in cells if len(cell) < 200}
-        found = len(titles & set(map(loosely, self.required | self.optional)))
+        present = {
+            name
+            for name in self.required | self.optional
+            if loosely(name) in titles or loosely(steps_of(name)[0]) in titles
+        }
+        found = len(set(map(loosely, present)))
         return Fit(
-            is_complete=found > 0 and titles >= set(map(loosely, self.required)),
+            is_complete=found > 0 and present >= self.required,
             found=found,
             is_wide=len(titles - {""}) > 1,
             is_not_comment=not is_comment(cells),

@@ -10,6 +10,7 @@ from typing import Any
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.frames import as_row
 from kiln_core.rows.header import Sought, skipped_note
+from kiln_core.rows.inspect_logs import is_json_log, read_json_log
 from kiln_core.rows.table import BadRow, DataError, Row, Table
 from kiln_sandbox.secrets import mask
 
@@ -20,6 +21,8 @@ _NOT_JSON = ("#", "//", *_FENCES)
 
 def read_json(file: DataFile, sought: Sought) -> Table:
     """Read an array of objects or one object on each line, as the content shows."""
+    if is_json_log(file):
+        return read_json_log(file)
     above, first = _opening(file)
     is_named_lines = file.suffix != ".json"
     if first.startswith("[") and (not is_named_lines or first == "[" or _is_one_line(file)):

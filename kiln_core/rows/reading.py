@@ -12,6 +12,8 @@ from kiln_core.rows.delimited import read_delimited
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.frames import from_iterable, from_pandas, from_polars
 from kiln_core.rows.header import Sought
+from kiln_core.rows.inspect_logs import read_eval_log
+from kiln_core.rows.nested import with_nested_columns
 from kiln_core.rows.objects import read_json
 from kiln_core.rows.parquet import read_parquet
 from kiln_core.rows.runs import from_runs, from_task
@@ -27,6 +29,7 @@ FORMATS = {
     ),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), (read_json, _TEXT)),
     ".parquet": (read_parquet, set()),
+    ".eval": (read_eval_log, set()),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), (read_workbook, {*_GRID, "sheet"})),
 }
 
@@ -37,9 +40,14 @@ def read_table(source: Any, sought: Sought | None = None, **file_options: Any) -
     The `sought` columns find a file's header and sheet. `file_options` are those of `DataFile`,
     and None leaves one at its default.
     """
+    sought = sought or Sought()
     given = {name: value for name, value in file_options.items() if value is not None}
+    return with_nested_columns(_read(source, sought, given), sought.required)
+
+
+def _read(source: Any, sought: Sought, given: dict[str, Any]) -> Table:
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source).expanduser(), sought or Sought(), given)
+        return _read_file(Path(source).expanduser(), sought, given)
     if given:
         raise DataError(f"{min(given)} says how to read a file, and these rows are not in one.")
     if isinstance(source, Task):

@@ -7,15 +7,19 @@ from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, groupby
+from math import inf
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from kiln_core.base.errors import KilnError
-from kiln_core.store import SCORE_RANGES
+from kiln_core.rows.feed import Feed
+from kiln_core.store import SCORE_RANGES, CodeScorer
 
 BLOCK_BYTES = 64_000
+#: A number, the text of a `label` score, or None where the score does not apply.
+Score = float | str | None
 
 
 class RowError(msgspec.Struct, omit_defaults=True):
@@ -35,6 +39,46 @@ class RowError(msgspec.Struct, omit_defaults=True):
         return ": ".join(part for part in (self.source, self.type, self.message) if part)
 
 
+class ScoreColumn(msgspec.Struct, frozen=True):
+    """Describes one score. `source` is the `RowError.source` of whatever gives it."""
+
+    type: str
+    source: str
+    #: The version of its scorer, such as "v2, 3fa9c1d0".
+    version: str = ""
+
+    @property
+    def has_range(self) -> bool:
+        """Whether it runs from a worst value to a best one, unlike a number or a label."""
+        return self.type in SCORE_RANGES
+
+    @property
+    def is_label(self) -> bool:
+        return self.type == "label"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return SCORE_RANGES.get(self.type, (-inf, inf))
+
+
+class RunDescription(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Says what was scored, how and when, so that an output file can be read by itself."""
+
+    scores: dict[str, ScoreColumn] = {}
+    #: The name of the file, task or frame that the rows came from.
+    data: str = ""
+    #: When the run began, in ISO 8601 with the offset.
+    date: str = ""
+    total: int | None = None
+    #: The input column that fed each argument, and those that scorers look up as references.
+    columns: dict[str, str] = {}
+    references: tuple[str, ...] = ()
+    feed: Feed | None = None
+
+    def differs_only_in_date(self, other: RunDescription) -> bool:
+        return msgspec.structs.replace(self, date=other.date) == other
+
+
 class RunRecord(msgspec.Struct, omit_defaults=True):
     """What the rows of an output file depend on. The first row that a run writes holds it."""
 
@@ -48,6 +92,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     follows: list[str] = []
     #: The changes between those runs that `resume_anyway` let pass.
     mixed: list[str] = []
+    about: RunDescription | None = None
 
 
 class MaskedInput(msgspec.Struct):
@@ -62,7 +107,7 @@ class ScoredRow(msgspec.Struct, omit_defaults=True, gc=False):
 
     row: int
     input: dict[str, Any]
-    scores: dict[str, float]
+    scores: dict[str, Score]
     errors: tuple[RowError, ...] = ()
     printed: str = ""
     warnings: tuple[str, ...] = ()
@@ -81,17 +126,6 @@ class ScoredRow(msgspec.Struct, omit_defaults=True, gc=False):
         return "; ".join(map(str, self.errors)) or None
 
 
-class ScoreColumn(msgspec.Struct, frozen=True):
-    """A score's type (a key of SCORE_RANGES), and the `RowError.source` of whatever gives it."""
-
-    type: str
-    source: str
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return SCORE_RANGES[self.type]
-
-
 _decoder = msgspec.json.Decoder(ScoredRow)
 decode_row = _decoder.decode
 
@@ -103,7 +137,7 @@ def _widened(row: ScoredRow) -> ScoredRow:
 
 
 class _RowFile:
-    """The first `count` rows of an output file, read a block of lines at a time.
+    """Reads the first `count` rows of an output file, a block of lines at a time.
 
     A later run may add to the file, which is harmless, or replace it, which the checksums tell.
     """
@@ -185,6 +219,9 @@ class ScoredRows:
     note_export: Callable[[Path], None] | None = None
     #: What a resume could not rule out, or was told to let pass.
     cautions: list[str] = field(default_factory=list)
+    about: RunDescription = field(default_factory=RunDescription)
+    #: The scorers that ran, by their `ScoreColumn.source`. Rows read from a file have none.
+    scorers: Mapping[str, CodeScorer] = field(default_factory=dict, repr=False)
     #: Names a row in a list of them, beside its number.
     caption: Callable[[ScoredRow], str] | None = None
 
@@ -205,7 +242,7 @@ class ScoredRows:
         return iter(self._source)
 
     def take(self, numbers: Iterable[int]) -> list[ScoredRow]:
-        """The rows with these numbers, in the order asked."""
+        """Return the rows with these numbers, in the order asked."""
         wanted, source = list(numbers), self._source
         found = source.pick(wanted) if isinstance(source, _RowFile) else source
         return [_widened(found[number]) for number in wanted]

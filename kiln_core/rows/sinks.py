@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 
 from kiln_core.base.masking import masked
 from kiln_core.rows.masked_inputs import is_same_input, without_secrets
-from kiln_core.rows.rest import Rest
-from kiln_core.rows.results import MaskedInput, RowError, RunRecord, ScoredRow, decode_row
+from kiln_core.rows.set_aside import SetAsideRows
+from kiln_core.rows.results import MaskedInput, RowError, RunDescription, RunRecord, ScoredRow, decode_row
 from kiln_core.rows.stamps import (
     START_AFRESH,
     OtherInput,
@@ -44,16 +44,16 @@ class RedoneInput(dict[str, Any]):
 class Sink(Protocol):
     @property
     def count(self) -> int:
-        """How many rows it has, which is the number of the next."""
+        """The number of rows that the sink has, which is also the next row's number."""
 
     def resume(self, inputs: Iterator[Numbered]) -> Iterator[Numbered]:
-        """The inputs after those that an earlier run left here."""
+        """Return the inputs that come after those which an earlier run left here."""
 
     def recall(self, number: int, row: dict[str, Any]) -> ScoredRow | None:
-        """The result for this input, if an earlier run parked one."""
+        """Return the result for this input, if an earlier run parked one."""
 
     def weigh(self, row: dict[str, Any]) -> int:
-        """About how many bytes are spared by not reading this input yet."""
+        """Estimate how many bytes are spared by not reading this input yet."""
 
     def extend(self, rows: list[ScoredRow]) -> None:
         """Take the next rows."""
@@ -66,7 +66,7 @@ class Sink(Protocol):
 
 
 class MemorySink:
-    """Rows in a list. After an interrupt, a slow row that others have passed is marked as such."""
+    """Keeps rows in a list. After an interrupt, it marks a slow row that others have passed."""
 
     # Nothing passes from one run to the next.
     waiting = 0
@@ -134,9 +134,11 @@ class FileSink:
     """
 
     def __init__(
-        self, path: Path, stamp: Stamp, *, overwrite: bool = False, anyway: bool = False
+        self, path: Path, stamp: Stamp, *, overwrite: bool = False, anyway: bool = False, about: RunDescription | None = None,
     ) -> None:
         self.path, self.stamp, self._overwrite, self._anyway = path, stamp, overwrite, anyway
+        #: What the file says of its run. A resume that has nothing new to say keeps the old date.
+        self.about = about
         self.count = 0
         #: How many finished rows wait in NAME.ahead.
         self.waiting = 0
@@ -148,7 +150,7 @@ class FileSink:
         self.is_new = True
         self._ahead_path = path.with_name(f"{path.name}.ahead")
         self._rest_path = path.with_name(f"{path.name}.rest")
-        self._rest = Rest(self._rest_path)
+        self._rest = SetAsideRows(self._rest_path)
         self._ahead: dict[int, ScoredRow] = {}
         self._parked: set[int] = set()
         self._resumed = False
@@ -201,8 +203,8 @@ class FileSink:
                     self._file.truncate(end)
                 inputs = chain([numbered], inputs)
                 break
-            if stored.made_with and stored.made_with.stamp == self.stamp.record.stamp:
-                self._recorded = len(stored.made_with.used)
+            if (record := stored.made_with) and record.stamp == self.stamp.record.stamp:
+                self._recorded = len(record.used) if record.about == self.about else None
             end += len(line)
             self.count += 1
         self._file.seek(end)
@@ -218,6 +220,10 @@ class FileSink:
         changes = self.stamp.follow(latest, lambda: _readable(self._stored_lines()), self._anyway)
         if changes:
             raise refusal(self.path, changes)
+        earlier = next((record.about for record in reversed(records) if record.about), None)
+        if earlier and self.about and earlier.differs_only_in_date(self.about):
+            self.about = earlier
+        self.stamp.record.about = self.about
 
     def _stored_lines(self) -> Iterator[bytes]:
         for path in (self.path, self._rest_path, self._ahead_path):
@@ -357,7 +363,7 @@ _encode = msgspec.json.Encoder(enc_hook=_fallback).encode
 
 
 def encode(value: object) -> bytes:
-    """JSON for any row: the file is a record, so an odd cell is written as text and not refused."""
+    """Encode any row as JSON. The file is a record, so an odd cell becomes text."""
     try:
         return _encode(value)
     except UnicodeEncodeError:  # Half of a surrogate pair, as in an output that was cut short.

@@ -1,4 +1,4 @@
-"""Running scorers: on one output, or on every row of a dataset.
+"""Run scorers on one output, or on every row of a dataset.
 
 Names load on first use, so that importing one part stays quick.
 """

@@ -1,4 +1,4 @@
-"""Scoring every row of a dataset."""
+"""Score every row of a dataset."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import LOCAL, Executor, Options, output_path, run_job
+from kiln_core.batch.progress import OnProgress
+from kiln_core.calls.reply_cache import cached_run
 from kiln_core.rows.frames import as_row
 from kiln_core.rows.reading import read_table
-from kiln_core.rows.results import ScoredRows
+from kiln_core.rows.results import RunDescription, ScoredRows
 from kiln_core.rows.table import Row, Table, within_depth
 from kiln_core.scoring.feed import columns_sought, lists_as_text, plan_feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.single import find_scorer
-from kiln_core.scoring.work import Scoring, seat
-from kiln_core.store import Artifact, CodeScorer, Conflict
+from kiln_core.scoring.work import Scoring, name_scorers
+from kiln_core.store import SCORE_RANGES, Artifact, CodeScorer, Conflict
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
@@ -35,13 +37,14 @@ def score_rows(
     *,
     columns: Mapping[str, str | None] | None = None,
     reuse: bool | None = None,
+    cache: bool = False,
     workers: int | None = None,
     executor: Executor = LOCAL,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     resume_anyway: bool = False,
     save_runs: bool = False,
-    progress: bool = True,
+    progress: bool | OnProgress = True,
     cancel: Cancel | None = None,
     separator: str | None = None,
     encoding: str | None = None,
@@ -56,14 +59,17 @@ def score_rows(
     Args:
         rows: A pandas or Polars frame, an iterable of dicts, a file's path, or a Kiln task or a
             list of its runs.
-        columns: Renames, as in {"output": "completion"}. None for a column passes None.
+        columns: Renames, as in {"output": "completion"}, or paths to nested fields, as in
+            "response.choices[0].text". None for a column passes None.
         reuse: Whether a process serves many rows. By default, as each scorer says.
+        cache: Reuse a model's reply to exactly the same request, and keep new replies.
         workers: Rows at once. By default one for each core, or 32 for a scorer that may wait.
         executor: Where the rows are scored.
         out: A .jsonl file that rows go to as they finish, instead of memory. If it exists the
             run resumes, unless `overwrite` is set.
         resume_anyway: Resume even if something that can decide a score has changed.
         save_runs: Also save the scores of a task's runs as Kiln eval runs.
+        progress: Whether to show a bar, or a function to tell the rows done and the total.
         cancel: Ends the run from another thread. Like an interrupt, it returns what is finished.
         separator, encoding, sheet: How a file was saved, where it does not say.
         quoting: Whether a CSV's quotes enclose cells, or are just text.
@@ -93,8 +99,15 @@ def score_rows(
     sample = list(islice(unread, SAMPLE_ROWS))
     feed, fed = plan_feed(table, sample, all_needs, columns or {})
     waits = any(_may_wait(runner, scorer) for scorer in chosen)
-    scoring = Scoring(seat(chosen), feed, reuse, waits)
-    scored = _run(runner, scoring, fed, chain(sample, unread), table.total, options)
+    scoring = Scoring(name_scorers(runner, chosen), feed, reuse, waits)
+    looked_up = {key for needs in all_needs for key in needs.reference_keys}
+    about = RunDescription(
+        data=data_name(table, read, sheet),
+        columns=fed,
+        references=tuple(column for column, key in feed.keys.items() if key in looked_up),
+        feed=feed,
+    )
+    scored = _run(runner, scoring, about, chain(sample, unread), table.total, options, cache)
     scored.notes += [*table.notes, *lists_as_text(feed, sample, all_needs)]
     if save_runs:
         scored.saved_runs = _save_runs(runner, scoring, scored)
@@ -104,21 +117,31 @@ def score_rows(
 def _run(
     runner: Engine,
     scoring: Scoring,
-    fed: dict[str, str],
+    about: RunDescription,
     rows: Iterable[Row],
     total: int | None,
     options: Options,
+    cache: bool,
 ) -> ScoredRows:
     def rescore(others: Iterable[Mapping[str, Any]]) -> ScoredRows:
-        listed = list(map(as_row, others))
-        return _run(
-            runner, scoring, fed, listed, len(listed), replace(options, out=None, cancel=None)
-        )
+        listed, in_memory = list(map(as_row, others)), replace(options, out=None, cancel=None)
+        return _run(runner, scoring, about, listed, len(listed), in_memory, cache)
 
-    scored = run_job(runner, scoring, rows, total, options, scoring.conditions)
-    scored.columns, scored.rescore = fed, rescore
-    scored.arguments = scoring.feed.offered
+    warnings: list[str] = []
+    with cached_run(cache, options.out, options.overwrite, warnings) as cache_run:
+        job = replace(scoring, cache_run=cache_run)
+        scored = run_job(runner, job, rows, total, options, scoring.conditions, about=about)
+    scored.cautions += warnings
+    scored.columns, scored.rescore, scored.arguments = about.columns, rescore, scoring.feed.offered
+    scored.scorers = {named.source: named.scorer for named in scoring.scorers}
     return scored
+
+
+def data_name(table: Table, file: Path | None, sheet: str | None) -> str:
+    """Name the rows for a report. A file's folder is left out, since reports are passed around."""
+    if file is None:
+        return table.name[0].lower() + table.name[1:]
+    return f"{file.name}, sheet {sheet}" if sheet else file.name
 
 
 def chosen_scorers(runner: Engine, scorers: Any) -> list[CodeScorer]:
@@ -140,12 +163,14 @@ def _may_wait(runner: Engine, scorer: CodeScorer) -> bool:
 def _check_can_save(
     runner: Engine, scorers: Sequence[CodeScorer], table: Table, columns: object
 ) -> None:
-    """Refuse before the work is done, not after."""
+    """Refuse `save_runs` where it cannot work, before the rows are scored."""
     if table.runs is None or runner.project is None:
         raise Conflict("Only the scores of a project's stored runs can be saved as eval runs.")
     if columns:
         raise Conflict("Kiln would not get these scores, so leave out columns= to save them.")
     for scorer in scorers:
+        if not any(type in SCORE_RANGES for type in scorer.scores.values()):
+            raise Conflict(f"Kiln stores no number or label, so {scorer.key} has nothing to save.")
         runner.project.scorers.save_runs(scorer, {})
         task = scorer.folder and scorer.folder.parents[3]
         if any(run.path.parents[2] != task for run in table.runs):
@@ -158,11 +183,13 @@ def _check_can_save(
 def _save_runs(runner: Engine, scoring: Scoring, scored: ScoredRows) -> int:
     assert runner.project is not None
     saved = 0
-    for place in scoring.seats:
-        scores = {
-            row.input["id"]: {key: row.scores[column] for key, column in place.columns.items()}
-            for row in scored
-            if row.scores.keys() >= set(place.columns.values())
-        }
-        saved += runner.project.scorers.save_runs(place.scorer, scores)
+    for named in scoring.scorers:
+        keys = [key for key, type in named.types.items() if type in SCORE_RANGES]
+        scores = {}
+        for row in scored:
+            given = {key: row.scores.get(named.columns[key]) for key in keys}
+            numbers = {key: score for key, score in given.items() if isinstance(score, float)}
+            if numbers == given:  # Kiln needs every one of an eval's scores.
+                scores[row.input["id"]] = numbers
+        saved += runner.project.scorers.save_runs(named.scorer, scores)
     return saved

@@ -1,16 +1,13 @@
-"""Which of a table's columns feed which of a scorer's arguments."""
+"""Decide which of a table's columns feed which of a scorer's arguments."""
 
 import re
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
 
 from kiln_core.rows.columns import listed, match_column
 from kiln_core.rows.header import Sought
 from kiln_core.rows.table import BadRow, DataError, Row, Table
-from kiln_core.scoring.arguments import BadArgument, checked, is_empty, sendable
+from kiln_core.rows.feed import Feed
 from kiln_core.scoring.needs import ARGUMENTS, Needs
 from kiln_sandbox.secrets import mask
 
@@ -25,59 +22,8 @@ _LIST_AS_TEXT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Feed:
-    """Which column gives each argument, for one table. It is plain data, and so can travel."""
-
-    #: Argument to column; None where the author asked for None.
-    columns: dict[str, str | None]
-    #: Column to its key in `reference_data`, where they differ.
-    keys: dict[str, str]
-    needed: frozenset[str]
-    has_header: bool
-    gathers_reference: bool
-
-    def arguments(self, row: Row, wanted: Collection[str] = ARGUMENTS) -> dict[str, Any]:
-        """Return the wanted arguments for one row, or raise BadArgument."""
-        if isinstance(row, BadRow):
-            raise BadArgument(row.problem)
-        arguments = {}
-        for name in wanted:
-            column = self.columns[name]
-            if column in row:
-                arguments[name] = checked(name, row[column])
-            elif name == "reference_data" and self.gathers_reference:
-                arguments[name] = self._remaining(row) or None
-            elif column is not None and name in self.needed:
-                raise BadArgument(f"This row has no {column!r}. It has {listed(row)}.")
-            else:
-                arguments[name] = None
-        return arguments
-
-    def offered(self, row: Row) -> dict[str, Any]:
-        """Return those of the arguments that can be made from this row."""
-        offered: dict[str, Any] = {}
-        for name in ARGUMENTS:
-            with suppress(BadArgument):
-                offered |= self.arguments(row, [name])
-        return offered
-
-    def _remaining(self, row: Row) -> Row:
-        taken = self.columns.values()
-        return {
-            self.keys.get(column, column): cell if type(cell) is str else self._cell(column, cell)
-            for column, cell in row.items()
-            if column not in taken
-        }
-
-    def _cell(self, column: str, cell: Any) -> Any:
-        if cell is None and not self.has_header:
-            return None  # A JSON null, which is not an empty cell.
-        return "" if is_empty(cell) else sendable(column, cell)
-
-
 class _Columns:
-    """The columns that a table has, by its header or its first rows."""
+    """Finds columns among those of a table's header, or else of its first rows."""
 
     def __init__(self, table: Table, sample: Sequence[Row]) -> None:
         self._table, self._sample = table, sample

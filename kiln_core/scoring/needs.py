@@ -1,4 +1,4 @@
-"""What a scorer asks for, read from its code without running it."""
+"""Read what a scorer asks for from its code, without running it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import ast
 from dataclasses import dataclass
 from functools import lru_cache
 
-ARGUMENTS = ("output", "trace", "task_input", "reference_data")
+from kiln_core.rows.arguments import ARGUMENTS as ARGUMENTS
+
 _PARSERS = ("loads", "literal_eval", "eval", "safe_load", "findall")
 
 

@@ -1,4 +1,4 @@
-"""Running a scorer on one output."""
+"""Run a scorer on one output."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.calls.results import CallResult, refused_by_kiln
-from kiln_core.scoring.arguments import BadArgument, checked
+from kiln_core.rows.arguments import BadArgument, checked
+from kiln_core.rows.results import Score
 from kiln_core.scoring.needs import ARGUMENTS, Needs, needs_of
 from kiln_core.scoring.values import to_scores
-from kiln_core.store import CodeScorer, NotFound
+from kiln_core.store import SCORE_RANGES, CodeScorer, NotFound
 from kiln_sandbox import Cancel, Failure
 from kiln_sandbox.secrets import mask
 
@@ -24,9 +25,9 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True, repr=False)
 class ScoreResult(CallResult):
-    """A call to a scorer. `scores` is empty after a failure, which is never a zero."""
+    """The result of calling a scorer. `scores` is empty after a failure, which is never a zero."""
 
-    scores: dict[str, float] = field(default_factory=dict)
+    scores: dict[str, Score] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         ending = f"error={self.error!r}" if self.failure else f"scores={self.scores!r}"
@@ -52,7 +53,7 @@ def score(
         return ScoreResult(failure=refusal, artifact=scorer, arguments=given)
     reuse = scorer.reuse if reuse is None else reuse
     call = runner.run(scorer, arguments, entry=needs.entry, reuse=reuse, stubs=stubs, cancel=cancel)
-    scores = judge(call, scorer.score_keys)
+    scores = scores_of(call, scorer.score_keys)
     return ScoreResult(**{f.name: getattr(call, f.name) for f in fields(call)}, scores=scores)
 
 
@@ -72,8 +73,8 @@ def _arguments(needs: Needs, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def judge(call: CallResult, types: Mapping[str, str]) -> dict[str, float]:
-    """A call's scores. A value that is not scores becomes its failure; liberties, its warnings."""
+def scores_of(call: CallResult, types: Mapping[str, str]) -> dict[str, Score]:
+    """Return a call's scores. If it returned anything else, make that the call's failure."""
     if call.failure:
         return {}
     try:
@@ -82,7 +83,7 @@ def judge(call: CallResult, types: Mapping[str, str]) -> dict[str, float]:
         call.output, call.failure = None, Failure("result", "BadScore", mask(str(problem)))
         return {}
     call.warnings += warnings
-    if call.converted:
+    if call.converted and all(type in SCORE_RANGES for type in types.values()):
         call.warnings.append(refused_by_kiln(call.converted))
     return dict(scores)
 
@@ -90,12 +91,12 @@ def judge(call: CallResult, types: Mapping[str, str]) -> dict[str, float]:
 @lru_cache(maxsize=256)  # Most scorers return the same few values for every row.
 def _read(
     output: str, is_json: bool, types: tuple[tuple[str, str], ...]
-) -> tuple[dict[str, float], list[str]]:
+) -> tuple[dict[str, Score], list[str]]:
     return to_scores(json.loads(output) if is_json else output, dict(types))
 
 
 def find_scorer(runner: Engine, scorer: object) -> CodeScorer:
-    """The scorer itself, the project's of that name, or the one behind a notebook's name."""
+    """Find a scorer that is given as itself, by its name in the project, or as a bound name."""
     if isinstance(scorer, str):
         if runner.project is None:
             raise NotFound(f"No project is open, so no scorer is called {scorer!r}.")

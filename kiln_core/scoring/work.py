@@ -1,23 +1,25 @@
-"""Scoring a chunk of rows: what each worker does, wherever it runs."""
+"""Score a chunk of rows, which is what each worker does, wherever it runs."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from kiln_core.base.errors import KilnError
+from kiln_core.calls.reply_cache import CachedReplies, ReplyCache
 from kiln_core.base.faults import RECORDED_AS
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
 from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
-from kiln_core.rows.stamps import WENT_WITHOUT, Condition, Conditions
-from kiln_core.scoring.arguments import BadArgument
-from kiln_core.scoring.feed import Feed
+from kiln_core.rows.stamps import WENT_WITHOUT, Condition, Conditions, quick_digest
+from kiln_core.rows.arguments import BadArgument
+from kiln_core.rows.feed import Feed
 from kiln_core.scoring.needs import needs_of
-from kiln_core.scoring.single import judge
+from kiln_core.scoring.single import scores_of
 from kiln_core.store import CodeScorer
 from kiln_core.store.reading import read_record
 from kiln_sandbox import Cancel
@@ -29,50 +31,64 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Seat:
-    """One scorer among several, with the names that tell it and its scores from the others."""
+class RunScorer:
+    """One scorer of a run, with the names that tell it and its scores from the others."""
 
     scorer: CodeScorer
     source: str
+    version: str
     types: dict[str, str]
     columns: dict[str, str]
 
 
-def seat(scorers: Sequence[CodeScorer]) -> list[Seat]:
-    """A score's column is its key, or `scorer.key` where several scorers have that key."""
+def name_scorers(runner: Engine, scorers: Sequence[CodeScorer]) -> list[RunScorer]:
+    """Name each score's column by its key, or `scorer.key` where several scorers have that key."""
     keys = Counter(key for scorer in scorers for key in scorer.score_keys)
     seen: Counter[str] = Counter()
-    seats = []
+    named = []
     for scorer in scorers:
         seen[scorer.key] += 1
         source = scorer.key if seen[scorer.key] == 1 else f"{scorer.key}#{seen[scorer.key]}"
         types: dict[str, str] = dict(scorer.score_keys)
         columns = {key: key if keys[key] == 1 else f"{source}.{key}" for key in types}
-        seats.append(Seat(scorer, source, types, columns))
-    return seats
+        named.append(RunScorer(scorer, source, version_of(runner, scorer), types, columns))
+    return named
 
 
-def score_columns(seats: Sequence[Seat]) -> dict[str, ScoreColumn]:
+def version_of(runner: Engine, scorer: CodeScorer) -> str:
+    """Name a version by its number, if it is saved, and by a digest of what it does."""
+    digest = quick_digest(repr(sorted(scorer.behaviour().items())))[:8]
+    if scorer.path and runner.project:
+        with suppress(KilnError):  # Its files may have changed since it was loaded.
+            saved = runner.project.scorers.by_id(scorer.id)
+            if saved and saved.behaviour() == scorer.behaviour():
+                return f"v{runner.project.scorers.numbers(saved)[saved.id]}, {digest}"
+    return f"unsaved, {digest}"
+
+
+def score_columns(scorers: Sequence[RunScorer]) -> dict[str, ScoreColumn]:
     return {
-        seat.columns[key]: ScoreColumn(type, seat.source)
-        for seat in seats
-        for key, type in seat.types.items()
+        named.columns[key]: ScoreColumn(type, named.source, named.version)
+        for named in scorers
+        for key, type in named.types.items()
     }
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """The job: everything but the runner that scoring a row takes."""
+    """The batch job that scores rows. It holds all that this takes, except the runner."""
 
-    seats: list[Seat]
+    scorers: list[RunScorer]
     feed: Feed
     reuse: bool | None
     waits: bool
+    #: The name of this run in the reply cache, or None if it does not use the cache.
+    cache_run: str | None = None
     variables: ClassVar = ()
 
     @property
     def artifacts(self) -> list[CodeScorer]:
-        return [seat.scorer for seat in self.seats]
+        return [named.scorer for named in self.scorers]
 
     @property
     def pace(self) -> Pace:
@@ -88,80 +104,94 @@ class Scoring:
             [sorted(self.feed.keys.items()), self.feed.columns, self.feed.gathers_reference]
         )
         found = {"the choice of columns": Condition(feed, "digest")}
-        for seat in self.seats:
-            path = seat.scorer.path and seat.scorer.path.parents[2] / "eval.kiln"
-            if seat.scorer.tool_allowlist and path and path.exists():  # A judge is shown this.
+        for named in self.scorers:
+            path = named.scorer.path and named.scorer.path.parents[2] / "eval.kiln"
+            if named.scorer.tool_allowlist and path and path.exists():  # A judge is shown this.
                 rubric = repr(read_record(path, "eval").get("output_scores"))
-                found[f"the rubric of {seat.source}"] = Condition(rubric, "digest")
+                found[f"the rubric of {named.source}"] = Condition(rubric, "digest")
         return found
 
     @property
     def scores(self) -> dict[str, ScoreColumn]:
-        return score_columns(self.seats)
+        return score_columns(self.scorers)
 
-    def open(self, runner: Engine) -> AbstractContextManager[Work]:
-        return nullcontext(partial(self._run, runner))
+    @contextmanager
+    def open(self, runner: Engine) -> Iterator[Work]:
+        with closing(ReplyCache(self.cache_run)) if self.cache_run else nullcontext() as cache:
+            yield partial(self._run, runner, cache)
 
-    def _run(self, runner: Engine, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
+    def _run(
+        self, runner: Engine, cache: ReplyCache | None, chunk: Chunk, cancel: Cancel
+    ) -> Iterator[ScoredRow]:
         rows = [ScoredRow(number, row, {}) for number, row in chunk]
-        for seat in self.seats[:-1]:
-            rows = list(self._pass(runner, seat, rows, cancel))
-        return self._pass(runner, self.seats[-1], rows, cancel)
+        for named in self.scorers[:-1]:
+            rows = list(self._score_with(runner, cache, named, rows, cancel))
+        return self._score_with(runner, cache, self.scorers[-1], rows, cancel)
 
-    def _pass(
-        self, runner: Engine, seat: Seat, rows: list[ScoredRow], cancel: Cancel
+    def _score_with(
+        self, runner: Engine, cache: ReplyCache | None, named: RunScorer, rows: list[ScoredRow], cancel: Cancel
     ) -> Iterator[ScoredRow]:
         """Add one scorer's outcome to each row, and yield it. Bad rows come first."""
-        needs = needs_of(seat.scorer.code)
+        needs = needs_of(named.scorer.code)
         readable, arguments = [], []
         for row in rows:
             try:
                 arguments.append(self.feed.arguments(row.input, needs.sent))
                 readable.append(row)
             except BadArgument as problem:
-                row.errors += (RowError(seat.source, "input", "BadRow", mask(str(problem))),)
+                row.errors += (RowError(named.source, "input", "BadRow", mask(str(problem))),)
                 yield row
         if not readable or cancel.is_set():
             return
-        results = runner.run_each(
-            seat.scorer, arguments, entry=needs.entry, reuse=self.reuse, cancel=cancel
-        )
+        scorer, entry = named.scorer, needs.entry
+        results: Iterator[CallResult]
+        if cache and (scorer.uses or scorer.tool_allowlist):
+            reuse = scorer.reuse if self.reuse is None else self.reuse
+            run = partial(runner.run, scorer, entry=entry, reuse=reuse, cancel=cancel)
+            results = (
+                run(given, replies=CachedReplies(cache, f"{row.row}/{named.source}"))
+                for row, given in zip(readable, arguments, strict=True)
+            )
+        else:
+            results = runner.run_each(
+                scorer, arguments, entry=entry, reuse=self.reuse, cancel=cancel
+            )
         for row, result in zip(readable, results, strict=False):
             if result.failure and (cancel.is_set() or result.failure.kind == "cancelled"):
                 return  # Being stopped is not this row's result, so a resume must try it again.
-            self._record(seat, row, result)
+            self._record(named, row, result)
             yield row
 
-    def _record(self, seat: Seat, row: ScoredRow, result: CallResult) -> None:
-        scores = judge(result, seat.types)
+    def _record(self, named: RunScorer, row: ScoredRow, result: CallResult) -> None:
+        scores = scores_of(result, named.types)
         for key, value in scores.items():
-            row.scores[seat.columns[key]] = value
-        if scores and not any(scores.values()) and (advice := _number_for_text(seat, result)):
+            row.scores[named.columns[key]] = value
+        if set(scores.values()) == {0} and (advice := _number_for_text(named, result)):
             result.warnings = [*result.warnings, advice]
         if failure := result.failure:
             if result.fault_beneath:
                 cause = *RECORDED_AS[result.fault_beneath], str(failure)
             else:
-                cause = failure.kind, failure.type, failure.message + _missing_key(seat, result)
-            row.errors += (RowError(seat.source, *cause, failure.traceback),)
+                cause = failure.kind, failure.type, failure.message + _missing_key(named, result)
+            row.errors += (RowError(named.source, *cause, failure.traceback),)
         elif result.fault_beneath:
             result.warnings = [*result.warnings, WENT_WITHOUT]
-        several = len(self.seats) > 1
-        if printed := result.stdout + result.stderr:
-            row.printed += f"[{seat.source}] {printed.rstrip()}\n" if several else printed
+        several = len(self.scorers) > 1
+        if printed := result.printed_by_tools + result.stdout + result.stderr:
+            row.printed += f"[{named.source}] {printed.rstrip()}\n" if several else printed
         if warnings := result.warnings:
-            row.warnings += tuple(f"{seat.source}: {w}" if several else w for w in warnings)
+            row.warnings += tuple(f"{named.source}: {w}" if several else w for w in warnings)
         if result.used:
             row.used += result.used
         if result.usage:
             row.usage = dict(Counter(row.usage) + Counter(result.usage))
 
 
-def _number_for_text(seat: Seat, result: CallResult) -> str | None:
-    """A frame or JSON holds answers as numbers, and `output == answer` is then never true."""
+def _number_for_text(named: RunScorer, result: CallResult) -> str | None:
+    """Warn where an answer is held as a number, so that `output == answer` is never true."""
     reference, output = result.arguments.get("reference_data"), result.arguments.get("output")
     if isinstance(reference, dict) and isinstance(output, str) and len(output) < 30:
-        for key in needs_of(seat.scorer.code).reference_keys:
+        for key in needs_of(named.scorer.code).reference_keys:
             number = reference.get(key)
             if type(number) in (int, float) and str(number) in (output, f"{output}.0"):
                 return (
@@ -171,12 +201,12 @@ def _number_for_text(seat: Seat, result: CallResult) -> str | None:
     return None
 
 
-def _missing_key(seat: Seat, result: CallResult) -> str:
-    """A KeyError on reference_data nearly always means that a column has another name."""
+def _missing_key(named: RunScorer, result: CallResult) -> str:
+    """List the keys of reference_data after a KeyError, as a column may have another name."""
     reference: Any = result.arguments.get("reference_data")
     failure = result.failure
     if failure and failure.type == "KeyError" and isinstance(reference, dict):
-        absent = needs_of(seat.scorer.code).reference_keys - reference.keys()
+        absent = needs_of(named.scorer.code).reference_keys - reference.keys()
         if failure.message in map(repr, absent):
             return mask(f" (reference_data has {', '.join(map(repr, reference))[:500]})")
     return ""

@@ -9,7 +9,7 @@ import msgspec
 from kiln_core.rows.results import ScoredRow, decode_row
 
 
-class Rest:
+class SetAsideRows:
     """A file of rows in order, read once from start to end, so that it may be of any length."""
 
     def __init__(self, path: Path) -> None:
@@ -29,13 +29,13 @@ class Rest:
         draft.replace(self._path)
 
     def find(self, number: int) -> ScoredRow | None:
-        """Numbers must be asked for in rising order."""
+        """Return the row with this number, if it is here. Ask in rising order."""
         while self._next and self._next.row < number:
             self._next, _ = next(self._rows, (None, b""))
         return self._next if self._next and self._next.row == number else None
 
     def close(self, written: int) -> None:
-        """The file goes once the output has all of its rows again."""
+        """Close the file, and delete it if the output has all of its rows again."""
         self.find(written)
         self._rows.close()
         if self._next is None:

@@ -1,4 +1,4 @@
-"""A row's cell, or a caller's value, in the form that a scorer's argument takes."""
+"""Convert a row's cell, or a caller's value, to the form that a scorer's argument takes."""
 
 import json
 import reprlib
@@ -8,13 +8,15 @@ from typing import Any
 
 import msgspec
 
+ARGUMENTS = ("output", "trace", "task_input", "reference_data")
+
 
 class BadArgument(ValueError):
     """One row's value cannot be given to a scorer."""
 
 
 def checked(name: str, value: Any) -> Any:
-    """A value in the form that the argument of this name takes."""
+    """Return a value in the form that the argument of this name takes."""
     if name in ("output", "task_input"):
         return value if type(value) is str else _text(name, value)
     if is_empty(value):
