@@ -6,18 +6,23 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from functools import reduce
 from operator import or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec.structs import replace
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.breaker import Breaker
 from kiln_core.batch.chunks import Pace
 from kiln_core.batch.conditions import stamp_of
 from kiln_core.batch.granted_files import MOST_FILES, GrantedFiles
+from kiln_core.batch.progress import OnProgress
 from kiln_core.batch.run import Work, cores, run_batch
-from kiln_core.rows.results import ScoreColumn, ScoredRows
+from kiln_core.rows.output_files import mixed_caution
+from kiln_core.rows.results import RunDescription, ScoreColumn, ScoredRows
 from kiln_core.rows.sinks import FileSink, MemorySink
 from kiln_core.rows.stamps import Conditions, OutputError
 from kiln_core.store import Artifact
@@ -92,7 +97,7 @@ class Options:
     executor: Executor = LOCAL
     out: Path | None = None
     overwrite: bool = False
-    progress: bool = True
+    progress: bool | OnProgress = True
     cancel: Cancel | None = None
     resume_anyway: bool = False
     #: The file that the inputs are read from, resolved.
@@ -116,19 +121,25 @@ def run_job(
     options: Options,
     deciding: Callable[[], Conditions] = dict,
     also_granted: Sequence[Grants] = (),
+    *,
+    about: RunDescription,
 ) -> ScoredRows:
     """Do the job to each input.
 
     A resume compares the job's artifacts and settings, what `deciding` gives, and `also_granted`:
-    the grants of artifacts that the job loads only as it goes.
+    the grants of artifacts that the job loads only as it goes. The scores, the date and the total
+    are added to `about`.
     """
+    now = datetime.now().astimezone().isoformat(timespec="seconds")
+    about = replace(about, scores=job.scores, date=now, total=total)
     files = None
     with ExitStack() as stack:
         sink: MemorySink | FileSink = MemorySink()
         if options.out is not None:
             sink, files = stack.enter_context(
-                _output(runner, job, options.out, options, deciding, also_granted)
+                _output(runner, job, options.out, options, deciding, also_granted, about)
             )
+            about = sink.about or about
         work, workers, pace = stack.enter_context(
             options.executor.open(runner, job, options.workers)
         )
@@ -157,6 +168,7 @@ def run_job(
             resumed=finished.resumed,
             waiting=sink.waiting,
             input_file=options.input_file,
+            about=about,
             real_inputs=sink.real_inputs if isinstance(sink, FileSink) else {},
             note_export=files.note_export if files else None,
             cautions=_cautions(sink, files) if isinstance(sink, FileSink) and files else [],
@@ -171,6 +183,7 @@ def _output(
     options: Options,
     deciding: Callable[[], Conditions],
     also_granted: Sequence[Grants],
+    about: RunDescription,
 ) -> Iterator[tuple[FileSink, GrantedFiles]]:
     """Open the output file, or refuse to if its rows were made under other conditions."""
     artifacts = reachable(runner, job.artifacts)
@@ -178,7 +191,9 @@ def _output(
     whole = reduce(or_, grants, runner.grants)
     files = GrantedFiles(whole.read, whole.write, out, options.input_file)
     stamp = stamp_of(runner, artifacts, grants or [whole], job.settings, deciding(), files)
-    with FileSink(out, stamp, overwrite=options.overwrite, anyway=options.resume_anyway) as sink:
+    with FileSink(
+        out, stamp, overwrite=options.overwrite, anyway=options.resume_anyway, about=about
+    ) as sink:
         files.begin(sink.is_new)
         try:
             yield sink, files
@@ -191,8 +206,8 @@ def _cautions(sink: FileSink, files: GrantedFiles) -> list[str]:
         f"Only the first {MOST_FILES:,} files of {folder} were compared with the earlier run's."
         for folder in ([] if sink.is_new else files.too_large)
     ]
-    if mixed := sink.stamp.record.mixed:
-        cautions.append(f"These rows mix runs between which {'; '.join(mixed)}.")
+    if sink.stamp.record.mixed:
+        cautions.append(mixed_caution(sink.stamp.record))
     return cautions
 
 

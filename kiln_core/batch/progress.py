@@ -1,22 +1,31 @@
 """A progress bar with the time left, for terminals and notebooks."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 DELAY_SECONDS = 0.5
+#: Is told, on the run's thread, how many rows are done, and of how many if that is known.
+OnProgress = Callable[[int, int | None], object]
 
 
 class Progress:
-    """Made only once a run has proved slow: even a hidden bar leaves widgets in a notebook."""
+    """Tells a function how far a run is, or shows a bar once the run has proved slow.
 
-    def __init__(self, done: int, total: int | None, *, shown: bool) -> None:
+    The bar is not made sooner, because even a hidden one leaves widgets in a notebook.
+    """
+
+    def __init__(self, done: int, total: int | None, *, shown: bool | OnProgress) -> None:
         self._done, self._total = done, total
+        self._tell = shown if callable(shown) else None
         self._due = time.monotonic() + DELAY_SECONDS if shown else float("inf")
         self._bar: Any = None
 
     def advance(self, rows: int) -> None:
         self._done += rows
-        if self._bar is not None:
+        if self._tell:
+            self._tell(self._done, self._total)
+        elif self._bar is not None:
             self._bar.update(rows)
         elif time.monotonic() > self._due:
             from tqdm.auto import tqdm

@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from kiln_core.batch.chunks import Chunk, Cut, Cutter, Pace
-from kiln_core.batch.progress import Progress
+from kiln_core.batch.progress import OnProgress, Progress
 from kiln_core.rows.results import ScoredRow
 from kiln_core.rows.sinks import Numbered, Sink
 from kiln_sandbox import Cancel
@@ -49,7 +49,7 @@ def run_batch(
     workers: int,
     pace: Pace | None = None,
     total: int | None = None,
-    progress: bool = True,
+    progress: bool | OnProgress = True,
     cancel: Cancel | None = None,
 ) -> Finished:
     """Give `sink` one row for each input that it does not have yet, in input order.

@@ -16,6 +16,7 @@ from kiln_core.base.faults import Fault, fault_for_callers, fault_of_exception
 from kiln_core.calls.allowed import Allowed
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.nested_tools import Reply
+from kiln_core.calls.reply_cache import CachedReplies, replies_in_use
 from kiln_core.calls.results import CallResult, ToolCall, refused_by_kiln
 from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
@@ -68,6 +69,7 @@ class Caller:
         self.from_disk: bool = from_disk or bool(parent and parent.from_disk)
         self.usage: Counter[str] = parent.usage if parent else Counter()
         self.used: set[str] = parent.used if parent else set()
+        self.replies: CachedReplies | None = parent.replies if parent else replies_in_use.get()
         self.deadline = time.monotonic() + timeout
         self.calls: list[ToolCall] = []
         self.warnings: list[str] = []
@@ -218,7 +220,11 @@ class Caller:
 
     def _keep_printed(self, result: CallResult) -> None:
         own = "".join(f"{text.rstrip()}\n" for text in (result.stdout, result.stderr) if text)
-        text = textwrap.indent(own, f"[{result.artifact.key}] ") + result.printed_by_tools
+        self.add_printed(
+            textwrap.indent(own, f"[{result.artifact.key}] ") + result.printed_by_tools
+        )
+
+    def add_printed(self, text: str) -> None:
         room = self._engine.limits.printed_chars - self._printed_chars
         if text and room >= 0:
             self._printed_chars += len(text)

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
+from kiln_core.calls.reply_cache import CachedReplies
 from kiln_core.store import Artifact
 from kiln_core.store.tool_ids import built_in_tool_id
 from kiln_sandbox.surface import ToolCallError
@@ -28,6 +29,11 @@ class CallContext(Protocol):
     """A source adds "KIND:NAME" for the model or server that it asks, which it can `identify`."""
     warnings: list[str]
     deadline: float
+    replies: CachedReplies | None
+    """The cache of models' replies, if the run uses it."""
+
+    def add_printed(self, text: str) -> None:
+        """Add to what the call's tools have printed."""
 
     def call_code(self, tool: Artifact, arguments: dict[str, Any]) -> Future[str]: ...
 

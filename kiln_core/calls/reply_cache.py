@@ -4,19 +4,24 @@ A request may have several replies, which are independent samples. Within one ru
 given to one asker only, and that holds across resumes and across the processes of one machine.
 """
 
+from __future__ import annotations
+
 import hashlib
-import sqlite3
 import threading
 import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from uuid import uuid4
 
 from kiln_core.base.state import state_folder
+
+if TYPE_CHECKING:
+    import sqlite3
 
 T = TypeVar("T")
 
@@ -104,21 +109,20 @@ class ReplyCache:
         self._transact(delete, warnings)
 
     def _transact(self, work: Callable[[sqlite3.Connection], T], warnings: list[str]) -> T | None:
+        import sqlite3  # Every call imports this module, and few use the cache.
+
         with self._lock:
             try:
-                with (db := self._connect()):
+                if self._connection is None:
+                    self._connection = sqlite3.connect(_path(), timeout=10, check_same_thread=False)
+                    self._connection.executescript(_TABLES)
+                with self._connection as db:
                     db.execute("BEGIN IMMEDIATE")
                     return work(db)
             except (sqlite3.Error, OSError) as error:
                 self._disconnect()
                 warnings.append(_recover(error))
                 return None
-
-    def _connect(self) -> sqlite3.Connection:
-        if self._connection is None:
-            self._connection = sqlite3.connect(_path(), timeout=10, check_same_thread=False)
-            self._connection.executescript(_TABLES)
-        return self._connection
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -149,7 +153,7 @@ class CachedReplies:
         self._cache, self._asker = cache, asker
         self._asked: Counter[bytes] = Counter()
 
-    def entry(self, request: str, warnings: list[str]) -> "CacheEntry":
+    def entry(self, request: str, warnings: list[str]) -> CacheEntry:
         """Return the place for a request's reply. Each repeat within the call has its own."""
         digest = hashlib.sha256(request.encode(errors="surrogatepass")).digest()
         self._asked[digest] += 1
@@ -167,6 +171,20 @@ class CacheEntry:
 
     def keep(self, reply: str) -> None:
         self._cache.keep(self._request, self._asker, reply, self._warnings)
+
+
+#: The cache that a call uses if it starts on this thread now.
+replies_in_use: ContextVar[CachedReplies | None] = ContextVar("replies_in_use", default=None)
+
+
+@contextmanager
+def using(replies: CachedReplies) -> Iterator[None]:
+    """Have the calls that start inside the block, and the tools they call, use cached replies."""
+    token = replies_in_use.set(replies)
+    try:
+        yield
+    finally:
+        replies_in_use.reset(token)
 
 
 @contextmanager

@@ -15,16 +15,18 @@ from kiln_core.base.json_schema import schema_problem
 from kiln_core.base.messages import text_of, without_thinking
 from kiln_core.calls.engine import Engine
 from kiln_core.calls.nested_tools import CallContext, NestedTool
+from kiln_core.calls.reply_cache import REUSED
 from kiln_core.calls.tool_sources import ToolSource
 from kiln_core.llm.client import ModelClient
 from kiln_core.llm.exchange import ModelReply, ModelRequest
-from kiln_core.llm.judge import answer_schema, scores_from
+from kiln_core.llm.judge import answer_schema, reason_key, scores_from
 from kiln_core.llm.providers import CONCURRENCY_VARIABLE, Endpoint, ModelError, route
 from kiln_core.llm.schemas import checked_json, instruction_for
 from kiln_core.store import CodeScorer, CodeTool
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import read_record
 from kiln_core.store.tool_ids import built_in_tool_id
+from kiln_sandbox.secrets import mask
 
 DEFAULT_CONCURRENCY = 16
 RENDER_SECONDS = 5
@@ -114,15 +116,19 @@ class ModelSource(ToolSource):
                 raise ModelError('`schema` must describe an object: give it "type": "object".')
             if problem := schema_problem(schema):
                 raise ModelError(f"`schema` is not a valid JSON schema: {problem}")
-        return await self._ask(arguments, context, HELPER, schema)
+        return await self._ask(arguments, context, HELPER, schema, schema)
 
     async def _judge(self, arguments: dict[str, Any], context: CallContext) -> str:
         scorer = context.root
         if not isinstance(scorer, CodeScorer):
             raise ModelError("llm_judge works only under a scorer. Use llm with a `schema` here.")
         schema = answer_schema(scorer.score_keys, _instructions(scorer))
-        answer = await self._ask(arguments, context, JUDGE, schema)
-        return json.dumps(scores_from(json.loads(answer)))
+        # A verdict without its reason is still a verdict.
+        accepted = schema | {"required": list(scorer.score_keys)}
+        answer = json.loads(await self._ask(arguments, context, JUDGE, schema, accepted))
+        if reason := answer.get(reason_key(scorer.score_keys), "").strip():
+            context.add_printed(f"[llm_judge] {mask(reason)}\n")
+        return json.dumps(scores_from(answer, scorer.score_keys))
 
     async def _ask(
         self,
@@ -130,7 +136,9 @@ class ModelSource(ToolSource):
         context: CallContext,
         default_system: str,
         schema: dict[str, Any] | None,
+        accepted: dict[str, Any] | None,
     ) -> str:
+        """Ask for an answer that fits `schema`, and return one that fits `accepted`."""
         endpoint, model = route(arguments["provider"], arguments["model"])
         if context.from_disk and not self._runner.trusted:
             raise NotTrusted(
@@ -149,6 +157,20 @@ class ModelSource(ToolSource):
                 f"This works here, but Kiln would refuse {' and '.join(settings)} in a model call."
             )
         messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+        entry = None
+        if context.replies:
+            asked = [
+                endpoint.provider,
+                endpoint.url,
+                model,
+                messages,
+                schema,
+                sorted(settings.items()),
+            ]
+            entry = context.replies.entry(json.dumps(asked), context.warnings)
+            if (kept := await asyncio.to_thread(entry.take)) is not None:
+                context.usage[REUSED] += 1
+                return kept
         if endpoint not in self._clients:
             slots = asyncio.Semaphore(_concurrency())
             self._clients[endpoint] = ModelClient(endpoint), slots
@@ -161,9 +183,12 @@ class ModelSource(ToolSource):
         if reply.problem:
             raise ERRORS[fault_of_request(reply.problem, request.asker)](reply.explanation)
         try:
-            return client.secrets.hide(_answer_in(reply, schema))
+            answer = client.secrets.hide(_answer_in(reply, accepted))
         except ModelError as error:
             raise ModelError(client.describe_failure(model, str(error))) from None
+        if entry and mask(answer) == answer:  # No granted secret is written to disk.
+            await asyncio.to_thread(entry.keep, answer)
+        return answer
 
     def _render(self, prompt: str, values: dict[str, Any] | None) -> str:
         """Fill a template. It is untrusted code, so it gets the sandbox and a time limit."""

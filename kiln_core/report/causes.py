@@ -20,7 +20,12 @@ from kiln_core.views.markup import clip
 MAX_CAUSES = 200
 CAUSES_SHOWN = 8
 EXAMPLES = 2
-ORIGINS = {"code": "in your code", "input": "in the data", "machinery": "in the machinery", "stopped": "stopped unfinished"}
+ORIGINS = {
+    "code": "in your code",
+    "input": "in the data",
+    "machinery": "in the machinery",
+    "stopped": "stopped unfinished",
+}
 _FRAME = re.compile(r'^\s*File "[^"\n]*", line \d+', re.MULTILINE)
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|-?\d[\d.,]*""")
 

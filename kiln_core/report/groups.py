@@ -19,7 +19,17 @@ from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
 from kiln_core.report.rows import RowList
 from kiln_core.report.sample import Sample
-from kiln_core.report.summary import (Figures, bounds_column, count_columns, figures_of, gauge, label_counts, mean_cell, missing_rows, table_of)
+from kiln_core.report.summary import (
+    Figures,
+    bounds_column,
+    count_columns,
+    figures_of,
+    gauge,
+    label_counts,
+    mean_cell,
+    missing_rows,
+    table_of,
+)
 from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError, plain, spelled
 from kiln_core.rows.columns import listed

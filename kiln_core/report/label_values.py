@@ -76,7 +76,10 @@ def written_labels(rows: ScoredRows, given: GivenLabels) -> Iterator[tuple[int, 
     for number, label in pairs:
         if not (type(number) is int or isinstance(number, Integral)) or not 0 <= number < count:
             raise ReportError(f"There is no row {number!r}: the {count:,} rows count from 0.")
-        yield int(number), label if type(label) is str else "" if is_empty(label) else spelled(label)
+        yield (
+            int(number),
+            label if type(label) is str else "" if is_empty(label) else spelled(label),
+        )
 
 
 def as_numbers(

@@ -118,7 +118,9 @@ class Report(Analysis):
         """
         names = self.score_names(score)
         if score and self.rows.scores[score].is_label:
-            raise ReportError(f"A label has no worst. Use report.by({score!r}) for each one's rows.")
+            raise ReportError(
+                f"A label has no worst. Use report.by({score!r}) for each one's rows."
+            )
         if score and not self.rows.scores[score].has_range:
             return RowList(self.rows, self.tally.ascending(score), "Smallest first", show=show)
         numbers, _ = self.tally.lowest([name for name in names if name in self._ranged])
@@ -318,7 +320,9 @@ class Report(Analysis):
         if rows.resumed:
             yield Note(f"Resumed: {counted(rows.resumed, self.unit)} came from an earlier run.")
         if self.reused:
-            replies = "1 model reply was" if self.reused == 1 else f"{self.reused:,} model replies were"
+            replies = (
+                "1 model reply was" if self.reused == 1 else f"{self.reused:,} model replies were"
+            )
             yield Note(f"{replies} reused from the cache.")
         yield from (Note(caution, "warning") for caution in rows.cautions)
         yield from self._remarks()

@@ -103,7 +103,9 @@ class Review:
         numbers = np.flatnonzero(kept)
         if selection.order != "input":
             values = self.report.tally.scores[self.score].whole()[numbers]
-            numbers = numbers[(values if selection.order == "lowest" else -values).argsort(kind="stable")]
+            numbers = numbers[
+                (values if selection.order == "lowest" else -values).argsort(kind="stable")
+            ]
         self.selection, self.numbers, self.place = selection, numbers, 0
 
     def _kept(self, show: str) -> Flags:

@@ -42,7 +42,9 @@ class _Digests:
     def __init__(self, rows: ScoredRows, columns: Sequence[str]) -> None:
         found = array("B")
         for batch in batches(rows):
-            joined = ("\x1f".join(cells).encode(errors="replace") for cells in texts(batch, columns))
+            joined = (
+                "\x1f".join(cells).encode(errors="replace") for cells in texts(batch, columns)
+            )
             found.frombytes(b"".join(blake2b(each, digest_size=8).digest() for each in joined))
         self.by_row = np.frombuffer(found, "<i8")
         self._order = self.by_row.argsort()
@@ -102,7 +104,9 @@ class RowLabels:
                 is_torn = file.read(1) not in (b"", b"\n")
                 file.write(b"\n" + lines if is_torn else lines)
         except OSError as error:
-            raise ReportError(f"The label was not saved in {self._path}: {error.strerror}.") from None
+            raise ReportError(
+                f"The label was not saved in {self._path}: {error.strerror}."
+            ) from None
         self.catch_up()
 
     def catch_up(self) -> bool:

@@ -15,11 +15,11 @@ from kiln_core.rollouts.columns import OWN, PACKED_TOOLS, SUFFIX, pack_tools, re
 from kiln_core.rollouts.conversation import Conversation
 from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.toolbox import ChosenTools, RunnerTools
+from kiln_core.rows.arguments import BadArgument
 from kiln_core.rows.reading import read_table
 from kiln_core.rows.results import ScoredRow
 from kiln_core.rows.sinks import RedoneInput
 from kiln_core.rows.table import BadRow, Row, within_depth
-from kiln_core.scoring.arguments import BadArgument
 from kiln_core.scoring.dataset import SAMPLE_ROWS
 from kiln_core.scoring.feed import columns_sought, plan_feed
 from kiln_core.scoring.needs import Needs

@@ -13,6 +13,7 @@ from typing import Any
 from kiln_core.base.words import percent
 from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.calls.engine import Engine
+from kiln_core.calls.reply_cache import cached_run
 from kiln_core.report import Report, ReportError
 from kiln_core.report.comparison import Comparison
 from kiln_core.report.exports import replacing
@@ -48,7 +49,7 @@ class RolloutReport(Report):
     """
 
     hint = (
-        "More: .row(n), .by_task(), .tool_use, .compare(baseline), .rescore(scorers), "
+        "More: .review(), .row(n), .by_task(), .tool_use, .compare(baseline), .rescore(scorers), "
         ".to_trajectories(path), .to_pandas()"
     )
     rows: RolloutRows
@@ -94,7 +95,7 @@ class RolloutReport(Report):
         rows, played = self.rows, len(self) - self.outcomes.left_out
         if 0 < played < len(self):
             rows = rows.only(was_played, played)
-        return Groups(rows, self.tally, self.require_columns([column, *more]))
+        return Groups(rows, self.tally, self.group_columns([column, *more]))
 
     def by_world(self) -> Groups:
         return self.by("world")
@@ -147,6 +148,7 @@ class RolloutReport(Report):
         *,
         out: str | PathLike[str] | None = None,
         reuse: bool | None = None,
+        cache: bool = False,
         **options: Any,
     ) -> RolloutReport:
         """Score these conversations with other scorers. The model is asked nothing.
@@ -160,18 +162,21 @@ class RolloutReport(Report):
         conversations = hashlib.sha256()
         for row in self.rows if out else ():
             conversations.update(encode(row.input.get("trace")))
-        job = Rescoring(chosen, conversations.hexdigest())
-        path = output_path(out, self.rows.stored)
+        given = Options(out=output_path(out, self.rows.stored), **options)
         inputs = map(as_input, self.rows.as_stored())
-        rows = run_job(
-            runner, job, inputs, len(self), Options(out=path, **options), chosen.conditions
-        )
+        warnings: list[str] = []
+        with cached_run(cache, given.out, given.overwrite, warnings) as cache_run:
+            job = Rescoring(chosen.cached_as(cache_run), conversations.hexdigest())
+            rows = run_job(
+                runner, job, inputs, len(self), given, chosen.conditions, about=self.rows.about
+            )
+        rows.cautions += warnings
         return RolloutReport(rows, self.title, in_worlds=self.in_worlds, runner=runner)
 
     def to_trajectories(self, path: str | PathLike[str]) -> Path:
         """Write JSON Lines of OpenAI-style `messages` and `tools`, for the rows that count."""
         named = (*WORLD_TASK, "attempt") if self.in_worlds else (*self.task, "attempt")
-        with replacing(self._spare(path), "utf-8") as file:
+        with replacing(self.export_path(path), "utf-8") as file:
             for row in self.rows.with_hidden():
                 if is_finished(cells := row.input):
                     tools = unpack_tools(packed) if (packed := cells.get(PACKED_TOOLS)) else None
@@ -225,7 +230,8 @@ class RolloutReport(Report):
             yield from RowList(self.rows, range(len(self)), "Answers").blocks()
 
     def _ending_blocks(self) -> Iterator[Block]:
-        found, first_score = self.outcomes, list(self.scores)[:1]
+        numeric = [name for name, column in self.rows.scores.items() if not column.is_label]
+        found, first_score = self.outcomes, numeric[:1]
         if not (played := found.endings.total() + found.faults.total()):
             return
         again = f"{found.retried:,} needed another try" if found.retried else ""
@@ -234,7 +240,7 @@ class RolloutReport(Report):
         said: dict[str, str] = {}
         for row in self.rows:
             ended = row.input.get("ended") or ""
-            if first_score and (score := row.scores.get(first_score[0])) is not None:
+            if first_score and isinstance(score := row.scores.get(first_score[0]), float | int):
                 sums[ended] = sums[ended][0] + score, sums[ended][1] + 1
             if ended and (last := (row.input.get("replies") or [{}])[-1]).get("error"):
                 said.setdefault(ended, last["error"])

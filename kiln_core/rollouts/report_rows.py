@@ -9,12 +9,14 @@ from typing import Self
 import msgspec
 
 from kiln_core.report import ReportError
+from kiln_core.report.report import stored_rows
 from kiln_core.report.values import shown
 from kiln_core.rollouts.columns import HIDDEN, REWARD, RUN, scorer_arguments
-from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows, decode_row
+from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.layout import line
 
 WORLD_COLUMNS = {"world", "task", "attempt"}
+CONVERSATION_COLUMNS = {name: name for name in ("task_input", "output", "trace")}
 
 
 class RolloutRows(ScoredRows):
@@ -28,7 +30,7 @@ class RolloutRows(ScoredRows):
         view = cls.__new__(cls)
         vars(view).update(vars(rows))
         view._adapt = _without_hidden
-        view.columns = {name: name for name in ("task_input", "output", "trace")}
+        view.columns = CONVERSATION_COLUMNS
         view.arguments = scorer_arguments
         view.caption = _episode_caption if in_worlds else _question_caption
         return view
@@ -77,28 +79,18 @@ def _question_caption(row: ScoredRow) -> str:
 
 def read_rows(path: str | PathLike[str]) -> tuple[ScoredRows, bool]:
     """Return the rows of an output file, and whether they were played in worlds."""
-    stored, count = Path(path).expanduser().absolute(), 0
-    run, has_worlds = None, True
-    try:
-        with stored.open("rb") as file:
-            for text in file:
-                if not text.endswith(b"\n") and count:
-                    break  # The run was killed in the middle of this line.
-                row = decode_row(text)
-                if row.row != count or not {"task_input", "attempt"} <= row.input.keys():
-                    raise msgspec.DecodeError
-                run = run or (row.outputs or {}).get(RUN)
-                has_worlds &= row.input.keys() >= WORLD_COLUMNS
-                count += 1
-    except OSError as error:
-        raise ReportError(f"Cannot read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError):
+    rows = stored_rows(path)
+    first = next(rows.as_stored(), None)
+    if first is None:
+        return rows, True
+    if not {"task_input", "attempt"} <= first.input.keys():
         raise ReportError(
-            f"Line {count + 1} of {path} is not the episode that belongs there. Give the file "
-            "that out= (--out) wrote, as it wrote it."
-        ) from None
-    in_worlds = run["kind"] == "worlds" if run else has_worlds
-    scores = {name: ScoreColumn(*column) for name, column in run["scores"].items()} if run else {}
+            f"Line 1 of {path} is not the episode that belongs there. Give the file that a "
+            "rollout's out= (--out) wrote, as it wrote it."
+        )
+    run = (first.outputs or {}).get(RUN)
+    in_worlds = run["kind"] == "worlds" if run else first.input.keys() >= WORLD_COLUMNS
     if in_worlds:
-        scores[REWARD] = ScoreColumn("pass_fail", stored.stem)
-    return ScoredRows(scores, stored, count), in_worlds
+        rows.scores = {**rows.scores, REWARD: ScoreColumn("pass_fail", Path(path).stem)}
+        rows.notes.clear()  # They say that an old file's scores are guessed, and this one is known.
+    return rows, in_worlds

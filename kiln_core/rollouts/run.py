@@ -15,6 +15,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.base.extras import needs_extra
 from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.calls.engine import Engine
+from kiln_core.calls.reply_cache import cached_run
 from kiln_core.cluster import executor_for
 from kiln_core.llm.client import RETRIES
 from kiln_core.rollouts.attempts import Attempts, Tasks
@@ -23,11 +24,13 @@ from kiln_core.rollouts.models import agent_model
 from kiln_core.rollouts.plan import Plan
 from kiln_core.rollouts.questions import Questions, QuestionTasks
 from kiln_core.rollouts.report import RolloutReport
+from kiln_core.rollouts.report_rows import CONVERSATION_COLUMNS
 from kiln_core.rollouts.resuming import agent_conditions
 from kiln_core.rollouts.scorers import ConversationScorers
 from kiln_core.rollouts.toolbox import ChosenTools
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.reading import FORMATS
+from kiln_core.rows.results import RunDescription
 from kiln_core.rows.stamps import Condition, Conditions, OtherInput
 from kiln_core.scoring.feed import lists_as_text
 from kiln_core.scoring.needs import Needs, needs_of
@@ -54,6 +57,7 @@ def rollout(
     k: int = 1,
     name: str | None = None,
     keep_untouched: bool = False,
+    cache: bool = False,
     retries: int = RETRIES,
     workers: int | None = None,
     ray: str | bool | None = None,
@@ -79,6 +83,7 @@ def rollout(
         only: Worlds, and tasks as "world/verifier".
         name: What the report calls the model. A run resumes only under the same name.
         keep_untouched: Also run and count the tasks that pass with nothing done.
+        cache: Reuse the replies of the models that the scorers ask. The agent is always asked.
         retries: Further tries for a request that the service fails, or an attempt that we fail.
         workers: Attempts at once. By default 32, or one for each core if that is more.
         ray, out, overwrite, resume_anyway, progress, cancel: As for `score_rows`.
@@ -118,18 +123,25 @@ def rollout(
     stamp = json.dumps(
         [name, agent.described, config, keep_untouched], default=_kind, sort_keys=True
     )
-    job = Attempts(agent, work.tasks, scoring, stamp, bool(config.get("verbose")))
+    about = RunDescription(data=work.data, columns=CONVERSATION_COLUMNS)
+    warnings: list[str] = []
 
     def deciding() -> Conditions:
         return agent_conditions(model) | work.conditions | scoring.conditions()
 
     try:
-        rows = run_job(runner, job, work.inputs, work.total, options, deciding, work.grants)
+        with cached_run(cache, options.out, overwrite, warnings) as cache_run:
+            cached = scoring.cached_as(cache_run)
+            job = Attempts(agent, work.tasks, cached, stamp, bool(config.get("verbose")))
+            rows = run_job(
+                runner, job, work.inputs, work.total, options, deciding, work.grants, about=about
+            )
     except OtherInput as error:
         advice = " A task's version covers its world, seed and verifier." if in_worlds else ""
         raise OtherInput(
             f"{error} To resume, give the same tasks and k as before.{advice}"
         ) from None
+    rows.cautions += warnings
     rows.notes += work.notes([needs_of(scorer.code) for scorer in scoring.artifacts])
     return RolloutReport(rows, name, in_worlds=in_worlds, problems=work.problems, runner=runner)
 
@@ -145,6 +157,7 @@ class _Workload:
     conditions: Conditions = field(default_factory=dict)
     grants: Sequence[Grants] = ()
     problems: Sequence[str] = ()
+    data: str = ""
     notes: Callable[[list[Needs]], list[str]] = lambda needs: []
 
 
@@ -180,6 +193,7 @@ def _on_questions(
         table.total and table.total * k,
         questions.first,
         conditions,
+        data=table.title,
         notes=lambda needs: [*table.notes, *lists_as_text(questions.feed, questions.sample, needs)],
     )
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,13 +14,13 @@ from kiln_core.batch.run import Work
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.columns import REWARD, RUN, is_finished, scorer_arguments
 from kiln_core.rows.columns import match_column
+from kiln_core.rows.feed import Feed
 from kiln_core.rows.results import ScoreColumn, ScoredRow
 from kiln_core.rows.sinks import RedoneInput
 from kiln_core.rows.stamps import WENT_WITHOUT, Conditions
 from kiln_core.scoring.dataset import chosen_scorers
-from kiln_core.scoring.feed import Feed
 from kiln_core.scoring.needs import ARGUMENTS, needs_of
-from kiln_core.scoring.work import Scoring, seat
+from kiln_core.scoring.work import Scoring, name_scorers
 from kiln_core.store import CodeScorer
 from kiln_sandbox import Cancel
 
@@ -43,7 +43,8 @@ class ConversationScorers:
         columns = {REWARD: ScoreColumn("pass_fail", model_name)} if kind == "worlds" else {}
         if scorers is None or scorers in ([], ()):
             return cls(None, columns, kind)
-        scoring = Scoring(seat(chosen_scorers(runner, scorers)), AS_NAMED, reuse, waits=True)
+        named = name_scorers(runner, chosen_scorers(runner, scorers))
+        scoring = Scoring(named, AS_NAMED, reuse, waits=True)
         if columns.keys() & scoring.scores.keys():
             raise KilnError(f"The verifier's score is called {REWARD}. Give yours another name.")
         return cls(scoring, columns | scoring.scores, kind)
@@ -51,6 +52,10 @@ class ConversationScorers:
     @property
     def artifacts(self) -> Sequence[CodeScorer]:
         return self.scoring.artifacts if self.scoring else ()
+
+    def cached_as(self, cache_run: str | None) -> Self:
+        """Return these scorers as a run of that name in the reply cache. None uses no cache."""
+        return replace(self, scoring=self.scoring and replace(self.scoring, cache_run=cache_run))
 
     def conditions(self) -> Conditions:
         return self.scoring.conditions() if self.scoring else {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from kiln_core.rows.table import DataError, Table
 from kiln_core.rows.workbooks import read_workbook
 from kiln_core.store import Task, TaskRun
 
+_TITLES = {"The data": "rows from Python", "The frame": "a data frame"}
 _TEXT, _GRID = {"encoding", "skip_rows"}, {"skip_rows", "skip_footer", "skip_units"}
 #: Each format's reader, and the options that it takes.
 FORMATS = {
@@ -42,7 +44,9 @@ def read_table(source: Any, sought: Sought | None = None, **file_options: Any) -
     """
     sought = sought or Sought()
     given = {name: value for name, value in file_options.items() if value is not None}
-    return with_nested_columns(_read(source, sought, given), sought.required)
+    table = with_nested_columns(_read(source, sought, given), sought.required)
+    table.title = table.title or _TITLES.get(table.name, table.name[0].lower() + table.name[1:])
+    return table
 
 
 def _read(source: Any, sought: Sought, given: dict[str, Any]) -> Table:
@@ -76,7 +80,8 @@ def _read_file(path: Path, sought: Sought, options: dict[str, Any]) -> Table:
     if file.is_packed and "encoding" not in takes:
         raise DataError(f"Only text is read from a .gz file. Unpack {path} first.")
     try:
-        return reader(file, sought)
+        title = f"{path.name}, sheet {file.sheet}" if file.sheet else path.name
+        return replace(reader(file, sought), title=title)
     except (EOFError, zlib.error) as error:
         raise DataError(f"{path} is cut short or damaged: {error}.") from None
     except OSError as error:

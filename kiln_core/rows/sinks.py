@@ -14,8 +14,15 @@ from filelock import FileLock, Timeout
 
 from kiln_core.base.masking import masked
 from kiln_core.rows.masked_inputs import is_same_input, without_secrets
+from kiln_core.rows.results import (
+    MaskedInput,
+    RowError,
+    RunDescription,
+    RunRecord,
+    ScoredRow,
+    decode_row,
+)
 from kiln_core.rows.set_aside import SetAsideRows
-from kiln_core.rows.results import MaskedInput, RowError, RunDescription, RunRecord, ScoredRow, decode_row
 from kiln_core.rows.stamps import (
     START_AFRESH,
     OtherInput,
@@ -134,7 +141,13 @@ class FileSink:
     """
 
     def __init__(
-        self, path: Path, stamp: Stamp, *, overwrite: bool = False, anyway: bool = False, about: RunDescription | None = None,
+        self,
+        path: Path,
+        stamp: Stamp,
+        *,
+        overwrite: bool = False,
+        anyway: bool = False,
+        about: RunDescription | None = None,
     ) -> None:
         self.path, self.stamp, self._overwrite, self._anyway = path, stamp, overwrite, anyway
         #: What the file says of its run. A resume that has nothing new to say keeps the old date.

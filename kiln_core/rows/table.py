@@ -46,6 +46,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     #: The Kiln runs behind the rows. As in Kiln, any of their arguments may be None.
     runs: Sequence[TaskRun] | None = None
+    #: What a report calls the rows. It leaves out a file's folder, as reports are passed around.
+    title: str = ""
 
 
 def within_depth(row: Row) -> Row:

@@ -102,7 +102,7 @@ def score_rows(
     scoring = Scoring(name_scorers(runner, chosen), feed, reuse, waits)
     looked_up = {key for needs in all_needs for key in needs.reference_keys}
     about = RunDescription(
-        data=data_name(table, read, sheet),
+        data=table.title,
         columns=fed,
         references=tuple(column for column, key in feed.keys.items() if key in looked_up),
         feed=feed,
@@ -135,13 +135,6 @@ def _run(
     scored.columns, scored.rescore, scored.arguments = about.columns, rescore, scoring.feed.offered
     scored.scorers = {named.source: named.scorer for named in scoring.scorers}
     return scored
-
-
-def data_name(table: Table, file: Path | None, sheet: str | None) -> str:
-    """Name the rows for a report. A file's folder is left out, since reports are passed around."""
-    if file is None:
-        return table.name[0].lower() + table.name[1:]
-    return f"{file.name}, sheet {sheet}" if sheet else file.name
 
 
 def chosen_scorers(runner: Engine, scorers: Any) -> list[CodeScorer]:

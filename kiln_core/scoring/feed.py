@@ -5,9 +5,9 @@ import reprlib
 from collections.abc import Collection, Mapping, Sequence
 
 from kiln_core.rows.columns import listed, match_column
+from kiln_core.rows.feed import Feed
 from kiln_core.rows.header import Sought
 from kiln_core.rows.table import BadRow, DataError, Row, Table
-from kiln_core.rows.feed import Feed
 from kiln_core.scoring.needs import ARGUMENTS, Needs
 from kiln_sandbox.secrets import mask
 

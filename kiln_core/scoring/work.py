@@ -10,14 +10,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from kiln_core.base.errors import KilnError
-from kiln_core.calls.reply_cache import CachedReplies, ReplyCache
 from kiln_core.base.faults import RECORDED_AS
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.run import Work
-from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
-from kiln_core.rows.stamps import WENT_WITHOUT, Condition, Conditions, quick_digest
+from kiln_core.calls.reply_cache import CachedReplies, ReplyCache, using
 from kiln_core.rows.arguments import BadArgument
 from kiln_core.rows.feed import Feed
+from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
+from kiln_core.rows.stamps import WENT_WITHOUT, Condition, Conditions, quick_digest
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.single import scores_of
 from kiln_core.store import CodeScorer
@@ -129,7 +129,12 @@ class Scoring:
         return self._score_with(runner, cache, self.scorers[-1], rows, cancel)
 
     def _score_with(
-        self, runner: Engine, cache: ReplyCache | None, named: RunScorer, rows: list[ScoredRow], cancel: Cancel
+        self,
+        runner: Engine,
+        cache: ReplyCache | None,
+        named: RunScorer,
+        rows: list[ScoredRow],
+        cancel: Cancel,
     ) -> Iterator[ScoredRow]:
         """Add one scorer's outcome to each row, and yield it. Bad rows come first."""
         needs = needs_of(named.scorer.code)
@@ -143,19 +148,18 @@ class Scoring:
                 yield row
         if not readable or cancel.is_set():
             return
-        scorer, entry = named.scorer, needs.entry
-        results: Iterator[CallResult]
-        if cache and (scorer.uses or scorer.tool_allowlist):
-            reuse = scorer.reuse if self.reuse is None else self.reuse
-            run = partial(runner.run, scorer, entry=entry, reuse=reuse, cancel=cancel)
-            results = (
-                run(given, replies=CachedReplies(cache, f"{row.row}/{named.source}"))
-                for row, given in zip(readable, arguments, strict=True)
-            )
-        else:
-            results = runner.run_each(
-                scorer, arguments, entry=entry, reuse=self.reuse, cancel=cancel
-            )
+        run_each = partial(
+            runner.run_each, named.scorer, entry=needs.entry, reuse=self.reuse, cancel=cancel
+        )
+
+        def run_cached(cache: ReplyCache) -> Iterator[CallResult]:
+            for row, given in zip(readable, arguments, strict=True):
+                with using(CachedReplies(cache, f"{row.row}/{named.source}")):
+                    [result] = run_each([given])
+                yield result
+
+        may_ask = named.scorer.uses or named.scorer.tool_allowlist
+        results = run_cached(cache) if cache and may_ask else run_each(arguments)
         for row, result in zip(readable, results, strict=False):
             if result.failure and (cancel.is_set() or result.failure.kind == "cancelled"):
                 return  # Being stopped is not this row's result, so a resume must try it again.

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.base.errors import KilnError
 from kiln_core.views.blocks import Block
 
 if TYPE_CHECKING:
     from markupsafe import Markup
+
+
+def widget_maker(name: str) -> Callable[..., Any]:
+    """Load the function that makes a widget. The notebook's package offers it as an entry point."""
+    from importlib.metadata import entry_points
+
+    for offered in entry_points(group="kiln_nb.widgets", name=name):
+        maker: Callable[..., Any] = offered.load()
+        return maker
+    raise KilnError(f"This installation lacks the {name} widget. Install kiln-nb again.")
 
 
 class View:

@@ -16,15 +16,19 @@ if TYPE_CHECKING:
     from typing import Any
 
     from kiln_core.report import Report
+    from kiln_core.report.comparison import Comparison
     from kiln_core.rows.results import ScoreColumn
 
 FILE_OPTIONS = "separator", "encoding", "quoting", "skip_rows", "skip_units", "skip_footer", "sheet"
 
 
 def add_batch_flags(parser: ArgumentParser, unit: str) -> Callable[..., Any]:
-    """Add the flags for Ray and for results. Return the `add_argument` of the group "results"."""
+    """Add the shared flags, and return the function that adds more to the group "results"."""
     parser.add_argument(
         "--ray", metavar="ADDRESS", help="run on Ray: HOST:PORT, auto, or local to start one here"
+    )
+    parser.add_argument(
+        "--cache", action="store_true", help="reuse the replies of the models that scorers ask"
     )
     add = parser.add_argument_group("results").add_argument
     add("--out", metavar="FILE.jsonl", help=f"write {unit}s as they finish, and resume from there")
@@ -68,6 +72,8 @@ def check_minimums(minimums: list[tuple[str, float]], known: dict[str, ScoreColu
     for name, minimum in minimums:
         if name not in known:
             raise KilnError(f"--min names {name!r}, and the scores are {', '.join(known)}.")
+        if known[name].is_label:
+            raise KilnError(f"{name} is a label, which has no mean for --min to check.")
         low, high = known[name].bounds
         if minimum > high:
             raise KilnError(
@@ -76,8 +82,7 @@ def check_minimums(minimums: list[tuple[str, float]], known: dict[str, ScoreColu
 
 
 def refuse_shared_files(args: Namespace, own: dict[str, str | None]) -> None:
-    """Refuse a file that is named for two purposes. `own` has the command's other files, by
-    label."""
+    """Refuse one file in two roles. `own` has the command's other files, by their roles."""
     taken: dict[str, str] = {}
     for name, given in (own | {"--out": args.out, "--csv": args.csv, "--html": args.html}).items():
         if given:
@@ -97,9 +102,23 @@ def failures_of(report: Report, minimums: list[tuple[str, float]]) -> list[str]:
         failures.append(f"{what}: {report.failed:,} of {len(report.rows):,}.")
     for name, minimum in minimums:
         mean = report.scores[name].mean
+        if mean is None and not report.failed:
+            failures.append(f"No {report.unit} has a score for {name}, so --min cannot be met.")
         # A mean that is the minimum but for rounding has met it.
         if mean is not None and mean < minimum and not math.isclose(mean, minimum, rel_tol=1e-12):
             failures.append(f"The mean of {name} is {mean:.6g}, below {minimum:g}.")
+    return failures
+
+
+def regressions_in(comparison: Comparison) -> list[str]:
+    """Word each score that fell by more than noise, or that could not be compared."""
+    failures = []
+    for name, change in comparison.scores.items():
+        if change.is_regression:
+            before, after = map(change.difference.spell, (change.before, change.after))
+            failures.append(f"{name} fell from {before} to {after}, which is more than noise.")
+    if not any(change.difference.scored for change in comparison.scores.values()):
+        failures.append("No row has a score both here and in the baseline.")
     return failures
 
 
@@ -110,7 +129,7 @@ def conclude(
     failures: list[str],
     facts: dict[str, Any] | None = None,
 ) -> int:
-    """Save the files, then print, since a closed pipe cuts that short. Return the exit status."""
+    """Save the files before printing, which a closed pipe cuts short. Return the exit status."""
     from kiln_sandbox.secrets import mask
 
     if args.csv:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from kiln_core import Project, Runner
     from kiln_core.rollouts import RolloutReport
 
-FOR_SCORING = ("workers", "out", "overwrite", "resume_anyway", "reuse")
+FOR_SCORING = ("workers", "out", "overwrite", "resume_anyway", "reuse", "cache")
 FOR_PLAYING = (
     *("tools", "only", "k", "name", "keep_untouched", "retries", "ray", *FILE_OPTIONS),
     *("system_prompt", "max_tool_iters", "max_tool_calls", "tool_call_timeout"),

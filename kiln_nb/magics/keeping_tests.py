@@ -19,7 +19,7 @@ def keep(
     *,
     row: int | None = None,
     call: int | None = None,
-    expected: dict[str, float] | float | None = None,
+    expected: dict[str, float | str | None] | float | str | None = None,
     scorer: str | None = None,
     name: str | None = None,
     save: bool = False,

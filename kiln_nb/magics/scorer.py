@@ -19,7 +19,8 @@ SCORER.add_argument(
     "--scores",
     type=scores,
     metavar="NAME:TYPE,...",
-    help="types are pass_fail (0 to 1), pass_fail_critical (-1 to 1) and five_star (1 to 5)",
+    help="types are pass_fail (0 to 1), pass_fail_critical (-1 to 1), five_star (1 to 5), "
+    "number and label",
 )
 SCORER.add_argument("--task", metavar="NAME", help="the Kiln task to save it in")
 SCORER.add_argument("--eval", metavar="NAME", help="the eval to save it in, whose scores it takes")

@@ -20,14 +20,20 @@ class _TestParser(MagicParser):
         )
 
 
-def _expected(text: str) -> dict[str, float] | float:
+def _expected(text: str) -> dict[str, float | str | None] | float | str:
+    if "=" not in text:
+        return _score(text)
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(key.strip() and value.strip() for key, _, value in pairs):
+        raise ArgumentTypeError(f"expected scores such as exact=1,topic=maths, not {text!r}")
+    return {key.strip(): None if value == "None" else _score(value) for key, _, value in pairs}
+
+
+def _score(text: str) -> float | str:
     try:
-        if "=" not in text:
-            return float(text)
-        pairs = (pair.split("=") for pair in text.split(","))
-        return {key.strip(): float(value) for key, value in pairs}
+        return float(text)
     except ValueError:
-        raise ArgumentTypeError(f"expected scores such as exact=1,tone=4, not {text!r}") from None
+        return text.strip()
 
 
 _test = _TestParser("%%kiln_test")

@@ -263,11 +263,11 @@ class BoundTool(_Callable):
 class BoundScorer(_Callable):
     """A scorer. A call runs in the sandbox, and returns its scores by key."""
 
-    def __call__(self, /, *values: Any, **arguments: Any) -> dict[str, float]:
+    def __call__(self, /, *values: Any, **arguments: Any) -> dict[str, Any]:
         score = self.session.runner.score
         result = self._wait(score, self.artifact, **self._by_name(values, arguments))
         self.finish(result)
-        scores: dict[str, float] = result.scores
+        scores: dict[str, Any] = result.scores
         return scores
 
     def score_rows(self, rows: Any, *, also: Iterable[Any] = (), **options: Any) -> Report:

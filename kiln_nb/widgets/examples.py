@@ -71,8 +71,12 @@ def scorer_stub(scores: dict[str, str], passed: str = "bool(output.strip())") ->
     lines = [f"{imports}def score({', '.join(arguments)}):"]
     lines += [*([passed] if "passed =" in passed else [f"    passed = {passed}"]), "    return {"]
     for key, type in scores.items():
-        worst, best = SCORE_RANGES[type]
-        lines.append(f'        "{key}": {best} if passed else {max(worst, 0.0)},')
+        if type in SCORE_RANGES:
+            worst, best = SCORE_RANGES[type]
+            value = f"{best} if passed else {max(worst, 0.0)}"
+        else:
+            value = "len(output)" if type == "number" else '"good" if passed else "bad"'
+        lines.append(f'        "{key}": {value},')
     return "\n".join([*lines, "    }\n"])
 
 

@@ -28,6 +28,8 @@ class ScorerForm(CallingEditor):
         ("pass_fail", "Pass or fail"),
         ("pass_fail_critical", "Pass, fail or critical"),
         ("five_star", "Five stars"),
+        ("number", "Any number (not in Kiln)"),
+        ("label", "A label (not in Kiln)"),
     )
 
     def prepare(self) -> None:

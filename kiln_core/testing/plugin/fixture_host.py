@@ -69,7 +69,7 @@ class FixtureHost:
             if problem := argument_problem(artifact.parameters_schema, arguments):
                 raise KilnError(f"Bad arguments for {artifact.key}: {problem}")
             return with_integers(artifact.parameters_schema, arguments)
-        from kiln_core.scoring.arguments import checked
+        from kiln_core.rows.arguments import checked
         from kiln_core.scoring.needs import ARGUMENTS
 
         if unknown := arguments.keys() - set(ARGUMENTS):
@@ -77,7 +77,7 @@ class FixtureHost:
         given = {name: checked(name, v) for name, v in arguments.items() if v is not None}
         return dict.fromkeys(ARGUMENTS) | given
 
-    def _scores(self, value: Any) -> dict[str, float]:
+    def _scores(self, value: Any) -> dict[str, Any]:
         from kiln_core.scoring.values import to_scores
 
         assert isinstance(self.artifact, CodeScorer)

@@ -31,6 +31,7 @@ from kiln_sandbox.surface import EXCEPTIONS
 if TYPE_CHECKING:
     from kiln_core.calls.results import CallResult
     from kiln_core.report.rows import Row
+    from kiln_core.rows.results import Score
     from kiln_core.runner import Runner
     from kiln_core.worlds import Episode
 
@@ -84,7 +85,7 @@ def from_row(
     runner: Runner,
     scorer: CodeScorer,
     row: Row,
-    expected: Mapping[str, float] | float | None = None,
+    expected: Mapping[str, Score] | Score = None,
     name: str | None = None,
 ) -> str:
     """A test that a report's row gets the `expected` scores, or else the ones that it got.
@@ -108,13 +109,21 @@ def from_row(
     for given, score in expected.items():
         if (key := score_key(given)) not in types:
             raise KilnError(f"{scorer.key} has no score {given!r}. It has {', '.join(types)}.")
-        low, high = SCORE_RANGES[types[key]]
-        if not low <= score <= high:
-            raise KilnError(f"{key} runs from {low:g} to {high:g}, so it cannot be {score}.")
-        wanted = float(score) if score == math.floor(score) else Code(f"pytest.approx({score})")
-        checks.append(_equal(f"scores[{literal(key)}]", wanted))
+        checks.append(_equal(f"scores[{literal(key)}]", _expected(key, types[key], score)))
     # Putting the scorer right may well change what it calls, so the calls are not verified.
     return _function(name or f"{scorer.key}_row_{row.number}", _stubs(result), checks, verify=False)
+
+
+def _expected(key: str, type: str, score: Score) -> Any:
+    """Return what a test should compare a score with, or refuse a value that it cannot have."""
+    if score is None:
+        return None
+    if type == "label":
+        return score if isinstance(score, str) else f"{score:g}"
+    low, high = SCORE_RANGES.get(type, (-math.inf, math.inf))
+    if isinstance(score, str) or not (math.isfinite(score) and low <= score <= high):
+        raise KilnError(f"{key} runs from {low:g} to {high:g}, so it cannot be {score}.")
+    return float(score) if score == math.floor(score) else Code(f"pytest.approx({score})")
 
 
 def from_episode(episode: Episode, name: str | None = None) -> str:
