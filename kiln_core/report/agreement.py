@@ -115,11 +115,11 @@ class Agreement(Analysis):
         else:
             differs, gaps = self._compare_numbers(scores, labels, worded)
         if self.classes:
-            self.rate = estimate(Sample.of([1.0 - differs], tally.tasks_of(numbers)), (0, 1))
+            self.rate = estimate(Sample.of([np.where(differs, 0.0, 1.0)], tally.tasks_of(numbers)), (0, 1))
             self.kappa = cohens_kappa(self.confusion)
         #: The precision and the recall of passes. A label has them only by class.
         passes = None if self._type.is_label else self.classes.get("pass")
-        self.precision, self.recall = passes or (None, None)
+        self.precision, self.recall = passes or Retrieval(None, None)
         missed = numbers[differs][(-gaps[differs]).argsort(kind="stable")]
         self.disagreements = RowList(rows, missed, "Disagreements", self._remarks)
 

@@ -160,11 +160,9 @@ class _ScorePairs:
         rows, after, before = self.after.rows, self.after.values, self.before.values
         delta, is_label = after - before, self.column.is_label
         scored, moved = ~np.isnan(delta), abs(delta) > _NOISE * np.fmin(1, abs(after) + abs(before))
-        keys = [rows[moved]] if is_label else [rows[moved], delta[moved], -abs(delta[moved])]
-        order = np.lexsort(keys)
-        flipped, steps = rows[moved][order], delta[moved][order]
-        if is_label:
-            steps = np.zeros(len(flipped))
+        steps = np.zeros(moved.sum()) if is_label else delta[moved]  # Labels have no up or down.
+        order = np.lexsort((rows[moved], steps, -abs(steps)))
+        flipped, steps = rows[moved][order], steps[order]
         more_errors = self.after.error_share - self.before.error_share
         skipped_once = (np.isnan(after) != np.isnan(before)) & (more_errors == 0)
         has_means = scored.any() and not is_label

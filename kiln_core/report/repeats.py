@@ -63,7 +63,7 @@ def passes(counts: Attempts, k: int) -> dict[int, Passes]:
 
 
 class Repeats(Analysis):
-    """Gives figures by score and k: `repeats["exact"][4]` has `.pass_at_k`, `.pass_hat_k` and `.tasks`."""
+    """Gives `Passes` by score and k, as in `repeats["exact"][4].pass_at_k`."""
 
     title = "Repeated tasks"
 

@@ -200,8 +200,8 @@ class Report(Analysis):
             baseline = Report(stored_rows(baseline, types))
         if not isinstance(baseline, Report):
             raise ReportError(
-                f"compare() takes another report or its file, not a {type(baseline).__name__}. To compare "
-                "versions of a scorer, score the same rows with each."
+                f"compare() takes another report or its file, not a {type(baseline).__name__}. "
+                "To compare versions of a scorer, score the same rows with each."
             )
         names = matching_scores(self, baseline, score, baseline_score)
         return Comparison(self, baseline, names, [on] if isinstance(on, str) else on)

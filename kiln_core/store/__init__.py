@@ -17,9 +17,10 @@ from kiln_core.store.errors import (
     SaveError,
     StoreError,
 )
-from kiln_core.store.kinds import SCORE_RANGES, CodeScorer, CodeTool, ScoreType, Verifier, World
+from kiln_core.store.kinds import CodeScorer, CodeTool, Verifier, World
 from kiln_core.store.names import score_key, to_kiln_name
 from kiln_core.store.project import Project
+from kiln_core.store.score_types import SCORE_RANGES, ScoreType
 from kiln_core.store.servers import ToolServer
 from kiln_core.store.tasks import Eval, Task, TaskRun
 from kiln_core.store.versions import SaveResult

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from kiln_core.store.disk import encode, project_folder, writing
 from kiln_core.store.errors import Conflict, InvalidArtifact
-from kiln_core.store.kinds import SCORE_RANGES, CodeScorer
+from kiln_core.store.kinds import CodeScorer
 from kiln_core.store.reading import read_record
 from kiln_core.store.record import header
+from kiln_core.store.score_types import SCORE_RANGES
 from kiln_core.store.tasks import Task, records_in
 
 
@@ -48,8 +49,8 @@ def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]
 
 def _checked_scores(scorer: CodeScorer, id: str, scores: Mapping[str, float]) -> dict[str, float]:
     """One eval run that Kiln cannot load would stop it listing all the others."""
-    types = scorer.score_keys
-    if scores.keys() != types.keys():
+    types = {key: type for key, type in scorer.score_keys.items() if type in SCORE_RANGES}
+    if not types or scores.keys() != types.keys():
         raise InvalidArtifact(f"Run {id} has the scores {list(scores)}, not {list(types)}.")
     for key, value in scores.items():
         low, high = SCORE_RANGES[types[key]]

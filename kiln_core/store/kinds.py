@@ -6,24 +6,19 @@ import keyword
 import os
 import re
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from kiln_core.store.artifact import Artifact, Origin
 from kiln_core.store.databases import HEADER, MAX_SEED_BYTES, read_database
 from kiln_core.store.errors import InvalidArtifact, LoadError
-from kiln_core.store.names import checked_name, score_key, to_kiln_name
+from kiln_core.store.names import NOTES_FILE, checked_name, score_key, to_kiln_name
 from kiln_core.store.reading import Document, read_bytes, read_record, refuse_escape
 from kiln_core.store.record import Text
+from kiln_core.store.score_types import ScoreType, scores_in
 from kiln_core.store.tool_ids import code_tool_id
 
-ScoreType = Literal["pass_fail", "pass_fail_critical", "five_star"]
-SCORE_RANGES: dict[str, tuple[float, float]] = {
-    "pass_fail": (0.0, 1.0),
-    "pass_fail_critical": (-1.0, 1.0),
-    "five_star": (1.0, 5.0),
-}
 SEED_FILE = "initial.db"
 _SEED_LOGS = ("-wal", "-journal")
 
@@ -107,14 +102,6 @@ def _own_score(fields: dict[str, Any]) -> dict[str, ScoreType]:
     return {name if score_key(name) else "score": "pass_fail"}
 
 
-def scores_in(path: Path, document: Document) -> dict[str, Any]:
-    """The names and types of the scores in an eval's file."""
-    try:
-        return {score["name"]: score["type"] for score in document["output_scores"]}
-    except (KeyError, TypeError):
-        raise LoadError(path, '"output_scores" must list a name and a type for each.') from None
-
-
 class CodeScorer(Artifact):
     """A function that scores an output: a code judge, in Kiln's words."""
 
@@ -176,7 +163,12 @@ class CodeScorer(Artifact):
     def inputs(cls, folder: str) -> list[str]:
         eval = os.path.dirname(os.path.dirname(folder))
         task = os.path.dirname(os.path.dirname(eval))
-        return [*super().inputs(folder), f"{eval}/eval.kiln", f"{task}/task.kiln"]
+        return [
+            *super().inputs(folder),
+            f"{eval}/{NOTES_FILE}",
+            f"{eval}/eval.kiln",
+            f"{task}/task.kiln",
+        ]
 
     @classmethod
     def fields_in(cls, path: Path, document: Document) -> Document:
@@ -187,7 +179,7 @@ class CodeScorer(Artifact):
         fields = super().fields_in(path, document)
         properties = document["properties"]
         fields.update((k, properties[k]) for k in (*cls.in_properties, "code") if k in properties)
-        _, eval_file, task_file = map(Path, cls.inputs(str(path.parent)))
+        *_, eval_file, task_file = map(Path, cls.inputs(str(path.parent)))
         if eval_file.exists():
             eval = read_record(eval_file, "eval")
             fields.update(scores=scores_in(eval_file, eval), eval=eval.get("name"))

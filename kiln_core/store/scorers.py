@@ -10,8 +10,9 @@ from kiln_core.store.disk import Writer, encode
 from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, Problem
 from kiln_core.store.eval_runs import save_eval_runs
 from kiln_core.store.kinds import CodeScorer
-from kiln_core.store.names import checked_name, folder_name, is_same_name, score_key
+from kiln_core.store.names import NOTES_FILE, checked_name, folder_name, is_same_name, score_key
 from kiln_core.store.reading import read_json
+from kiln_core.store.score_types import not_in_kiln
 from kiln_core.store.tasks import Eval, Task, Tasks, new_eval, new_task
 from kiln_sandbox.remedies import Remedy
 
@@ -107,6 +108,8 @@ class Scorers(Collection[CodeScorer]):
         made = new_eval(_named("eval", eval_name), draft.scores, draft.id)
         folder = folder / "evals" / folder_name(made["id"], made["name"])
         parents[folder / "eval.kiln"] = encode(made)
+        if not_in_kiln(draft.scores):
+            parents[folder / NOTES_FILE] = encode({"scores": draft.scores})
         return draft, Destination(folder / "configs", family, parents)
 
     def _hand_over(self, writer: Writer, old: Version, new: Version) -> None:

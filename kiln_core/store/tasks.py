@@ -12,11 +12,11 @@ from pydantic import Field
 
 from kiln_core.store.errors import LoadError, Problem
 from kiln_core.store.index import Entry
-from kiln_core.store.kinds import scores_in
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import Document, read_record
 from kiln_core.store.record import Record, header
 from kiln_core.store.records import Records
+from kiln_core.store.score_types import output_scores, scores_in
 
 
 def new_task(name: str) -> Document:
@@ -30,7 +30,7 @@ def new_eval(name: str, scores: Mapping[str, str], default_judge: str) -> Docume
         "current_config_id": default_judge,
         "splits": {"test": {"source": "task_run", "filter_id": "all"}},
         "eval_configs_filter_id": "all",
-        "output_scores": [{"name": name, "type": type} for name, type in scores.items()],
+        "output_scores": output_scores(scores),
         "model_type": "eval",
     }
 

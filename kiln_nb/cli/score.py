@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "data",
         metavar="FILE",
         nargs="?",
-        help="CSV, TSV, JSON, JSON Lines, Parquet, Excel or an Inspect log",
+        help="CSV, JSON, Parquet, Excel or an Inspect log",
     )
     add("--task", metavar="NAME", help="score this task's stored runs instead of a file")
     add("--save-runs", action="store_true", help="save their scores as Kiln eval runs")
