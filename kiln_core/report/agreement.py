@@ -115,7 +115,9 @@ class Agreement(Analysis):
         else:
             differs, gaps = self._compare_numbers(scores, labels, worded)
         if self.classes:
-            self.rate = estimate(Sample.of([np.where(differs, 0.0, 1.0)], tally.tasks_of(numbers)), (0, 1))
+            self.rate = estimate(
+                Sample.of([np.where(differs, 0.0, 1.0)], tally.tasks_of(numbers)), (0, 1)
+            )
             self.kappa = cohens_kappa(self.confusion)
         #: The precision and the recall of passes. A label has them only by class.
         passes = None if self._type.is_label else self.classes.get("pass")

@@ -74,7 +74,10 @@ def written_labels(rows: ScoredRows, given: GivenLabels) -> Iterator[tuple[int, 
         pairs = enumerate(labels)
     count = len(rows)
     for number, label in pairs:
-        if not (type(number) is int or isinstance(number, Integral)) or not 0 <= int(number) < count:
+        if (
+            not (type(number) is int or isinstance(number, Integral))
+            or not 0 <= int(number) < count
+        ):
             raise ReportError(f"There is no row {number!r}: the {count:,} rows count from 0.")
         yield (
             int(number),
