@@ -22,7 +22,7 @@ class BoundWorld(Bound):
     """What its cell gave for --seed."""
 
     def start(self) -> Episode:
-        """A new episode, on its own clone of the seed. It ends when closed, or dropped."""
+        """Start an episode, on its own clone of the seed. It ends when closed, or dropped."""
         runner, world = self.session.runner, self.artifact
         self.last = worlds.Episode(runner, world)
         episode: Episode = self.last
@@ -30,13 +30,13 @@ class BoundWorld(Bound):
 
     @property
     def tools(self) -> list[WorldTool]:
-        """What an agent is offered. Finding out starts the world."""
+        """The tools that an agent is offered. Finding out starts the world."""
         with worlds.Episode(self.session.runner, self.artifact) as episode:
             return list(episode.tools)
 
     @property
     def verifiers(self) -> list[Verifier]:
-        """Those that cells have defined, and the saved ones."""
+        """The verifiers of this world, both saved and defined in cells."""
         project = self.session.project
         is_saved = project and self.key in project.worlds
         found = {v.key: v for v in project.verifiers.of(self.key)} if project and is_saved else {}

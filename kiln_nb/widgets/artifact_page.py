@@ -16,7 +16,7 @@ from kiln_core.store.names import NOTES_FILE
 from kiln_nb.session.unsaved import Unsaved, folder_of
 from kiln_nb.widgets.offers import UnsavedOffers
 from kiln_nb.widgets.page import Button, Frame, Notice, Page
-from kiln_nb.widgets.related import related_to
+from kiln_nb.widgets.related import fingerprint, related_to
 from kiln_nb.widgets.remedies import buttons_for
 from kiln_nb.widgets.subject import Standing, Subject
 from kiln_sandbox import Cancel
@@ -203,7 +203,7 @@ class ArtifactPage(Page):
 
     def basis(self) -> object:
         """Return what every output on this page depends on, besides its own inputs."""
-        return self.behaviour(), [(each.id, each.code) for each in self.related], self._grants()
+        return self.behaviour(), list(map(fingerprint, self.related)), self._grants()
 
     def _grants(self) -> object:
         runner = self.session.runner
@@ -219,6 +219,7 @@ class ArtifactPage(Page):
             if artifact and (folder := artifact.folder):
                 yield from (folder.parent, folder, artifact.path, folder / NOTES_FILE)
                 yield from map(Path, artifact.inputs(str(folder)))
+                yield from (folder / name for name in artifact.carried)
                 if self.world_key or artifact is self.home:
                     yield from (folder / "verifiers", *artifact.test_files())
 

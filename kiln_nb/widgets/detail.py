@@ -161,6 +161,11 @@ class DetailPage(ArtifactPage):
                 text = f"In this notebook the name {key} runs a draft, and not this saved version."
                 see = Button("Open the draft", partial(self.frame.open_artifact, draft))
                 yield Notice(text, "warn", [see])
+            case "current" if (own := self.session.defined.get((self.kind, key))) and (
+                0 < (number := self.number_of(own.artifact)) < self.number_of(self.shown)
+            ):
+                text = f"In this notebook the name {key} still runs version {number}, its cell's."
+                yield Notice(text, "warn", [Button("Use this one", self._use_current)])
         yield from self._of_calls
         yield from super().banners()
 
@@ -209,6 +214,10 @@ class DetailPage(ArtifactPage):
             self.tell(said or "Every caller is up to date.")
 
         self.start("save", work)
+
+    def _use_current(self) -> None:
+        self.session.rebind(self.kind, self.key)
+        self.tell(f"The name {self.key} now runs the current version.")
 
     def on_edit(self) -> None:
         if not (current := self.subject.now.current):

@@ -69,8 +69,8 @@ class Input:
             case "switch":
                 return bool(typed)
             case "number":
-                whole, any = "a whole number, such as 3", "a number, such as 3 or 0.5"
-                return parse_json(self.field, typed, whole if self.type == "integer" else any)
+                whole, other = "a whole number, such as 3", "a number, such as 3 or 0.5"
+                return parse_json(self.field, typed, whole if self.type == "integer" else other)
             case "choice" if typed not in dict(self.options):
                 return self.choices[0]
         return parse_json(self.field, typed)

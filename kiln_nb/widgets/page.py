@@ -72,7 +72,7 @@ class Notice(NamedTuple):
 
 
 @dataclass
-class Job:
+class PageJob:
     """Slow work that a page is doing on a thread."""
 
     name: str
@@ -127,7 +127,7 @@ class Page:
         self.notices: list[Notice] = []
         #: The objects, by name, that take the actions written "name.action".
         self.parts: dict[str, Any] = {}
-        self.job: Job | None = None
+        self.job: PageJob | None = None
         self.tab = ""
         #: The field that takes the keyboard when this changes, or when the page opens.
         self.focus = ""
@@ -240,7 +240,7 @@ class Page:
 
     def start(self, name: str, work: Callable[[Cancel], Callable[[], object] | None]) -> None:
         """Do slow work on a thread. What it returns is called afterwards, under the lock."""
-        job = self.job = Job(name)
+        job = self.job = PageJob(name)
 
         def run() -> None:
             finish = None

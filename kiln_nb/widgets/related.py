@@ -10,6 +10,7 @@ from kiln_core.store.tool_ids import is_tool_id
 from kiln_nb.widgets.subject import numbered_from_one
 
 if TYPE_CHECKING:
+    from kiln_core.store import Artifact
     from kiln_nb.session import Session
 
 
@@ -22,6 +23,11 @@ def related_to(session: Session, kind: str, uses: list[str], world: str) -> list
         elif world:
             found.append(world_named(session, world))
     return found
+
+
+def fingerprint(artifact: Artifact) -> object:
+    """Return a value that is quick to get, and differs for another version or after a hand edit."""
+    return artifact.id, artifact.code, artifact.carried.digest
 
 
 def world_named(session: Session, key: str) -> Any:

@@ -21,7 +21,7 @@ class Printed:
         self.tail = b""
         self.size = 0
         self._passed_on = 0
-        self._stream: _Stream | None = None
+        self._stream: _MaskingDecoder | None = None
 
     def add(self, data: bytes) -> None:
         # Kept beyond the limit, so that a secret which straddles it is whole when masked.
@@ -40,12 +40,12 @@ class Printed:
         """Return what has been printed since this was last asked, as far as it is safe to show."""
         if not self.size:
             return ""
-        stream = self._stream = self._stream or _Stream()
+        stream = self._stream = self._stream or _MaskingDecoder()
         text = stream.feed(bytes(self.head[self._passed_on :]))
         unread = self.size - max(self._passed_on, len(self.head))
         self._passed_on = self.size
         if unread > len(self.tail):
-            stream = self._stream = _Stream()
+            stream = self._stream = _MaskingDecoder()
             text += f"\n[cut: {unread - len(self.tail):,} bytes]\n"
             text += stream.feed(self.tail)[SHORTEST_END:]  # So short a scrap is not masked.
         elif unread > 0:
@@ -76,7 +76,7 @@ def _as_text(data: bytes | bytearray) -> str:
     return mask(data.decode(errors="replace").replace(os.linesep, "\n"))
 
 
-class _Stream:
+class _MaskingDecoder:
     """Decodes and masks bytes in parts, where a character or a secret may be split between two."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from kiln_core.views.markup import clip
 from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
 from kiln_nb.widgets.inputs import Inputs
 from kiln_nb.widgets.panels.tests import TestsPanel
-from kiln_nb.widgets.related import world_named
+from kiln_nb.widgets.related import fingerprint, world_named
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class EpisodePanel(WorldPanel):
 
     def _world_basis(self) -> object:
         page = self.page
-        worlds = [(each.id, each.code) for each in page.related if each.kind == "world"]
+        worlds = [fingerprint(each) for each in page.related if each.kind == "world"]
         return page.behaviour() if page.kind == "world" else worlds
 
     @property

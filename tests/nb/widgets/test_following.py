@@ -47,6 +47,13 @@ def test_an_old_version_is_shown_only_when_asked_for_and_cannot_be_written_to(be
     assert "n + n" in page.click("Open the current one").part("Code")
 
 
+def test_a_page_says_when_the_notebooks_name_runs_an_older_version(bench):
+    for cell in DOUBLE, DOUBLE.replace("n * 2", "n * 3"), DOUBLE:  # As Run All does after a fix.
+        bench.run(cell)
+    assert "still runs version 1" in (page := bench.open("double")).banners
+    assert page.click("Use this one").banners == "" and bench.run("double(n=1)") == "3"
+
+
 def test_a_question_about_one_version_is_not_answered_for_the_next(bench, project):
     project.tools.save(tool())
     page = bench.open("add", "Manage", "Delete…")
