@@ -12,7 +12,8 @@ from benchmarks.harness import print_table
 from dev import peer_python
 
 TOPICS = [
-    *("calls", "endurance", "notebook", "store", "workbench", "testing", "scoring", "reports"),
+    *("calls", "own_code", "endurance"),
+    *("notebook", "store", "workbench", "testing", "scoring", "reports"),
     *("mcp", "worlds", "episodes", "questions", "rollouts", "evaluations", "scale"),
 ]
 PEERS = {
@@ -51,7 +52,8 @@ def head() -> str:
 
 def print_section(topic: str) -> None:
     module = importlib.import_module(f"benchmarks.bench_{topic}")
-    print(f"\n## {'MCP' if topic == 'mcp' else topic.capitalize()}\n\n{module.__doc__.strip()}\n")
+    title = "MCP" if topic == "mcp" else topic.capitalize().replace("_", " ")
+    print(f"\n## {title}\n\n{module.__doc__.strip()}\n")
     print_table(module.measure())
 
 

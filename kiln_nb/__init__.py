@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from kiln_core.rollouts import RolloutReport
+    from kiln_nb.decorators import scorer as scorer
+    from kiln_nb.decorators import tool as tool
+else:
+
+    def __getattr__(name):
+        if name not in ("tool", "scorer"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__("kiln_nb.decorators", fromlist=[name]), name)
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

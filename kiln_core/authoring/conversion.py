@@ -3,8 +3,9 @@
 import ast
 import re
 
-from kiln_core.authoring.source import parse
+from kiln_core.authoring.source import FUNCTIONS, parse
 
+_COMMON_TYPES = ("date", "datetime", "time", "timedelta", "UUID", "Decimal", "Path", "set", "tuple")
 _START = """\
 # Turns the JSON arguments into the types that run asks for.
 import pydantic  # noqa: E402
@@ -40,6 +41,25 @@ def without_conversion(code: str) -> str:
 
 def has_conversion(code: str) -> bool:
     return without_conversion(code) != code
+
+
+def seems_unconverted(code: str) -> str | None:
+    """Name a parameter whose annotation plainly needs converting, judging by the source alone."""
+    if "validate_call" in code:
+        return None
+    statements = parse(code).body
+    names = {*_COMMON_TYPES}
+    for node in statements:
+        if isinstance(node, ast.ClassDef):
+            made_with = " ".join(map(ast.unparse, [*node.bases, *node.decorator_list]))
+            names |= {node.name} if re.search("BaseModel|Enum|dataclass", made_with) else set()
+    for node in statements:
+        if isinstance(node, FUNCTIONS) and node.name == "run":
+            for each in (*node.args.args, *node.args.kwonlyargs):
+                parts = ast.walk(each.annotation) if each.annotation else ()
+                if any(getattr(part, "id", getattr(part, "attr", "")) in names for part in parts):
+                    return each.arg
+    return None
 
 
 def _has_quoted_annotations(code: str) -> bool:

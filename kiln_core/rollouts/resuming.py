@@ -25,7 +25,8 @@ def agent_conditions(model: Any) -> Conditions:
 
 def used_by(episode: Episode) -> tuple[str, ...]:
     """Name the libraries that an episode's world and verifiers import."""
-    codes = [episode.world.code, *(verdict.verifier.code for verdict in episode.verdicts)]
+    artifacts = [episode.world, *(verdict.verifier for verdict in episode.verdicts)]
+    codes = (code for each in artifacts for code in (each.code, *each.carried.sources))
     return tuple(name for code in codes for name in modules_used(code))
 
 

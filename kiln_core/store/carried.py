@@ -123,6 +123,11 @@ class CarriedFiles(Mapping[str, bytes]):
     def comparable(self) -> dict[str, str]:
         return {f"./{name}": content.comparable for name, content in self.contents.items()}
 
+    @cached_property
+    def sources(self) -> list[str]:
+        """The text of its Python modules, good enough to search."""
+        return [self[name].decode("latin-1") for name in self._names if name.endswith(".py")]
+
     def __getitem__(self, name: str) -> bytes:
         return self.contents[name].data
 

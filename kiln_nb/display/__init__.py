@@ -3,6 +3,6 @@
 from kiln_nb.display.cards import card, defined_card
 from kiln_nb.display.project import project_card
 from kiln_nb.display.results import result
-from kiln_nb.display.view import View, show
+from kiln_nb.display.view import View, show, show_figures
 
-__all__ = ["View", "card", "defined_card", "project_card", "result", "show"]
+__all__ = ["View", "card", "defined_card", "project_card", "result", "show", "show_figures"]

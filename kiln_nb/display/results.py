@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 SHOWN_CALLS = 100
 SHOWN_CHARS = 10_000
+_FIGURES = "It showed a figure. Call it by its name in a cell to see that; a model gets only text."
 OUTCOMES = {"timeout": "timed out", "cancelled": "stopped", "machinery": "kiln-nb failed"}
 
 
@@ -38,6 +39,7 @@ def result(call: CallResult) -> View:
                 f"{count:,} {name.removesuffix('_tokens')}" for name, count in call.usage.items()
             ),
         },
+        notes=[_FIGURES] if call.figures else [],
         warnings=call.warnings,
         blocks=[
             outcome,

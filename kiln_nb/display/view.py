@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -85,6 +86,20 @@ def _parameter_row(parameter: Parameter) -> parts.TableRow:
         parts.Cell(annotation, "accent", is_code=True),
         description,
     ]
+
+
+def show_figures(figures: Sequence[bytes]) -> None:
+    """Display the PNG files of a call, or say why they are not displayed."""
+    if not figures:
+        return
+    from IPython import get_ipython
+    from IPython.display import Image, display
+
+    if not hasattr(get_ipython(), "kernel"):
+        print("Only a notebook displays figures. NAME.last.figures has them.", file=sys.stderr)
+        return
+    for figure in figures:
+        display(Image(figure, format="png"))
 
 
 def show(view: View) -> None:

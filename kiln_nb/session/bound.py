@@ -5,9 +5,11 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from kiln_core import agents, authoring
+from kiln_core.authoring.gathering import named_files
 from kiln_core.base.errors import KilnError
 from kiln_nb import display
 from kiln_nb.display.cards import parameters_of
@@ -15,8 +17,6 @@ from kiln_nb.options import cell_line, grant_flags
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
-
     from kiln_core import CallResult, Project, Runner
     from kiln_core.report import Report
     from kiln_core.rollouts import Transcript
@@ -29,11 +29,13 @@ T = TypeVar("T")
 class SessionState(Protocol):
     """The part of a Session that a bound name reads."""
 
-    shell: InteractiveShell
     project: Project | None
     runner: Runner
     defined: dict[Key, Bound]
     own_grants: OwnGrants
+
+    @property
+    def cell_number(self) -> int: ...
 
     def find(self, name: str, kind: str | None = None) -> Artifact: ...
 
@@ -96,6 +98,7 @@ class Bound:
             "--from": base or (self.is_saved and artifact.id),
             **self.flags(),
             "--uses": ",".join(self._uses()),
+            "--with": named_files(artifact),
             "--timeout": artifact.own_timeout,
             "--reuse": artifact.reuse,
             **grant_flags(session.own_grants.of_cell(artifact)),
@@ -120,8 +123,9 @@ class Bound:
             sys.stdout.write(result.stdout)
         if result.stderr:
             sys.stderr.write(result.stderr)
+        display.show_figures(result.figures)
         for warning in [*result.warnings, *self._overtaken()]:
-            once_a_cell = self.session.shell.execution_count, warning
+            once_a_cell = self.session.cell_number, warning
             if once_a_cell not in self._warned:
                 self._warned.add(once_a_cell)
                 print(f"Warning: {mask(warning)}", file=sys.stderr)
@@ -133,9 +137,9 @@ class Bound:
         is_its_cells = session.defined.get((self.kind, self.key)) is self
         if not (is_its_cells and self.is_saved and session.project) or mine.is_archived:
             return []
-        if self._compared_in_cell == session.shell.execution_count:
+        if self._compared_in_cell == session.cell_number:
             return []
-        self._compared_in_cell = session.shell.execution_count
+        self._compared_in_cell = session.cell_number
         try:
             saved = session.project.collection(self.kind).by_id(mine.id)
         except KilnError as error:
@@ -170,6 +174,21 @@ class _Callable(Bound):
     def __signature__(self) -> inspect.Signature:
         artifact = self.artifact
         return authoring.signature_of(artifact.code, artifact.entry_point)
+
+    def debug(self, /, *values: Any, **arguments: Any) -> Any:
+        """Run one call in this process, under the debugger, and return its result as JSON values.
+
+        It stops at each `breakpoint()`, or else at the first line. Only code typed here may run so.
+        """
+        from bdb import BdbQuit
+
+        from IPython.core.debugger import Pdb
+
+        from kiln_core.testing.run.debugging import debug_call
+
+        named = self._by_name(values, arguments)
+        with suppress(BdbQuit):
+            return debug_call(self.session.runner, self.artifact, named, Pdb().set_trace)
 
     def _wait(self, call: Callable[..., T], /, *values: Any, **named: Any) -> T:
         """Make a call. An interrupt shows none of our frames, and leaves nothing in `last`."""

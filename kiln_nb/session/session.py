@@ -74,6 +74,10 @@ class Session:
         with self.runner:
             self.cleanup.close()
 
+    @property
+    def cell_number(self) -> int:
+        return self.shell.execution_count
+
     # The project
 
     def require_project(self) -> Project:
@@ -196,16 +200,19 @@ class Session:
         warnings: Iterable[str] = (),
         show: bool = True,
         over: Sequence[Artifact] | None = None,
+        if_free: bool = False,
     ) -> Any:
         """Bind an artifact's name, save it on request, and show its card. Returns the Bound.
 
-        If the save is refused, the name stays bound to the draft.
+        If the save is refused, the name stays bound to the draft. With `if_free`, a variable or a
+        builtin of that name is left alone.
         """
-        warnings = [*warnings, *self._hidden_by(artifact.key)]
-        bound = self._bind(artifact)
+        in_notebook = not if_free or self._is_free(artifact.key)
+        warnings = [*warnings, *(self._hidden_by(artifact.key) if in_notebook else ())]
+        bound = self._bind(artifact, in_notebook)
         if save:
             saved = authoring.save(self.runner, artifact, replace, over=over)
-            bound = self._bind(saved.artifact)
+            bound = self._bind(saved.artifact, in_notebook)
             bound.saved = saved
         if show:
             card = display.defined_card(
@@ -219,10 +226,12 @@ class Session:
 
         Return whether the name was bound.
         """
-        present = self.shell.user_ns.get(artifact.key, vars(builtins).get(artifact.key))
-        is_free = present is None or isinstance(present, Bound)
-        self._bind(artifact, is_free)
+        self._bind(artifact, is_free := self._is_free(artifact.key))
         return is_free
+
+    def _is_free(self, name: str) -> bool:
+        present = self.shell.user_ns.get(name, vars(builtins).get(name))
+        return present is None or isinstance(present, Bound)
 
     def forget(self, kind: str, key: str) -> None:
         """Drop what the notebook has defined under a name, which then runs any saved version."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from kiln_core import authoring
 from kiln_core.authoring import CodeError, consequences
 from kiln_core.authoring.advice import foreseen_refusals
+from kiln_core.authoring.gathering import named_files
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, SaveResult
 from kiln_core.store.merging import Merge, merge
@@ -19,6 +20,7 @@ from kiln_nb.display.view import View
 from kiln_nb.session.grants import without
 from kiln_nb.session.unsaved import folder_of
 from kiln_nb.widgets.artifact_page import ArtifactPage
+from kiln_nb.widgets.file_picker import CHOSEN, FilePicker
 from kiln_nb.widgets.offers import draft_text_id
 from kiln_nb.widgets.page import Button, FieldError, Frame, Notice
 from kiln_nb.widgets.panels import PANELS
@@ -55,6 +57,7 @@ class Editor(ArtifactPage):
         self._made: Any = None
         self._granted_here = Grants()
         self._newer: Notice | None = None
+        self.files = self.parts["files"] = FilePicker(self.values)
         self.prepare()
         self.add_panels(PANELS[self.kind])
         if edited and not copy:
@@ -74,6 +77,7 @@ class Editor(ArtifactPage):
         self.values |= {
             "name": artifact.name if artifact else "",
             "code": artifact.code.replace("\r\n", "\n") if artifact else "",
+            CHOSEN: "\n".join(named_files(artifact)) if artifact else "",
             "timeout_seconds": str(artifact.timeout_seconds if artifact else usual_timeout),
         }
 
@@ -130,7 +134,9 @@ class Editor(ArtifactPage):
         return super().uses() if self.shown else []
 
     def typed(self) -> dict[str, Any]:
-        return {k: v for k, v in self.values.items() if v and k.startswith(self.defining)}
+        return {
+            k: v for k, v in self.values.items() if v and k.startswith((*self.defining, CHOSEN))
+        }
 
     def behaviour(self) -> object:
         return self.typed()
@@ -141,7 +147,10 @@ class Editor(ArtifactPage):
         if not (timeout.isdecimal() and len(timeout) < 10):
             raise FieldError("timeout_seconds", "Enter a whole number of seconds.")
         outside = dict(self.session.shell.user_ns)
-        return {"timeout": int(timeout), "base": self.origin, "outside": outside}
+        # Files that are left as they were stay frozen, and are not read from this folder.
+        is_same = self.origin and self.files.chosen() == named_files(self.origin)
+        files = None if is_same else self.files.chosen()
+        return {"timeout": int(timeout), "base": self.origin, "outside": outside, "files": files}
 
     def artifact(self) -> Any:
         return self._drafted().artifact

@@ -6,12 +6,16 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unicodedata import combining, normalize
 
 from kiln_core import authoring
+from kiln_core.authoring.conversion import seems_unconverted, with_conversion
+from kiln_core.authoring.gathering import gather
 from kiln_core.base.errors import KilnError
 from kiln_core.store import CodeTool, InvalidArtifact
+from kiln_core.store.carried import CarriedFiles
 from kiln_nb.widgets.examples import PYTHON_TYPES, TOOL_EXAMPLES, tool_stub
 from kiln_nb.widgets.page import FieldError
 from kiln_nb.widgets.parameters import AS_TEXT, JSON_FIELD, Parameters, type_of
@@ -117,6 +121,9 @@ class ToolForm(CallingEditor):
                     found.append(f"run takes `{name}`, but the schema does not have it.")
                 elif wanted and written != wanted and written in PYTHON_TYPES.values():
                     found.append(f"`{name}` is {written} in run, but {wanted} in the schema.")
+            is_edited = not self.origin or self.code != self.origin.code.replace("\r\n", "\n")
+            if is_edited and (plain := seems_unconverted(self.code)):
+                found.append(f"`{plain}` would arrive as plain JSON, and not as its type.")
             return " ".join(found).strip()
         return ""
 
@@ -157,9 +164,14 @@ class ToolForm(CallingEditor):
             runner, self.key, "def run(): ...", schema=NEW_SCHEMA, description="-", **settings
         ).artifact
         with self.reporting("code"):
-            tool = self.with_origin(tool.changed(code=code))
+            tool = self.with_origin(tool.changed(code=code, files=self.carried_by(code, tool)))
             describe = partial(authoring.describe, runner, tool)
             self.start("follow", lambda cancel: partial(self._follow, describe(cancel=cancel)))
+
+    def carried_by(self, code: str, blank: CodeTool) -> CarriedFiles:
+        """Return the files of a draft with no code yet, and the modules that `code` imports."""
+        kept = CarriedFiles.of((self.origin or blank).carried.contents | blank.carried.contents)
+        return gather(code, blank.files_named, Path.cwd(), kept, reread_named=False)
 
     def _follow(self, found: Description) -> None:
         typed, properties = self.parameters.schema(), {}
@@ -173,6 +185,8 @@ class ToolForm(CallingEditor):
             kept.pop("default", None)
             said = {k: v for k, v in own.items() if k != "anyOf" or not is_same_type}
             properties[name] = said | kept | ({"enum": own["enum"]} if "enum" in own else {})
+        if found.needs_conversion:
+            self.values["code"] = with_conversion(self.code)
         self.parameters.load(typed | found.schema | {"properties": properties})
         self.panels["run"].reload()
 

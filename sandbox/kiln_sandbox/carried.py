@@ -7,11 +7,12 @@ import os
 import shutil
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.util import MAGIC_NUMBER
 
 from kiln_sandbox.cleanup import remove_tree
 
+_LARGE = 2**18
 Files = Mapping[str, bytes]
 """Contents by relative path. They must be hashable, and equal only if the contents are."""
 
@@ -45,14 +46,26 @@ def write_files(folder: str, files: Files) -> None:
 class CarriedFolder:
     """A private copy of some files, which is removed when nothing refers to it any more."""
 
-    def __init__(self, parent: str, files: Files, compiled: Files) -> None:
+    def __init__(
+        self, parent: str, files: Files, compiled: Files, others: Iterable["CarriedFolder"] = ()
+    ) -> None:
+        """Large files that one of the `others` has too are linked, since data seldom changes."""
+        self._large = {name: data for name, data in files.items() if len(data) > _LARGE}
         self.path = os.path.join(parent, f"files-{os.urandom(6).hex()}")
         self.is_wanted = True
         """Whether processes are still started for it ahead of time."""
         self._entries = {name.partition("/")[0] for name in files}
         os.mkdir(self.path, 0o700)
         weakref.finalize(self, _remove, self.path, os.getpid()).atexit = False
-        write_files(self.path, {**files, **compiled})
+        unwritten = {**files, **compiled}
+        for other in others:
+            for name, data in other._large.items():
+                if unwritten.get(name) is data:
+                    os.makedirs(os.path.dirname(path := f"{self.path}/{name}"), exist_ok=True)
+                    with contextlib.suppress(OSError):  # Not every file system has links.
+                        os.link(f"{other.path}/{name}", path)
+                        del unwritten[name]
+        write_files(self.path, unwritten)
         if sys.platform != "win32":  # For the portable level, where nothing else prevents a write.
             for folder, _, names in os.walk(self.path):
                 for name in names:

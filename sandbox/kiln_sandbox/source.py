@@ -115,7 +115,8 @@ class Source(ABC):
             self.hold()
             try:
                 if files not in self._carried:
-                    self._carried[files] = CarriedFolder(self.root, files, program.compiled_files)
+                    compiled, others = program.compiled_files, self._carried.values()
+                    self._carried[files] = CarriedFolder(self.root, files, compiled, others)
                     if len(self._carried) > MOST_CARRIED:
                         self._carried.popitem(last=False)[1].is_wanted = False
                         self.drop_unwanted()

@@ -50,7 +50,8 @@ def replays(runner: Engine, artifacts: Sequence[Artifact], replay: Callable[[], 
     if any(grants.net or grants.write for grants in map(runner.grants_for, artifacts)):
         return []
     done = _repeat(replay, MOST_REPLAYS, REPLAY_SECONDS)
-    times = SET_REPLAYS if any(has_sets(artifact.code) for artifact in artifacts) else 1
+    codes = (code for each in artifacts for code in (each.code, *each.carried.sources))
+    times = SET_REPLAYS if any(map(has_sets, codes)) else 1
     return done + _repeat(new_interpreters()(replay), times, SET_REPLAY_SECONDS)
 
 

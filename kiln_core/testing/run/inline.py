@@ -51,7 +51,7 @@ def run_inline(
     with ExitStack() as stack:
         path = os.path.realpath(stack.enter_context(TemporaryDirectory(prefix="kiln-test-")))
         host = stack.enter_context(closing(FixtureHost(runner, artifact, drafts)))
-        folder = Folder(path, artifact.kind, host)
+        folder = stack.enter_context(closing(Folder(path, artifact.kind, host)))
         write_files(path, artifact_files(artifact))
         # With settings of its own and no conftest, pytest runs nothing that it finds on disk.
         Path(path, "pytest.ini").touch()
