@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from kiln_core.authoring.consequences import listed
-from kiln_core.authoring.recording import libraries_of
+from kiln_core.authoring.parsing import parse
+from kiln_core.authoring.provenance import libraries_of
 from kiln_core.authoring.signatures import uncallable
-from kiln_core.authoring.source import parse
 from kiln_core.authoring.stale_files import changed_files
 from kiln_core.calls.unmet import missing_grants, missing_packages
 from kiln_core.scoring.needs import needs_of
@@ -24,10 +24,10 @@ from kiln_core.store import (
     LoadError,
     Project,
 )
-from kiln_core.store.catalogue import Version
+from kiln_core.store.code_checks import check_code
+from kiln_core.store.lookup import Version
 from kiln_core.store.names import is_from_later_kiln
 from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
-from kiln_core.store.source import check_code
 from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.testing.plugin.call_files import required_modules
 from kiln_core.testing.run.bundle import is_test_file, own_files

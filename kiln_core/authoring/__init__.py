@@ -1,4 +1,4 @@
-"""From typed code to an artifact: what cells, forms and scripts share.
+"""Turn typed code into an artifact, and save it. Cells, forms and scripts all use this.
 
 Names load on first use, so that importing one part stays quick.
 """
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kiln_core.authoring.drafts import check_names as check_names
     from kiln_core.authoring.drafts import draft_scorer as draft_scorer
     from kiln_core.authoring.drafts import draft_tool as draft_tool
+    from kiln_core.authoring.parsing import CodeError as CodeError
     from kiln_core.authoring.saving import callers_of as callers_of
     from kiln_core.authoring.saving import save as save
     from kiln_core.authoring.saving import update_callers as update_callers
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from kiln_core.authoring.schemas import describe as describe
     from kiln_core.authoring.signatures import mismatch as mismatch
     from kiln_core.authoring.signatures import signature_of as signature_of
-    from kiln_core.authoring.source import CodeError as CodeError
     from kiln_core.authoring.stale_files import update_files as update_files
 
 __all__, __getattr__ = exports(
@@ -28,7 +28,7 @@ __all__, __getattr__ = exports(
         ".saving": "callers_of save update_callers",
         ".schemas": "Description describe",
         ".signatures": "mismatch signature_of",
-        ".source": "CodeError",
+        ".parsing": "CodeError",
         ".stale_files": "update_files",
     },
 )

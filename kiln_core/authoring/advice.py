@@ -1,4 +1,4 @@
-"""Warnings about a draft that would otherwise fail only at some later call. Nothing here runs."""
+"""Warn of what would make a draft fail only at some later call. None of its code runs here."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.authoring.source import parse
+from kiln_core.authoring.parsing import parse
 from kiln_core.base.json_schema import argument_problem
 from kiln_core.calls.allowed import Allowed
 from kiln_sandbox.remedies import Remedy
@@ -49,7 +49,7 @@ def files_left_behind(artifact: Artifact) -> list[str]:
 
 
 def unfit_defaults(schema: dict[str, Any]) -> list[str]:
-    """A model may send the very default that it is shown."""
+    """Warn of each default that its schema refuses, since a model may send it as an argument."""
     lenient: dict[str, Any] = schema | {"required": []}
     return [
         f"A default does not fit its type: {problem}."
@@ -59,7 +59,7 @@ def unfit_defaults(schema: dict[str, Any]) -> list[str]:
 
 
 def _misspelt_tools(runner: Engine, artifact: Artifact) -> list[str]:
-    """A name may be defined later, be stubbed or be a server's, so only a near miss is told."""
+    """Warn of near misses only, as an unknown name may be defined later, stubbed or a server's."""
     catalog, warnings = runner.catalog, []
     for name in artifact.uses:
         if name != artifact.key and not catalog.knows(name):
@@ -96,7 +96,8 @@ def _tools_not_allowed(runner: Engine, artifact: Artifact, nodes: list[ast.AST])
 
 
 def _hidden_variables(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> Foreseen:
-    """`os.environ[...]` fails with a hint, but these quietly give None or their default."""
+    """Find `getenv` calls for hidden variables, which give None where `os.environ[...]` would
+    fail."""
     read = {
         call.args[0].value
         for call in nodes

@@ -1,4 +1,4 @@
-"""What deleting, archiving, renaming or moving would break, in sentences to read beforehand."""
+"""Say in advance what deleting, archiving, renaming or moving an artifact would break."""
 
 from collections.abc import Iterable
 from contextlib import suppress

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from kiln_core.authoring.source import FUNCTIONS, parse
+from kiln_core.authoring.parsing import FUNCTIONS, parse
 
 _COMMON_TYPES = ("date", "datetime", "time", "timedelta", "UUID", "Decimal", "Path", "set", "tuple")
 _START = """\

@@ -1,4 +1,4 @@
-"""Making a draft tool or scorer from typed code. Nothing here writes."""
+"""Make a draft tool or scorer from typed code. Nothing here writes."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Generic
 from kiln_core.authoring import conversion
 from kiln_core.authoring.advice import advice, unfit_defaults
 from kiln_core.authoring.gathering import StrPath, gather, named_files, relative_names
+from kiln_core.authoring.parsing import CodeError, quote, undefined_names
 from kiln_core.authoring.schemas import Description, carry_over, describe
 from kiln_core.authoring.signatures import mismatch
-from kiln_core.authoring.source import CodeError, quote, undefined_names
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, InvalidArtifact, Origin, to_kiln_name
 from kiln_core.store.artifact import A
@@ -50,12 +50,12 @@ def draft_tool(
     outside: Mapping[str, object] | None = None,
     probe: bool = True,
 ) -> Draft[CodeTool]:
-    """A tool whose schema and description, unless given, come from `run`.
+    """Draft a tool whose schema and description, unless given, come from `run`.
 
     `uses` holds tools' names or ids. `base` is the saved version being edited: its schema and
-    descriptions stay, except where the code now says otherwise. `outside` is a namespace, such
-    as a notebook's, that the code must not lean on. Without `probe` nothing runs, so the
-    schema and the description are only what is given. `files` and `folder` are as for `build`.
+    descriptions stay, except where the code now says otherwise. `outside` is a namespace, such as a
+    notebook's, that the code must not lean on. Without `probe` nothing runs, so the schema and the
+    description are only what is given. `files` and `folder` are as for `build`.
     """
     tool = build(
         CodeTool,
@@ -120,7 +120,8 @@ def draft_scorer(
     outside: Mapping[str, object] | None = None,
     probe: bool = True,
 ) -> Draft[CodeScorer]:
-    """A scorer. With no `scores` it takes its eval's, or has one pass/fail score of its name."""
+    """Draft a scorer. With no `scores` it takes its eval's, or has one pass/fail score of its
+    name."""
     from kiln_core.scoring.needs import needs_of
 
     fields: dict[str, Any] = {"task": task, "eval": eval, "reuse": reuse}
@@ -215,7 +216,7 @@ def build(
 
 
 def _lines(code: str) -> list[str]:
-    """What survives a trip through an editor, which has its own line ends."""
+    """Split code into lines for comparing, ignoring the line ends that an editor may change."""
     return source_lines(code.rstrip())
 
 

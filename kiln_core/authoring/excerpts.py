@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Callable
 
-from kiln_core.authoring.source import FUNCTIONS, CodeError, parse
+from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse
 from kiln_sandbox.loading import source_lines
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef

@@ -12,7 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from kiln_core.authoring.excerpts import Definition, excerpt
-from kiln_core.authoring.source import FUNCTIONS, CodeError, parse, undefined_names
+from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse, undefined_names
 from kiln_core.authoring.wrappers import wrapper_code
 from kiln_sandbox import installation
 
@@ -23,20 +23,20 @@ _HOLDERS = ("fn", "func", "coroutine", "forward")
 
 
 @dataclass(frozen=True)
-class Brought:
-    """What a function comes to: code, and what its holder or its place says about it."""
+class FunctionCode:
+    """The artifact code made from a function, with the name and description that came with it."""
 
     code: str
     name: str
     description: str | None
     folder: Path
-    """Where its local modules are imported from."""
+    """The folder from which the function's local modules are imported."""
     outside: Mapping[str, object]
-    """The globals that it was written among."""
+    """The globals of the function's cell or module."""
 
 
-def bring(subject: object, entry_point: str, given: Mapping[str, object]) -> Brought:
-    """Write the code for a function. It supplies the parameters in `given` itself.
+def bring(subject: object, entry_point: str, given: Mapping[str, object]) -> FunctionCode:
+    """Write an artifact's code for a function. That code supplies the parameters in `given`.
 
     A function of a module is imported from there. One of a cell or a script is cut out of it.
     """
@@ -71,7 +71,7 @@ def bring(subject: object, entry_point: str, given: Mapping[str, object]) -> Bro
         names = function.__globals__
         code = excerpt(source, definition, entry_point, lambda node: _is_a_frameworks(node, names))
         code = _with_imports(code, names)
-    return Brought(
+    return FunctionCode(
         code, name or function.__name__, description, _folder(function), function.__globals__
     )
 
@@ -160,7 +160,7 @@ def _import_of(name: str, value: object) -> str | None:
 
 
 def _with_imports(code: str, names: Mapping[str, object]) -> str:
-    """Add the imports that another cell made, which an editor also sees."""
+    """Add the imports that the code needs and that another cell made."""
     lacking = [name for name in undefined_names(code) if name in names]
     imports = sorted(filter(None, (_import_of(name, names[name]) for name in lacking)))
     if not imports:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from kiln_core.authoring.imports import imports_of
+from kiln_core.authoring.import_statements import imports_of
 from kiln_core.base.distributions import SUPPLIED_BY_US
 from kiln_core.store import Artifact, InvalidArtifact
 from kiln_core.store.carried import (

@@ -1,10 +1,10 @@
-"""Changing the name by which code and its tests call a tool."""
+"""Change the name by which code and its tests call a tool."""
 
 import ast
 import re
 from collections.abc import Iterator, Mapping
 
-from kiln_core.authoring.source import parse
+from kiln_core.authoring.parsing import parse
 
 _STUBS = ("kiln_tools.set", "kiln_tools.set_error", "kiln_tools.expect")
 
@@ -25,7 +25,7 @@ def with_tools_renamed(code: str, names: Mapping[str, str]) -> str:
 
 
 def _mentions(tree: ast.AST) -> Iterator[tuple[int, int, str]]:
-    """Yield each tool's name that the code spells, after the line and column where it ends."""
+    """Yield the line, the end column and the name of each tool that the code mentions."""
     modules = {"kiln.tools", "kiln.async_tools"}
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.module == "kiln":

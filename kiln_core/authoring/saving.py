@@ -1,4 +1,4 @@
-"""Saving a draft, and moving callers on to a tool's current version."""
+"""Save a draft, and move callers on to a tool's current version."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.authoring.recording import with_records
+from kiln_core.authoring.provenance import with_records
 from kiln_core.authoring.renaming import names_as_text, with_tools_renamed
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool, Project, SaveResult
@@ -35,7 +35,8 @@ def save(
 
 
 def callers_of(project: Project, tool: CodeTool) -> list[Artifact]:
-    """The current artifacts, other than its own successor, that list this version of a tool."""
+    """Return the current artifacts that list this version of a tool, apart from its own
+    successor."""
     return [
         caller
         for collection in project.collections
@@ -121,7 +122,8 @@ def _out_of_date(
 
 
 def _moved(entry: str, caller: str, current: dict[str, str]) -> str:
-    """A tool may list an old version of itself, and keeps it."""
+    """Return the current id for an allowlist entry. A tool that lists its own old version keeps
+    it."""
     return entry if current.get(entry) in (None, caller) else current[entry]
 
 
@@ -130,7 +132,8 @@ def _id_of(artifact: Artifact) -> str:
 
 
 def _callees_first(lists: dict[str, list[str]]) -> list[str]:
-    """The keys, each after those that it lists. A ring is broken at any point."""
+    """Order the keys so that each comes after those that it lists. A ring is broken at any
+    point."""
     unseen, path, order = dict(lists), [], []
     for start in lists:
         path += [start] if unseen.pop(start, None) is not None else []

@@ -1,12 +1,12 @@
-"""A tool's schema and description, worked out from its code in the sandbox."""
+"""Work out a tool's schema and description from its code, in the sandbox."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.authoring.parsing import CodeError
 from kiln_core.authoring.signatures import fixed_defaults, signature_of
-from kiln_core.authoring.source import CodeError
 from kiln_core.base.masking import masked
 from kiln_sandbox import Program
 
@@ -115,7 +115,8 @@ def carry_over(stored: CodeTool, before: Description, after: Description) -> Des
             properties[name] = _merged(properties[name], old["properties"][name], schema)
         if (name in new["required"]) != (name in old["required"]):
             required = [other for other in required if other != name]
-            required += [name] * (name in new["required"])
+            if name in new["required"]:
+                required.append(name)
     merged = kept | {"properties": properties}
     if required or "required" in kept:
         merged["required"] = required
@@ -131,7 +132,7 @@ def carry_over(stored: CodeTool, before: Description, after: Description) -> Des
 
 
 def _merged(kept: Schema | bool, old: Schema, new: Schema) -> Schema | bool:
-    """A type and its constraints change as one; the description and the default each alone."""
+    """Apply an edit to one parameter's schema, in three parts: type, description and default."""
     if old == new:
         return kept
     if isinstance(kept, bool):

@@ -1,4 +1,4 @@
-"""An entry point's signature, read from its source so that none of the code runs."""
+"""Read an entry point's signature from its source, so that none of the code runs."""
 
 import ast
 import json
@@ -10,15 +10,15 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from kiln_core.authoring.conversion import without_conversion
-from kiln_core.authoring.source import parse
-from kiln_core.store.source import check_code
+from kiln_core.authoring.parsing import parse
+from kiln_core.store.code_checks import check_code
 
 # With these, a schema may declare parameters outside its `properties`.
 _COMPOSING = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties"}
 
 
 @dataclass(frozen=True)
-class Written:
+class SourceText:
     """An annotation or default that shows as it was typed."""
 
     source: str
@@ -29,7 +29,7 @@ class Written:
 
 @lru_cache(maxsize=64)
 def signature_of(code: str, entry_point: str = "run") -> Signature:
-    """Defaults that the source fixes are real values; the rest, and annotations, are Written."""
+    """Defaults that the source fixes are real values; the rest, and annotations, are SourceText."""
     check_code(code, "the code", entry_point, limit=sys.maxsize)
     tree = parse(code)
     function = [
@@ -66,11 +66,12 @@ def signature_of(code: str, entry_point: str = "run") -> Signature:
 
 
 def _written(node: ast.expr | None) -> Any:
-    return Parameter.empty if node is None else Written(ast.unparse(node))
+    return Parameter.empty if node is None else SourceText(ast.unparse(node))
 
 
 def fixed_defaults(code: str) -> dict[str, Any]:
-    """The defaults that belong in a schema: not today's date, nor a key from the environment."""
+    """Return the literal defaults. Today's date or a key from the environment is not for a
+    schema."""
     defaults = {}
     for name, parameter in signature_of(code).parameters.items():
         with suppress(TypeError, ValueError):

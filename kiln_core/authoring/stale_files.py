@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def originals_of(project: Project, artifact: Artifact) -> Path | None:
-    """Return the folder from which its files were gathered, if they were."""
+    """Return the folder from which an artifact's carried files were gathered, or None."""
     if not artifact.files or artifact.files_from is None:
         return None
     if artifact.files_from == ELSEWHERE:
@@ -31,7 +31,7 @@ def originals_of(project: Project, artifact: Artifact) -> Path | None:
 
 
 def changed_files(project: Project, artifact: Artifact) -> list[str]:
-    """Name the carried files whose originals have changed. One with no original here has not."""
+    """Name the carried files whose originals have changed. A missing original is no change."""
     if (folder := originals_of(project, artifact)) is None:
         return []
     changed = []

@@ -5,7 +5,7 @@ import builtins
 import re
 from collections.abc import Collection, Mapping
 
-from kiln_core.authoring.source import FUNCTIONS, CodeError, parse
+from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse
 from kiln_core.store import Artifact
 
 _HEADING = re.compile(r"# Calls ([\w.]+):([\w.]+)\.")

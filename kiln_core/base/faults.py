@@ -30,7 +30,7 @@ class Fault(StrEnum):
         return self not in (Fault.AGENT, Fault.CODE, Fault.DATA)
 
 
-class Recorded(Protocol):
+class RecordedFailure(Protocol):
     """The fields that a sandbox's `Failure` shares with the `RowError` of an output file."""
 
     @property
@@ -55,7 +55,7 @@ _BY_KIND = {
 }
 
 
-def fault_of(failure: Recorded) -> Fault:
+def fault_of(failure: RecordedFailure) -> Fault:
     """Say whose fault a recorded failure is."""
     return _BY_RECORD.get((failure.kind, failure.type)) or _BY_KIND.get(failure.kind, Fault.CODE)
 
@@ -71,13 +71,13 @@ def fault_of_exception(error: BaseException) -> Fault:
     return Fault.CODE if isinstance(error, KilnError) else Fault.MACHINERY
 
 
-def fault_of_call(failure: Recorded, beneath: Fault | None) -> Fault:
+def fault_of_call(failure: RecordedFailure, beneath: Fault | None) -> Fault:
     """Say whose fault a failed call is. `beneath` is an outside fault that a nested call met."""
     own = fault_of(failure)
     return own if own is Fault.STOPPED else beneath or own
 
 
-def fault_for_callers(failure: Recorded, was_waiting: bool) -> Fault | None:
+def fault_for_callers(failure: RecordedFailure, was_waiting: bool) -> Fault | None:
     """Return the outside fault, if any, that a failed call passes to the calls that led to it.
 
     `was_waiting` is whether a model or a server had yet to answer when the call ended.

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import jsonschema_rs
 from pydantic_core import to_json
 
-from kiln_sandbox.inside.values import BadResult, to_text
+from kiln_sandbox.inside.result_text import BadResult, to_text
 
 _SCALARS = {str, int, float, bool, type(None)}
 _MOST_PROBLEMS = 5

@@ -5,6 +5,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def first_few(names: list[str], most: int) -> str:
+    """Join names with commas, and put "..." for those past the first `most`."""
+    return ", ".join(names if len(names) <= most else [*names[:most], "..."])
+
+
 def percent(share: float) -> str:
     """Spell a share so that a rare case never reads as none, nor a common one as all."""
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"

@@ -6,14 +6,14 @@ start at `job.run_job`, which picks the sink and opens the executor.
 """
 
 from kiln_core.batch.chunks import Chunk, Pace
-from kiln_core.batch.run import Finished, cores, run_batch
+from kiln_core.batch.scheduler import BatchResult, cores, run_batch
 from kiln_core.rows.sinks import FileSink, MemorySink, Sink
 from kiln_core.rows.stamps import OutputError
 
 __all__ = [
+    "BatchResult",
     "Chunk",
     "FileSink",
-    "Finished",
     "MemorySink",
     "OutputError",
     "Pace",

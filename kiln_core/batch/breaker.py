@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 
 from kiln_core.base.faults import Fault, fault_of
 from kiln_core.batch.chunks import Chunk
-from kiln_core.batch.run import Work
+from kiln_core.batch.scheduler import Work
 from kiln_core.rows.results import ScoredRow
 from kiln_sandbox import Cancel
 

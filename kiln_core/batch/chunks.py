@@ -48,7 +48,7 @@ class Cut:
     size: int = 0
 
 
-class Cutter:
+class ChunkCutter:
     def __init__(self, sink: Sink, pace: Pace, workers: int, total: int | None) -> None:
         self._sink, self._pace, self._workers, self._total = sink, pace, workers, total
         self._rows, self._read = 1, 0

@@ -20,7 +20,7 @@ from kiln_core.batch.chunks import Pace
 from kiln_core.batch.conditions import stamp_of
 from kiln_core.batch.granted_files import MOST_FILES, GrantedFiles
 from kiln_core.batch.progress import OnProgress
-from kiln_core.batch.run import Work, cores, run_batch
+from kiln_core.batch.scheduler import Work, cores, run_batch
 from kiln_core.rows.output_files import mixed_caution
 from kiln_core.rows.results import RunDescription, ScoreColumn, ScoredRows
 from kiln_core.rows.sinks import FileSink, MemorySink
@@ -35,18 +35,18 @@ WAITING_WORKERS = 32
 
 
 class Job(Protocol):
-    """What is done to each row. It can be pickled, and so can its inputs."""
+    """The work that is done to each row. A job and its inputs can be pickled."""
 
     @property
     def scores(self) -> dict[str, ScoreColumn]: ...
 
     @property
     def artifacts(self) -> Sequence[Artifact]:
-        """Those of its artifacts that may call tools or have variables granted."""
+        """The job's artifacts that may call tools or have variables granted."""
 
     @property
     def variables(self) -> Sequence[str]:
-        """The environment variables that it reads outside the sandbox."""
+        """The environment variables that the job reads outside the sandbox."""
 
     @property
     def waits(self) -> bool:
@@ -57,24 +57,24 @@ class Job(Protocol):
 
     @property
     def settings(self) -> object:
-        """As JSON, all that decides a row's result besides the row and the artifacts."""
+        """Everything that decides a row's result besides the row and the artifacts, as JSON."""
 
     def open(self, runner: Engine) -> AbstractContextManager[Work]: ...
 
 
 class Executor(Protocol):
-    """Where a job's rows are done."""
+    """A place where a job's rows are done, such as this process or a Ray cluster."""
 
     most_workers: int
 
     def open(
         self, runner: Engine, job: Job, workers: int | None
     ) -> AbstractContextManager[tuple[Work, int, Pace]]:
-        """Give the work, how many chunks to have out at once, and how to cut them."""
+        """Yield the work, how many chunks to run at once, and how to cut them."""
 
 
 class LocalExecutor:
-    """Does rows on threads of this process."""
+    """An executor that does rows on threads of this process."""
 
     most_workers = 1024
 
@@ -91,7 +91,7 @@ LOCAL = LocalExecutor()
 
 @dataclass(frozen=True)
 class Options:
-    """How a job is run. None of it changes a result."""
+    """The options for running a job. None of them changes a result."""
 
     workers: int | None = None
     executor: Executor = LOCAL
@@ -227,7 +227,7 @@ def output_path(out: str | os.PathLike[str] | None, source: object = None) -> Pa
 
 
 def reachable(runner: Engine, artifacts: Iterable[Artifact]) -> list[Artifact]:
-    """These, and every code tool that they may call, however indirectly."""
+    """Return the artifacts, and every code tool that they may call, however indirectly."""
     found = list(artifacts)
     for artifact in found:
         called = [

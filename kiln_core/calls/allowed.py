@@ -21,7 +21,7 @@ class Allowed:
     def __init__(self, catalog: Catalog, artifact: Artifact) -> None:
         self._catalog, self._artifact = catalog, artifact
         self._entries: dict[str, NestedTool | str] = {}
-        """Each id or name, with its tool or the reason that there is none."""
+        """The tool for each allowed id or name, or the reason why there is none."""
         for entries, find in (
             (artifact.tool_allowlist, catalog.by_id),
             (artifact.uses, catalog.by_name),
@@ -50,7 +50,8 @@ class Allowed:
         return tool
 
     def rehearse(self, name: str, arguments: dict[str, Any], positional: bool) -> NestedTool:
-        """Raise what the sandbox would for this call, starting nothing."""
+        """Check a call as the sandbox would, and raise the same errors, without starting
+        anything."""
         return self.check(name, json.loads(check_json(name, arguments)), positional)
 
     def _not_allowed(self, name: str, tools: list[NestedTool]) -> str:

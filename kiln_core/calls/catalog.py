@@ -35,7 +35,7 @@ _BUILT_IN = {tool.name: tool.id for tool in ARITHMETIC} | {
 }
 
 
-class Choice(NamedTuple):
+class ToolChoice(NamedTuple):
     id: str
     name: str
     description: str
@@ -167,18 +167,23 @@ class Catalog:
         hint = f"Did you mean {' or '.join(near)}?" if near else "Define it, or stub it in a test."
         raise NotFound(f"No tool is called {name!r}. {hint}")
 
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[ToolChoice]:
         """List the tools that a draft could use, without reading any code."""
         project = self.project
         code = {
-            v.key: Choice(code_tool_id(v.id), v.key, str(v.entry.document.get("tool_description")))
+            v.key: ToolChoice(
+                code_tool_id(v.id), v.key, str(v.entry.document.get("tool_description"))
+            )
             for v in (project.tools.listing() if project else ())
             if not v.archived and v.key not in self.drafts
         }
         others = [*map(_nested, self.drafts.values()), *ARITHMETIC]
         others += [tool for source in self._each_source() for tool in source.choices()]
         others += self.provided.values()
-        return [*code.values(), *(Choice(tool.id, tool.name, tool.description) for tool in others)]
+        return [
+            *code.values(),
+            *(ToolChoice(tool.id, tool.name, tool.description) for tool in others),
+        ]
 
     def pin(self, artifact: A) -> A:
         """Return a copy that names its tools by id, as a saved artifact has to."""

@@ -19,7 +19,7 @@ from kiln_core.calls.unmet import missing_grants, with_missing_packages
 from kiln_core.store import Artifact, CodeTool, NotFound, Project
 from kiln_core.store.carried import CarriedFiles
 from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sandbox
-from kiln_sandbox.inside.values import BadResult
+from kiln_sandbox.inside.result_text import BadResult
 from kiln_sandbox.levels import Confinement
 from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.secrets import mask

@@ -1,4 +1,4 @@
-"""What any tool behind `kiln.tools` looks like, and those that are built in."""
+"""The interface of any tool behind `kiln.tools`, and the tools that are built in."""
 
 import operator
 from collections import Counter
@@ -14,19 +14,19 @@ from kiln_sandbox.surface import ToolCallError
 
 ANY_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
 Reply = str | Future[Any]
-"""A Future's result is a reply in turn."""
+"""A tool's text, or a Future whose result is itself a Reply."""
 
 
 class CallContext(Protocol):
-    """The call that is asking."""
+    """What a nested tool can know of, and ask of, the call that is using it."""
 
     artifact: Artifact
     root: Artifact
     from_disk: bool
-    """Whether it, or any call that led to it, runs code from the project's files."""
+    """Whether this call, or any that led to it, runs code from the project's files."""
     usage: Counter[str]
     used: set[str]
-    """A source adds "KIND:NAME" for the model or server that it asks, which it can `identify`."""
+    """The models and servers asked so far. A source adds "KIND:NAME", and can `identify` NAME."""
     warnings: list[str]
     deadline: float
     replies: CachedReplies | None
@@ -42,7 +42,10 @@ class CallContext(Protocol):
 
 @dataclass(frozen=True)
 class NestedTool:
-    """`invoke` must not block. A Future from it is cancelled when the calling call ends."""
+    """A tool that sandboxed code can call through `kiln.tools`.
+
+    `invoke` must not block. A Future that it returns is cancelled when the caller ends.
+    """
 
     id: str
     name: str
@@ -50,7 +53,7 @@ class NestedTool:
     parameters_schema: dict[str, Any]
     invoke: Callable[[dict[str, Any], CallContext], Reply]
     is_service: bool = False
-    """A model or a server answers it, so a caller that times out on it is not at fault."""
+    """Whether a model or a server answers it, so a caller that times out on it is not at fault."""
 
 
 def _arithmetic(name: str, description: str, operation: Callable[[Any, Any], Any]) -> NestedTool:

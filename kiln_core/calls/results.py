@@ -1,4 +1,4 @@
-"""What a call gives back."""
+"""The results of calls."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class CallFailed(KilnError):
 
 @dataclass(slots=True, repr=False)
 class CallResult(Outcome):
-    """`output` is the exact string that a model would get, and None after a failure.
+    """The result of a call. `output` is the string that a model would get, or None on a failure.
 
     Printed text, failures and the repr have granted secrets masked.
     """
@@ -60,13 +60,13 @@ class CallResult(Outcome):
     warnings: list[str] = field(default_factory=list)
     usage: Counter[str] = field(default_factory=Counter)
     used: tuple[str, ...] = ()
-    """The models and servers that it asked at any depth, as "model:NAME" and "mcp:NAME"."""
+    """The models and servers that the call asked at any depth, as "model:NAME" and "mcp:NAME"."""
     printed_by_tools: str = ""
     """What the code tools that it called printed, each line after the tool's name."""
     needed: dict[Remedy, "Artifact"] = field(default_factory=dict)
     """The remedy for each refusal at any depth, with the artifact that was refused."""
     fault_beneath: Fault | None = None
-    """Set if a model, a server or the sandbox failed one of its nested calls, at any depth."""
+    """The fault of a model, a server or the sandbox, if one failed a nested call at any depth."""
 
     @property
     def fault(self) -> Fault | None:
@@ -87,7 +87,7 @@ class CallResult(Outcome):
 
 
 def refused_by_kiln(converted: tuple[str, ...]) -> str:
-    """The warning for a tool whose result we had to convert."""
+    """Word the warning for a tool whose result we had to convert, and Kiln would refuse."""
     changes = {
         "tuple": "list(...)",
         "set": "sorted(...)",

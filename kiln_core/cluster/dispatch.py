@@ -12,10 +12,10 @@ from kiln_core.base.errors import KilnError
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.chunks import CHUNK_ROWS
 from kiln_core.batch.job import Job, default_workers
-from kiln_core.batch.run import Work
+from kiln_core.batch.scheduler import Work
 from kiln_core.calls.engine import Engine
-from kiln_core.cluster.connection import connected
 from kiln_core.cluster.errors import ClusterError
+from kiln_core.cluster.joining import connected
 from kiln_core.cluster.packing import PackedSecrets, pack
 from kiln_core.rows.results import RowError, ScoredRow
 from kiln_sandbox import Cancel
@@ -81,7 +81,7 @@ class _Sender:
     ) -> None:
         import ray
 
-        from kiln_core.cluster.worker import do_chunk
+        from kiln_core.cluster.ray_worker import do_chunk
 
         self._interval = interval
         # Ray's own retry would do the whole chunk again.

@@ -10,7 +10,7 @@ from typing import Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Job, reachable
-from kiln_core.batch.run import Work
+from kiln_core.batch.scheduler import Work
 from kiln_core.calls.allowed import Allowed
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.engine import Engine

@@ -16,8 +16,8 @@ DICTS = (dict, abc.Mapping, abc.MutableMapping)
 WRAPPERS = (typing.Annotated, extensions.Required, extensions.NotRequired, extensions.ReadOnly)
 
 
-class Undeliverable(Exception):
-    """The message completes "The parameter `x` ..."."""
+class BadAnnotation(Exception):
+    """A parameter cannot be given from JSON. The message completes "The parameter `x` ..."."""
 
 
 def needs_conversion(annotation: Any, seen: dict[int, Any]) -> bool:
@@ -54,9 +54,9 @@ def needs_conversion(annotation: Any, seen: dict[int, Any]) -> bool:
 
 
 def check_convertible(annotation: Any, seen: dict[int, Any]) -> None:
-    """Raise Undeliverable unless pydantic can make this type from JSON in a call."""
+    """Raise BadAnnotation unless pydantic can make this type from JSON in a call."""
     if sys.version_info < (3, 12) and any(map(typing.is_typeddict, seen.values())):
-        raise Undeliverable(
+        raise BadAnnotation(
             "has a typing.TypedDict, which pydantic cannot convert before Python 3.12. Import "
             "TypedDict from typing_extensions."
         )
@@ -64,14 +64,14 @@ def check_convertible(annotation: Any, seen: dict[int, Any]) -> None:
         pydantic.TypeAdapter(annotation).json_schema()
     except pydantic.PydanticUserError as error:
         reason = error.message.split(". ")[0].removesuffix(".")
-        raise Undeliverable(
+        raise BadAnnotation(
             f"asks for {_spell(annotation)}, which cannot be made from JSON ({reason}). Write a "
             "JSON type, a dataclass or a pydantic model, and convert it in run."
         ) from None
 
 
 def _introduce_to_pydantic(typed_dict: Any, fields: dict[str, Any]) -> None:
-    """Before Python 3.12 pydantic refuses typing's own TypedDict, so hand it a twin."""
+    """Give pydantic a twin of a typing.TypedDict, which it refuses before Python 3.12."""
     if not typing.is_typeddict(typed_dict):
         return
     marked = {

@@ -1,4 +1,4 @@
-"""Reads `run`'s signature and docstring. Runs in the sandbox, after the tool's top level."""
+"""Read `run`'s signature and docstring. This runs in the sandbox, after the tool's top level."""
 
 import inspect
 import re
@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
 from kiln_core.guest import warm_pydantic  # noqa: F401
-from kiln_core.guest.annotations import Undeliverable, check_convertible, needs_conversion
+from kiln_core.guest.annotations import BadAnnotation, check_convertible, needs_conversion
 
 DEFINITIONS = "#/$defs/"
 _HEADING = r"(?:(?:Keyword |Other )?(?:Args|Arguments|Parameters|Params)|Raises)"
@@ -29,7 +29,7 @@ NOT_FOR_A_MODEL = re.compile(
 
 
 def describe(namespace: dict[str, Any]) -> dict[str, Any]:
-    """Each parameter's schema or problem, with the docstring's description and parameter names."""
+    """Return each parameter's schema or problem, with the docstring's description and names."""
     run = namespace["run"]
     if not callable(run):
         return {"callable": False, "replaced_by": type(run).__name__}
@@ -61,7 +61,7 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
             has_field_default = is_field and not default.is_required()
             if needs_conversion(annotation, seen[parameter.name]) or has_field_default:
                 typed.append(parameter.name)
-        except Undeliverable as problem:
+        except BadAnnotation as problem:
             problems[parameter.name] = str(problem)
         except NameError as error:
             problems[parameter.name] = (
@@ -76,7 +76,7 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
     for name in [name for name in annotations if name not in problems] if typed else ():
         try:
             check_convertible(annotations[name], seen[name])
-        except Undeliverable as problem:
+        except BadAnnotation as problem:
             problems[name] = str(problem)
     converts_already = hasattr(run, "raw_function")
     if typed and not problems and not converts_already:
@@ -114,7 +114,7 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
 
 def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
     if parameter.kind is parameter.POSITIONAL_ONLY:
-        raise Undeliverable("is positional-only, but arguments arrive by name. Remove the `/`.")
+        raise BadAnnotation("is positional-only, but arguments arrive by name. Remove the `/`.")
     written = Any if parameter.annotation is parameter.empty else parameter.annotation
     holder = SimpleNamespace(__annotations__={"it": written})
     annotation = typing.get_type_hints(holder, namespace, include_extras=True)["it"]
@@ -125,7 +125,7 @@ def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
     if isinstance(parameter.default, FieldInfo):
         notes.append(parameter.default)
     if any(isinstance(note, FieldInfo) and note.validation_alias for note in notes):
-        raise Undeliverable("has an alias, but arguments arrive by their own names. Remove it.")
+        raise BadAnnotation("has an alias, but arguments arrive by their own names. Remove it.")
     notes = [pydantic.Field(description=note) if isinstance(note, str) else note for note in notes]
     return Annotated[annotation, *notes] if notes else annotation
 
@@ -142,7 +142,7 @@ def _described(annotation: Any) -> bool:
 
 
 class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and a model pays for each token."""
+    """A schema generator that leaves out titles, which repeat the names and cost a model tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -156,7 +156,8 @@ class _Untitled(GenerateJsonSchema):
 
 
 def _schemas(annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Each parameter's schema, written out in full, and the definitions of recursive types."""
+    """Return each parameter's schema, written out in full, and the definitions of recursive
+    types."""
     arguments = TypedDict("arguments", annotations)  # type: ignore[misc]
     adapter = pydantic.TypeAdapter(pydantic.with_config({"regex_engine": "python-re"})(arguments))
     whole = adapter.json_schema(schema_generator=_Untitled)

@@ -1,4 +1,4 @@
-"""Runs inside the sandbox, between a row's arguments and a scorer that needs them adapted."""
+"""Adapt a row's arguments for a scorer that needs it. This runs inside the sandbox."""
 
 import inspect
 from typing import Any
@@ -26,6 +26,7 @@ def call(namespace: dict[str, Any], **arguments: Any) -> Any:
 
 
 def call_wrapped(namespace: dict[str, Any], **arguments: Any) -> Any:
-    """For a decorated or reassigned `score`, whose parameters only running the code can tell."""
+    """Call a decorated or reassigned `score`, whose parameters are known only once it has
+    loaded."""
     declared = inspect.signature(namespace["score"]).parameters
     return call(namespace, **{name: arguments[name] for name in arguments if name in declared})

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kiln_core.base.messages import Message, arguments_to_send, text_of
+from kiln_core.base.chat_messages import Message, arguments_to_send, text_of
 from kiln_core.base.model_problems import problem_of_finish
 from kiln_core.llm.exchange import ModelReply, ModelRequest, token_usage
 from kiln_core.llm.providers import Endpoint

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.faults import Asker
-from kiln_core.base.messages import Message
 from kiln_core.base.model_problems import ModelProblem
 
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from kiln_core.base.background import shared_loop
+from kiln_core.base.chat_messages import text_of, without_thinking
 from kiln_core.base.errors import KilnError, Misconfigured, NotTrusted, Unavailable
 from kiln_core.base.faults import Fault, fault_of_request
 from kiln_core.base.json_schema import schema_problem
-from kiln_core.base.messages import text_of, without_thinking
 from kiln_core.calls.engine import Engine
 from kiln_core.calls.nested_tools import CallContext, NestedTool
 from kiln_core.calls.reply_cache import REUSED

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
+from kiln_core.base.chat_messages import without_thinking
 from kiln_core.base.json_schema import argument_problem
-from kiln_core.base.messages import without_thinking
 from kiln_core.llm.providers import ModelError
 
 FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)

@@ -44,7 +44,7 @@ class ListedTool:
 Tools = dict[str, ListedTool]
 
 
-class Connection:
+class McpConnection:
     """A connection that lists and calls one server's tools, over one link for as long as it
     works."""
 

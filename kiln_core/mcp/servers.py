@@ -13,9 +13,9 @@ from kiln_core.base.background import shared_loop
 from kiln_core.base.errors import KilnError, NotTrusted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.calls.tool_sources import ToolSource
+from kiln_core.mcp.client_settings import entries_in
 from kiln_core.mcp.definitions import define
 from kiln_core.mcp.errors import BadServer
-from kiln_core.mcp.settings import entries_in
 from kiln_core.mcp.target import Address, Launch, describe, identity, resolve
 from kiln_core.store import NotFound, ToolServer
 from kiln_core.store.names import to_kiln_name
@@ -24,7 +24,7 @@ from kiln_sandbox.remedies import Remedy
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
-    from kiln_core.mcp.connection import Connection, ListedTool
+    from kiln_core.mcp.connection import ListedTool, McpConnection
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _HeldServer:
     """A server that was added or connected here, as it was defined at that time."""
 
     server: ToolServer
-    connection: "Connection"
+    connection: "McpConnection"
     typed: bool
 
 
@@ -310,7 +310,7 @@ class McpSource(ToolSource):
             ),
         )
 
-    def _open(self, server: ToolServer, from_disk: bool) -> "Connection":
+    def _open(self, server: ToolServer, from_disk: bool) -> "McpConnection":
         """Return a server's connection. This is the only way to one, so trust is checked here."""
         with self._lock:
             if refusal := self._refusal(server, from_disk):
@@ -383,10 +383,10 @@ class McpSource(ToolSource):
         return self._loop.submit(call())
 
 
-def _connection(server: ToolServer, find_target: Callable[[], Launch | Address]) -> "Connection":
-    from kiln_core.mcp.connection import Connection
+def _connection(server: ToolServer, find_target: Callable[[], Launch | Address]) -> "McpConnection":
+    from kiln_core.mcp.connection import McpConnection
 
-    return Connection(server.name, find_target)
+    return McpConnection(server.name, find_target)
 
 
 def _tool_id(server: ToolServer, name: str) -> str:

@@ -19,7 +19,7 @@ from kiln_core.base.errors import NotTrusted
 from kiln_core.base.faults import RECORDED_AS, Fault, fault_of, fault_of_exception
 from kiln_core.base.masking import masked
 from kiln_core.batch import Chunk, Pace
-from kiln_core.batch.run import Work
+from kiln_core.batch.scheduler import Work
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.columns import PACKED_TOOLS, record_failure
 from kiln_core.rollouts.models import AgentModel, Begin

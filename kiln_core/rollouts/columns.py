@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.faults import Fault, fault_of
 from kiln_core.base.masking import masked
-from kiln_core.base.messages import Message
 from kiln_core.rollouts.conversation import Conversation
 from kiln_core.rows.results import RowError, ScoredRow
 from kiln_core.rows.sinks import encode

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any, Protocol
 
+from kiln_core.base.chat_messages import Message, arguments_of, text_of, without_thinking
 from kiln_core.base.faults import RECORDED_AS, Asker, fault_of_request
-from kiln_core.base.messages import Message, arguments_of, text_of, without_thinking
 from kiln_core.base.model_problems import ModelProblem
 from kiln_core.calls.results import CallResult
 from kiln_core.llm.exchange import ModelReply

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault, fault_after_agent, fault_of
-from kiln_core.base.messages import Message
 from kiln_core.batch import Pace
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.attempts import Play

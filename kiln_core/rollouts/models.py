@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from kiln_core.base.background import BackgroundLoop, shared_loop
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Asker
-from kiln_core.base.messages import Message
 from kiln_core.llm.client import ModelClient, with_retries
 from kiln_core.llm.exchange import ModelReply, ModelRequest
 from kiln_core.rollouts.conversation import Ask

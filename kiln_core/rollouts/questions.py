@@ -6,8 +6,8 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, ClassVar
 
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.errors import KilnError
-from kiln_core.base.messages import Message
 from kiln_core.batch import Pace
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.attempts import Play

@@ -5,10 +5,10 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
+from kiln_core.base.chat_messages import Message, text_of
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault, fault_of
 from kiln_core.base.masking import masked
-from kiln_core.base.messages import Message, text_of
 from kiln_core.base.words import counted
 from kiln_core.calls.engine import Engine
 from kiln_core.calls.results import CallResult

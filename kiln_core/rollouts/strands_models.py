@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kiln_core.base.messages import Message, arguments_to_send, text_of
+from kiln_core.base.chat_messages import Message, arguments_to_send, text_of
 from kiln_core.base.model_problems import ModelProblem, problem_of_exception, problem_of_finish
 from kiln_core.llm.exchange import ModelReply, ModelRequest, token_usage
 

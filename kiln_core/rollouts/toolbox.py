@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from kiln_core.agents.function import text_for_model
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import RECORDED_AS, Fault
 from kiln_core.base.json_schema import argument_problem
-from kiln_core.base.messages import Message
 from kiln_core.calls.caller import Caller
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.conversation import ToolAnswer, definition_of

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from kiln_core.base.messages import Message, text_of
+from kiln_core.base.chat_messages import Message, text_of
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.header import Sought
 from kiln_core.rows.table import BadRow, DataError, Row, Table

@@ -20,7 +20,7 @@ from kiln_core.rows.parquet import read_parquet
 from kiln_core.rows.runs import from_runs, from_task
 from kiln_core.rows.table import DataError, Table
 from kiln_core.rows.workbooks import read_workbook
-from kiln_core.store import Task, TaskRun
+from kiln_core.store import KilnTask, TaskRun
 
 _TITLES = {"The data": "rows from Python", "The frame": "a data frame"}
 _TEXT, _GRID = {"encoding", "skip_rows"}, {"skip_rows", "skip_footer", "skip_units"}
@@ -54,7 +54,7 @@ def _read(source: Any, sought: Sought, given: dict[str, Any]) -> Table:
         return _read_file(Path(source).expanduser(), sought, given)
     if given:
         raise DataError(f"{min(given)} says how to read a file, and these rows are not in one.")
-    if isinstance(source, Task):
+    if isinstance(source, KilnTask):
         return from_task(source)
     if isinstance(source, list | tuple) and source and isinstance(source[0], TaskRun):
         return from_runs(source)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kiln_core.rows.table import BadRow, Row, Table
-from kiln_core.store import LoadError, Task, TaskRun
+from kiln_core.store import KilnTask, LoadError, TaskRun
 
 COLUMNS = ("id", "task_input", "output", "trace", "tags", "rating")
 
 
-def from_task(task: Task) -> Table:
+def from_task(task: KilnTask) -> Table:
     problems: list[LoadError] = []
     return from_runs(task.runs(problems), problems, f"The task {task.name!r}")
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import RECORDED_AS
 from kiln_core.batch import Chunk, Pace
-from kiln_core.batch.run import Work
+from kiln_core.batch.scheduler import Work
 from kiln_core.calls.reply_cache import CachedReplies, ReplyCache, using
 from kiln_core.rows.arguments import BadArgument
 from kiln_core.rows.feed import Feed

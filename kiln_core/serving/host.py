@@ -15,7 +15,7 @@ from mcp.types import INVALID_PARAMS, INVALID_REQUEST
 
 from kiln_core.base.errors import KilnError
 from kiln_core.mcp.errors import ProtocolError
-from kiln_core.serving.service import Reply, ServedTool, Service, Session, UnknownTool
+from kiln_core.serving.service import Reply, ServedTool, Service, ServiceSession, UnknownTool
 from kiln_core.serving.slots import RESERVED_SLOTS, SHARED_SLOTS, Slots
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
@@ -36,7 +36,7 @@ class Host:
         self._workers = ThreadPoolExecutor(SHARED_SLOTS + RESERVED_SLOTS, "kiln-serve")
         self._session_workers = ThreadPoolExecutor(SHARED_SLOTS, "kiln-session")
         self._slots = Slots()
-        self._sessions: dict[Hashable, Future[Session]] = {}
+        self._sessions: dict[Hashable, Future[ServiceSession]] = {}
         self._connected: set[Hashable] = set()
         self._listeners: set[asyncio.Event] = set()
 
@@ -122,7 +122,7 @@ class Host:
                         changed.set()
             pause = max(POLL_SECONDS, 20 * (time.monotonic() - started))
 
-    def _session_for(self, client: Hashable) -> Future[Session]:
+    def _session_for(self, client: Hashable) -> Future[ServiceSession]:
         if client is not None and client not in self._connected:  # Nothing would close it.
             raise ProtocolError(INVALID_REQUEST, "Send notifications/initialized first.")
         session = self._sessions.get(client)

@@ -33,7 +33,7 @@ class UnknownTool(KilnError):
     """The client named a tool that is not served: an error of the protocol, not of a tool."""
 
 
-class Session(Protocol):
+class ServiceSession(Protocol):
     """A session answers one client's calls. Its methods may block, and calls may overlap."""
 
     def call(self, name: str, arguments: dict[str, Any], cancel: "Cancel") -> Reply:
@@ -53,5 +53,5 @@ class Service(Protocol):
     def tools(self) -> Sequence[ServedTool]:
         """Return the tools. This is asked twice a second, and clients are told of a change."""
 
-    def open(self) -> Session:
+    def open(self) -> ServiceSession:
         """Open a session, at a client's first call. It is closed when the client leaves."""

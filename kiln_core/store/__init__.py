@@ -1,7 +1,7 @@
 """A Kiln project on disk: tools, scorers, worlds and verifiers, and the records around them.
 
-Models validate (`record`, `artifact`, `kinds`), `index` caches what `reading` reads, `catalogue`
-finds versions, `collection` saves them, and `disk` writes atomically. No artifact's code runs here.
+Models validate (`record`, `artifact`, `kinds`), `index` caches what `reading` reads, `lookup` finds
+versions, `collection` saves them, and `disk` writes atomically. No artifact's code runs here.
 """
 
 from kiln_core.store import by_path
@@ -17,12 +17,12 @@ from kiln_core.store.errors import (
     SaveError,
     StoreError,
 )
+from kiln_core.store.kiln_tasks import Eval, KilnTask, TaskRun
 from kiln_core.store.kinds import CodeScorer, CodeTool, Verifier, World
 from kiln_core.store.names import score_key, to_kiln_name
 from kiln_core.store.project import Project
 from kiln_core.store.score_types import SCORE_RANGES, ScoreType
 from kiln_core.store.servers import ToolServer
-from kiln_core.store.tasks import Eval, Task, TaskRun
 from kiln_core.store.versions import SaveResult
 
 use_storage(by_path)
@@ -37,6 +37,7 @@ __all__ = [
     "Conflict",
     "Eval",
     "InvalidArtifact",
+    "KilnTask",
     "LoadError",
     "NotFound",
     "Origin",
@@ -46,7 +47,6 @@ __all__ = [
     "SaveResult",
     "ScoreType",
     "StoreError",
-    "Task",
     "TaskRun",
     "ToolServer",
     "Verifier",

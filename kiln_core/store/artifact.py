@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 from pydantic import Field, ValidationInfo, field_validator
 
 from kiln_core.store.carried import NO_FILES, CarriedFiles, check_names
+from kiln_core.store.code_checks import check_code
 from kiln_core.store.disk import encode
 from kiln_core.store.errors import InvalidArtifact, LoadError
 from kiln_core.store.index import allowlist_in, load_cached
@@ -18,7 +19,6 @@ from kiln_core.store.names import NOTES_FILE, checked_allowlist, identifier
 from kiln_core.store.reading import Document, read_code
 from kiln_core.store.record import Record, Text, header
 from kiln_core.store.requirements import Requirements
-from kiln_core.store.source import check_code
 
 HEADER = ("v", "id", "created_at", "created_by")
 _WITH_DATABASES = ("world", "verifier")
@@ -27,7 +27,7 @@ _ABOUT_FILES = ("files_named", "files_from")
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an artifact's code came from. Never stored."""
+    """Where an artifact's code came from. This is never stored."""
 
     from_disk: bool = False
     first_line: int = 1
@@ -39,7 +39,7 @@ class Origin:
 
 
 class Artifact(Record):
-    """What tools, scorers, worlds and verifiers share. Each load gives you your own copy."""
+    """The base of tools, scorers, worlds and verifiers. Each load gives you your own copy."""
 
     code_file: ClassVar[str]
     entry_point: ClassVar[str]
@@ -50,11 +50,11 @@ class Artifact(Record):
     in_notes: ClassVar[tuple[str, ...]] = ("reuse",)
     """The fields that Kiln has no place for, which kiln_nb.json holds."""
     frozen_fields: ClassVar[tuple[str, ...]] = ("timeout_seconds", "tool_allowlist", "reuse")
-    """With the code, what it does: a change to any of these is a new version."""
+    """The fields that, with the code, decide what it does. A change to one makes a new version."""
     also_merged: ClassVar[tuple[str, ...]] = ()
-    """What else an author sets, which a merge of two edits has to cover."""
+    """The other fields that an author sets, which a merge of two edits has to cover."""
     own_files: ClassVar[tuple[str, ...]] = ()
-    """What else in its folder belongs to this version alone."""
+    """The other files and folders beside it that belong to this version alone."""
 
     origin: Origin = Field(default=Origin(), exclude=True, repr=False)
     stored: Any = Field(default=None, exclude=True, repr=False)
@@ -100,13 +100,13 @@ class Artifact(Record):
 
     @classmethod
     def reserved_names(cls) -> tuple[str, ...]:
-        """Return the names that its folder, or a call's, holds something else under."""
+        """Return the names that carried files cannot have, as its folder or a call's uses them."""
         databases = ("world.db", "initial.db", "final.db") if cls.kind in _WITH_DATABASES else ()
         return cls.code_file, cls.kind, NOTES_FILE, "conftest.py", *cls.own_files, *databases
 
     @property
     def carried(self) -> CarriedFiles:
-        """Its files, with their digests."""
+        """The carried files, with their digests."""
         return self.files if isinstance(self.files, CarriedFiles) else CarriedFiles.of(self.files)
 
     @field_validator("tool_allowlist")
@@ -135,7 +135,7 @@ class Artifact(Record):
         return self.path and self.path.with_name(self.code_file)
 
     def test_files(self) -> list[Path]:
-        """The tests saved beside it."""
+        """List the test files that are saved beside the artifact."""
         if self.folder is None:
             return []
         found = {*self.folder.glob("test_*.py"), *self.folder.glob("*_test.py")}
@@ -161,11 +161,11 @@ class Artifact(Record):
         return list(dict.fromkeys(["name", "description", *stored, *cls.also_merged]))
 
     def changed(self, /, **changes: Any) -> Self:
-        """A validated copy with other values, and the same id and path."""
+        """Return a validated copy with other values, and the same id and path."""
         return type(self)(**vars(self) | changes)
 
     def clone(self, /, **changes: Any) -> Self:
-        """An unsaved copy with a new id."""
+        """Return an unsaved copy with a new id."""
         origin = replace(self.origin, based_on=self.id) if self.path else self.origin
         fresh = {"path": None, "as_loaded": None, "is_archived": False, "origin": origin}
         if "files" not in changes:
@@ -173,7 +173,7 @@ class Artifact(Record):
         return self.own_copy().changed(**header() | fresh | changes)
 
     def own_copy(self, /, **unchecked: Any) -> Self:
-        """A copy that shares no list or dict with this one."""
+        """Return a copy that shares no list or dict with this one."""
         copy = self.model_copy(update=unchecked)
         fields = vars(copy)
         for name, value in fields.items():
@@ -198,7 +198,8 @@ class Artifact(Record):
         return cached.own_copy(as_loaded=cached)
 
     def save_to_file(self, path: str | os.PathLike[str] | None = None) -> None:
-        """Write a new pair, or the edited name, description and archived state of a saved one."""
+        """Write a new artifact's files, or a saved one's edited name, description and archived
+        state."""
         _storage.save(self, path)
 
     def delete(self) -> None:
@@ -209,12 +210,13 @@ class Artifact(Record):
 
     @classmethod
     def key_in(cls, document: Document) -> str | None:
-        """The key, read without validating. None for a file that is not of this kind."""
+        """Read the key from a file's JSON without validating it, or return None for another
+        kind."""
         return identifier(str(document.get("name", "")), cls.kind)
 
     @classmethod
     def inputs(cls, folder: str) -> list[str]:
-        """The files, besides its JSON, that a load reads."""
+        """List the files, besides its JSON, that a load reads."""
         return [f"{folder}{os.sep}{cls.code_file}"]
 
     @classmethod
@@ -241,14 +243,14 @@ class Artifact(Record):
             raise LoadError(code_path if in_code else path, str(error)) from None
 
     def record(self) -> Document:
-        """The content of its .kiln file."""
+        """Return the content of the artifact's .kiln file."""
         values = self.model_dump(mode="json", include={*HEADER, *self.in_record})
         own = {name: values[name] for name in (*HEADER, *self.in_record)}
         unknown = {k: v for k, v in (self.stored or {}).items() if k not in ("code", "model_type")}
         return own | unknown | own | {"model_type": self.stem}
 
     def folder_contents(self, notes: Document | None = None) -> dict[str, bytes]:
-        """The content of a new folder for it, with the .kiln file last."""
+        """Return the files of a new folder for the artifact, with the .kiln file last."""
         noted = {name: value for name in self.in_notes if (value := getattr(self, name))}
         if self.files:
             noted["files"] = list(self.files)
@@ -275,7 +277,7 @@ A = TypeVar("A", bound=Artifact)
 
 
 class Storage(Protocol):
-    """Writes an artifact's files. That may involve its project, which this module lies below."""
+    """The writer of an artifact's files. It is handed in because it may need the whole project."""
 
     def save(self, artifact: Artifact, to: str | os.PathLike[str] | None) -> None: ...
 

@@ -8,10 +8,10 @@ from kiln_core.store.artifact import Artifact
 from kiln_core.store.collection import Collection
 from kiln_core.store.disk import Writer, project_folder, writing
 from kiln_core.store.errors import Conflict, StoreError
-from kiln_core.store.listeners import announce
+from kiln_core.store.in_place import edits, move_code_out, write_fields
 from kiln_core.store.names import PROJECT_FILE
-from kiln_core.store.pair import edits, move_code_out, write_fields
 from kiln_core.store.project import Project
+from kiln_core.store.subscribers import announce
 from kiln_core.store.versions import companions
 
 

@@ -1,4 +1,4 @@
-"""Saving artifacts of one kind as versions."""
+"""Save artifacts of one kind as versions."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from kiln_core.store import history, pair
+from kiln_core.store import history, in_place
 from kiln_core.store.artifact import A, Artifact
 from kiln_core.store.carried import listed_in
-from kiln_core.store.catalogue import Catalogue, Version
 from kiln_core.store.disk import Writer, writing
 from kiln_core.store.errors import Conflict, InvalidArtifact, LoadError, NotFound, StoreError
-from kiln_core.store.listeners import announce
+from kiln_core.store.lookup import ArtifactLookup, Version
 from kiln_core.store.merging import merged_companions
 from kiln_core.store.names import NOTES_FILE, folder_name, is_same_name, to_kiln_name
 from kiln_core.store.record import current_user, header, now
+from kiln_core.store.subscribers import announce
 from kiln_core.store.versions import SaveResult, Status, difference
 
 Files = Mapping[str, bytes]
@@ -26,13 +26,13 @@ Files = Mapping[str, bytes]
 class Destination:
     """Where a new version goes."""
 
-    shelf: Path
+    folder: Path
     family: list[Version]
     parents: dict[Path, bytes] = field(default_factory=dict)
     """The files of a task or an eval that is yet to be made, outermost first."""
 
 
-class Collection(Catalogue[A]):
+class Collection(ArtifactLookup[A]):
     """A project's tools, scorers, worlds or verifiers.
 
     Methods that take a saved artifact also take its name or id.
@@ -101,13 +101,13 @@ class Collection(Catalogue[A]):
         with self._writing() as writer:
             version = self._version(saved)
             self._finish(writer, self._family(version))
-            pair.write_fields(writer, self.model, version.path, {"is_archived": True})
+            in_place.write_fields(writer, self.model, version.path, {"is_archived": True})
             archived = self._reload(version)
         announce(archived)
         return archived
 
     def unarchive(self, saved: str | A) -> A:
-        """Make a version the current one, archiving any other. A name means its newest."""
+        """Make a version the current one, archiving any other. A name means its newest version."""
         with self._writing() as writer:
             if isinstance(saved, str) and saved not in self and (old := self.versions(saved)):
                 saved = old[-1]
@@ -131,11 +131,11 @@ class Collection(Catalogue[A]):
             announce(artifact)
 
     def save_file(self, saved: str | A, name: str, text: str) -> Path:
-        """Write a file, such as a test, beside a saved artifact's pair."""
+        """Write a file, such as a test, in a saved artifact's folder."""
         return self.save_files(saved, {name: text}) / name
 
     def save_files(self, saved: str | A, files: Mapping[str, str]) -> Path:
-        """Write all of these files beside a saved artifact's pair, or none. Return its folder."""
+        """Write all of these files in a saved artifact's folder, or none. Return the folder."""
         beside = {self._file_name(name): text.encode() for name, text in files.items()}
         with self._writing() as writer:
             version = self._version(saved)
@@ -159,7 +159,7 @@ class Collection(Catalogue[A]):
 
     def _save(self, writer: Writer, draft: A, replace: bool, files: Files) -> SaveResult[A]:
         version = self._loaded_from(draft)
-        if version and (not version.archived or pair.edits(draft, draft.as_loaded)):
+        if version and (not version.archived or in_place.edits(draft, draft.as_loaded)):
             return self._resave(writer, version, draft, draft.as_loaded)
         draft, destination = self._destination(draft, replace)
         destination.family = self._versions_of(draft, destination.family)
@@ -257,7 +257,7 @@ class Collection(Catalogue[A]):
         )
 
     def _loaded_from(self, draft: A) -> Version | None:
-        """The version that `draft` is a copy of, if it still does the same.
+        """Return the saved version that `draft` is a copy of, if it still behaves the same.
 
         Saving such a copy must not undo what has happened to the files since it was loaded.
         """
@@ -268,10 +268,10 @@ class Collection(Catalogue[A]):
 
     def _resave(self, writer: Writer, version: Version, draft: A, base: A) -> SaveResult[A]:
         saved = self._load(version)
-        pair.move_code_out(writer, saved)
-        wanted = saved.changed(**pair.edits(draft, base))
-        needs_more = pair.add_grants(writer, saved, draft)
-        if not pair.edits(wanted, saved) and not needs_more:
+        in_place.move_code_out(writer, saved)
+        wanted = saved.changed(**in_place.edits(draft, base))
+        needs_more = in_place.add_grants(writer, saved, draft)
+        if not in_place.edits(wanted, saved) and not needs_more:
             return self._result(saved, "unchanged")
         self._edit(writer, version, saved, wanted)
         if wanted.is_archived != saved.is_archived:
@@ -282,7 +282,7 @@ class Collection(Catalogue[A]):
         self, writer: Writer, draft: A, to: Destination, parents: list[Version], files: Files
     ) -> A:
         """Write a new version with its parents' tests and these `files`, and archive them."""
-        folder = to.shelf / folder_name(draft.id, draft.name)
+        folder = to.folder / folder_name(draft.id, draft.name)
         if parents:
             earlier = self._history(parents[0])
         else:  # Versions that were renamed have left their name free.
@@ -304,7 +304,8 @@ class Collection(Catalogue[A]):
         return self._load(self._version(draft))
 
     def _keep_history(self, writer: Writer, leaving: Version) -> None:
-        """Before a version is deleted, write into the others what they owed to it."""
+        """Before a version is deleted, store in the others the numbers and links that depend on
+        it."""
         versions = self._history(leaving)
         others = [version for version in versions if version.entry is not leaving.entry]
         before, after = history.numbers(versions), history.numbers(others)
@@ -318,11 +319,11 @@ class Collection(Catalogue[A]):
                 writer.patch(version.path.with_name(NOTES_FILE), notes)
 
     def _destination(self, draft: A, replace: bool) -> tuple[A, Destination]:
-        shelf = Path(self._only_place.shelf.folder)
-        return self._stamped(draft), Destination(shelf, self._keyed(draft.key))
+        folder = Path(self._only_place.index.folder)
+        return self._stamped(draft), Destination(folder, self._keyed(draft.key))
 
     def _stamped(self, draft: A) -> A:
-        """The draft as a new version, under an id that no other has."""
+        """Return the draft as a new version, under an id that no other has."""
         if draft.path:
             draft = draft.clone(is_archived=draft.is_archived)
         elif draft.scope or self._find(draft.id):  # A new id is cheaper than searching every scope.
@@ -345,23 +346,24 @@ class Collection(Catalogue[A]):
             writer.patch(version.path.with_name(NOTES_FILE), {"retiring": others})
             self._finish(writer, [self._reload_version(version)])
         else:
-            pair.write_fields(writer, self.model, version.path, {"is_archived": False})
+            in_place.write_fields(writer, self.model, version.path, {"is_archived": False})
 
     def _finish(self, writer: Writer, family: list[Version]) -> None:
-        """Bring the files in line with a change of version, which its `retiring` note has made."""
+        """Finish any change of version that a `retiring` note records, by archiving those it
+        names."""
         for rising in family:
             if (retiring := rising.retiring) is None:
                 continue
             for old in self._history(rising):
                 if old.id in retiring and old.entry is not rising.entry:
-                    pair.write_fields(writer, self.model, old.path, {"is_archived": True})
+                    in_place.write_fields(writer, self.model, old.path, {"is_archived": True})
                     self._hand_over(writer, old, rising)
             if rising.entry.document.get("is_archived") or rising.entry.notes.get("is_archived"):
-                pair.write_fields(writer, self.model, rising.path, {"is_archived": False})
+                in_place.write_fields(writer, self.model, rising.path, {"is_archived": False})
             writer.patch(rising.path.with_name(NOTES_FILE), {}, without=["retiring"])
 
     def _edit(self, writer: Writer, version: Version, old: A, new: A) -> None:
-        changes = {k: v for k, v in pair.edits(new, old).items() if k != "is_archived"}
+        changes = {k: v for k, v in in_place.edits(new, old).items() if k != "is_archived"}
         renamed = []
         if new.key != old.key:  # Its name is what ties the versions together.
             if any(other.key == new.key for other in self._beside(version, new.key)):
@@ -374,7 +376,7 @@ class Collection(Catalogue[A]):
             self._before_rename(writer, renamed)
         for other in renamed or [version]:
             fields = changes if other.entry is version.entry else {"name": new.name}
-            pair.write_fields(writer, self.model, other.path, fields)
+            in_place.write_fields(writer, self.model, other.path, fields)
             self._reload_version(other)
 
     def _unlink(self, writer: Writer, some: list[Version], others: list[Version]) -> None:
@@ -392,10 +394,11 @@ class Collection(Catalogue[A]):
         return self._load(self._reload_version(version))
 
     def _before_rename(self, writer: Writer, family: list[Version]) -> None:
-        """Make the first version able to stand alone, in case the rest are never renamed."""
+        """Let `family[0]` work without the others, in case a crash leaves them under the old
+        name."""
 
     def _hand_over(self, writer: Writer, old: Version, new: Version) -> None:
-        """Pass on whatever else pointed at the old version."""
+        """Point at the new version whatever else pointed at the old one."""
 
     def _before_delete(self, writer: Writer, version: Version) -> None:
         """Put right whatever depends on the version's folder."""

@@ -1,4 +1,4 @@
-"""Writing to a project: one writer at a time, and each change made visible by one rename."""
+"""Write to a project, one writer at a time, making each change visible by one rename."""
 
 import json
 import os
@@ -18,20 +18,20 @@ STAGING_FOLDER = ".kiln_nb_tmp"
 
 
 def encode(document: Document) -> bytes:
-    """JSON as Kiln lays it out."""
+    """Encode JSON as Kiln lays it out."""
     # Half a surrogate pair can only be inside a string, where its escape is valid JSON.
     return json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def project_folder(path: Path) -> Path:
-    """The folder of the project that holds a file; else the nearest folder that exists."""
+    """Return the folder of the project that holds a file, or else the nearest one that exists."""
     parents = path.absolute().parents
     projects = (folder for folder in parents if (folder / PROJECT_FILE).is_file())
     return next(projects, None) or next(folder for folder in parents if folder.is_dir())
 
 
 class Writer:
-    """Builds files where neither Kiln nor git looks, then renames them into place."""
+    """A writer builds files where neither Kiln nor git looks, then renames them into place."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -77,7 +77,7 @@ class Writer:
         _sync(target.parent)
 
     def remove(self, folder: Path) -> None:
-        """Make a folder vanish whole. Of a link, only the link goes."""
+        """Remove a folder in one step. If it is a link, only the link goes."""
         os.rename(folder, self._stage(folder))
         _sync(folder.parent)
 
@@ -109,17 +109,17 @@ class Writer:
         return staging / "work" / new_id()
 
 
-class _Held(threading.local):
+class _HeldWriters(threading.local):
     def __init__(self) -> None:
         self.writers: dict[Path, Writer] = {}
 
 
-_held = _Held()
+_held = _HeldWriters()
 
 
 @contextmanager
 def writing(folder: Path) -> Iterator[Writer]:
-    """Be the only writer of a project, among threads and processes. May be nested."""
+    """Hold a project's write lock, among threads and processes. Calls may be nested."""
     root = folder.resolve()
     if root in _held.writers:
         yield _held.writers[root]

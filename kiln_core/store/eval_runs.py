@@ -1,14 +1,14 @@
-"""Keeping scores of a task's stored runs as Kiln's eval runs."""
+"""Store the scores of a task's runs as Kiln's eval runs."""
 
 from collections.abc import Mapping
 
 from kiln_core.store.disk import encode, project_folder, writing
 from kiln_core.store.errors import Conflict, InvalidArtifact
+from kiln_core.store.kiln_tasks import KilnTask, records_in
 from kiln_core.store.kinds import CodeScorer
 from kiln_core.store.reading import read_record
 from kiln_core.store.record import header
 from kiln_core.store.score_types import SCORE_RANGES
-from kiln_core.store.tasks import Task, records_in
 
 
 def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]) -> int:
@@ -22,7 +22,7 @@ def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]
             )
         rows = {id: _checked_scores(saved, id, scores) for id, scores in scored.items()}
         task_file = scorer.folder.parents[3] / "task.kiln"
-        task = Task.from_record(task_file, read_record(task_file, "task"))
+        task = KilnTask.from_record(task_file, read_record(task_file, "task"))
         if strangers := rows.keys() - {run.id for run in task.runs(problems=[])}:
             raise Conflict(
                 f"The run {min(strangers)} is not in {task.name!r}, the task of {scorer.key}. "
@@ -48,7 +48,7 @@ def save_eval_runs(scorer: CodeScorer, scored: Mapping[str, Mapping[str, float]]
 
 
 def _checked_scores(scorer: CodeScorer, id: str, scores: Mapping[str, float]) -> dict[str, float]:
-    """One eval run that Kiln cannot load would stop it listing all the others."""
+    """Check a run's scores, since one eval run that Kiln cannot load hides all the others."""
     types = {key: type for key, type in scorer.score_keys.items() if type in SCORE_RANGES}
     if not types or scores.keys() != types.keys():
         raise InvalidArtifact(f"Run {id} has the scores {list(scores)}, not {list(types)}.")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
 
-class Linked(Protocol):
+class LinkedVersion(Protocol):
     """What this module needs to know of a saved version."""
 
     archived: bool
@@ -26,7 +26,7 @@ class Linked(Protocol):
     def own_number(self) -> int | None: ...
 
 
-V = TypeVar("V", bound=Linked)
+V = TypeVar("V", bound=LinkedVersion)
 
 
 def histories(versions: Iterable[V]) -> dict[tuple[str, str], list[V]]:
@@ -48,7 +48,7 @@ def histories(versions: Iterable[V]) -> dict[tuple[str, str], list[V]]:
     return grouped
 
 
-def numbers(history: Sequence[Linked]) -> dict[str, int]:
+def numbers(history: Sequence[LinkedVersion]) -> dict[str, int]:
     """Number a history's versions by id. One with no number of its own follows the one before."""
     numbered, last = {}, 0
     for version in history:

@@ -1,7 +1,7 @@
 """A cache of a project's files that notices changes by their stamps.
 
 An `Entry` knows one folder's JSON, which is enough to find it by name; its code is read and
-compiled only when the artifact is wanted. A `Shelf` knows the entries in one parent folder.
+compiled only when the artifact is wanted. A `FolderIndex` knows the entries in one parent folder.
 """
 
 import os
@@ -39,7 +39,7 @@ A = TypeVar("A", bound=Loadable)
 KeyReader = Callable[[Document], str | None]
 
 lock = threading.RLock()
-"""Guards every entry and shelf. Take it after a project's write lock, never before."""
+"""The lock on every entry and index. Take it after a project's write lock, never before."""
 
 
 class Entry:
@@ -59,7 +59,7 @@ class Entry:
         self.id = self.name = ""
         self.key: str | None = None
         self.labels: set[str] = set()
-        """What it can be looked up by."""
+        """The ids, names and other labels by which the entry can be found."""
         self.refresh()
 
     def refresh(self) -> bool:
@@ -98,7 +98,7 @@ class Entry:
         return [id for id in ids if isinstance(id, str)]
 
     def load(self, kind: type[A]) -> A:
-        """The artifact, which the caller must copy before handing it on."""
+        """Load the artifact, which the caller must copy before handing it on."""
         with lock:
             self.raise_if_unreadable()
             stamps = [stamp(path) for path in kind.inputs(self.folder)]
@@ -114,7 +114,7 @@ class Entry:
 
 
 def using_label(tool_id: object) -> str:
-    """What the records that may call a tool are filed under. No name holds a slash."""
+    """Return the label of the records that may call a tool. Its slash sets it apart from names."""
     return f"uses/{tool_id}"
 
 
@@ -133,7 +133,7 @@ def _name_in(document: Document) -> str:
     return str(document.get("name", ""))
 
 
-class Shelf:
+class FolderIndex:
     """The records in the subfolders of one folder, such as `code_tools`."""
 
     def __init__(self, folder: str | Path, stem: str, key_in: KeyReader) -> None:
@@ -149,16 +149,17 @@ class Shelf:
         return len(self._entries)
 
     def all(self) -> list[Entry]:
-        """Every record as it is now, unreadable ones too, in the order of their folders."""
+        """Return every record as it is now, unreadable ones too, in the order of their folders."""
         with lock:
             added = self._list_folder()
             self._refresh([e for name, e in self._entries.items() if name not in added])
             return [entry for _, entry in sorted(self._entries.items()) if entry.exists]
 
     def find(self, label: str) -> list[Entry]:
-        """The records with this id, name or key, in a time that does not grow with the shelf.
+        """Return the records with this id, name or key, in a time that does not grow with their
+        number.
 
-        It misses a record that was given the label in place by another program, until `all`.
+        If another program edits a record to give it this label, only the next `all` notices.
         """
         with lock:
             self._list_folder()
@@ -167,7 +168,7 @@ class Shelf:
             return list(self._labelled.get(label, ()))
 
     def unreadable(self) -> list[Problem]:
-        """The records whose JSON cannot be read, of those that `all` last saw."""
+        """Return the records whose JSON cannot be read, of those that `all` last saw."""
         with lock:
             errors = [entry.error for entry in self._unsettled if entry.exists and entry.error]
         return sorted((Problem(error.path, error.cause) for error in errors), key=str)
@@ -212,15 +213,15 @@ class Shelf:
             self._labelled[label].remove(entry)
 
 
-_shelves: weakref.WeakValueDictionary[str, Shelf] = weakref.WeakValueDictionary()
+_indexes: weakref.WeakValueDictionary[str, FolderIndex] = weakref.WeakValueDictionary()
 
 
-def shelf_at(folder: str | Path, stem: str, key_in: KeyReader = _name_in) -> Shelf:
-    """The shelf for a folder, shared for as long as anything holds it."""
+def index_of(folder: str | Path, stem: str, key_in: KeyReader = _name_in) -> FolderIndex:
+    """Return a folder's index, which is shared for as long as anything holds it."""
     with lock:
-        if (shelf := _shelves.get(str(folder))) is None:
-            shelf = _shelves[str(folder)] = Shelf(folder, stem, key_in)
-        return shelf
+        if (index := _indexes.get(str(folder))) is None:
+            index = _indexes[str(folder)] = FolderIndex(folder, stem, key_in)
+        return index
 
 
 @lru_cache(maxsize=4096)

@@ -27,7 +27,7 @@ def new_id() -> str:
 
 
 def checked_name(typed: str, limit: int = 120) -> str:
-    """The name in the decomposed form (NFKD) that Kiln insists on, or a ValueError."""
+    """Return the name in the decomposed form (NFKD) that Kiln insists on, or raise ValueError."""
     name = normalize("NFKD", typed)
     if not 1 <= len(name) <= limit:
         rule = f"needs 1 to {limit} characters, and has {len(name)}"
@@ -41,13 +41,13 @@ def checked_name(typed: str, limit: int = 120) -> str:
 
 
 def to_kiln_name(text: str, limit: int = 120) -> str:
-    """The nearest name to `text` that Kiln accepts."""
+    """Return the nearest name to `text` that Kiln accepts."""
     spaced = " ".join(_FORBIDDEN.sub(" ", normalize("NFKD", text)).split())
     return re.sub("_+", "_", spaced).strip(" _")[:limit].strip(" _") or "Untitled"
 
 
 def identifier(name: str, kind: str) -> str:
-    """The Python name for a display name: itself if it is one, else like `is_short`."""
+    """Return the Python name for a display name, as `is_short` for "Is short"."""
     key = normalize("NFKC", name)
     if not key.isidentifier():
         kept = "".join(c if f"_{c}".isidentifier() else " " for c in key.lower())
@@ -69,7 +69,7 @@ def folder_name(id: str, name: str) -> str:
 
 
 def score_key(name: str) -> str:
-    """The key under which a scorer returns the score of this name."""
+    """Return the key under which a scorer gives the score of this name."""
     return re.sub(r"[^a-z0-9_]", "", name.strip().lower().replace(" ", "_"))
 
 

@@ -9,21 +9,21 @@ from kiln_core.store.artifact import Artifact
 from kiln_core.store.collection import Collection
 from kiln_core.store.disk import encode, writing
 from kiln_core.store.errors import Ambiguous, LoadError, SaveError, StoreError
+from kiln_core.store.kiln_tasks import KilnTasks
 from kiln_core.store.kinds import CodeTool, World
-from kiln_core.store.listeners import Listeners
 from kiln_core.store.names import PROJECT_FILE, to_kiln_name
 from kiln_core.store.reading import read_record
 from kiln_core.store.record import header
 from kiln_core.store.scorers import Scorers
 from kiln_core.store.servers import Servers
-from kiln_core.store.tasks import Tasks
+from kiln_core.store.subscribers import Subscribers
 from kiln_core.store.worlds import Verifiers, Worlds
 
-_SHELVES = ("code_tools", "tasks", "worlds", "external_tool_servers")
+_SUBFOLDERS = ("code_tools", "tasks", "worlds", "external_tool_servers")
 
 
 class Project:
-    """Always shows what is on disk now, and is safe to share among threads."""
+    """An open project. It always shows what is on disk now, and is safe to share among threads."""
 
     def __init__(self, path: Path, *, trust: bool = False, created: bool = False) -> None:
         document = read_record(path, "project")
@@ -35,7 +35,7 @@ class Project:
         self.created = created
         self.opened: set[str] = set()
         """The ids of versions that the author has seen here."""
-        self.tasks = Tasks(self.folder)
+        self.tasks = KilnTasks(self.folder)
         self.servers = Servers(self.folder)
         self.tools = Collection(self, CodeTool)
         self.scorers = Scorers(self, self.tasks)
@@ -43,7 +43,7 @@ class Project:
         self.verifiers = Verifiers(self, self.worlds)
         self.collections: tuple[Collection[Any], ...]
         self.collections = self.tools, self.scorers, self.worlds, self.verifiers
-        self._listeners = Listeners(self.folder)
+        self._subscribers = Subscribers(self.folder)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], create: bool = False, trust: bool = False) -> Self:
@@ -58,16 +58,16 @@ class Project:
         if not create:
             raise StoreError(f"There is no Kiln project in {folder}. {_where_else(folder)}")
         for above in (folder, *folder.parents):
-            if above.name in _SHELVES and os.path.exists(above.parent / PROJECT_FILE):
+            if above.name in _SUBFOLDERS and os.path.exists(above.parent / PROJECT_FILE):
                 raise StoreError(f"{folder} is part of a project. Open {above.parent} instead.")
         return cls(file, trust=trust, created=_create(file))
 
     def collection(self, kind: str) -> Collection[Any]:
-        """The collection for an artifact's `kind`."""
+        """Return the collection for an artifact's `kind`."""
         return {collection.kind: collection for collection in self.collections}[kind]
 
     def find(self, name: str) -> Artifact | None:
-        """The artifact of any kind with this name or id, or None."""
+        """Return the artifact of any kind with this name or id, or None."""
         found: list[Artifact] = [a for c in self.collections if (a := c.get(name)) is not None]
         found = [artifact for artifact in found if artifact.key == name] or found
         if len(found) > 1:
@@ -76,8 +76,9 @@ class Project:
         return found[0] if found else None
 
     def subscribe(self, callback: Callable[[Artifact], object]) -> Callable[[], None]:
-        """Call back with each artifact that this process changes. Returns a way to stop."""
-        callbacks = self._listeners.callbacks
+        """Call back with each artifact that this process changes. Return a function that stops
+        this."""
+        callbacks = self._subscribers.callbacks
         callbacks.append(callback)
         return lambda: callbacks.remove(callback) if callback in callbacks else None
 

@@ -1,4 +1,4 @@
-"""Reading a project's files, with errors that name the file and the cause."""
+"""Read a project's files, with errors that name the file and the cause."""
 
 import json
 import os
@@ -19,7 +19,8 @@ _READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
 def stamp(path: str) -> object:
-    """A value that differs whenever the file or folder has changed; None if it is missing.
+    """Return a value that differs whenever the file or folder has changed, or None if it is
+    missing.
 
     File times move in ticks, so a change in the same tick as the last one would not show. Until
     that tick is safely over, the stamp equals no other.
@@ -88,7 +89,7 @@ def read_json(path: str | Path) -> Document:
 
 
 def read_record(path: str | Path, model_type: str) -> Document:
-    """A .kiln file of the given type, in a format version that we know."""
+    """Read a .kiln file, which must be of this type and in a format version that we know."""
     document = read_json(path)
     version = document.get("v", FORMAT_VERSION)
     if not isinstance(version, int):

@@ -98,6 +98,6 @@ class Record(BaseModel):
 
 
 def header() -> Document:
-    """The first keys of a new file."""
+    """Return the first keys of a new file."""
     made = now().isoformat().replace("+00:00", "Z")
     return {"v": 1, "id": new_id(), "created_at": made, "created_by": current_user()}

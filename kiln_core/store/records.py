@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from kiln_core.store.errors import Ambiguous, LoadError, NotFound, Problem
-from kiln_core.store.index import Entry, shelf_at
+from kiln_core.store.index import Entry, index_of
 from kiln_core.store.record import Record
 
 R = TypeVar("R", bound=Record)
 
 
 class Records(Generic[R]):
-    """Those of one model in a folder's subfolders, by name or id."""
+    """The records of one type in a folder's subfolders, by name or id."""
 
     def __init__(self, model: type[R], folder: Path) -> None:
         self.model = model
-        self.shelf = shelf_at(folder, model.stem)
+        self.index = index_of(folder, model.stem)
 
     def __iter__(self) -> Iterator[R]:
         return iter([record for record in self.all() if self._is_current(record)])
@@ -31,9 +31,9 @@ class Records(Generic[R]):
         raise NotFound.among(self.model.kind, name, (record.name for record in self))
 
     def get(self, name: str) -> R | None:
-        """None if there is none. A broken or ambiguous one raises."""
-        self.shelf.all()
-        named = map(self._load, self.shelf.find(name))
+        """Return the record with this name or id, or None. A broken or ambiguous one raises."""
+        self.index.all()
+        named = map(self._load, self.index.find(name))
         found = [record for record in named if self._is_current(record) or record.id == name]
         if len(found) > 1:
             ids = " or ".join(sorted(record.id for record in found))
@@ -41,12 +41,12 @@ class Records(Generic[R]):
         return found[0] if found else None
 
     def by_id(self, id: str) -> R | None:
-        return next((self._load(entry) for entry in self.shelf.find(id) if entry.id == id), None)
+        return next((self._load(entry) for entry in self.index.find(id) if entry.id == id), None)
 
     def all(self) -> list[R]:
-        """Those that load, by name."""
+        """Return the records that load, sorted by name."""
         loaded = []
-        for entry in self.shelf.all():
+        for entry in self.index.all():
             with suppress(LoadError):  # `problems` reports it.
                 loaded.append(self._load(entry))
         return sorted(loaded, key=lambda record: record.name)
@@ -54,7 +54,7 @@ class Records(Generic[R]):
     @property
     def problems(self) -> list[Problem]:
         found = []
-        for entry in self.shelf.all():
+        for entry in self.index.all():
             try:
                 self._load(entry)
             except LoadError as error:

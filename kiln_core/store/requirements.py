@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
 ELSEWHERE = "?"
-"""Stands for a path that lies outside the project's surroundings, and so is not recorded."""
+"""The stand-in for a path that lies outside the project's surroundings, and is not recorded."""
 
 # These end up in a command that the user is shown, so none may be an option or an address.
 _Package = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
@@ -15,7 +15,7 @@ _Path = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$")]
 
 
 class Requirements(BaseModel):
-    """The packages that its code imported and the grants that it had, when it was saved."""
+    """The packages that an artifact imported and the grants that it had, when it was saved."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -24,7 +24,7 @@ class Requirements(BaseModel):
     """Packages that were installed from a folder or an address. An index may have a namesake."""
     net: bool = False
     read: list[_Path] = []
-    """Paths are relative to the project's folder, or ELSEWHERE."""
+    """The paths granted for reading, each relative to the project's folder, or ELSEWHERE."""
     write: list[_Path] = []
     env: list[_Variable] = []
 

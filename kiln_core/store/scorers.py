@@ -4,28 +4,28 @@ from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
-from kiln_core.store.catalogue import OpenProject, Place, Version
 from kiln_core.store.collection import Collection, Destination
 from kiln_core.store.disk import Writer, encode
 from kiln_core.store.errors import Ambiguous, Conflict, InvalidArtifact, Problem
 from kiln_core.store.eval_runs import save_eval_runs
+from kiln_core.store.kiln_tasks import Eval, KilnTask, KilnTasks, new_eval, new_task
 from kiln_core.store.kinds import CodeScorer
+from kiln_core.store.lookup import OpenProject, Place, Version
 from kiln_core.store.names import NOTES_FILE, checked_name, folder_name, is_same_name, score_key
 from kiln_core.store.reading import read_json
 from kiln_core.store.score_types import not_in_kiln
-from kiln_core.store.tasks import Eval, Task, Tasks, new_eval, new_task
 from kiln_sandbox.remedies import Remedy
 
 DEFAULT_TASK = "Notebook"
 
 
 class Scorers(Collection[CodeScorer]):
-    def __init__(self, project: OpenProject, tasks: Tasks) -> None:
+    def __init__(self, project: OpenProject, tasks: KilnTasks) -> None:
         super().__init__(project, CodeScorer)
         self._tasks = tasks
 
     def place(self, scorer: CodeScorer) -> CodeScorer:
-        """The scorer with the scores of the eval that it would be saved in. Writes nothing.
+        """Return the scorer with the scores of the eval that it would be saved in, writing nothing.
 
         Scores that were given stay as they are.
         """
@@ -35,7 +35,8 @@ class Scorers(Collection[CodeScorer]):
         return scorer.changed(scores=eval.scores) if eval else scorer
 
     def save_runs(self, scorer: CodeScorer, scores: Mapping[str, Mapping[str, float]]) -> int:
-        """Store scores, by task run id, as a saved scorer's eval runs. Counts those written.
+        """Store scores, by task run id, as a saved scorer's eval runs. Return how many were
+        written.
 
         As in Kiln, a run that this version has already scored is skipped.
         """
@@ -43,15 +44,15 @@ class Scorers(Collection[CodeScorer]):
 
     def _places(self, within: str | None = None) -> list[Place]:
         return [
-            Place(self._shelf(f"{eval.folder}/configs"), (task.name, eval.name), eval.folder)
+            Place(self._index(f"{eval.folder}/configs"), (task.name, eval.name), eval.folder)
             for task, eval in self._tasks.eval_entries()
         ]
 
     def _unreadable(self) -> list[Problem]:
         return [*self._tasks.problems, *super()._unreadable()]
 
-    def _home(self, scorer: CodeScorer) -> tuple[Task | None, Eval | None]:
-        """The task and the eval that a scorer belongs in, where they exist."""
+    def _home(self, scorer: CodeScorer) -> tuple[KilnTask | None, Eval | None]:
+        """Return the task and the eval that a scorer belongs in, where they exist."""
         all_tasks = list(self._tasks)
         task = self._tasks.get(scorer.task) if scorer.task else None
         tasks = ([task] if task else []) if scorer.task else all_tasks
@@ -76,8 +77,8 @@ class Scorers(Collection[CodeScorer]):
         return task, None
 
     def _holding(
-        self, scorer: CodeScorer, homes: list[tuple[Task, Eval]]
-    ) -> list[tuple[Task, Eval]]:
+        self, scorer: CodeScorer, homes: list[tuple[KilnTask, Eval]]
+    ) -> list[tuple[KilnTask, Eval]]:
         versions = self._keyed(scorer.key)
         groups = {v.place.group for v in [v for v in versions if not v.archived] or versions}
         return [home for home in homes if str(home[1].folder) in groups]

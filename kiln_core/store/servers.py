@@ -129,7 +129,7 @@ class Servers(Records[ToolServer]):
                 unknown = {k: v for k, v in old.properties.items() if k not in known}
                 changes = {name: fields[name] for name in ("name", "type", "description")}
                 changes["description"] = server.description or old.description
-                entry = next(each for each in self.shelf.find(old.id) if each.id == old.id)
+                entry = next(each for each in self.index.find(old.id) if each.id == old.id)
                 moved = self._moved_paths(entry)
                 # A clone's save keeps the paths that the file has, so that git sees no change.
                 as_saved = {here: saved for saved, here in moved.items()}
@@ -140,7 +140,7 @@ class Servers(Records[ToolServer]):
                     writer.patch(old.path.with_name(NOTES_FILE), {_PATHS_NOTE: paths})
                 writer.patch(old.path, changes | {"properties": unknown | properties})
                 return self[old.id]
-            folder = Path(self.shelf.folder, folder_name(server.id, server.name))
+            folder = Path(self.index.folder, folder_name(server.id, server.name))
             record = encode(fields | {"model_type": server.stem})
             files = {folder / f"{server.stem}.kiln": record}
             if paths := self._relative(server, set(relative_paths)):

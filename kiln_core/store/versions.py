@@ -36,7 +36,7 @@ class SaveResult(Generic[A]):
 
 
 def difference(old: Artifact | None, new: Artifact) -> str:
-    """A unified diff of what two versions do."""
+    """Return a unified diff of what two versions do."""
     from difflib import unified_diff
 
     if old is None:
@@ -55,7 +55,7 @@ def difference(old: Artifact | None, new: Artifact) -> str:
 
 
 def companions(kind: type[Artifact], folder: Path) -> list[Path]:
-    """The author's own files in a version's folder: tests, a conftest, their data.
+    """List the author's own files in a version's folder: tests, a conftest, their data.
 
     Carried files are not among them: each version has its own.
     """

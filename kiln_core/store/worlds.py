@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from kiln_core.store.artifact import Artifact
-from kiln_core.store.catalogue import OpenProject, Place, Version
 from kiln_core.store.collection import Collection, Destination
 from kiln_core.store.disk import Writer
 from kiln_core.store.errors import InvalidArtifact
 from kiln_core.store.kinds import Verifier, World
+from kiln_core.store.lookup import OpenProject, Place, Version
 
 
 class Worlds(Collection[World]):
@@ -32,7 +32,7 @@ class Verifiers(Collection[Verifier]):
         self._worlds = worlds
 
     def of(self, world: str | World) -> list[Verifier]:
-        """The current verifiers of a world, whichever of its versions they were saved in."""
+        """Return the current verifiers of a world, whichever of its versions they were saved in."""
         key = (self._worlds[world] if isinstance(world, str) else world).key
         return self._load_each([v for v in self.listing(key) if not v.archived])
 
@@ -42,12 +42,12 @@ class Verifiers(Collection[Verifier]):
         return list({(each.kind, each.id): each for each in (*artifacts, *theirs)}.values())
 
     def _places(self, within: str | None = None) -> list[Place]:
-        shelf = self._worlds._only_place.shelf
+        index = self._worlds._only_place.index
         worlds = (
-            shelf.all() if within is None else [e for e in shelf.find(within) if e.key == within]
+            index.all() if within is None else [e for e in index.find(within) if e.key == within]
         )
         return [
-            Place(self._shelf(f"{entry.folder}/verifiers"), (entry.key,), entry.key)
+            Place(self._index(f"{entry.folder}/verifiers"), (entry.key,), entry.key)
             for entry in worlds
             if entry.key is not None
         ]

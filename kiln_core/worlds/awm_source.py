@@ -7,7 +7,7 @@ it by rewriting the line that holds `uvicorn.run(app`. Most worlds already have 
 import ast
 import re
 
-from kiln_core.authoring.source import parse
+from kiln_core.authoring.parsing import parse
 from kiln_core.guest.worlds import READ_ONLY
 from kiln_sandbox.loading import source_lines
 

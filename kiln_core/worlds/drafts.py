@@ -10,7 +10,7 @@ from kiln_core.authoring import Draft, check_names, signature_of
 from kiln_core.authoring.advice import files_left_behind
 from kiln_core.authoring.drafts import build
 from kiln_core.authoring.gathering import StrPath
-from kiln_core.authoring.source import CodeError, parse
+from kiln_core.authoring.parsing import CodeError, parse
 from kiln_core.store import Verifier, World
 from kiln_core.store.databases import MAX_SEED_BYTES, read_database
 from kiln_core.store.reading import read_code

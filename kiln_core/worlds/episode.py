@@ -23,7 +23,7 @@ from kiln_core.worlds.seeds import seed_of
 from kiln_core.worlds.shown import badge, brief, call_block, spelled_call
 from kiln_core.worlds.verdict import Verdict, verify
 from kiln_sandbox import Cancel, Failure, failures
-from kiln_sandbox.inside.values import BadResult
+from kiln_sandbox.inside.result_text import BadResult
 from kiln_sandbox.refusals import bearing_on
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.surface import ToolCallError, ToolTimeout

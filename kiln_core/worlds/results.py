@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, InstanceOf
 
-from kiln_core.base.messages import Message, without_thinking
+from kiln_core.base.chat_messages import Message, without_thinking
 from kiln_core.base.words import counted
 from kiln_core.views.blocks import Block, Card, Fold, Note, Text
 from kiln_core.views.view import View

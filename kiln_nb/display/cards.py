@@ -26,7 +26,7 @@ MISSING, UNLOADABLE = "not in the project", "does not load"
 def card(
     artifact: Artifact, runner: Runner, facts: dict[str, str], warnings: Iterable[str] = ()
 ) -> View:
-    """Describe an artifact in full, with its code folded. `facts` are those of its kind."""
+    """Describe an artifact in full, with its code folded. `facts` are particular to its kind."""
     view = _heading(artifact, runner, facts, warnings)
     if artifact.path:
         view.facts["Version"] = f"{artifact.id}, by {artifact.created_by}, {artifact.created_at:%F}"

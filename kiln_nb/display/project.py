@@ -16,7 +16,7 @@ from kiln_sandbox import Limits
 
 if TYPE_CHECKING:
     from kiln_core import Project, Runner
-    from kiln_core.store.catalogue import Version
+    from kiln_core.store.lookup import Version
 
 SHOWN_NAMES = 30
 SHOWN_PROBLEMS = 10

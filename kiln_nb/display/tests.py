@@ -15,7 +15,7 @@ MOST_LISTED = 200
 
 
 def view(run: TestRun, notes: Sequence[str] = (), with_log: bool = False) -> View:
-    """`with_log` opens pytest's own output, which is where most of its flags take effect."""
+    """Describe a run. `with_log` shows pytest's own output, where most of its flags take effect."""
     blocks = [Block("", run.problem, "failure")]
     for case in run.failures[:MOST_FAILURES]:
         blocks.append(Block(f"{case.outcome.upper()} {case.name}", case.detail, "failure"))
@@ -43,10 +43,10 @@ def view(run: TestRun, notes: Sequence[str] = (), with_log: bool = False) -> Vie
 
 
 def _listed(rows: list[str]) -> str:
-    return "\n".join(rows[:MOST_LISTED] + ["..."] * (len(rows) > MOST_LISTED))
+    return "\n".join([*rows[:MOST_LISTED], "..."] if len(rows) > MOST_LISTED else rows)
 
 
 def _unreached(run: TestRun) -> str:
     lines = dict(enumerate(source_lines(run.artifact.code), run.artifact.origin.first_line))
     rows = [f"{n:>4}  {markup.clip(lines.get(n, ''), 200)}" for n in run.missed[:MOST_LINES]]
-    return "\n".join(rows + ["     ..."] * (len(run.missed) > MOST_LINES))
+    return "\n".join([*rows, "     ..."] if len(run.missed) > MOST_LINES else rows)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from kiln_core import testing
-from kiln_core.authoring.source import undefined_names
+from kiln_core.authoring.parsing import undefined_names
 from kiln_core.base.errors import KilnError
 from kiln_core.testing import TestRun, TestsFailed
 from kiln_core.testing.record.saving import check_save, saved_version

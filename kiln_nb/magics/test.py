@@ -16,7 +16,7 @@ class _TestParser(MagicParser):
         # NAME comes first or not at all. Elsewhere, it could not be told from the value of a -k.
         has_name = bool(args) and not args[0].startswith("-")
         return super().parse_known_args(
-            args[has_name:], Namespace(name=args[0] if has_name else None)
+            args[1:] if has_name else args, Namespace(name=args[0] if has_name else None)
         )
 
 

@@ -75,7 +75,7 @@ class BoundVerifier(Bound):
         return world
 
     def __call__(self, episode: Episode, final_answer: str = "") -> Verdict:
-        """Decide whether the episode has done the task. Raises if the verifier fails."""
+        """Decide whether the episode has done the task, or raise if the verifier fails."""
         if not isinstance(episode, worlds.Episode):
             raise worlds.WorldError(
                 f"{self.key} takes an episode, as from {self.artifact.world}.start()."
@@ -88,7 +88,7 @@ class BoundVerifier(Bound):
         return verdict
 
     async def rollout(self, model: Any, **settings: Any) -> RolloutResult:
-        """Set its task to a Strands model, or to one that `model()` makes.
+        """Give the verifier's task to a Strands model, or to one that `model()` makes.
 
         The settings are those of AgentWorldModelEnv, such as max_tool_iters and system_prompt.
         """

@@ -33,7 +33,7 @@ def check_usable(grants: Grants) -> None:
 
 
 class OwnGrants:
-    """Keeps a cell's flags apart from %kiln_grant, so that a cell replaces only its own."""
+    """The grants of single artifacts. A cell replaces its own flags, and not %kiln_grant's."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner

@@ -1,11 +1,12 @@
-"""Passing on what a call prints to its cell, while the call runs."""
+"""Pass on what a call prints to its cell, while the call runs."""
 
 import sys
 import threading
 
 
 class CellPrinter:
-    """Prints up to half of `most_chars` at once, and the end of the rest when it is closed."""
+    """A printer that shows up to half of `most_chars` at once, and the end of the rest on
+    closing."""
 
     def __init__(self, most_chars: int) -> None:
         self._room, self._most_held = most_chars - most_chars // 2, most_chars // 2

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from kiln_core.report import Report
-    from kiln_core.store.catalogue import Version
+    from kiln_core.store.lookup import Version
 
 BOUND: dict[str, type[Bound]] = {
     "tool": BoundTool,

@@ -20,7 +20,7 @@ from kiln_nb.widgets.offers import UnsavedOffers
 from kiln_nb.widgets.page import FieldError, Frame, Notice, Page
 
 if TYPE_CHECKING:
-    from kiln_core.store.catalogue import Version
+    from kiln_core.store.lookup import Version
 
 PAGE_ROWS = 50
 # More tools are listed from their JSON alone, since reading code takes ten times as long.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core import authoring
 from kiln_core.base.errors import KilnError
-from kiln_core.store import Artifact, CodeScorer, Eval, Task, score_key
+from kiln_core.store import Artifact, CodeScorer, Eval, KilnTask, score_key
 from kiln_nb.widgets.examples import SCORER_EXAMPLES, scorer_stub
 from kiln_nb.widgets.page import Button, FieldError, Notice
 from kiln_nb.widgets.picker import CallingEditor
@@ -34,8 +34,8 @@ class ScorerForm(CallingEditor):
 
     def prepare(self) -> None:
         super().prepare()
-        self.tasks: list[Task] = []
-        self._evals: list[tuple[Task, Eval]] = []
+        self.tasks: list[KilnTask] = []
+        self._evals: list[tuple[KilnTask, Eval]] = []
 
     def fill(self, artifact: Any) -> None:
         super().fill(artifact)

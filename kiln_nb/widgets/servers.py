@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.consequences import listed, users_of_server
 from kiln_core.base.words import counted
+from kiln_core.mcp.client_settings import entries_in
 from kiln_core.mcp.definitions import entry_from
-from kiln_core.mcp.settings import entries_in
 from kiln_core.store import ToolServer, to_kiln_name
 from kiln_nb.widgets.page import Button, FieldError, Frame, Page
 from kiln_nb.widgets.remedies import ask_to_allow_server

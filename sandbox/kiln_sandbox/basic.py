@@ -39,7 +39,7 @@ _SEATBELT_WITH_NETWORK = [
 
 
 class ConfinedInterpreters(Interpreters):
-    """On Linux, the full level's seccomp filter closes what Landlock leaves open."""
+    """Interpreters that confine themselves. On Linux, seccomp closes what Landlock leaves open."""
 
     readable: tuple[str, ...]
 

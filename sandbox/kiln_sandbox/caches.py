@@ -16,7 +16,7 @@ class Cache(NamedTuple):
     folder: str
     contents: str
     signs: str
-    """A pattern that is in the error of code that looked there in vain."""
+    """A pattern that matches the error of code that could not reach the cache."""
 
 
 def caches() -> list[Cache]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 
 class Cancel:
-    """Give it to any number of calls; `set()` ends them, and any that are given it later."""
+    """A stop signal for any number of calls. `set()` ends them, and any that are given it later."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -28,6 +28,6 @@ class Cancel:
                 self.set()
 
     def detach(self, callback: Callable[[], object]) -> None:
-        """Once this returns, the callback is not running and never will."""
+        """Remove a callback. Once this returns, the callback is not running and never will."""
         with self._lock:
             self._callbacks.discard(callback)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 
 def pids_by(key: Callable[[int], int]) -> dict[int, list[int]]:
-    """Every process of a Linux machine, by its group or session."""
+    """List every process of a Linux machine, by its group or session."""
     found: dict[int, list[int]] = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError):

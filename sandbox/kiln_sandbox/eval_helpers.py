@@ -99,7 +99,8 @@ def _named(calls: list[Message], name: str) -> list[Message]:
 
 
 class KilnEvalHelpers:
-    """Reads traces and makes scores. The `assert_` methods return a bool and never raise."""
+    """Helpers that read traces and make scores. The `assert_` methods return a bool and never
+    raise."""
 
     @staticmethod
     def get_tool_calls(trace: list[Message] | None) -> list[Message]:
@@ -177,7 +178,7 @@ class KilnEvalHelpers:
 
 
 class _MissingKiln:
-    """The last finder asked, so an installed kiln-ai is always found first."""
+    """A finder for Kiln's helpers. It is asked last, so an installed kiln-ai is found first."""
 
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:

@@ -12,7 +12,7 @@ from kiln_sandbox.program import Program
 from kiln_sandbox.secrets import mask
 
 Frames = list[tuple[str, int, str]]
-"""File, line and function, outermost first."""
+"""A stack as the file, line and function of each frame, outermost first."""
 
 # How faulthandler starts what it writes to standard error, and each frame of that.
 _DUMP = re.compile(
@@ -39,7 +39,7 @@ def limit_failure(limit: str, limits: Limits) -> Failure:
 
 
 def raised(report: dict[str, Any], hints: tuple[str, ...], limits: Limits) -> Failure:
-    """The failure that a process described. It is untrusted, so every field is coerced."""
+    """Make a Failure from a process's report. That is untrusted, so every field is coerced."""
     kind: FailureKind = report["kind"] if report["kind"] in ("result", "arguments") else "exception"
     name, message, causes = (str(report.get(key, "")) for key in ("type", "message", "causes"))
     traceback = str(report.get("traceback") or f"{name}: {message}")
@@ -65,7 +65,7 @@ def raised(report: dict[str, Any], hints: tuple[str, ...], limits: Limits) -> Fa
 
 
 def take_stack(stderr: Printed) -> Frames:
-    """Remove a dying process's stack dump from its printed text. Keep the author's frames."""
+    """Remove a dying process's stack dump from its printed text, and return the author's frames."""
     if not (start := _DUMP.search(stderr.tail)):
         return []
     dump = stderr.tail[start.start() :]
@@ -79,7 +79,7 @@ def take_stack(stderr: Printed) -> Frames:
 
 
 def authored_frames(frames: Frames) -> Frames:
-    """Those with no file behind them, other than Python's own."""
+    """Return the author's frames, which are those with no file behind them and not Python's own."""
     return [
         frame
         for frame in frames

@@ -36,7 +36,7 @@ def _site_folders() -> tuple[str, ...]:
 
 
 def stamp() -> list[int]:
-    """Changes whenever a package is installed, upgraded or removed."""
+    """Return a value that changes whenever a package is installed, upgraded or removed."""
     stamps = []
     for folder in _site_folders():
         try:
@@ -97,7 +97,8 @@ class Installation:
         return name if not parent or any(map(os.path.exists, places)) else self.module_in(parent)
 
     def can_warm(self, name: str) -> bool:
-        """Packages under development are left out: their next edit has to be seen."""
+        """Tell whether a module may be imported ahead of calls. Editable ones may not, as they
+        change."""
         top = name.partition(".")[0]
         if top in _NEVER_WARM or top in _ALWAYS_THERE or "__main__" in name or len(name) > 200:
             return False

@@ -10,7 +10,7 @@ from kiln_sandbox import wire
 
 
 class Broken(Exception):
-    """The channel can no longer be used: "closed", "unread", "junk", "large" or "stuck"."""
+    """The channel is unusable. The message is "closed", "unread", "junk", "large" or "stuck"."""
 
 
 def encode(number: int, value: object) -> bytes:
@@ -77,6 +77,7 @@ class Link:
             return kind, re.sub(rb"\xed[\xa0-\xbf].", b"\xff", payload).decode(errors="replace")
 
     def close(self) -> None:
-        """Wait for any thread that is sending, so that none writes to a reused descriptor."""
+        """Close the channel once no thread is sending, so that none writes to a reused
+        descriptor."""
         with self._sending:
             self._connection.close()

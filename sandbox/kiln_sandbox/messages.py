@@ -1,4 +1,4 @@
-"""What a sandboxed process says. It may say anything, so each shape is checked or coerced."""
+"""Read what a sandboxed process says. It may say anything, so each shape is checked or coerced."""
 
 import base64
 import json
@@ -24,7 +24,7 @@ _NOTES: dict[str, tuple[int, Callable[[Any], Any]]] = {
     "figures": (MOST_FIGURES, base64.b64decode),
     "attempts": (
         64,
-        lambda a: refusals.Attempt(str(a[0]), str(a[1])[:4096], int(a[2]), bool(a[3])),
+        lambda a: refusals.AccessAttempt(str(a[0]), str(a[1])[:4096], int(a[2]), bool(a[3])),
     ),
     "awaiting": (64, lambda frame: (str(frame[0]), int(frame[1]), str(frame[2]))),
 }
@@ -48,7 +48,7 @@ class Nested(Protocol):
     """
 
     def call(self, name: str, arguments: Arguments, positional: bool) -> str | Future[str]:
-        """Must not block: the thread that calls it also holds the timeout."""
+        """Answer a call without blocking, since this thread also enforces the timeout."""
 
     def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]: ...
 
@@ -73,7 +73,7 @@ def read_notes(text: str) -> dict[str, list[Any]]:
 
 
 def read_question(text: str) -> tuple[int, str, str, Arguments]:
-    """The number for its answer, its topic, and a tool's name and arguments."""
+    """Return a question's number, its topic, and a tool's name and arguments."""
     try:
         number, topic, name, arguments = json.loads(text)
         return int(number), str(topic), str(name), dict(arguments or {})
@@ -98,7 +98,7 @@ def _read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> O
         return outcome
     try:
         report = json.loads(text)
-        raised = refusals.Raised(
+        raised = refusals.FailureText(
             str(report.get("causes", ""))[:20_000],
             str(report.get("traceback", "")),
             report.get("line"),
@@ -118,7 +118,7 @@ def _note_refusals(outcome: Outcome, refused: tuple[refusals.Refusal, ...]) -> O
 
 
 def refusal(name: str, error: Exception) -> tuple[str, tuple[str | None, ...]]:
-    """The exception to raise in the process, as its name and arguments."""
+    """Return the exception to raise in the process, as its name and arguments."""
     if isinstance(error, ToolNotAllowed | ToolTimeout):
         kind = "ToolTimeout" if isinstance(error, ToolTimeout) else "ToolNotAllowed"
         return kind, (str(error.tool), mask(str(error.message)))

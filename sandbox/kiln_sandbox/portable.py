@@ -1,4 +1,4 @@
-"""Pre-started interpreters, for systems without the full level. Imports nothing POSIX-only."""
+"""Start interpreters ahead of their calls, below the full level. No import here is POSIX-only."""
 
 import contextlib
 import os
@@ -30,7 +30,8 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def family(leader: int, scratch: str) -> list[psutil.Process]:
-    """A call's live processes. One that has detached is known by the home folder it inherited."""
+    """List a call's live processes. One that has detached is known by the home folder it
+    inherited."""
     parents: dict[int, list[psutil.Process]] = {}
     found = []
     for process in psutil.process_iter():
@@ -56,7 +57,7 @@ def kill_family(leader: int, scratch: str) -> None:
 
 
 def _start(role: str, setup: Setup, home: str, **options: Any) -> Any:
-    """Start an interpreter. Return it, our end of a socket to it, and how it finds its own."""
+    """Start an interpreter. Return it, our end of a socket to it, and the handle of its own end."""
     ours, theirs = socket.socketpair()
     with theirs:
         if sys.platform == "win32":
@@ -129,7 +130,7 @@ class Interpreter(Child):
         self._files[1].collect(self.stderr)
 
     def ask_where(self) -> None:
-        """It set its own alarm."""
+        """Do nothing, since the interpreter writes its stack by itself when its time runs out."""
 
     def await_exit(self, seconds: float) -> bool:
         # Not reaped here: its id must go on naming its group until that has been killed.
@@ -247,7 +248,7 @@ class Interpreters(Source):
 
 
 def main(settings: dict[str, Any]) -> None:
-    """The warden. Each interpreter's folder names its process, so the caller need not."""
+    """Run the warden. It finds each interpreter's process id in that interpreter's folder."""
     if sys.platform == "win32":
         caller = socket.fromshare(settings["orders"])
     else:

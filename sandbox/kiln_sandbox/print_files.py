@@ -12,7 +12,8 @@ _FLOOD_BYTES = 1 << 24
 
 
 class PrintFile:
-    """It is open only while it is read, so that a live process costs the caller no descriptor."""
+    """A file of printed text. It is open only while it is read, to spare the caller a
+    descriptor."""
 
     def __init__(self, path: str) -> None:
         self.path = path

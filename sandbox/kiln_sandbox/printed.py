@@ -9,11 +9,11 @@ from kiln_sandbox.secrets import SHORTEST_END, StreamMask, mask
 TAIL_BYTES = 32_768
 
 OnPrint = Callable[[str, str], object]
-"""Is given "stdout" or "stderr", and masked text that a running call has just printed there."""
+"""A callback for "stdout" or "stderr", and masked text that a running call has printed there."""
 
 
 class Printed:
-    """Keeps the start of one stream, and its end, where a dying process says where it was."""
+    """The start of one stream, and its end, where a dying process says where it was."""
 
     def __init__(self, most_chars: int) -> None:
         self.most_chars = most_chars
@@ -77,7 +77,8 @@ def _as_text(data: bytes | bytearray) -> str:
 
 
 class _MaskingDecoder:
-    """Decodes and masks bytes in parts, where a character or a secret may be split between two."""
+    """A decoder that masks bytes in parts, where a character or a secret may be split between
+    two."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

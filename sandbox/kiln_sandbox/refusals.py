@@ -30,7 +30,7 @@ _INTERNET = {str(int(socket.AF_INET)), str(int(socket.AF_INET6)), "-1"}
 _OWN_DETAILS = re.compile(r"/proc/(self|\d+)/(stat|statm|status|maps|cgroup|mountinfo|cmdline|fd)")
 
 
-class Attempt(NamedTuple):
+class AccessAttempt(NamedTuple):
     """Something that the code reached for. `line` is the author's, and 0 if that is unknown."""
 
     access: str
@@ -40,7 +40,7 @@ class Attempt(NamedTuple):
     """Whether the author's code has the target in quotes."""
 
 
-class Raised(NamedTuple):
+class FailureText(NamedTuple):
     """How a call failed: the text of the error and its causes, and what it had last printed."""
 
     text: str = ""
@@ -65,9 +65,9 @@ def _allowed_by(action: Action, target: str = "") -> Remedy:
 
 
 def explain(
-    source: Source, scratch: str, attempts: list[Attempt], raised: Raised | None = None
+    source: Source, scratch: str, attempts: list[AccessAttempt], raised: FailureText | None = None
 ) -> tuple[tuple[Refusal, ...], tuple[Refusal, ...]]:
-    """Return the advice that bears on the failure, and that together with every other refusal."""
+    """Return two lists of advice: what bears on the failure, and that with every other refusal."""
     causes: list[Refusal] = []
     if raised:
         # A child process's complaint is only in what it printed.
@@ -78,7 +78,7 @@ def explain(
         else:
             causes += [*_variables(source, error, raised.traceback), *_modules(error)]
             causes += _carried(error)
-            related += [Attempt("relative", name) for name in _MISSING_FILE.findall(error)]
+            related += [AccessAttempt("relative", name) for name in _MISSING_FILE.findall(error)]
             causes += _refused(source, scratch, related, error)
         attempts = [attempt for attempt in attempts if attempt not in related]
     hints = _first(causes)
@@ -100,7 +100,7 @@ def _first(refusals: list[Refusal]) -> tuple[Refusal, ...]:
     return tuple(dict.fromkeys(refusals))[:MOST]
 
 
-def _is_related(attempt: Attempt, error: str, line: int | None) -> bool:
+def _is_related(attempt: AccessAttempt, error: str, line: int | None) -> bool:
     if attempt.line == line:
         return True
     if attempt.access in ("net", "socket"):
@@ -112,7 +112,7 @@ def _is_related(attempt: Attempt, error: str, line: int | None) -> bool:
 
 
 def _refused(
-    source: Source, scratch: str, attempts: list[Attempt], error: str
+    source: Source, scratch: str, attempts: list[AccessAttempt], error: str
 ) -> Iterator[Refusal]:
     for access, target, *_ in attempts:
         if access == "variable" and target in os.environ:
@@ -130,7 +130,7 @@ def _refused(
         yield from _files(source, source.readable, scratch, attempts, error)
 
 
-def _network(source: Source, attempts: list[Attempt], error: str) -> Iterator[Refusal]:
+def _network(source: Source, attempts: list[AccessAttempt], error: str) -> Iterator[Refusal]:
     hosts = [attempt.target for attempt in attempts if attempt.access == "net"]
     families = {attempt.target for attempt in attempts if attempt.access == "socket"}
     if str(int(socket.AF_UNIX)) in families and not hosts:
@@ -143,13 +143,17 @@ def _network(source: Source, attempts: list[Attempt], error: str) -> Iterator[Re
 
 
 def _files(
-    source: Source, readable: tuple[str, ...], scratch: str, attempts: list[Attempt], error: str
+    source: Source,
+    readable: tuple[str, ...],
+    scratch: str,
+    attempts: list[AccessAttempt],
+    error: str,
 ) -> Iterator[Refusal]:
     tried = [each for each in reversed(attempts) if each.access in ("read", "write", "either")]
     for line in filter(_DENIED.search, error.splitlines()):
         named = ["".join(match) for match in _PATH.findall(line)[:5]]
         seen = {each.target for each in tried}
-        tried += [Attempt("either", path) for path in named if path not in seen]
+        tried += [AccessAttempt("either", path) for path in named if path not in seen]
     writable = [scratch, os.devnull, *map(os.path.realpath, source.setup.grants.write)]
     editable = source.setup.installation.editable
     for access, given, _, is_named in tried:

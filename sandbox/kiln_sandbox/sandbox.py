@@ -1,4 +1,4 @@
-"""The front door: run a program once, or start a process to keep."""
+"""Run a program once, or start a process to keep. This is the package's public interface."""
 
 import os
 import time
@@ -30,7 +30,7 @@ class _CannotFork(Exception):
 
 
 class _State:
-    """All that has to be closed, apart from the Sandbox so that dropping one closes it."""
+    """All that a Sandbox has to close. It is a separate object so that a finalizer can hold it."""
 
     def __init__(self, levels: LevelChooser) -> None:
         self.pid = os.getpid()
@@ -50,7 +50,8 @@ class _State:
 
 
 class Sandbox:
-    """Safe from many threads. It starts nothing until it is used, and may be used after `close`.
+    """A sandbox is safe from many threads, starts nothing until used, and may be used after
+    `close`.
 
     A self-test at first use decides how far code is confined; KILN_SANDBOX names the highest level
     to try. `confined=False` takes the portable level, and `confined=True` tests at once and raises
@@ -73,7 +74,7 @@ class Sandbox:
     def confinement(
         self, grants: Grants = NO_GRANTS, limits: Limits = DEFAULT_LIMITS
     ) -> Confinement:
-        """Return what has been seen to hold for code with these grants. Raises StartFailed.
+        """Return what has been seen to hold for code with these grants, or raise StartFailed.
 
         If that takes a self-test, a call with the same grants and limits finds its template ready.
         """
@@ -107,7 +108,7 @@ class Sandbox:
         nested: Nested | None = None,
         cancel: Cancel | None = None,
     ) -> Outcome:
-        """Call `entry` in a fresh process. Every failure is a value."""
+        """Call `entry` in a fresh process. Failures are returned, not raised."""
 
         def attempt() -> Outcome:
             process = self._fresh(program, grants, limits, cancel)
@@ -131,7 +132,7 @@ class Sandbox:
         timeout: float = 60,
         cancel: Cancel | None = None,
     ) -> Process:
-        """A fresh process for the caller to keep and close. Raises StartFailed.
+        """Start a fresh process for the caller to keep and close, or raise StartFailed.
 
         With `preload` its top level has run already, within `timeout`: where possible once, in a
         template from which all such processes are forked. They then start in an empty folder, and
@@ -150,7 +151,7 @@ class Sandbox:
         )
 
     def setup(self, grants: Grants, limits: Limits) -> Setup:
-        """Equal to an earlier one for as long as a process started with that is up to date."""
+        """Return the setup for these grants. A process started with an equal one is up to date."""
         if self._state.pid != os.getpid():  # The templates belong to the process we forked from.
             self._renew(self._state.levels.chosen)
         return self._state.pool.setup(grants, limits)

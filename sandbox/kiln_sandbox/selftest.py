@@ -66,7 +66,7 @@ def probes_under(grants: Grants) -> set[str]:
 
 
 def check(source: Source) -> None:
-    """Run one call from `source`. Raise NotHeld, or Gone if no process can be had."""
+    """Run one test call. Raise SelfTestFailed, or ProcessLost if no process can be had."""
     probes = probes_under(source.setup.grants)
     with tempfile.TemporaryDirectory(prefix="kiln-nb-") as folder, socket.socket() as listener:
         if is_below(os.path.realpath(folder), source.readable or ()):

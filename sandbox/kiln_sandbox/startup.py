@@ -21,7 +21,7 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Allowance:
+class TimeAllowance:
     """Seconds that a step may spend asleep, computing, and in all."""
 
     asleep: float
@@ -30,8 +30,8 @@ class Allowance:
 
 
 # On other systems a virus scanner's pause, at a file's first use, looks like sleep.
-TO_START = Allowance(asleep=3 if sys.platform == "linux" else 8, computing=4, in_all=60)
-TO_IMPORT = Allowance(asleep=10, computing=120, in_all=120)
+TO_START = TimeAllowance(asleep=3 if sys.platform == "linux" else 8, computing=4, in_all=60)
+TO_IMPORT = TimeAllowance(asleep=10, computing=120, in_all=120)
 
 
 class NotStarted(Gone):
@@ -48,9 +48,11 @@ class ImportFailed(Gone):
 
 
 class Progress:
-    """Watches starting processes. Waiting for a core or a disk counts only towards `in_all`."""
+    """A watch on starting processes. Waiting for a core or a disk counts only towards `in_all`."""
 
-    def __init__(self, pids: Callable[[], Sequence[int]], allowance: Allowance = TO_START) -> None:
+    def __init__(
+        self, pids: Callable[[], Sequence[int]], allowance: TimeAllowance = TO_START
+    ) -> None:
         self.pids = pids
         self._allowance = allowance
         self._started = self._sampled = time.monotonic()

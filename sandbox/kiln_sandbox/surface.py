@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 
-from kiln_sandbox.inside.values import dumps
+from kiln_sandbox.inside.result_text import dumps
 
 __tracebackhide__ = True  # Keeps these frames out of pytest's reports.
 

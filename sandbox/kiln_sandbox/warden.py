@@ -1,8 +1,8 @@
-"""Limits that span a call's processes, held from a process outside both caller and call.
+"""Enforce the limits that span a call's processes, from outside both the caller and the call.
 
 Resource limits bind one process at a time, and the one on processes does not bind root. So the
-warden samples each call that lasts, and kills one that is over. When the caller has gone,
-however it went, the warden is also who cleans up.
+warden samples each call that lasts, and kills one that is over. When the caller has gone, however
+it went, the warden also cleans up.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _ORDER_SIZE = 11
 
 
 class WardenLink:
-    """The caller's end. The warden writes a verdict before it kills, so none is missed."""
+    """The caller's link to a warden, which reports a verdict before it kills so none is missed."""
 
     def __init__(self, connection: socket) -> None:
         self.connection = connection
@@ -39,7 +39,7 @@ class WardenLink:
             self.connection.send(b"%b%10d" % (order, pid))
 
     def verdict(self, pid: int) -> str | None:
-        """The limit that this process was killed for."""
+        """Return the limit that this process was killed for, if it was."""
         with self._lock, contextlib.suppress(OSError):
             for line in self.connection.recv(1 << 20).decode().splitlines():
                 killed, limit = line.split()
@@ -48,7 +48,7 @@ class WardenLink:
 
 
 def read_orders(connection: socket) -> list[tuple[bytes, int]]:
-    """The orders that are waiting, or none when the caller has gone."""
+    """Return the orders that are waiting, or none when the caller has gone."""
     try:
         data = connection.recv(_ORDER_SIZE * 1024)
     except OSError:
@@ -58,7 +58,7 @@ def read_orders(connection: socket) -> list[tuple[bytes, int]]:
 
 
 class Sampler:
-    """Checks watched calls until they have no processes left, and sleeps when there are none."""
+    """A thread that checks watched calls until they have no processes, and sleeps otherwise."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Sampler:
 
 
 def _size(pid: int) -> tuple[int, int]:
-    """A process's threads and resident bytes."""
+    """Return a process's number of threads and its resident bytes."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
         # Several times quicker than psutil, which a warden on Linux then seldom has to load.
         fields = file.read().rpartition(b")")[2].split()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kiln_sandbox import Grants, Limits, Program, SandboxError, StartFailed, surface
-from kiln_sandbox.inside.values import dumps
+from kiln_sandbox.inside.result_text import dumps
 from kiln_sandbox.messages import WithFiles
 
 JSON = st.recursive(

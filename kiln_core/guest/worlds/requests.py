@@ -12,7 +12,7 @@ import msgspec
 from jsonschema.exceptions import best_match
 from starlette.convertors import PathConvertor, StringConvertor, register_url_convertor
 
-from kiln_core.guest.worlds.schemas import Operation, Target
+from kiln_core.guest.worlds.openapi import Operation, Target
 
 # A path argument that is empty or holds a slash would reach another route, or none. These stand
 # in for the two while the request is routed. Unicode sets them aside for such internal use.
@@ -21,14 +21,14 @@ _CHARSET = re.compile(r'charset="?([\w.:-]+)')
 
 
 class _SegmentConvertor(StringConvertor):
-    """Gives an endpoint a path argument as the caller wrote it."""
+    """A convertor that gives an endpoint a path argument as the caller wrote it."""
 
     def convert(self, value: str) -> str:
         return value.replace(_SLASH, "/").replace(_EMPTY, "")
 
 
 class _RestOfPathConvertor(_SegmentConvertor):
-    """The same for `{name:path}`."""
+    """A convertor that gives an endpoint a `{name:path}` argument as the caller wrote it."""
 
     regex = PathConvertor.regex
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import fastapi.routing
 
-from kiln_core.guest.worlds.schemas import METHODS, Operation
+from kiln_core.guest.worlds.openapi import METHODS, Operation
 
 
 def unreachable(app: Any, operations: Iterable[Operation]) -> Iterator[dict[str, Any]]:

@@ -11,11 +11,11 @@ from typing import Any
 import sqlalchemy.orm
 from fastapi import FastAPI
 
-from kiln_core.guest.worlds import DATABASE, pending, requests, routes, schemas
+from kiln_core.guest.worlds import DATABASE, openapi, pending, requests, routes
 from kiln_core.guest.worlds.forking import mappers_from_now_on, prepare_to_fork
 from kiln_core.guest.worlds.redirect import Redirect
 from kiln_sandbox import loading
-from kiln_sandbox.inside.errors import describe
+from kiln_sandbox.inside.tracebacks import describe
 
 Message = dict[str, Any]
 
@@ -63,7 +63,7 @@ class Server:
     def _prepare(self) -> None:
         """Do once what each episode would otherwise do at its first call."""
         with warnings.catch_warnings(action="ignore"):  # The world check words these better.
-            self._operations = schemas.operations(FastAPI.openapi(self.app))
+            self._operations = openapi.operations(FastAPI.openapi(self.app))
         self._by_id = {each.operation_id: each for each in self._operations.values()}
         self.app.middleware_stack = self.app.build_middleware_stack()
         with contextlib.suppress(Exception):  # The first query raises it again.
@@ -144,7 +144,7 @@ def _open_files() -> set[int]:
     return found
 
 
-def _tool(operation: schemas.Operation) -> Message:
+def _tool(operation: openapi.Operation) -> Message:
     return {
         "name": operation.name,
         "description": operation.description,

@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import sqlalchemy
 
-from kiln_core.guest.worlds import requests, sample, schemas
+from kiln_core.guest.worlds import openapi, requests, sample
 
 ROUNDS = 4
 
@@ -21,7 +21,7 @@ def _serve_sample(rounds: int) -> object:
     """Serve the sample world, and return all that an agent would see of it."""
     engine = sqlalchemy.create_engine("sqlite://")
     app = sample.make_app(engine)
-    operations = schemas.operations(app.openapi())
+    operations = openapi.operations(app.openapi())
 
     async def call_each() -> list[object]:
         engine.clear_compiled_cache()  # As in a new episode.

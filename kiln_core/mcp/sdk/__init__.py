@@ -12,9 +12,11 @@ _installed = tuple(map(int, version("mcp").split(".")[:2]))
 IS_VERSION_2 = _installed >= (2, 3)
 
 if TYPE_CHECKING or IS_VERSION_2:
-    from kiln_core.mcp.sdk.v2 import Client, http, open_streams
+    from kiln_core.mcp.sdk.v2 import ClientV2 as Client
+    from kiln_core.mcp.sdk.v2 import http, open_streams
 elif (1, 30) <= _installed < (2, 0):
-    from kiln_core.mcp.sdk.v1 import Client, http, open_streams
+    from kiln_core.mcp.sdk.v1 import ClientV1 as Client
+    from kiln_core.mcp.sdk.v1 import http, open_streams
 else:
     raise KilnError(
         f"mcp {version('mcp')} is too old to call or serve MCP tools here. "

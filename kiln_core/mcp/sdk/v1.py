@@ -67,7 +67,7 @@ class _NotingIds(anyio.abc.ObjectSendStream):
         await self._stream.aclose()
 
 
-class Client:
+class ClientV1:
     """A client that lists and calls a server's tools. Results are dicts, as the specification has
     them."""
 

@@ -23,7 +23,7 @@ def open_streams(url: str, client: httpx2.AsyncClient) -> Any:
     return streamable_http_client(url, http_client=client, max_sse_event_size=MAX_EVENT_BYTES)
 
 
-class Client:
+class ClientV2:
     """A client that lists and calls a server's tools. Results are dicts, as the specification has
     them."""
 

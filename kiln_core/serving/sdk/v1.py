@@ -18,7 +18,7 @@ from kiln_core.mcp.sdk.v1 import STREAM_ENDED
 from kiln_core.serving.host import Host
 
 
-class Server:
+class ServerV1:
     """A server that answers requests from a Host.
 
     The SDK's own server is not used, since its handlers cannot follow a client from start to end.

@@ -19,7 +19,7 @@ from kiln_core.serving.host import Host
 Context = ServerRequestContext[Any, Any]
 
 
-class Server(lowlevel.Server[None]):
+class ServerV2(lowlevel.Server[None]):
     """A server that answers requests from a Host."""
 
     def __init__(self, host: Host) -> None:

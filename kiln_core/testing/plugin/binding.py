@@ -20,7 +20,7 @@ from kiln_sandbox import surface
 _ENTRY_POINTS = {"tool": "run", "scorer": "score"}
 
 
-class Binding:
+class ArtifactHooks:
     """A plugin that enters each test's folder, awaits async tests, and explains the usual
     mistakes."""
 

@@ -1,4 +1,5 @@
-"""The runner's side of the fixtures. Questions and answers are JSON, so that they can travel."""
+"""The runner's side of the fixtures. Requests and answers are JSON, so they can cross the
+sandbox."""
 
 from __future__ import annotations
 
@@ -24,7 +25,10 @@ MODELS: dict[str, type[Artifact]] = {m.kind: m for m in (CodeTool, CodeScorer, W
 
 
 class FixtureHost:
-    """Serves the tests of one artifact. They may be anyone's, so no real tool ever answers them."""
+    """A host answers the fixtures of one artifact's tests.
+
+    The tests may be anyone's, so their nested calls never reach a real tool.
+    """
 
     def __init__(self, runner: Runner, artifact: Artifact, drafts: Sequence[Artifact] = ()) -> None:
         self.runner, self.artifact, self._drafts = runner, artifact, drafts

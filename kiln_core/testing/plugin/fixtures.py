@@ -12,7 +12,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.testing.plugin.folders import Folder, modules_replaced
 from kiln_core.testing.plugin.stubs import Arguments, FakeToolBridge, RecordedToolCall
 from kiln_sandbox import surface
-from kiln_sandbox.inside.values import to_text
+from kiln_sandbox.inside.result_text import to_text
 from kiln_sandbox.outcome import Failure
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kiln_core.testing.plugin.stubs import FakeToolBridge
 
 FOLDERS = pytest.StashKey[Folders]()
-_SHELVES = {"code_tools", "configs", "worlds", "verifiers"}
+_ARTIFACT_PARENTS = {"code_tools", "configs", "worlds", "verifiers"}
 _WITH_RUNS = ("task.kiln", "eval_config.kiln")
 
 
@@ -67,7 +67,9 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
     parent = collection_path.parent
     if collection_path.name == "runs" and any((parent / name).exists() for name in _WITH_RUNS):
         return True
-    folder = _folders(config).owner(str(collection_path if parent.name in _SHELVES else parent))
+    folder = _folders(config).owner(
+        str(collection_path if parent.name in _ARTIFACT_PARENTS else parent)
+    )
     if folder and Path(os.path.relpath(collection_path, folder.path)).as_posix() in folder.carried:
         return True
     if folder is None or not folder.is_archived:
@@ -86,9 +88,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
     if folder is None:
         return (yield)
     if not config.pluginmanager.has_plugin("kiln_nb_binding"):
-        from kiln_core.testing.plugin.binding import Binding
+        from kiln_core.testing.plugin.binding import ArtifactHooks
 
-        config.pluginmanager.register(Binding(_folders(config)), "kiln_nb_binding")
+        config.pluginmanager.register(ArtifactHooks(_folders(config)), "kiln_nb_binding")
     with folder.entered():
         return (yield)
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.authoring.source import undefined_names
+from kiln_core.authoring.parsing import undefined_names
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import fault_of
 from kiln_core.base.masking import masked
@@ -40,7 +40,7 @@ _LOOSENED = "# ANY stands for what comes from the clock, or differed when this w
 
 
 def from_call(result: CallResult, name: str | None = None, *, runner: Runner | None = None) -> str:
-    """A test that repeats a tool's or a scorer's call, with its nested calls stubbed.
+    """Write a test that repeats a tool's or a scorer's call, with its nested calls stubbed.
 
     With a `runner` the call is made again, stubbed, and only what repeats is asserted.
     """
@@ -88,7 +88,7 @@ def from_row(
     expected: Mapping[str, Score] | Score = None,
     name: str | None = None,
 ) -> str:
-    """A test that a report's row gets the `expected` scores, or else the ones that it got.
+    """Write a test that a report's row gets the `expected` scores, or else the ones that it got.
 
     The row is scored once more, to record its nested calls.
     """
@@ -127,7 +127,7 @@ def _expected(key: str, type: str, score: Score) -> Any:
 
 
 def from_episode(episode: Episode, name: str | None = None) -> str:
-    """A test, for the episode's world, that repeats its calls and expects its verdicts.
+    """Write a test, for the episode's world, that repeats its calls and expects its verdicts.
 
     The episode is played again, and only what repeats is asserted.
     """
@@ -250,17 +250,15 @@ def _require_small(text: str) -> None:
 
 def _function(name: str, stubs: list[str], checks: list[str], verify: bool = True) -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "_", name.removeprefix("test_")).strip("_")
-    lines = [
-        *stubs,
-        *[""] * bool(stubs),
-        *checks,
-        *["kiln_tools.verify()"] * bool(stubs and verify),
-    ]
+    lines = [*stubs, "", *checks] if stubs else list(checks)
+    if stubs and verify:
+        lines.append("kiln_tools.verify()")
     body = "".join(f"    {line}\n" if line else "\n" for line in lines)
     _require_small(body)
     used = undefined_names(f"def test():\n{body}")
     fixtures = [f for f in ("kiln_tools", "kiln_call", "kiln_run", "kiln_episode") if f in used]
-    body = f"    {_LOOSENED}\n" * (ANY in used) + body
+    if ANY in used:
+        body = f"    {_LOOSENED}\n{body}"
     imports = {
         "suppress": "from contextlib import suppress\n",
         "ANY": "from unittest.mock import ANY\n",

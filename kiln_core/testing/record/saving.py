@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from kiln_core.authoring.source import undefined_names
+from kiln_core.authoring.parsing import undefined_names
 from kiln_core.base.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
@@ -101,7 +101,8 @@ def appended(old: str, code: str, name: str = "the test file") -> str:
     needed = "".join(f"{ast.unparse(n)}\n" for n in imports if ast.dump(n) not in dumps)
     lines = re.findall(r".*\n", old.replace("\r\n", "\n").rstrip() + "\n") if old.strip() else []
     last = max((n.end_lineno or 0 for n in _opening(present)), default=0)
-    head = "".join([*lines[:last], needed, "\n\n" * bool(needed and not last), *lines[last:]])
+    gap = "\n\n" if needed and not last else ""
+    head = "".join([*lines[:last], needed, gap, *lines[last:]])
     text = f"{head.rstrip()}\n\n\n{function}".lstrip("\n")
     return text.replace("\n", "\r\n") if "\r\n" in old else text
 

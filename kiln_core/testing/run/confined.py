@@ -14,7 +14,7 @@ from kiln_core.runner import Runner
 from kiln_core.store import Artifact
 from kiln_core.testing.plugin.fixture_host import FixtureHost
 from kiln_core.testing.run.bundle import Bundle, artifact_files, gather
-from kiln_core.testing.run.questions import Questions
+from kiln_core.testing.run.fixture_requests import FixtureRequests
 from kiln_core.testing.run.results import TestRun
 from kiln_core.testing.run.starting import DRIVER, installed_plugins, program_for
 from kiln_sandbox import Cancel
@@ -98,7 +98,7 @@ def _run(
     try:
         with (
             runner.start(artifact, program, cancel=cancel) as process,
-            closing(Questions(host, run)) as questions,
+            closing(FixtureRequests(host, run)) as questions,
         ):
             _conclude(run, process.call(f"{DRIVER}:main", job, time_limit, questions, cancel))
     except (StartFailed, msgspec.ValidationError) as error:

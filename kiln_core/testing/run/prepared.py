@@ -37,7 +37,7 @@ def test_it(kiln_tools, n):
 }
 
 
-class Prepared:
+class PreparedSession:
     """A run of `pytest.main` with no settings, split in two at the start of its session."""
 
     def __init__(self) -> None:
@@ -142,6 +142,6 @@ class Prepared:
 
 
 try:
-    PREPARED: Prepared | None = Prepared()
+    PREPARED: PreparedSession | None = PreparedSession()
 except Exception:  # A session of the tests' own meets the same error, and reports it.
     PREPARED = None

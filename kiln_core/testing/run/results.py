@@ -13,6 +13,7 @@ import msgspec
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.masking import masked
+from kiln_core.base.words import first_few
 from kiln_sandbox.secrets import mask, mask_pieces
 
 if TYPE_CHECKING:
@@ -110,9 +111,9 @@ class TestRun:
             return ""
         if not self.missed:
             return "Every line was reached."
-        lines = f"line{'s' * (len(self.missed) > 1)} {_spans(self.missed)}"
+        lines = f"line{'s' if len(self.missed) > 1 else ''} {_spans(self.missed)}"
         reached = self.statements - len(self.missed)
-        caveat = ", not counting kiln_run and kiln_episode" * self.ran_elsewhere
+        caveat = ", not counting kiln_run and kiln_episode" if self.ran_elsewhere else ""
         return f"No test reached {lines} ({reached} of {self.statements} statements ran{caveat})."
 
     def to_dict(self) -> dict[str, Any]:
@@ -141,7 +142,7 @@ class TestsFailed(KilnError):
 
 def _verdict(run: TestRun) -> str:
     names = [case.name for case in run.failures]
-    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    listed = first_few(names, 10)
     if not names and not run.problem:
         listed = "a test is a function whose name starts with test_"
     return f"{run.artifact.key}: {run.summary}" + (f" ({listed})" if listed else "")
@@ -151,7 +152,7 @@ def summary_of(runs: Sequence[TestRun]) -> str:
     """Count the runs' outcomes, as in "1 failed, 2 passed"."""
     counts = Counter[str](case.outcome for run in runs for case in run.cases)
     parts = [
-        f"{count} {outcome}{'s' * (outcome == 'error' and count > 1)}"
+        f"{count} {outcome}{'s' if outcome == 'error' and count > 1 else ''}"
         for outcome in _ORDER
         if (count := counts[outcome])
     ]
@@ -163,4 +164,4 @@ def summary_of(runs: Sequence[TestRun]) -> str:
 def _spans(numbers: list[int]) -> str:
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
     spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
-    return ", ".join(spans[:30]) + ", ..." * (len(spans) > 30)
+    return first_few(spans, 30)

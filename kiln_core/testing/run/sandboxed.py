@@ -20,7 +20,7 @@ from kiln_core.testing.run.prepared import PREPARED
 from kiln_sandbox import surface
 
 
-class Outside:
+class RemoteHost:
     """A stand-in for the fixtures' host, which it reaches over the channel for nested calls."""
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ def main(
     _lay_out(root, files)
     os.chdir(root / home)
     sys.path.append(str(root))  # As a plain run does for a conftest there.
-    outside = Outside()
+    outside = RemoteHost()
     prepared = PREPARED if PREPARED and PREPARED.suits(plugins, files, args) else None
     harness = prepared.harness if prepared else Harness(plugins)
     harness.take(Folder(str(root / home), kind, outside), outside.send, cell)

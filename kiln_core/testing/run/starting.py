@@ -44,7 +44,9 @@ def program_for(
     `learns` none, and gets a template of its own.
     """
     plugins = (place.partition(":")[0] for place in installed_plugins(args).values())
-    return _program(("pytest" if learns else "_pytest", *plugins, *imports, DRIVER), learns)
+    # Templates are told apart by the libraries that they name. pytest imports pluggy anyway.
+    libraries = ("pytest",) if learns else ("pytest", "pluggy")
+    return _program((*libraries, *plugins, *imports, DRIVER), learns)
 
 
 @lru_cache(maxsize=256)

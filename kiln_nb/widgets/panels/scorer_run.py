@@ -16,7 +16,7 @@ from kiln_nb.widgets.page import FieldError
 from kiln_nb.widgets.panels.run import RunPanel
 
 if TYPE_CHECKING:
-    from kiln_core.store import LoadError, Task, TaskRun
+    from kiln_core.store import KilnTask, LoadError, TaskRun
 
 LISTED_RUNS = 200
 
@@ -26,7 +26,7 @@ class TaskChooser:
 
     def __init__(self, page: ArtifactPage, field: str) -> None:
         self._page, self._field = page, field
-        self.tasks: list[Task] = []
+        self.tasks: list[KilnTask] = []
         page.values[field] = ""
 
     def reload(self) -> None:
@@ -48,7 +48,7 @@ class TaskChooser:
     def options(self) -> list[tuple[str, str]]:
         return [(task.id, task.name) for task in self.tasks]
 
-    def chosen(self) -> Task:
+    def chosen(self) -> KilnTask:
         return self._page.session.require_project().tasks[self._page.values[self._field]]
 
 

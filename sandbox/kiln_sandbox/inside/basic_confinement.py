@@ -7,7 +7,7 @@ import sys
 import time
 from importlib.machinery import ExtensionFileLoader, PathFinder
 
-from kiln_sandbox.inside.values import dumps
+from kiln_sandbox.inside.result_text import dumps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from _socket import MSG_WAITALL
 from _thread import allocate_lock
 
 from kiln_sandbox import surface, wire
-from kiln_sandbox.inside.values import dumps
+from kiln_sandbox.inside.result_text import dumps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ ASYNC_CALLS_AT_ONCE = 64
 
 
 class Channel:
-    """Any thread may ask a question. Whichever is waiting reads, and wakes the others."""
+    """A channel on which any thread may ask. One waiting thread reads, and wakes the others."""
 
     connection: socket
     pid = 0  # Until it is open.

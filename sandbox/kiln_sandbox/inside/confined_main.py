@@ -51,7 +51,7 @@ def main(settings: dict[str, Any]) -> None:
 
 
 def _moved(fd: int) -> int:
-    """The same descriptor, under a number that is not the home folder's."""
+    """Return the descriptor, or a copy of it if its number is the one kept for the home folder."""
     if fd != template.HOME_FD:
         return fd
     return os.dup(fd)

@@ -163,7 +163,7 @@ def _reveal(names: Iterable[str]) -> None:
 
 
 def _reach(names: Iterable[str], among: dict[str, ModuleType]) -> list[str]:
-    """List those of `among` that these modules are, or import."""
+    """List the modules of `among` that are named here, or that those import at any depth."""
     found = [name for name in names if name in among]
     seen = set(found)
     for name in found:
@@ -214,7 +214,7 @@ def _find_or_reveal(name: str, *more: Any, **options: Any) -> Any:
 
 
 def _account() -> None:
-    """Charge the module that is loading with any that it put in `sys.modules` by hand."""
+    """Record, as needs of the loading module, any that it put in `sys.modules` by hand."""
     if len(sys.modules) == len(_accounted):
         return
     for name in sys.modules.keys() - _accounted:

@@ -1,4 +1,4 @@
-"""What a fork would share with its template, or would lack: open files, memory, a home's files."""
+"""Give a fork its own open files and its template's home files, and find what cannot be forked."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _is_open(fd: int) -> bool:
 
 
 def can_be_forked(opened: Iterable[int]) -> bool:
-    """Whether forks could be kept from reaching each other through memory or these descriptors."""
+    """Tell whether forks can be kept from reaching each other through memory or these files."""
     for fd in opened:
         mode = os.fstat(fd).st_mode
         is_read_only = not os.lstat(f"/proc/self/fd/{fd}").st_mode & stat.S_IWUSR
@@ -39,7 +39,7 @@ def _has_position(mode: int) -> bool:
 
 
 def reopening(opened: Iterable[int]) -> list[Callable[[], object]]:
-    """List what gives a fork its own position in each file, starting from the present one."""
+    """List the steps that give a fork its own position in each file, from the present one."""
 
     def prepare(fd: int) -> Callable[[], object]:
         position, is_inheritable = os.lseek(fd, 0, os.SEEK_CUR), os.get_inheritable(fd)
@@ -59,7 +59,8 @@ def reopening(opened: Iterable[int]) -> list[Callable[[], object]]:
 
 
 def furnishing(home: str) -> list[Callable[[], object]]:
-    """List what copies into a fork's folder whatever imports have made in the template's."""
+    """List the steps that copy into a fork's folder the files that imports made in the
+    template's."""
     return [lambda: _copy(home, ".")] if os.listdir(home) else []
 
 

@@ -1,4 +1,4 @@
-"""The limits that the operating system holds for each process. The warden holds the rest."""
+"""Set the limits that the operating system enforces. The warden enforces the rest."""
 
 import sys
 

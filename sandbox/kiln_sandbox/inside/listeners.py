@@ -59,7 +59,7 @@ def _receive(end: socket.socket, flags: int = 0) -> tuple[bytes, list[int]]:
 
 @contextmanager
 def _listeners() -> Iterator[dict[Any, int]]:
-    """Lend the sending end of each listener, by its address. What is changed is stored."""
+    """Yield the sending end of each listener by its address, and store any change to that dict."""
     sending, waiting = directory()
     with _lock:
         fcntl.lockf(sending, fcntl.LOCK_EX)
@@ -81,7 +81,7 @@ def _has_closed(fd: int) -> bool:
 
 
 class PairListener:
-    """Takes the place of `multiprocessing.connection.SocketListener`."""
+    """A stand-in for `multiprocessing.connection.SocketListener`."""
 
     def __init__(self, address: Any) -> None:
         self._address, self._last_accepted = address, ""

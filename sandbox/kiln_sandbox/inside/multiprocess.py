@@ -41,7 +41,7 @@ def _path(name: str) -> str:
 
 def _keep_semaphores_here(module: Any) -> None:
     class SemLock(module.SemLock):  # type: ignore[misc]
-        """The same semaphore, in a mapped file of the call's folder."""
+        """A semaphore that lives in a mapped file of the call's folder."""
 
         name: str | None = None
 
@@ -91,7 +91,7 @@ def _keep_arrays_here(heap: Any) -> None:
 
 
 def _do_without_a_fork_server(context: Any) -> None:
-    """A fork server is reached by a Unix socket. Spawning gives the same clean process."""
+    """Spawn in place of a fork server, which needs a Unix socket. The process is just as clean."""
     context._default_context._default_context = context._concrete_contexts["fork"]
     context.ForkServerProcess._Popen = staticmethod(context.SpawnProcess._Popen)
 
@@ -138,12 +138,12 @@ def _listen_on_pairs(connection: Any) -> None:
 
 
 def _do_without_proc(executor: Any) -> None:
-    """joblib's workers die if they cannot watch their memory, which only a call's first can."""
+    """Stop joblib's workers from watching their memory. They cannot read /proc, and would die."""
     executor._USE_PSUTIL = False
 
 
 class _Inheritance:
-    """Pickled for a spawned child, where it is unpickled before the function that it will run."""
+    """An object whose unpickling sets up a spawned child, before the child's function is loaded."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         from kiln_sandbox import loading
@@ -165,7 +165,7 @@ def _inherit(modules: dict[str, tuple[str, str, dict[str, Any]]], shared: list[i
 
 
 def _send_the_code(spawn: Any) -> None:
-    """The author's module has no file from which a spawned child could import it."""
+    """Send the author's code to each spawned child, since no file holds it for importing."""
     prepare = spawn.get_preparation_data
 
     def prepare_with_code(name: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Unseeded:
+class UnseededGenerator:
     """A generator that took its seed from the system."""
 
     def __init__(self, state: Callable[[], object], reseed: Callable[[], object]) -> None:
@@ -24,7 +24,7 @@ class Unseeded:
         self.first_state = state()
 
 
-_unseeded: dict[object, Unseeded] = {}
+_unseeded: dict[object, UnseededGenerator] = {}
 _numpy_entropy: dict[int, bool] = {}  # Each seed that NumPy took, and whether an import took it.
 _torch_seed: list[int] = []
 _watcher = [0]  # The process that is making a template. Its forks need keep no track.
@@ -35,7 +35,9 @@ def _follow_python(random: Any) -> None:
     original = random.Random.seed
 
     def note(generator: Any) -> None:
-        _unseeded[id(generator)] = Unseeded(generator.getstate, lambda: original(generator))
+        _unseeded[id(generator)] = UnseededGenerator(
+            generator.getstate, lambda: original(generator)
+        )
 
     def seed(self: Any, a: Any = None, version: int = 2) -> None:
         """Initialize internal state from a seed."""
@@ -46,9 +48,11 @@ def _follow_python(random: Any) -> None:
             note(self)
 
     random.Random.seed = seed
-    random.seed = random._inst.seed
-    random._urandom = _noting_draws(random._urandom)
-    note(random._inst)
+    shared = random.random.__self__  # The generator behind the module's functions.
+    random.seed = shared.seed
+    for name in ("random", "getrandbits", "randbytes"):
+        setattr(random.SystemRandom, name, _noting_draws(getattr(random.SystemRandom, name)))
+    note(shared)
 
 
 def _follow_numpy(numpy_random: Any) -> None:
@@ -65,7 +69,7 @@ def _follow_numpy(numpy_random: Any) -> None:
         original(seed)
         _unseeded.pop("numpy", None)
         if seed is None and _is_watching():
-            _unseeded["numpy"] = Unseeded(state, reseed)
+            _unseeded["numpy"] = UnseededGenerator(state, reseed)
 
     def entropy(count: int) -> int:
         global _has_drawn
@@ -76,7 +80,7 @@ def _follow_numpy(numpy_random: Any) -> None:
         return bits  # type: ignore[no-any-return]
 
     numpy_random.seed, numpy_random.bit_generator.randbits = seed, entropy
-    _unseeded["numpy"] = Unseeded(state, reseed)
+    _unseeded["numpy"] = UnseededGenerator(state, reseed)
 
 
 def _follow_torch(torch: Any) -> None:
@@ -87,7 +91,7 @@ def _follow_torch(torch: Any) -> None:
         _torch_seed[:] = [generator.seed()]
 
     _torch_seed[:] = [generator.initial_seed()]
-    _unseeded["torch"] = Unseeded(lambda: generator.get_state().tolist(), reseed)
+    _unseeded["torch"] = UnseededGenerator(lambda: generator.get_state().tolist(), reseed)
 
 
 def follow_imports() -> None:
@@ -102,18 +106,18 @@ def _is_watching() -> bool:
     return os.getpid() == _watcher[0]
 
 
-def _noting_draws(urandom: Callable[[int], bytes]) -> Callable[[int], bytes]:
-    def noted(size: int, /) -> bytes:
+def _noting_draws(draw: Callable[..., Any]) -> Callable[..., Any]:
+    def noted(*given: Any, **named: Any) -> Any:
         global _has_drawn
         _has_drawn |= not imports.in_progress
-        return urandom(size)
+        return draw(*given, **named)
 
     return noted
 
 
 def _note_bit_generator(generator: Any) -> None:
     kind = type(generator)
-    found = _unseeded[id(generator)] = Unseeded(
+    found = _unseeded[id(generator)] = UnseededGenerator(
         lambda: repr(generator.state), lambda: generator.__setstate__(kind().__getstate__())
     )
     found.first_state = repr(kind(generator.seed_seq).state)
@@ -139,7 +143,7 @@ def _look_again() -> None:
 
 
 def watch_top_level() -> Callable[[], bool]:
-    """Return a function that says whether unseeded numbers have been drawn in the meantime.
+    """Return a function that says whether unseeded numbers have been drawn since this call.
 
     Forks would all have the same ones, so such a top level has to run in each process.
     """
@@ -164,7 +168,7 @@ def resets() -> list[Callable[[], object]]:
     needed = dict(_unseeded)
     found: list[Callable[[], object]] = []
     # Python itself reseeds the global generator in a fork, even one that was given a seed.
-    if (random := imports.find("random")) and not needed.pop(id(random._inst), None):
+    if (random := imports.find("random")) and not needed.pop(id(random.random.__self__), None):
         state = random.getstate()
         found.append(lambda: random.setstate(state))
     return [*found, *(generator.reseed for generator in needed.values())]

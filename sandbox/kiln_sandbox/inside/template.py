@@ -18,13 +18,13 @@ from kiln_sandbox.inside import imports, inherited, randomness
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
     from kiln_sandbox.inside.worker import Worker
 
 HOME_FD = 9
 HOME = f"/proc/self/fd/{HOME_FD}"
-"""Libraries note the home folder as they are imported. This name leads each call to its own."""
+"""A path that leads each call to its own home folder, even if a library noted it at import."""
 
 _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 445, 446
 _PATH_BENEATH, _READ_FILE, _READ_DIR = 1, 1 << 2, 1 << 3
@@ -36,7 +36,8 @@ _OWN_DETAILS = [(b"/proc/self", _READ_DIR), *((path, _READ_FILE) for path in OWN
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGKILL = 9
 _FD_SPACE = _socket.CMSG_SPACE(4 * 4)
-_ENVIRONMENT: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
+# The dict behind os.environ is private. Without it, setting a variable only costs a little more.
+_ENVIRONMENT: Any = getattr(os.environb, "_data", os.environb)
 
 
 class CFunction(_ctypes.CFuncPtr):
@@ -84,7 +85,8 @@ def _allow_own_details(ruleset: int) -> None:
 
 
 def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") -> NoReturn:
-    """Carry out orders. Only a first template has a `home`, in which its imports run."""
+    """Carry out the caller's orders. Only a first template has a `home`, in which its imports
+    run."""
     adopt_orphans()
     worker.channel.pid = 0
     if home:
@@ -155,7 +157,7 @@ def _report(error: BaseException, stderr: int) -> None:
 
 
 def _leave(workers: set[int]) -> NoReturn:
-    """The caller has gone. The warden would end these too, unless it went with the caller."""
+    """Kill the workers and exit, as the caller has gone and the warden may have gone with it."""
     for pid in workers:
         try:  # noqa: SIM105 (contextlib is not loaded)
             os.killpg(pid, _SIGKILL)

@@ -9,9 +9,9 @@ import sys
 
 from kiln_sandbox import eval_helpers, loading, surface, wire
 from kiln_sandbox.inside import imports, multiprocess, showing
-from kiln_sandbox.inside.attempts import Attempts
+from kiln_sandbox.inside.accesses import AccessLog
 from kiln_sandbox.inside.channel import Channel
-from kiln_sandbox.inside.values import BadResult, dumps, to_text
+from kiln_sandbox.inside.result_text import BadResult, dumps, to_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,20 +22,21 @@ if TYPE_CHECKING:
 
 
 class Worker:
-    """Made once, ahead of any fork, so that a call has as little as possible left to do."""
+    """The server of calls. It is made ahead of any fork, so that a call has little left to do."""
 
     def __init__(
         self, readable: tuple[str, ...], is_forked: bool, editable: tuple[str, ...] = ()
     ) -> None:
-        """`readable` is `("",)` where nothing is confined."""
+        """Install the hooks that calls need. `readable` is `("",)` where nothing is confined."""
         is_confined = readable != ("",)
         self.is_forked = is_forked
         self.channel = Channel()
         self.namespace: dict[str, Any] | None = None
         self.editable = editable
-        self.attempts = Attempts(self.channel, readable if is_confined else None, self.editable)
+        self.attempts = AccessLog(self.channel, readable if is_confined else None, self.editable)
         self.watch_top_level: Callable[[], Callable[[], bool]] | None = None
-        """Set by a template. What it returns says whether the top level has ruled out forking."""
+        """A template's hook, which returns a function that says if the top level ruled out
+        forking."""
         self.loop: AbstractEventLoop | None = None
         surface.install()
         surface.use_bridge(self.channel)
@@ -48,7 +49,7 @@ class Worker:
         sys.breakpointhook = showing.pass_breakpoint
 
     def serve(self, connection: socket) -> None:
-        """Return only when told to become a template."""
+        """Answer the caller's requests, and return only when told to become a template."""
         channel = self.channel
         channel.open(connection)
         cannot_fork = None
@@ -169,7 +170,7 @@ def _described(error: BaseException) -> str:
         while frame:
             frame.tb_frame.clear()
             frame = frame.tb_next
-    from kiln_sandbox.inside.errors import describe
+    from kiln_sandbox.inside.tracebacks import describe
 
     return dumps(describe(error))
 

@@ -1,4 +1,4 @@
-"""The caller's hold on one forked worker."""
+"""The caller's handle on one forked worker."""
 
 import contextlib
 import os
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _CHUNK = 65_536
 
 
-class Forked(Child):
-    """Its template reaps it only when told to, so until then its id can mean no other process."""
+class ForkedWorker(Child):
+    """A forked worker. Its template reaps it only when told to, so its id is safe until then."""
 
     source: "Template"
 

@@ -27,7 +27,7 @@ _PATH_MAX = 4096
 
 
 def signed(argument: int) -> int:
-    """A system call's argument, as the C int that it is."""
+    """Return a system call's argument as the C int that it is."""
     return (argument + 2**31) % 2**32 - 2**31
 
 

@@ -15,7 +15,7 @@ _NEW_SECONDS = 60  # Its maker may not have locked it yet.
 
 
 def new_root(parent: str | None = None) -> tuple[str, int]:
-    """A folder, and a descriptor that marks it as in use for as long as it is open."""
+    """Make a folder, and return it with a descriptor that marks it as in use while open."""
     _remove_abandoned(parent or tempfile.gettempdir())
     root = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     mark = os.open(root, os.O_RDONLY)
@@ -26,7 +26,7 @@ def new_root(parent: str | None = None) -> tuple[str, int]:
 
 @cache
 def _remove_abandoned(parent: str) -> None:
-    """A template's is removed by its warden, unless that was killed together with its caller."""
+    """Remove the folders of templates whose wardens were killed together with their callers."""
     for root in glob.glob(f"{glob.escape(parent)}/{_PREFIX}*"):
         with contextlib.suppress(OSError):
             mark = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

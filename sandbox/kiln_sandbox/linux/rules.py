@@ -12,7 +12,7 @@ from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.editable import EditableInstalls
 
 MOST_USES = 16
-"""Each worker adds rules for its own part of /proc, and all later ones would have to copy them."""
+"""How many workers share a ruleset. Each adds rules for /proc, which all later ones must copy."""
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 _WRITE = (
@@ -42,7 +42,7 @@ class FolderRuleset(Ruleset):
 
 
 class Rules:
-    """Every process gets its own copy of these, so their paths are opened once and kept."""
+    """The rules for one template's processes. Each gets a copy, so the paths are kept open."""
 
     def __init__(
         self, readable: tuple[str, ...], writable: tuple[str, ...], editable: EditableInstalls
@@ -80,7 +80,8 @@ class Rules:
     def for_workers(
         self, scratch: str, carried: CarriedFolder | None, links: bool = True
     ) -> FolderRuleset:
-        """Without `links`, nothing in the scratch folder can lead the caller out of it."""
+        """Return a worker's rules. Without `links`, it can make no link to lead the caller
+        astray."""
         code = self.editable_code
         access = _WRITE if links else _WRITE & ~AccessFS.MAKE_SYM
         ruleset = self._ruleset(scratch, access, (*code, carried.path) if carried else code)

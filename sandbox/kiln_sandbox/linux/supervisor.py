@@ -116,7 +116,7 @@ class Supervisor:
             fcntl.ioctl(listener, _RESPOND, _RESPONSE.pack(key, 0, -error, flags))
 
     def _decide(self, pid: int, call: str, args: list[int]) -> int:
-        """_CONTINUE lets the kernel make the call; 0 says that it has succeeded."""
+        """Return _CONTINUE to let Linux make the call, or 0 to report that it has succeeded."""
         group = os.getpgid(pid)
         if call == "setpgid":
             is_new_worker = group == self.template or group in self.loaded

@@ -53,7 +53,7 @@ _IOCTLS = "TCGETS TIOCGWINSZ TIOCGPGRP FIONREAD FIONBIO FIOCLEX FIONCLEX"
 
 
 def number_of(name: str) -> int:
-    """Negative where this architecture has no such call."""
+    """Return a system call's number, which is negative if this architecture has no such call."""
     return int(seccomp.resolve_syscall(seccomp.Arch.NATIVE, name))
 
 
@@ -63,7 +63,7 @@ def supports_notifications() -> bool:
 
 @cache
 def compiled_filter(net: bool, landlock_abi: int, has_warden: bool = True) -> bytes:
-    """Without a warden to hand them to, calls that need one are refused or have no effect."""
+    """Compile the filter. Without a warden, calls that need one are refused or have no effect."""
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.ENOSYS))
 
     def add(action: int, names: str, *conditions: seccomp.Arg) -> None:

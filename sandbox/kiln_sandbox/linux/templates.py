@@ -1,4 +1,4 @@
-"""The caller's hold on a template: its spare workers, and the scratch folders that they use."""
+"""The caller's handle on a template, its spare workers, and their scratch folders."""
 
 import contextlib
 import marshal
@@ -23,7 +23,7 @@ from kiln_sandbox.cleanup import remove_tree
 from kiln_sandbox.inside.template import HOME
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.linux import syscalls
-from kiln_sandbox.linux.forked import Forked
+from kiln_sandbox.linux.forked import ForkedWorker
 from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
 from kiln_sandbox.linux.rules import FolderRuleset, Rules
@@ -34,8 +34,8 @@ from kiln_sandbox.source import Gone, Source
 from kiln_sandbox.startup import (
     TO_IMPORT,
     TO_START,
-    Allowance,
     Progress,
+    TimeAllowance,
     await_ready,
     with_children,
 )
@@ -43,7 +43,7 @@ from kiln_sandbox.startup import (
 SPARES = 3
 PATIENCE = 30.0
 _CALLS_IN_A_ROW = 3
-_TO_REAP = Allowance(PATIENCE, PATIENCE, PATIENCE)  # A large process is slow to die.
+_TO_REAP = TimeAllowance(PATIENCE, PATIENCE, PATIENCE)  # A large process is slow to die.
 _CLOSING_SECONDS = 1.0
 _MOST_FREE_WHEN_CARRYING = 4
 Folder = tuple[str, FolderRuleset]
@@ -54,8 +54,10 @@ def landlock_abi() -> int:
 
 
 class Template(Source):
-    """Orders are carried out in turn, which is what makes it safe to use a folder again: its
-    last user is reaped by one order, and its next is forked by a later one.
+    """A process that forks workers. It carries out orders in turn.
+
+    That makes it safe to use a folder again: its last user is reaped by one order, and its next is
+    forked by a later one.
     """
 
     readable: tuple[str, ...]
@@ -68,7 +70,7 @@ class Template(Source):
         super().__init__(setup)
         self._wanted_spares, self._most_free = spares, free_folders
         # A worker's rules name the carried files that it may read, so each set has its own.
-        self._spares: dict[CarriedFolder | None, deque[Forked]] = defaultdict(deque)
+        self._spares: dict[CarriedFolder | None, deque[ForkedWorker]] = defaultdict(deque)
         self._free: dict[CarriedFolder | None, list[Folder]] = defaultdict(list)
         self.serving: set[int] = set()
         """The workers that have been handed out and are ready."""
@@ -87,7 +89,12 @@ class Template(Source):
             raise Gone(f"The sandbox's template process has died ({error}).") from error
 
     def _ask(
-        self, kind: int, name: str, ended: int, allowance: Allowance, cancel: Cancel | None = None
+        self,
+        kind: int,
+        name: str,
+        ended: int,
+        allowance: TimeAllowance,
+        cancel: Cancel | None = None,
     ) -> bytes:
         """Give an order and wait until it is done. The answer is empty if it never is."""
         ours, theirs = socket.socketpair()
@@ -115,12 +122,12 @@ class Template(Source):
         folder = free.pop() if free else self._new_folder(carried)
         self._spares[carried].append(self._fork(folder, ended))
 
-    def _fork(self, folder: Folder, ended: int = 0) -> Forked:
+    def _fork(self, folder: Folder, ended: int = 0) -> ForkedWorker:
         scratch, ruleset = folder
         ours, theirs = socket.socketpair()
         stdout, their_stdout = os.pipe()
         stderr, their_stderr = os.pipe()
-        child = Forked(self, ours, scratch, ruleset, stdout, stderr)
+        child = ForkedWorker(self, ours, scratch, ruleset, stdout, stderr)
         try:
             fds = (theirs.fileno(), their_stdout, their_stderr, ruleset.fileno())
             self._order(wire.FORK, scratch[len(self.root) + 1 :], ended, fds)
@@ -134,7 +141,7 @@ class Template(Source):
             os.close(their_stderr)
         return child
 
-    def take(self, carried: CarriedFolder | None = None, as_template: bool = False) -> Forked:
+    def take(self, carried: CarriedFolder | None = None, as_template: bool = False) -> ForkedWorker:
         with self.lock:
             self.hold()
             try:
@@ -162,8 +169,8 @@ class Template(Source):
     def _wants(self, carried: CarriedFolder | None) -> bool:
         return carried is None or carried.is_wanted
 
-    def recycle(self, child: Forked, has_spawned: bool) -> None:
-        """Take back a killed worker's folder. If it is empty, a new name makes it a new folder."""
+    def recycle(self, child: ForkedWorker, has_spawned: bool) -> None:
+        """Take back a killed worker's folder. An empty one is renamed and used again."""
         scratch = self._new_name()
         try:
             os.rename(child.scratch, scratch)
@@ -348,7 +355,7 @@ class FirstTemplate(Template):
 class LoadedTemplate(Template):
     """A worker that has run an author's top level and now forks. Nothing it says is believed."""
 
-    def __init__(self, worker: Forked, refusals: tuple[str, ...]) -> None:
+    def __init__(self, worker: ForkedWorker, refusals: tuple[str, ...]) -> None:
         super().__init__(worker.source.setup, spares=2, free_folders=4)
         self._worker, self.refusals = worker, refusals
         self.root, self.pid, self.control = worker.scratch, worker.pid, worker.channel
@@ -389,7 +396,8 @@ def _exit_code(warden_process: "subprocess.Popen[bytes]") -> int:
 
 
 def has_threads(pid: int) -> bool:
-    """A thread does not survive a fork, and the locks that it held stay locked."""
+    """Tell whether a process has other threads. A fork would lose them, and keep their locks
+    shut."""
     for pause in (0, 0.005, 0.05):  # Some only finish a small job.
         if pause:
             time.sleep(pause)

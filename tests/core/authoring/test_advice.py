@@ -1,7 +1,7 @@
 import pytest
 
 from kiln_core import Grants, Runner, authoring
-from kiln_core.authoring.source import CodeError
+from kiln_core.authoring.parsing import CodeError
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kiln_core.batch import FileSink, MemorySink, OutputError, Pace, run, run_batch
+from kiln_core.batch import FileSink, MemorySink, OutputError, Pace, run_batch, scheduler
 from kiln_core.rows.results import RowError, ScoredRow, decode_row
 from kiln_core.rows.stamps import Stamp
 from kiln_sandbox import Cancel
@@ -86,7 +86,7 @@ def test_an_interrupt_returns_rows_that_passed_a_slow_one():
 
 
 def test_a_slow_row_stops_an_endless_input_from_filling_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "WINDOW_BYTES", 100_000)
+    monkeypatch.setattr(scheduler, "WINDOW_BYTES", 100_000)
     numbers = count()
     inputs = ({"n": n, "text": "x" * 10_000} for n in numbers)
     cancel = cancel_when((tmp_path / "out.jsonl.ahead").exists)

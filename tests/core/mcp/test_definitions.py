@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kiln_core.mcp.client_settings import entries_in
 from kiln_core.mcp.definitions import BadServer, define, entry_from
-from kiln_core.mcp.settings import entries_in
 
 TOKEN = "a1b2c3d4e5f6g7h8i9j0k1l2"
 SETTINGS = {"mcpServers": {"café": {"command": "x"}, "off": {"command": "y", "disabled": True}}}

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from kiln_core.guest.worlds.providers import NOT_IN_TOOL_NAME, accepted_names
+from kiln_core.guest.worlds.accepted_forms import NOT_IN_TOOL_NAME, accepted_names
 from kiln_core.worlds import Episode, seed_from_sql
 from kiln_core.worlds.awm_source import for_awm_runners
 from kiln_core.worlds.seeds import _statements

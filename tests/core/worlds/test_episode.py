@@ -9,7 +9,7 @@ import pytest
 
 from kiln_core import CodeTool, Runner, World
 from kiln_core.base.errors import NotTrusted
-from kiln_core.guest.worlds.schemas import operations
+from kiln_core.guest.worlds.openapi import operations
 from kiln_core.store import Origin
 from kiln_core.worlds import Episode, WorldError, WorldFailed, seed_from_sql
 from tests.core.worlds.samples import BARE, LIBRARY, SEED, library, verifier

@@ -1,4 +1,4 @@
-"""Run by each Python that confined code starts, so that it too finds packages and can use locks."""
+"""Set up each Python that confined code starts, so that it too finds packages and can use locks."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ def _set_up() -> None:
         name, _, places[name] = pair.partition("=")
 
     class Finder:
-        """Finds packages by name, since the checkouts that hold them cannot be listed."""
+        """A finder of packages by name, since the checkouts that hold them cannot be listed."""
 
         def find_spec(self, name: str, path: object = None, target: object = None) -> object:
             if (place := places.get(name)) is None:

@@ -1,4 +1,4 @@
-"""The one place where what an author returns becomes text."""
+"""Turn what an author's code returns into text. Nothing else does this."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ def _refuse(value: object) -> Any:
 
 
 def dumps(value: object) -> str:
-    """`json.dumps(value, ensure_ascii=False)`, as Kiln calls it."""
+    """Do `json.dumps(value, ensure_ascii=False)`, as Kiln does, without importing `json`."""
     encode = make_encoder({}, _refuse, encode_basestring, None, ": ", ", ", False, False, True)
     return "".join(encode(value, 0))
 
 
 def to_text(value: object) -> tuple[str, bool, list[str]]:
-    """The text for a result, whether it is JSON, and where plain JSON would have refused."""
+    """Return a result's text, whether that is JSON, and where plain JSON would have refused it."""
     if isinstance(value, str):
         return value, False, []
     try:
@@ -66,7 +66,7 @@ def _type_name(value: object) -> str:
 
 
 def _is(value: object, module: str, name: str) -> bool:
-    """An isinstance() that imports nothing: no value has a type whose module is not loaded."""
+    """Do isinstance() without importing, since no value has a type whose module is not loaded."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 

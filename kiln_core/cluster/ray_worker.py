@@ -13,7 +13,7 @@ import ray
 from msgspec.structs import astuple
 
 from kiln_core.batch import Chunk
-from kiln_core.batch.run import TICK_SECONDS, Work
+from kiln_core.batch.scheduler import TICK_SECONDS, Work
 from kiln_core.cluster.packing import PackedJob, PackedSecrets
 from kiln_sandbox import Cancel, Sandbox
 

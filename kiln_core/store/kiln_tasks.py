@@ -36,7 +36,8 @@ def new_eval(name: str, scores: Mapping[str, str], default_judge: str) -> Docume
 
 
 def records_in(folder: Path, stem: str) -> Iterator[tuple[str, Document | LoadError]]:
-    """Read runs one by one: there are too many to keep."""
+    """Yield each record's file with its JSON or its error, one by one, as runs are too many to
+    keep."""
     for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
         if os.path.exists(file := f"{folder}{os.sep}{name}{os.sep}{stem}.kiln"):
             try:
@@ -83,7 +84,7 @@ class TaskRun:
     path: Path
 
 
-class Task(_Parent):
+class KilnTask(_Parent):
     kind = stem = "task"
 
     instruction: str = Field(default="", repr=False)
@@ -91,12 +92,12 @@ class Task(_Parent):
 
     @property
     def evals(self) -> list[Eval]:
-        """Its evals that can be read."""
+        """The task's evals that can be read."""
         assert self.folder
         return Records(Eval, self.folder / "evals").all()
 
     def runs(self, problems: list[LoadError] | None = None) -> list[TaskRun]:
-        """The runs in Kiln's default dataset: not those made by an eval, nor earlier turns.
+        """Return the runs in Kiln's default dataset: not those made by an eval, nor earlier turns.
 
         A file that does not load raises LoadError, or is added to `problems` if that is given.
         """
@@ -140,19 +141,19 @@ class Task(_Parent):
         return {key: float(value) for key, value in values.items() if value is not None}
 
 
-class Tasks(Records[Task]):
+class KilnTasks(Records[KilnTask]):
     def __init__(self, folder: Path) -> None:
-        super().__init__(Task, folder / "tasks")
-        self._evals: dict[str, Records[Eval]] = {}  # Held, so that their shelves stay cached.
+        super().__init__(KilnTask, folder / "tasks")
+        self._evals: dict[str, Records[Eval]] = {}  # Held, so that their indexes stay cached.
 
     def eval_entries(self) -> list[tuple[Entry, Entry]]:
-        tasks = self.shelf.all()
-        return [(task, eval) for task in tasks for eval in self._evals_of(task).shelf.all()]
+        tasks = self.index.all()
+        return [(task, eval) for task in tasks for eval in self._evals_of(task).index.all()]
 
     @property
     def problems(self) -> list[Problem]:
         """The tasks and the evals that do not load."""
-        of_evals = (self._evals_of(task).problems for task in self.shelf.all())
+        of_evals = (self._evals_of(task).problems for task in self.index.all())
         return [*super().problems, *chain.from_iterable(of_evals)]
 
     def _evals_of(self, task: Entry) -> Records[Eval]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from kiln_core.batch.chunks import Chunk, Cut, Cutter, Pace
+from kiln_core.batch.chunks import Chunk, ChunkCutter, Cut, Pace
 from kiln_core.batch.progress import OnProgress, Progress
 from kiln_core.rows.results import ScoredRow
 from kiln_core.rows.sinks import Numbered, Sink
@@ -27,7 +27,7 @@ PARK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Finished:
+class BatchResult:
     interrupted: bool
     seconds: float
     #: How many rows the sink had from an earlier run.
@@ -35,7 +35,7 @@ class Finished:
 
 
 def cores() -> int:
-    """How many cores this process may use."""
+    """Return how many cores this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -51,7 +51,7 @@ def run_batch(
     total: int | None = None,
     progress: bool | OnProgress = True,
     cancel: Cancel | None = None,
-) -> Finished:
+) -> BatchResult:
     """Give `sink` one row for each input that it does not have yet, in input order.
 
     `work` runs on up to `workers` threads. It yields each row of its chunk as it finishes, and
@@ -60,7 +60,7 @@ def run_batch(
     A KeyboardInterrupt, like `cancel`, ends the run and leaves what is finished in the sink.
     """
     started = time.perf_counter()
-    batch = _Batch(work, sink, workers, Cutter(sink, pace or Pace(), workers, total))
+    batch = _Batch(work, sink, workers, ChunkCutter(sink, pace or Pace(), workers, total))
     interrupted, resumed = True, 0
     try:
         remaining = sink.resume(enumerate(inputs))
@@ -71,11 +71,11 @@ def run_batch(
         pass
     finally:
         batch.stop()
-    return Finished(interrupted, time.perf_counter() - started, resumed + batch.recalled)
+    return BatchResult(interrupted, time.perf_counter() - started, resumed + batch.recalled)
 
 
 class _Batch:
-    def __init__(self, work: Work, sink: Sink, workers: int, cutter: Cutter) -> None:
+    def __init__(self, work: Work, sink: Sink, workers: int, cutter: ChunkCutter) -> None:
         self.work, self.sink, self.workers, self.cutter = work, sink, workers, cutter
         self.pool = ThreadPoolExecutor(workers, thread_name_prefix="kiln-batch")
         self.stopping = Cancel()
@@ -91,7 +91,7 @@ class _Batch:
     def run(
         self, inputs: Iterator[Numbered], advance: Callable[[int], Any], cancel: Cancel
     ) -> bool:
-        """Whether every input was finished."""
+        """Run the inputs, and return whether all of them were finished."""
         parked_at = time.monotonic()
         while not cancel.is_set():
             if self._has_room():
@@ -139,7 +139,7 @@ class _Batch:
             self.pool.submit(self._do, chunk).add_done_callback(self.ended.put)
 
     def _do(self, chunk: Chunk) -> bool:
-        """Whether the work gave every row."""
+        """Run one chunk, and return whether the work gave every row."""
         started, count = time.perf_counter(), 0
         for row in self.work(chunk, self.stopping):
             self.arrived.append(row)

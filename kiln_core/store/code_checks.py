@@ -1,4 +1,4 @@
-"""Checking an artifact's code without running it."""
+"""Check an artifact's code without running it."""
 
 import ast
 from functools import lru_cache

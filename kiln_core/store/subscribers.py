@@ -1,4 +1,4 @@
-"""Telling this process's open projects of the changes that it makes."""
+"""Tell this process's open projects of the changes that it makes."""
 
 import logging
 import weakref
@@ -8,7 +8,7 @@ from pathlib import Path
 from kiln_core.store.artifact import Artifact
 
 
-class Listeners:
+class Subscribers:
     """The callbacks of one open project. They last as long as it does."""
 
     def __init__(self, folder: Path) -> None:
@@ -17,7 +17,7 @@ class Listeners:
         _everyone.add(self)
 
 
-_everyone: weakref.WeakSet[Listeners] = weakref.WeakSet()
+_everyone: weakref.WeakSet[Subscribers] = weakref.WeakSet()
 
 
 def announce(changed: Artifact) -> None:

@@ -19,7 +19,7 @@ MOST_CASES = 100_000
 MOST_CHARS = 100_000_000
 
 
-class Questions:
+class FixtureRequests:
     """The handler of sandboxed tests' requests, which arrive as a tool's nested calls do."""
 
     def __init__(self, host: FixtureHost, run: TestRun) -> None:

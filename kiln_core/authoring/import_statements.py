@@ -13,7 +13,7 @@ _AT_RUN_TIME = re.compile(rb"import_module\(|__import__\(|iter_modules\(|walk_pa
 
 class Imports(NamedTuple):
     modules: tuple[str, ...]
-    """Absolute names. `from a import b` gives both a and a.b, since b may be a module."""
+    """The modules' absolute names. `from a import b` gives a and a.b, since b may be a module."""
     chooses_at_run_time: bool
 
 

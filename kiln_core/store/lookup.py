@@ -1,4 +1,4 @@
-"""Finding the saved artifacts of one kind. This is the reading half of a `Collection`."""
+"""Find the saved artifacts of one kind. This is the reading half of a `Collection`."""
 
 import math
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from unicodedata import normalize
 from kiln_core.store import history
 from kiln_core.store.artifact import A
 from kiln_core.store.errors import Ambiguous, LoadError, NotFound, Problem
-from kiln_core.store.index import Entry, Shelf, lock, shelf_at, successor_label, using_label
+from kiln_core.store.index import Entry, FolderIndex, index_of, lock, successor_label, using_label
 from kiln_core.store.merging import Merge, merge
 from kiln_core.store.names import is_same_name
 from kiln_sandbox.remedies import Remedy
@@ -33,9 +33,9 @@ class OpenProject(Protocol):
 
 @dataclass(frozen=True)
 class Place:
-    """A shelf, with the names of what it lies in. Versions share a `group` and a key."""
+    """A folder of artifacts, with the names of what it lies in. Versions share `group` and key."""
 
-    shelf: Shelf
+    index: FolderIndex
     scope: tuple[str, ...] = ()
     group: str = ""
 
@@ -86,7 +86,7 @@ class Version:
 
     @property
     def retiring(self) -> list[str] | None:
-        """Set while it is being made current: the ids of the versions yet to be archived."""
+        """The ids of the versions yet to be archived, while this one is being made current."""
         ids = self.entry.notes.get("retiring")
         return ids if isinstance(ids, list) else None
 
@@ -103,33 +103,33 @@ def _without_one_current(versions: list[Version]) -> set[tuple[str, str]]:
     return {version.family for version in versions if current[version.family] != 1}
 
 
-class Catalogue(Generic[A]):
+class ArtifactLookup(Generic[A]):
     def __init__(self, project: OpenProject, model: type[A]) -> None:
         self.project = project
         self.model = model
         self.kind = model.kind
-        self._shelves: dict[str, Shelf] = {}
+        self._indexes: dict[str, FolderIndex] = {}
 
     def __getitem__(self, name: str) -> A:
-        """The current version with this key or name, or any version with this id.
+        """Return the current version with this key or name, or any version with this id.
 
         A name that several evals or worlds use is written `eval/name` or `world/name`.
         """
         return self._load(self._require(name))
 
     def get(self, name: str) -> A | None:
-        """Like `[name]`, but None if there is none. A broken or ambiguous one still raises."""
+        """Return `[name]`, or None if there is none. A broken or ambiguous one still raises."""
         return self._load_chosen(name, self._find(name))
 
     def by_id(self, id: str) -> A | None:
-        """The version with this id, archived or not. A broken one raises LoadError."""
+        """Return the version with this id, archived or not. A broken one raises LoadError."""
         return self._load_chosen(id, [v for v in self._find(id) if v.id == id])
 
     def __contains__(self, name: str) -> bool:
         return any(not v.archived or v.id == name for v in self._find(name))
 
     def __iter__(self) -> Iterator[A]:
-        """The current versions that load, by key."""
+        """Iterate over the current versions that load, in the order of their keys."""
         return iter(self._load_each([v for v in self.listing() if not v.archived]))
 
     def __len__(self) -> int:
@@ -142,11 +142,11 @@ class Catalogue(Generic[A]):
         return self.keys()
 
     def listing(self, within: str | None = None) -> list[Version]:
-        """Every version by key, archived and broken ones too. No code is read."""
+        """List every version by key, archived and broken ones too. No code is read."""
         places = self._places(within)
         with lock:
             versions = self._settle(
-                [(e, p) for p in places for e in p.shelf.all() if e.key is not None]
+                [(e, p) for p in places for e in p.index.all() if e.key is not None]
             )
         if odd := _without_one_current(versions):  # See `_find_in`.
             again = {v.family: v for v in versions if v.family in odd}.values()
@@ -155,19 +155,19 @@ class Catalogue(Generic[A]):
         return sorted(versions, key=lambda version: version.key)
 
     def keys(self) -> list[str]:
-        """The keys of the current versions, broken ones too. No code is read."""
+        """List the keys of the current versions, broken ones too. No code is read."""
         return sorted({v.key for v in self.listing() if v.key and not v.archived})
 
     def folders(self) -> list[Path]:
-        """The folders, such as `code_tools`, whose subfolders hold this kind."""
-        return [Path(place.shelf.folder) for place in self._places()]
+        """List the folders, such as `code_tools`, whose subfolders hold this kind."""
+        return [Path(place.index.folder) for place in self._places()]
 
     def all(self) -> list[A]:
-        """Every version that loads, archived ones too."""
+        """Return every version that loads, archived ones too."""
         return self._load_each(self.listing())
 
     def using(self, tool_id: str) -> list[A]:
-        """The current versions whose allowlist has this id. No other code is read."""
+        """Return the current versions whose allowlist has this id. No other code is read."""
         found = self._find_in(self._places(), using_label(tool_id))
         return sorted(self._load_each([v for v in found if not v.archived]), key=lambda a: a.key)
 
@@ -215,7 +215,8 @@ class Catalogue(Generic[A]):
         return self.problems_in(self.listing())
 
     def problems_in(self, listing: list[Version], read_code: bool = True) -> list[Problem]:
-        """The same, given a `listing`. Without `read_code`, only those that its JSON shows."""
+        """Return the problems of a `listing`. Without `read_code`, find only those that JSON
+        shows."""
         found = self._unreadable()
         sharing: dict[tuple[str, ...], list[Version]] = defaultdict(list)
         for version in listing:
@@ -234,25 +235,25 @@ class Catalogue(Generic[A]):
         return list(dict.fromkeys(found))
 
     def _places(self, within: str | None = None) -> list[Place]:
-        """Where this kind is kept. `within` is the innermost scope, where that is known."""
+        """List where this kind is kept. `within` is the innermost scope, where that is known."""
         return [self._only_place]
 
     @cached_property
     def _only_place(self) -> Place:
-        return Place(self._shelf(self.project.folder / f"{self.model.stem}s"))
+        return Place(self._index(self.project.folder / f"{self.model.stem}s"))
 
-    def _shelf(self, folder: str | Path) -> Shelf:
-        if (shelf := self._shelves.get(str(folder))) is None:
-            shelf = self._shelves[str(folder)] = shelf_at(
+    def _index(self, folder: str | Path) -> FolderIndex:
+        if (index := self._indexes.get(str(folder))) is None:
+            index = self._indexes[str(folder)] = index_of(
                 folder, self.model.stem, self.model.key_in
             )
-        return shelf
+        return index
 
     def _unreadable(self) -> list[Problem]:
-        return [problem for place in self._places() for problem in place.shelf.unreadable()]
+        return [problem for place in self._places() for problem in place.index.unreadable()]
 
     def _find(self, name: str, thorough: bool = False) -> list[Version]:
-        """Every version that a key, name or id fits, which may be written `scope/name`."""
+        """Return every version that a key, name or id fits, which may be written `scope/name`."""
         *scope, label = name.split("/")
         places = self._places(scope[-1] if scope else None)
         if tail := [normalize("NFKD", part) for part in scope]:
@@ -269,9 +270,9 @@ class Catalogue(Generic[A]):
         for _ in range(4):
             with lock:
                 found = self._labelled(places, label)
-                if not found and (thorough or sum(len(p.shelf) for p in places) <= _FEW):
+                if not found and (thorough or sum(len(p.index) for p in places) <= _FEW):
                     for place in places:
-                        place.shelf.all()
+                        place.index.all()
                     found = self._labelled(places, label)
             if not _without_one_current(found):
                 break
@@ -280,14 +281,15 @@ class Catalogue(Generic[A]):
         return exact or [v for v in found if normalize("NFKD", label) in v.entry.labels]
 
     def _labelled(self, places: list[Place], label: str) -> list[Version]:
-        """The versions with a label, and the rest of their families."""
-        found = {entry: place for place in places for entry in place.shelf.find(label)}
+        """Return the versions with a label, and the others that share their keys."""
+        found = {entry: place for place in places for entry in place.index.find(label)}
         for key in {entry.key or "" for entry in found} - {label}:
-            found |= {e: p for p in places for e in p.shelf.find(key) if e.key == key}
+            found |= {e: p for p in places for e in p.index.find(key) if e.key == key}
         return self._settle(list(found.items()))
 
     def _settle(self, found: list[tuple[Entry, Place]]) -> list[Version]:
-        """Work out which are archived, counting a change of version that was cut short as made."""
+        """Work out which versions are archived. A change of version that was cut short counts as
+        made."""
         in_notes = "is_archived" in self.model.in_notes
         versions = [
             Version(
@@ -302,7 +304,7 @@ class Catalogue(Generic[A]):
         return versions
 
     def _keyed(self, key: str, scope: str = "") -> list[Version]:
-        """Every version with this very key, and not merely this display name or id."""
+        """Return every version with this very key, and not merely this display name or id."""
         return [v for v in self._find(f"{scope}/{key}" if scope else key) if v.key == key]
 
     def _family(self, version: Version) -> list[Version]:

@@ -1,4 +1,4 @@
-"""Changing one artifact's folder in place. Versions are the business of `collection`."""
+"""Change one artifact's folder in place. New versions are made in `collection`."""
 
 from pathlib import Path
 

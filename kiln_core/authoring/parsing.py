@@ -1,4 +1,4 @@
-"""What can be told from an author's code without running it."""
+"""Read an author's code without running it: parse it, quote it, and find its undefined names."""
 
 import ast
 import builtins
@@ -32,13 +32,13 @@ def parse(code: str | bytes) -> ast.Module:
 
 
 def quote(artifact: Artifact, line: int) -> str:
-    """One line of its code, as a traceback would show it."""
+    """Quote one line of an artifact's code, as a traceback would show it."""
     text = source_lines(artifact.code)[line - artifact.origin.first_line]
     return f'  File "<{artifact.kind} {artifact.key}>", line {line}\n    {text.strip()}'
 
 
 def undefined_names(code: str, first_line: int = 1) -> dict[str, int]:
-    """Names that the code reads but nothing in it defines, each with its first line."""
+    """Return the names that the code reads but never defines, each with its first line."""
     with quietly():
         module = symtable.symtable(code, "<cell>", "exec")
     known = (set(vars(builtins)) - KERNEL_BUILTINS) | MODULE_NAMES

@@ -1,6 +1,6 @@
 """Note what the code reaches for, so that a refusal can be explained however it was wrapped.
 
-The kernel does the refusing. Code that evades these hooks only loses the explanation.
+The operating system does the refusing. Code that evades these hooks only loses the explanation.
 """
 
 from __future__ import annotations
@@ -44,8 +44,8 @@ _FILES = {
 _WATCHED = {*_SPAWNS, *_LOOKUPS, *_FILES, "socket.__new__"}
 
 
-class Attempts:
-    """Collects what a call and its forked children try that may have been refused.
+class AccessLog:
+    """A record of what a call and its forked children try that may have been refused.
 
     `readable` is None where nothing is confined. `editable` are the folders of editable packages.
     """
@@ -69,8 +69,10 @@ class Attempts:
 
         class Environment(type(os.environ)):  # type: ignore[misc]
             def __getitem__(environment, name: str) -> str:
-                if environment.encodekey(name) in environment._data:
+                try:
                     return super().__getitem__(name)  # type: ignore[no-any-return]
+                except KeyError:
+                    pass
                 if name.endswith(("_API_KEY", "_TOKEN")) or _is_named(name):
                     self._note("variable", name)
                 raise KeyError(name)
@@ -161,13 +163,16 @@ class Attempts:
 
 
 def _is_named(target: str) -> bool:
-    """Whether the author's code has it in quotes."""
+    """Tell whether the author's code has this text in quotes."""
     quoted = f'"{target}"', f"'{target}'"
     return any(text in source for source in loading.SOURCES.values() for text in quoted)
 
 
 def _refuse_other_processes(path: object) -> None:
-    """A template may open /proc, so that each fork can be given its own part. Imports may not."""
+    """Stop an import from opening other processes' files in /proc.
+
+    The template's rules allow all of /proc, so that each fork can be given its own part.
+    """
     if isinstance(path, str | bytes | os.PathLike):
         top, _, rest = os.path.normpath(os.fsdecode(path)).partition("/proc/")
         number = rest.partition("/")[0]

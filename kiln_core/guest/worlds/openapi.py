@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from kiln_core.guest.worlds import providers
+from kiln_core.guest.worlds import accepted_forms
 
 Schema = dict[str, Any]
 
@@ -85,12 +85,12 @@ def operations(document: Schema) -> dict[str, Operation]:
         for method, details in by_method.items()
         if method in METHODS and details.get("operationId")
     }
-    names = providers.accepted_names(found, providers.NOT_IN_TOOL_NAME)
+    names = accepted_forms.accepted_names(found, accepted_forms.NOT_IN_TOOL_NAME)
     return {name: _operation(name, *found[given], components) for given, name in names.items()}
 
 
 class _Inliner:
-    """Replaces each reference with its model. One that contains itself goes in `definitions`."""
+    """A function that replaces references with their models. Recursive ones go in `definitions`."""
 
     def __init__(self, components: Schema) -> None:
         self.components = components
@@ -135,7 +135,7 @@ def _operation(name: str, method: str, path: str, details: Schema, components: S
                 key = f"body_{key}"
             taken.add(key)
         arguments[key] = argument
-    names = providers.accepted_names(arguments, providers.NOT_IN_ARGUMENT_NAME)
+    names = accepted_forms.accepted_names(arguments, accepted_forms.NOT_IN_ARGUMENT_NAME)
     schema: Schema = {
         "type": "object",
         "properties": {names[key]: each.schema | {"title": key} for key, each in arguments.items()},
@@ -157,7 +157,7 @@ def _operation(name: str, method: str, path: str, details: Schema, components: S
         method=method.upper(),
         path=path,
         description=description,
-        schema=providers.accepted_schema(schema),
+        schema=accepted_forms.accepted_schema(schema),
         targets=headers | {names[key]: each.target for key, each in arguments.items()},
         renamed={key: published for key, published in names.items() if key != published},
         needs_body=needs_body,

@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kiln_core.authoring.imports import imports_of
+from kiln_core.authoring.import_statements import imports_of
 from kiln_core.base.distributions import SUPPLIED_BY_US, distributions_of
 from kiln_core.store import Artifact, Project
 from kiln_core.store.artifact import A
@@ -49,7 +49,7 @@ def with_records(runner: Engine, project: Project, artifact: A) -> A:
 
 
 def libraries_of(artifact: Artifact) -> list[str]:
-    """List the top-level modules that its code and helpers import, and that must be installed."""
+    """List the top-level modules that an artifact and its helpers import and need installed."""
     sources = {name: artifact.files[name] for name in artifact.files if name.endswith(".py")}
     sources[""] = artifact.code.encode()
     modules = (m for name, source in sources.items() for m in imports_of(source, name).modules)
