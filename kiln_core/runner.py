@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from kiln_core.base.errors import KilnError
 from kiln_core.calls.catalog import Catalog
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kiln_core.mcp.servers import McpSource
     from kiln_core.report import Report
     from kiln_core.scoring import ScoreResult
+    from kiln_core.scoring.options import ScoreOptions
 
 
 class FullCatalog(Catalog):
@@ -89,7 +90,12 @@ class Runner(Engine):
         return await self._in_thread(partial(self.score, scorer, **arguments))
 
     def score_rows(
-        self, scorers: Any, rows: Any, *, ray: str | bool | None = None, **options: Any
+        self,
+        scorers: Any,
+        rows: Any,
+        *,
+        ray: str | bool | None = None,
+        **options: Unpack[ScoreOptions],
     ) -> Report:
         """Score a frame, a file or an iterable of dicts, with the options of `scoring.score_rows`.
 

@@ -8,19 +8,18 @@ PYTEST_DONT_REWRITE: it ships a pytest plugin, but is imported long before an in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from IPython.core.interactiveshell import InteractiveShell
 
-    from kiln_core.rollouts import RolloutReport
     from kiln_nb.decorators import scorer as scorer
     from kiln_nb.decorators import tool as tool
+    from kiln_nb.session.evaluating import rollout as rollout
 else:
 
     def __getattr__(name):
-        if name not in ("tool", "scorer"):
+        homes = {"tool": "decorators", "scorer": "decorators", "rollout": "session.evaluating"}
+        if name not in homes:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(__import__("kiln_nb.decorators", fromlist=[name]), name)
+        return getattr(__import__(f"kiln_nb.{homes[name]}", fromlist=[name]), name)
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
@@ -33,14 +32,3 @@ def unload_ipython_extension(shell: "InteractiveShell") -> None:
     from kiln_nb.session import Session
 
     Session.end(shell)
-
-
-def rollout(model: "Any", tasks: "Any" = None, **options: "Any") -> "RolloutReport":
-    """Run a model on questions or in worlds, with this notebook's drafts, servers and grants.
-
-    As in `rollout("openai:gpt-4.1", rows, tools=[weather], scorers=[exact], k=4)`. The options
-    are those of `kiln_core.rollouts.rollout`.
-    """
-    from kiln_nb.session.evaluating import rollout_here
-
-    return rollout_here(model, tasks, **options)

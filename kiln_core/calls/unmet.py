@@ -39,7 +39,8 @@ def missing_packages(artifacts: Iterable[Artifact]) -> str:
         lines.append(f"Get {', '.join(unpublished)} from the author, who had it from no index.")
     if wanted:
         python = shlex.quote(sys.executable)
-        pip = f"{python} -m pip install" if find_spec("pip") else f"uv pip install -p {python}"
+        with_uv = f"uv pip install --compile-bytecode -p {python}"  # The sandbox cannot cache any.
+        pip = f"{python} -m pip install" if find_spec("pip") else with_uv
         listed = " ".join(f'"{name}>={version}"' for name, version in sorted(wanted.items()))
         lines.append(f"If you trust the project, run: {pip} {listed}")
     return " ".join(lines)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.extras import needs_extra
@@ -34,14 +34,19 @@ from kiln_core.rows.results import RunDescription
 from kiln_core.rows.stamps import Condition, Conditions, OtherInput
 from kiln_core.scoring.feed import lists_as_text
 from kiln_core.scoring.needs import Needs, needs_of
+from kiln_core.scoring.options import FileOptions
 from kiln_core.store import Artifact, Project
 from kiln_core.worlds.folder import ENVS_FILE, AwmFolder
-from kiln_core.worlds.settings import checked_settings
+from kiln_core.worlds.settings import AgentWorldModelConfig, checked_settings
 from kiln_core.worlds.tasks import Task, WorldTask
 from kiln_sandbox import Cancel, Grants
 
 MAX_K, MAX_RETRIES = 10_000, 10
 FILE_OPTIONS = {each.name for each in fields(DataFile)} - {"path"}
+
+
+class OtherOptions(AgentWorldModelConfig, FileOptions):
+    """The environment's settings, and the options for reading a file of questions."""
 
 
 def rollout(
@@ -66,7 +71,7 @@ def rollout(
     resume_anyway: bool = False,
     progress: bool = True,
     cancel: Cancel | None = None,
-    **settings: Any,
+    **other_options: Unpack[OtherOptions],
 ) -> RolloutReport:
     """Run each task `k` times. An attempt that fails through no fault of the model is never a zero.
 
@@ -87,9 +92,10 @@ def rollout(
         retries: Further tries for a request that the service fails, or an attempt that we fail.
         workers: Attempts at once. By default 32, or one for each core if that is more.
         ray, out, overwrite, resume_anyway, progress, cancel: As for `score_rows`.
-        settings: `system_prompt`, `max_tool_iters` (50) and the environment's other settings,
+        other_options: `system_prompt`, `max_tool_iters` (50) and the environment's other settings,
             and the options with which `score_rows` reads a file.
     """
+    settings: dict[str, Any] = dict(other_options)
     file_options = {name: settings.pop(name) for name in FILE_OPTIONS & settings.keys()}
     config = checked_settings(settings)
     _require_whole("k", k, 1, MAX_K)

@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, Unpack
 
 from kiln_core import agents, authoring
 from kiln_core.authoring.gathering import named_files
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kiln_core import CallResult, Project, Runner
     from kiln_core.report import Report
     from kiln_core.rollouts import Transcript
+    from kiln_core.scoring.options import ScoreOptions
     from kiln_core.store import Artifact, SaveResult
     from kiln_nb.session.grants import Key, OwnGrants
 
@@ -289,12 +290,19 @@ class BoundScorer(_Callable):
         scores: dict[str, Any] = result.scores
         return scores
 
-    def score_rows(self, rows: Any, *, also: Iterable[Any] = (), **options: Any) -> Report:
+    def score_rows(
+        self,
+        rows: Any,
+        *,
+        also: Iterable[Any] = (),
+        ray: str | bool | None = None,
+        **options: Unpack[ScoreOptions],
+    ) -> Report:
         """Score a frame, a file, a task's runs or an iterable of dicts. `also`: more scorers.
 
         The options are those of `Runner.score_rows`.
         """
-        return self.session.runner.score_rows([self, *also], rows, **options)
+        return self.session.runner.score_rows([self, *also], rows, ray=ray, **options)
 
     def facts(self) -> dict[str, str]:
         scorer = self.artifact

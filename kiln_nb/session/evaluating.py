@@ -1,16 +1,33 @@
 """Run a model with what the notebook has defined."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
 
 from IPython.core.getipython import get_ipython
 
+from kiln_core import rollouts
 from kiln_core.base.errors import KilnError
-from kiln_core.rollouts import RolloutReport, rollout
+from kiln_core.calls.engine import Engine
+from kiln_core.rollouts import RolloutReport
 from kiln_nb.session.session import Session
 
+P = ParamSpec("P")
 
-def rollout_here(model: Any, tasks: Any, scorers: Any = None, **options: Any) -> RolloutReport:
-    """Do a rollout on the session's runner. A scorer's name may be that of a draft."""
+
+def _typed_as(
+    _: Callable[Concatenate[Engine, P], RolloutReport],
+) -> Callable[[Callable[..., RolloutReport]], Callable[P, RolloutReport]]:
+    """Tell type checkers that a function takes another's parameters, apart from the runner."""
+    return lambda function: function
+
+
+@_typed_as(rollouts.rollout)
+def rollout(model: Any, tasks: Any = None, *, scorers: Any = None, **options: Any) -> RolloutReport:
+    """Run a model on questions or in worlds, with this notebook's drafts, servers and grants.
+
+    As in `rollout("openai:gpt-4.1", rows, tools=[weather], scorers=[exact], k=4)`. The options
+    are those of `kiln_core.rollouts.rollout`. A scorer's name may be that of a draft.
+    """
     if (shell := get_ipython()) is None:
         raise KilnError(
             "kiln_nb.rollout is for a notebook. In a script, use "
@@ -20,4 +37,4 @@ def rollout_here(model: Any, tasks: Any, scorers: Any = None, **options: Any) ->
     if isinstance(scorers, str | list | tuple):
         named = [scorers] if isinstance(scorers, str) else scorers
         scorers = [session.find(s, "scorer") if isinstance(s, str) else s for s in named]
-    return rollout(session.runner, model, tasks, scorers=scorers, **options)
+    return rollouts.rollout(session.runner, model, tasks, scorers=scorers, **options)
