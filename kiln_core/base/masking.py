@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kiln_sandbox.secrets import mask
+from kiln_sandbox.secrets import mask, mask_number
 
 
-def masked(value: Any, mask: Callable[[str], str] = mask) -> Any:
+def masked(value: Any, mask: Callable[[str], str] = mask, *, numbers: bool = False) -> Any:
     """Return a copy of a JSON-like value with every string in it masked, keys too.
 
-    It may be nested to any depth, and may contain itself.
+    It may be nested to any depth, and may contain itself. With `numbers`, a number that is a secret
+    becomes its mask too. That suits users' data, but not our own counts and scores.
     """
     copies: dict[int, Any] = {}
     found: list[Any] = []  # Also keeps each alive, so that no other takes its id.
@@ -17,6 +18,8 @@ def masked(value: Any, mask: Callable[[str], str] = mask) -> Any:
     def copy_of(item: Any) -> Any:
         if isinstance(item, str):
             return mask(item)
+        if numbers and isinstance(item, int | float) and not isinstance(item, bool):
+            return mask_number(item)
         if not isinstance(item, list | tuple | Mapping):
             return item
         if id(item) not in copies:

@@ -11,15 +11,27 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from kiln_core.base.credentials import is_credential
+from kiln_core.base.state import private_key
 from kiln_core.batch.granted_files import GrantedFiles
 from kiln_core.batch.packages import modules_used, package_conditions
-from kiln_core.rows.stamps import ASKS_FOR_THE_NETWORK, Condition, Conditions, Stamp, quick_digest
+from kiln_core.rows.stamps import (
+    ASKS_FOR_THE_NETWORK,
+    Condition,
+    Conditions,
+    Stamp,
+    is_guessable,
+    quick_digest,
+)
 from kiln_core.store import Artifact
 from kiln_sandbox import Grants
 from kiln_sandbox.secrets import remember
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
+
+_OR_ELSEWHERE = (
+    " (or another user or machine made the file, and so short a value cannot be compared)"
+)
 
 
 def stamp_of(
@@ -33,7 +45,6 @@ def stamp_of(
     """Return a job's stamp. `artifacts` must include every tool that they may call, at any
     depth."""
     conditions = deciding | {"the options of the run": Condition(_as_text(settings), "digest")}
-    conditions |= _code(artifacts) | _grants(grants) | files.conditions()
     conditions["Python"] = Condition("{}.{}".format(*sys.version_info), "text")
     conditions["the limits"] = Condition(repr(runner.limits), "digest", must_stay=False)
     identify = partial(_identify, runner)
@@ -41,6 +52,7 @@ def stamp_of(
         each.files[name] for each in artifacts for name in each.files if name.endswith(".py")
     )
     codes = [*(each.code for each in artifacts), *(text.decode("latin-1") for text in helpers)]
+    conditions |= _code(artifacts) | _grants(grants) | files.conditions("\n".join(codes))
     for used in dict.fromkeys(name for code in codes for name in modules_used(code)):
         conditions |= identify(used)
     first_format = _first_format_stamp(artifacts, settings)
@@ -71,6 +83,8 @@ def _grants(grants: Sequence[Grants]) -> Conditions:
         # A key that only signs in to a service may be replaced. Offline, it can only be data.
         if is_credential(name) and all(each.net for each in grants if name in each.env):
             condition = Condition("set", "text", asked_for_by=asked)
+        elif is_guessable(value):
+            condition = Condition(private_key() + value, asked_for_by=asked, detail=_OR_ELSEWHERE)
         else:
             condition = Condition(value, asked_for_by=asked)
         found[f"the granted variable {name}"] = condition

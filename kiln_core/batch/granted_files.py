@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,8 +19,9 @@ from kiln_sandbox.paths import is_below
 MOST_FILES = 50_000
 # Past these, a file is known by its size and time of change, and not by its content.
 MOST_FILES_READ, MOST_BYTES_READ = 2_000, 64_000_000
-# These change as people work, and hold nothing that code would score by.
+# These change as people work, so they count only if the code mentions their kind.
 _UNRELATED_ENDINGS = (".ipynb", ".log", "nohup.out", ".kiln", ".swp", "~", ".DS_Store", "-shm")
+_DOTTED_NAME = re.compile(r"""\.[\w-]+(?=["'/])""")  # As in "*.log" or "data/.cache/x".
 _LIVE_FOLDERS = ("/proc", "/sys", "/dev", "/run")
 
 Files = dict[str, tuple[int, int]]
@@ -54,15 +56,17 @@ class GrantedFiles:
         self.too_large: list[str] = []
         self._at_start = self._writable()
 
-    def conditions(self) -> Conditions:
+    def conditions(self, code: str) -> Conditions:
+        """Digest the grants, with any logs, notebooks or hidden folders that `code` names."""
         found: Conditions = {}
+        named = frozenset(_DOTTED_NAME.findall(code))
         for path in filter(os.path.exists, self._write):
             found[f"the grant to write {path}"] = Condition(
                 "granted", "text", asked_for_by=ASKS_FOR_A_PATH
             )
         for path in filter(os.path.exists, self._read):
             root = os.path.realpath(path)
-            files = self._list(root, leaving_out=self._written_roots)
+            files = self._list(root, self._written_roots, named)
             if len(files) == MOST_FILES:
                 self.too_large.append(path)
             kind = "folder" if os.path.isdir(root) else "file"
@@ -104,15 +108,18 @@ class GrantedFiles:
     def _writable(self) -> Files:
         return {path: s for root in self._written_roots for path, s in self._list(root).items()}
 
-    def _list(self, root: str, leaving_out: tuple[str, ...] = ()) -> Files:
+    def _list(
+        self, root: str, leaving_out: tuple[str, ...] = (), named: frozenset[str] = frozenset()
+    ) -> Files:
         if is_below(root, (*_LIVE_FOLDERS, *leaving_out)):
             return {}
-        paths = self._walk(root, set(leaving_out)) if os.path.isdir(root) else [root]
+        paths = self._walk(root, set(leaving_out), named) if os.path.isdir(root) else [root]
         return dict(islice(_sizes_and_times(paths), MOST_FILES))
 
-    def _walk(self, root: str, leaving_out: set[str]) -> Iterator[str]:
+    def _walk(self, root: str, leaving_out: set[str], named: frozenset[str]) -> Iterator[str]:
         """List a folder's files, nearest first, without those that kiln-nb and Jupyter write."""
         folders, skipped = [root], self._own | leaving_out | set(_LIVE_FOLDERS)
+        unrelated = tuple(ending for ending in _UNRELATED_ENDINGS if ending not in named)
         for folder in islice(folders, MOST_FILES):
             try:
                 with os.scandir(folder) as listing:
@@ -126,9 +133,9 @@ class GrantedFiles:
                 if entry.path in skipped or name.startswith(outputs):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    if not name.startswith(".") and name != "__pycache__":
+                    if name in named or not (name.startswith(".") or name == "__pycache__"):
                         folders.append(entry.path)
-                elif not name.endswith(_UNRELATED_ENDINGS):
+                elif not name.endswith(unrelated):
                     yield entry.path
 
     def _newer(self, root: str, files: Files) -> str:

@@ -252,6 +252,8 @@ class Caller:
             result.failure = self._with_cause(failure)
             if fault := fault_for_callers(failure, self._left_a_service):
                 self.top.fault_beneath = fault
+        for name in outcome.editable_imports:
+            self.used.add(f"module:{name}")
         result.fault_beneath, result.used = self.top.fault_beneath, tuple(self.used)
         return result
 

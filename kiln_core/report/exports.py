@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, TextIO
 from uuid import uuid4
 
 from kiln_core.report.columns import batches, cells
-from kiln_core.report.values import ReportError, masked_json, spelled
+from kiln_core.report.values import ReportError, masked_cell, masked_json, spelled
 from kiln_core.rows.results import ScoreColumn, ScoredRow
-from kiln_sandbox.secrets import mask
+from kiln_sandbox.secrets import any_remembered, mask
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +62,11 @@ def _defused_cell(value: Any) -> Any:
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
+def _lines(batches: Iterable[list[list[Any]]]) -> Iterator[tuple[Any, ...]]:
+    for columns in batches:
+        yield from zip(*columns, strict=True)
+
+
 class RowTable:
     """Rows as a flat table, which can become a frame, a CSV file or JSON Lines."""
 
@@ -95,15 +100,17 @@ class RowTable:
                 columns.append([row.printed for row in rows])
             yield columns
 
-    def _lines(self) -> Iterator[tuple[Any, ...]]:
+    def _masked_batches(self) -> Iterator[list[list[Any]]]:
         for columns in self._batches():
-            yield from zip(*columns, strict=True)
+            for index in range(len(self._columns) if any_remembered() else 0):
+                columns[index] = list(map(masked_cell, columns[index]))
+            yield columns
 
     def to_pandas(self) -> pd.DataFrame:
         import pandas as pd
 
         # Objects first: inference would round a long id in a column that also has blanks.
-        frame = pd.DataFrame(list(self._lines()), columns=self.header, dtype=object)
+        frame = pd.DataFrame(list(_lines(self._batches())), columns=self.header, dtype=object)
         for name in self.header[: len(self._columns)]:
             if not frame[name].hasnans or pd.api.types.infer_dtype(frame[name]) == "floating":
                 frame[name] = frame[name].infer_objects()
@@ -114,12 +121,12 @@ class RowTable:
         with replacing(path, "utf-8-sig") as file:
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             writer.writerow(_defused(self.header))
-            for columns in self._batches():
+            for columns in self._masked_batches():
                 writer.writerows(zip(*map(_defused, columns), strict=True))
 
     def to_jsonl(self, path: str | PathLike[str]) -> None:
         with replacing(path, "utf-8") as file:
-            for line in self._lines():
+            for line in _lines(self._masked_batches()):
                 file.write(masked_json(dict(zip(self.header, line, strict=True))) + "\n")
 
 

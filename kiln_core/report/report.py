@@ -26,7 +26,7 @@ from kiln_core.report.saved_labels import RowLabels
 from kiln_core.report.summary import ScoreSummary, summarise, summary_blocks
 from kiln_core.report.tally import Tally
 from kiln_core.report.tasks import TaskClues
-from kiln_core.report.values import ReportError, masked_json, require_columns
+from kiln_core.report.values import ReportError, masked_cell, masked_json, require_columns
 from kiln_core.rows.columns import listed
 from kiln_core.rows.output_files import as_output, read_output
 from kiln_core.rows.results import ScoredRows
@@ -234,7 +234,9 @@ class Report(Analysis):
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the rows to a JSON Lines file that `Report.read` and `compare` take."""
         with replacing(self.export_path(path), "utf-8") as file:
-            file.writelines(masked_json(row) + "\n" for row in as_output(self.rows))
+            for row in as_output(self.rows):
+                row.input = masked_cell(row.input)
+                file.write(masked_json(row) + "\n")
         return Path(path)
 
     def score_names(self, score: str | None) -> list[str]:

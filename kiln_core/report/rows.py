@@ -10,7 +10,7 @@ from kiln_core.report.analysis import Analysis
 from kiln_core.report.columns import Integers
 from kiln_core.report.exports import RowTable
 from kiln_core.report.transcripts import message_blocks, messages_in
-from kiln_core.report.values import plain, short, shown
+from kiln_core.report.values import masked_cell, plain, short, shown
 from kiln_core.rows.results import Score, ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Text
 
@@ -101,7 +101,7 @@ class Row(Analysis):
         return self._rows.arguments(self.input)
 
     def facts(self) -> dict[str, Any]:
-        return dict(plain(self._row))
+        return dict(plain(self._row), input=masked_cell(plain(self.input)))
 
     def blocks(self) -> Iterator[Block]:
         body = row_fields(self._rows, self._row, full=True)

@@ -10,7 +10,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.base.masking import masked
 from kiln_core.rows.columns import listed, match_column
 from kiln_core.rows.sinks import encode
-from kiln_sandbox.secrets import mask
+from kiln_sandbox.secrets import any_remembered, mask, may_be_in
 
 _sorted_json = msgspec.json.Encoder(order="deterministic").encode
 
@@ -53,6 +53,13 @@ def masked_json(value: Any) -> str:
     if mask(text) == text and "\\\\" not in text:
         return text
     return encode(masked(msgspec.json.decode(text))).decode()
+
+
+def masked_cell(value: Any) -> Any:
+    """Mask the secrets in a part of a row's input, where a secret may also be a number."""
+    if any_remembered() and may_be_in(encode(value)):
+        return masked(plain(value), numbers=True)
+    return value
 
 
 def shown(value: Any) -> str:

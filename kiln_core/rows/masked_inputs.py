@@ -8,7 +8,7 @@ import msgspec
 
 from kiln_core.base.masking import masked
 from kiln_core.rows.results import MaskedInput, ScoredRow
-from kiln_core.rows.stamps import quick_digest, slow_digest
+from kiln_core.rows.stamps import is_guessable, quick_digest, slow_digest
 from kiln_sandbox import secrets
 
 
@@ -16,7 +16,7 @@ def without_secrets(row: ScoredRow, encoded_input: bytes, salt: str) -> ScoredRo
     """Return a copy of the row that is safe to store."""
     cells = msgspec.json.decode(encoded_input)
     safe = msgspec.structs.replace(row, printed=secrets.mask(row.printed))
-    if (hidden := masked(cells)) != cells:
+    if (hidden := masked(cells, numbers=True)) != cells:
         text = encoded_input.decode()
         spans = secrets.find(text)
         safe.input, safe.masked = hidden, MaskedInput(spans, _digest(text, spans, salt))
@@ -41,6 +41,13 @@ def _digest(text: str, spans: Sequence[secrets.Span], salt: str) -> str:
     """Digest the secrets slowly, which is done once for each, and the text around them quickly."""
     parts, done = [], 0
     for start, end, _ in spans or [(0, len(text), "")]:
-        parts += [text[done:start], slow_digest(text[start:end], salt)]
+        parts += [text[done:start], _stand_in(text[start:end], salt)]
         done = end
     return quick_digest(json.dumps([*parts, text[done:]]))
+
+
+def _stand_in(secret: str, salt: str) -> str:
+    """Return a secret's slow digest, or only its mask if it could be guessed from a digest."""
+    if is_guessable(secret) and (name := secrets.mask(secret)) != secret:
+        return name
+    return slow_digest(secret, salt)

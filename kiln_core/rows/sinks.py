@@ -352,7 +352,8 @@ class FileSink:
 
 
 def _changed_columns(stored: _Stored, present: dict[str, Any]) -> str:
-    before, now = msgspec.json.decode(stored.input), masked(msgspec.json.decode(encode(present)))
+    before = msgspec.json.decode(stored.input)
+    now = masked(msgspec.json.decode(encode(present)), numbers=True)
     if not isinstance(before, dict):
         return ""
     names = [name for name in before | now if before.get(name, ...) != now.get(name, ...)]

@@ -13,10 +13,11 @@ from typing import Literal, NamedTuple
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import fault_of
 from kiln_core.rows.results import RunRecord, ScoredRow
-from kiln_sandbox.secrets import mask
+from kiln_sandbox.secrets import SHORTEST, mask
 
 START_AFRESH = "Name another output file, or start afresh with overwrite=True (--overwrite)."
 CHANGES_SHOWN = 8
+SHORTEST_UNGUESSABLE = 12
 WENT_WITHOUT = (
     "A model or a server could not be used, and the scorer went on. A resume tries again."
 )
@@ -61,6 +62,11 @@ def slow_digest(text: str, salt: str) -> str:
     """Digest what may be a secret. Each guess at it then costs 16 MB and tens of milliseconds."""
     data = text.encode(errors="surrogatepass")
     return hashlib.scrypt(data, salt=salt.encode(), n=2**14, r=8, p=1, dklen=4).hex()
+
+
+def is_guessable(secret: str) -> bool:
+    """Tell whether a secret is so short, like a PIN, that one could try every likely value."""
+    return SHORTEST <= len(secret.strip()) < SHORTEST_UNGUESSABLE
 
 
 def met_outside_fault(row: ScoredRow) -> bool:

@@ -58,7 +58,10 @@ def _sheets(file: DataFile) -> dict[str, Any]:
                 for name in book.sheet_names
             }
     except CalamineError as error:
-        raise DataError(f"Cannot read {file.path} as a workbook: {error}.") from None
+        raise DataError(
+            f"Cannot read {file.path} as a workbook: {error}. Some programs give this name to a "
+            "text file or a web page. Open it in a spreadsheet program, and save it as .xlsx."
+        ) from None
 
 
 def _left(sheet: Any) -> int:

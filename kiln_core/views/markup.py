@@ -44,7 +44,7 @@ def prose(message: str) -> Markup:
 
 
 def pretty(value: object, indent: int | None = 2) -> str:
-    return json.dumps(masked(value), indent=indent, ensure_ascii=False, default=str)
+    return json.dumps(masked(value, numbers=True), indent=indent, ensure_ascii=False, default=str)
 
 
 def duration(seconds: float) -> str:

@@ -110,7 +110,9 @@ def _masking(serialize: Callable[..., Any]) -> Callable[..., Any]:
             content = content | {name: masked(content[name]) for name in fields if name in content}
             if "data" in content:
                 content["data"] = {
-                    kind: value if kind in (*BASE64_TYPES, WIDGET_VIEW) else masked(value)
+                    kind: value
+                    if kind in (*BASE64_TYPES, WIDGET_VIEW)
+                    else masked(value, numbers=True)
                     for kind, value in content["data"].items()
                 }
             message = message | {"content": content}

@@ -146,6 +146,10 @@ class EditableInstalls:
             found += filter(os.path.exists, (os.path.join(folder, name + e) for e in ("", ".py")))
         return found
 
+    def among(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Return those of these top-level names that are editable packages."""
+        return tuple(sorted(filter(self.places_of, names))) if self.roots else ()
+
     def stamps(self, names: Iterable[str]) -> dict[str, tuple[FileStamp, ...]]:
         """Stamp the editable packages among `names`, and those that they import in turn."""
         found: dict[str, tuple[FileStamp, ...]] = {}

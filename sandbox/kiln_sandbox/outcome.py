@@ -65,6 +65,8 @@ class Outcome:
     """What the sandbox refused during the call, even if the code carried on."""
     remedies: tuple[Remedy, ...] = ()
     """The grants that would lift those refusals."""
+    editable_imports: tuple[str, ...] = ()
+    """The editable packages that the program has imported, also through installed libraries."""
     figures: tuple[bytes, ...] = ()
     """The Matplotlib figures that the code showed, as PNG files."""
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from kiln_sandbox import failures, messages, warden, wire
 from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.editable import FileStamp
 from kiln_sandbox.link import Broken, Link, encode
 from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested, WithFiles
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
@@ -41,7 +42,9 @@ class Process:
         self.refusals: dict[str, None] = {}
         """What the sandbox has refused it so far, in any call."""
         self._editable = self.setup.installation.editable
-        self._stamps = self._editable.stamps(program.packages)
+        self.editable_imports = self._editable.among(program.packages)
+        # A large package is slow to stamp, so a process that serves one call goes without.
+        self._stamps: dict[str, tuple[FileStamp, ...]] = {}
         self._limits = self.setup.limits
         self._link = Link(child.channel, self._limits.result_mb * MB)
         self._is_watched = self.has_spawned = self._is_released = self._was_killed = False
@@ -152,6 +155,8 @@ class Process:
         if len(batch) == 1 and isinstance(only := batch[0], WithFiles):
             self._put(only.files)
             batch = [dict(only)]
+        if self.editable_imports and not (is_last or self._stamps):
+            self._stamps = self._editable.stamps(self.program.packages)
         folder = self.child.carried.path if self.child.carried else ""
         payload = None if self.is_loaded else (self.program.payload, folder)
         return encode(wire.MAIN, (payload, entry, batch, min(timeout, LONGEST_TIMEOUT), is_last))
@@ -192,6 +197,7 @@ class Process:
                 outcome = messages.read_ending(kind & ~wire.PAUSED, text, notes, self.child)
                 if imports := notes.get("imports"):
                     self.program.learn(imports)
+                    self.editable_imports = self._editable.among(self.program.packages)
                     if not is_last:
                         self._stamps = self._editable.stamps(self.program.packages) | self._stamps
                 if outcome.refusals and len(self.refusals) < MOST_REFUSALS:
@@ -219,6 +225,7 @@ class Process:
         self._pass_on_printed(nested, is_last=True)
         outcome.stdout, outcome.stderr = self.child.stdout.take(), self.child.stderr.take()
         outcome.seconds = time.monotonic() - started
+        outcome.editable_imports = self.editable_imports
         if is_last or not self.alive or self._was_killed:
             self.close()
         elif not self._is_watched:

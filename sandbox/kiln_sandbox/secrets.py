@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 SHORTEST = 4  # Masking "1" or "on" would mangle every line number and hide nothing.
 SHORTEST_LINE = 16
 SHORTEST_PIECE = 8
+LARGEST_NUMBER = 1e300  # Python refuses to write out far longer integers.
 # How much of a secret's start or end must stand beside "..." to be taken for it.
 SHORTEST_END, SHORTEST_END_IN_TESTS = 10, 3
 _ELLIPSIS = re.compile(r"\.\.\.|…")
@@ -35,6 +36,8 @@ def _quoted(text: str) -> set[str]:
 def _spellings(value: str) -> frozenset[str]:
     """Return the value as it is and as it may be escaped, and its lines, which may be indented."""
     lines = {line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE}
+    if value.isdecimal() and len(as_number := value.lstrip("0")) >= SHORTEST:
+        lines.add(as_number)
     found = set()
     for text in {value, value.strip(), *lines}:
         raw, markup = text.encode(errors="surrogateescape"), html.escape(text)
@@ -164,6 +167,14 @@ def mask(text: str) -> str:
     if _known.secrets and (spans := _known.spans(text)):
         return _replaced(text, spans)
     return text
+
+
+def mask_number(number: float) -> float | str:
+    """Return `***NAME***` for a number that is a secret, such as a PIN, and else the number."""
+    if _known.secrets and abs(number) < LARGEST_NUMBER:
+        name = _known.names.get(str(number).removesuffix(".0"))
+        return f"***{name}***" if name else number
+    return number
 
 
 def mask_pieces(text: str) -> str:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kiln_sandbox.secrets import mask
+from kiln_sandbox.secrets import mask, mask_number
 
 WIDTH = 88
 Item = tuple[str, Any]
@@ -32,6 +32,8 @@ def literal(value: Any, indent: int = 0, taken: int = 0) -> str:
         return _bracketed("[", [("", item) for item in value], "]", indent, taken)
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
+    if type(value) in (int, float) and isinstance(shown := mask_number(value), str):
+        return literal(shown)
     return repr(value)
 
 

@@ -18,6 +18,7 @@ from tests.core.llm.model_server import JUDGED, ModelServer
 from tests.core.mcp.helpers import make_tool
 from tests.core.rollouts.samples import adds_dune, folder_of
 from tests.core.scoring.scorers import answers, scorer, scores_of, write_jsonl
+from tests.sandbox.environments import Environment
 
 FROM_VARIABLE = "import os\ndef score(output): return float(output == os.environ['WANTED'])"
 
@@ -148,6 +149,16 @@ def test_what_the_run_and_the_scorer_write_in_a_granted_folder_is_no_change(scor
             other.write_text(str(count))
 
 
+@pytest.mark.parametrize("name", ["expected.log", "solution.ipynb", ".cache/gold"])
+def test_a_log_a_notebook_or_a_hidden_folder_counts_if_the_code_names_it(score, tmp_path, name):
+    (gold := tmp_path / name).parent.mkdir(exist_ok=True)
+    gold.write_text("0 1")
+    score(reading(gold), 1, read=tmp_path)
+    gold.write_text("2 3")
+    with refused("the granted folder .* changed"):
+        score(reading(gold), 2, read=tmp_path)
+
+
 def test_a_resume_says_when_a_folder_is_too_large_to_compare(score, tmp_path, monkeypatch):
     monkeypatch.setattr(granted_files, "MOST_FILES", 3)
     for name in "abcde":
@@ -189,6 +200,31 @@ def test_an_upgraded_or_edited_package_is_named(score, tmp_path, monkeypatch):
     (info / "METADATA").write_text("Name: Base_Lib\nVersion: 2.0\n")
     with refused("base-lib changed from 1.0 to 2.0; the editable package marks changed"):
         score(code, 2)
+
+
+def test_an_editable_package_that_only_a_library_imports_is_named(tmp_path):
+    environment = Environment(tmp_path / "venv")
+    (source := tmp_path / "src").mkdir()
+    for name in ("marks", "unrelated"):
+        (source / f"{name}.py").write_text("MARK = 1.0")
+    environment.install("marks.pth", str(source))
+    environment.install("grader.py", "def mark():\n    import marks\n    return marks.MARK")
+    found = environment.run(f"""
+        from kiln_core import CodeScorer, KilnError, Runner
+        s = CodeScorer(name="s", code="import grader\\ndef score(output): return grader.mark()")
+        def score(count):
+            with Runner() as runner:
+                return runner.score_rows(s, [{{"output": ""}}] * count, out="s.jsonl")
+        score(1)
+        save(pathlib.Path({str(source / "unrelated.py")!r}), "MARK = 0.5")
+        found["resumed"] = score(2).rows.resumed
+        save(pathlib.Path({str(source / "marks.py")!r}), "MARK = 0.5")
+        try:
+            score(3)
+        except KilnError as error:
+            found["refusal"] = str(error)
+    """)
+    assert found["resumed"] == 1 and "the editable package marks changed" in found["refusal"]
 
 
 def test_a_judge_may_get_a_new_key_but_no_new_model_or_address(score, monkeypatch):
@@ -271,6 +307,40 @@ def test_rows_that_hold_a_replaced_key_resume_and_stay_masked(score, out, monkey
     monkeypatch.setenv("OLD_API_KEY", "replacement-key")
     assert score(code, 2, rows, env="OLD_API_KEY", net=True).rows.resumed == 1
     assert "leaked" not in out.read_text()
+
+
+def test_a_secret_that_is_a_number_is_masked_in_every_file(score, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(secrets, "_known", secrets._Finder({}))
+    monkeypatch.setenv("WANTED", "0482913")
+    rows = [{"output": "a", "pin": 482913, "more": [{"n": 482913.0}], "other": 7}] * 2
+    score(FROM_VARIABLE, 1, rows[:1], env="WANTED")
+    report = score(FROM_VARIABLE, 2, rows, env="WANTED")
+    assert report.rows.resumed == 1 and [row.input for row in report.rows] == rows
+    files = [
+        write(tmp_path / "export").read_text()
+        for write in (report.to_csv, report.to_jsonl, report.save)
+    ]
+    for text in (out.read_text(), *files, str(report.row(0).to_dict())):
+        assert "482913" not in text and "***WANTED***" in text
+    with refused("row 0 has changed"):
+        score(FROM_VARIABLE, 2, [rows[0] | {"pin": 482914}, rows[1]], env="WANTED")
+
+
+def test_nothing_in_a_file_tells_another_user_whether_a_pin_is_right(
+    score, out, tmp_path, monkeypatch
+):
+    def stored(pin):
+        monkeypatch.setenv("WANTED", pin)
+        score(FROM_VARIABLE, 1, [{"output": pin}], options={"overwrite": True}, env="WANTED")
+        return json.loads(out.read_text())
+
+    monkeypatch.setattr(secrets, "_known", secrets._Finder({}))
+    assert stored("7391")["masked"] == stored("7392")["masked"]
+    assert score(FROM_VARIABLE, 1, [{"output": "7392"}], env="WANTED").rows.resumed == 1
+    (tmp_path / "digest-key").write_text("another user's")
+    monkeypatch.setenv("KILN_NB_STATE", str(tmp_path))
+    with refused("WANTED changed .or another user or machine"):
+        score(FROM_VARIABLE, 1, [{"output": "7392"}], env="WANTED")
 
 
 def test_a_rollout_counts_every_kept_episode_and_stays_at_one_address(runner, tmp_path, out):

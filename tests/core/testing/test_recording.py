@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kiln_core import Grants, KilnError, testing
+from kiln_core import Grants, KilnError, Project, testing
 from kiln_core.testing.record.literals import call
-from tests.core.testing.helpers import saved, scorer, tool
+from kiln_sandbox.secrets import remember
+from tests.core.testing.helpers import plain_pytest, saved, scorer, tool
 
 CHANGES = {
     "value": ("return Counter('aab').most_common(), {1: None}", "'aab'", "'abb'"),
@@ -61,6 +62,20 @@ def test_the_order_of_a_set_is_not_asserted(runner, can_replay):
     assert testing.run_inline(runner, draft, test).ok  # This process has a hash seed of its own.
     changed = draft.changed(code=code.replace("set(words)", "words"))
     assert testing.run_inline(runner, changed, test).summary == "1 failed"
+
+
+def test_a_recorded_set_passes_under_plain_pytest_with_any_hash_seed(runner, tmp_path, monkeypatch):
+    draft = tool("distinct", "def run(words): return list(set(words))")
+    test = testing.from_call(runner.call(draft, {"words": list("abcdefg")}), runner=runner)
+    saved(Project.open(tmp_path / "sets", create=True), draft, test_recorded=test)
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        assert "1 passed" in plain_pytest(tmp_path, "sets")
+
+
+def test_a_secret_that_is_a_number_is_not_recorded():
+    remember("PIN", "59138247")
+    assert call("f", pin=59138247, count=2) == 'f(pin="***PIN***", count=2)'
 
 
 def test_code_with_real_effects_is_not_run_again(runner, tmp_path):

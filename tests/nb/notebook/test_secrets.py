@@ -46,3 +46,9 @@ def test_editing_a_masked_text_keeps_the_real_value(kernel):
         "box.value == key + '!'"
     )
     assert cell.result == "True" and "hush" not in str(cell.messages)
+
+
+def test_a_secret_that_is_a_number_reaches_no_json_display(kernel):
+    kernel.run("os.environ['NB_TOKEN'] = '48291357'; pin = int(leak())")
+    sent = str(kernel.run("display({'application/json': [pin]}, raw=True)").messages)
+    assert "48291357" not in sent and "***NB_TOKEN***" in sent
