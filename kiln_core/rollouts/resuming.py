@@ -27,7 +27,10 @@ def used_by(episode: Episode) -> tuple[str, ...]:
     """Name the libraries that an episode's world and verifiers import."""
     artifacts = [episode.world, *(verdict.verifier for verdict in episode.verdicts)]
     codes = (code for each in artifacts for code in (each.code, *each.carried.sources))
-    return tuple(name for code in codes for name in modules_used(code))
+    stated = (name for code in codes for name in modules_used(code))
+    editable = [*episode.connection.process.editable_imports]
+    editable += (name for verdict in episode.verdicts for name in verdict.editable_imports)
+    return (*stated, *(f"module:{name}" for name in editable))
 
 
 def _outline(value: Any, seen: set[int]) -> object:

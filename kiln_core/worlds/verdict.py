@@ -35,6 +35,7 @@ class Verdict(View):
     """How many calls the episode had made."""
     refusals: tuple[str, ...] = ()
     """What the sandbox refused the verifier, even if it carried on."""
+    editable_imports: tuple[str, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -126,5 +127,11 @@ def verify(
     result = ran.value.get("result") if isinstance(ran.value, dict) else None
     failure = ran.failure and as_authored(ran.failure)
     return Verdict(
-        verifier, answer, result, failure, ran.stdout + ran.stderr, refusals=ran.refusals
+        verifier,
+        answer,
+        result,
+        failure,
+        ran.stdout + ran.stderr,
+        refusals=ran.refusals,
+        editable_imports=ran.editable_imports,
     )

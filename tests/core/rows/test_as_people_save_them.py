@@ -249,3 +249,9 @@ def test_the_report_names_text_that_looks_like_lists(runner, tmp_path, cell, use
     pl.DataFrame({"output": ["Par"], "answers": [cell]}).write_csv(path := tmp_path / "a.csv")
     report = runner.score_rows(scorer(code), path)
     assert ("'answers' is text that looks like lists" in str(report)) == warns
+
+
+def test_a_web_page_named_as_a_workbook_gets_advice(tmp_path):
+    (path := tmp_path / "export.xls").write_text("<table><tr><td>output</td></tr></table>")
+    with pytest.raises(DataError, match="a text file or a web page"):
+        rows_of(path)
