@@ -26,6 +26,7 @@ from kiln_core.store import CodeScorer, CodeTool
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import read_record
 from kiln_core.store.tool_ids import built_in_tool_id
+from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.secrets import mask
 
 DEFAULT_CONCURRENCY = 16
@@ -143,8 +144,8 @@ class ModelSource(ToolSource):
         if context.from_disk and not self._runner.trusted:
             raise NotTrusted(
                 f"Code from the project's files asks for a model. That would send its prompt to "
-                f"{model!r} at {endpoint.address}, with the key in {endpoint.key_variable}. To "
-                "allow it, open the project with --trust (trust=True)."
+                f"{model!r} at {endpoint.address}, with the key in {endpoint.key_variable}.",
+                remedy=Remedy("trust", "To allow it, open the project with --trust (trust=True)."),
             )
         endpoint.require_key()
         context.used.add(f"model:{arguments['provider']}:{arguments['model']}")

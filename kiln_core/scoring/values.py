@@ -9,6 +9,7 @@ from typing import Any
 from kiln_core.base.masking import masked
 from kiln_core.rows.results import Score
 from kiln_core.store import SCORE_RANGES, score_key
+from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.secrets import mask
 
 #: How far past its range a score may be by rounding alone. It covers sums of 32-bit floats.
@@ -16,6 +17,7 @@ ROUNDING = 5e-6
 #: The largest `number`, whose square must still be finite.
 LARGEST_NUMBER = 1e100
 LONGEST_LABEL = 200
+OTHER_SCORES = Remedy("scores", ", or declare its scores with --scores (scores=)")
 
 
 class BadScore(ValueError):
@@ -40,7 +42,7 @@ def to_scores(value: Any, types: Mapping[str, str]) -> tuple[dict[str, Score], l
         if renamed.keys() != types.keys() or len(renamed) != len(value):
             raise BadScore(
                 f"score() returned the keys {_shown(list(value))}. It must return "
-                f"{_shape(types)}, or declare its scores with --scores (scores=). "
+                f"{_shape(types)}{OTHER_SCORES.advice}. "
                 "Give None for a score that does not apply."
             )
         value = renamed

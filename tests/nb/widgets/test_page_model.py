@@ -11,12 +11,13 @@ from pathlib import Path
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from kiln_core import Project
 from tests.nb.widgets.bench import Bench, tool
 
 WINDOWS = st.integers(0, 1)
+OUTSIDE = st.sampled_from(["save", "by hand", "rename", "tests", "branch"])
 MARK = re.compile(r"# mark \d+\.")
 
 
@@ -55,6 +56,11 @@ class Workbench(RuleBasedStateMachine):
             self.click_any(window, "Continue", "Merge them", "Edit", self.current()[0].key)
         return None
 
+    @initialize(typing=st.lists(st.tuples(WINDOWS, st.booleans()), min_size=2, max_size=3))
+    def begin_with_unsaved_text(self, typing):
+        for which, at_top in typing:
+            self.type_code(which, at_top)
+
     @rule(which=WINDOWS, at_top=st.booleans())
     def type_code(self, which, at_top):
         if form := self.form(which):
@@ -85,6 +91,14 @@ class Workbench(RuleBasedStateMachine):
             self.click_any(window, "Save", "Save tests")
             self.click_any(window, "Rename it")
 
+    @rule(which=WINDOWS, at_top=st.booleans(), how=OUTSIDE)
+    def save_after_someone_else(self, which, at_top, how):
+        self.type_code(which, at_top)
+        self.change_outside(how)
+        self.no_save_drops_another()
+        self.windows[which].look()
+        self.save(which)
+
     @rule(which=WINDOWS)
     def run(self, which):
         if self.click_any(window := self.windows[which], "Overview"):
@@ -99,7 +113,7 @@ class Workbench(RuleBasedStateMachine):
         self.bench.restart()
         self.windows = [self.bench.open(), self.bench.open()]
 
-    @rule(how=st.sampled_from(["save", "by hand", "rename", "tests", "branch"]))
+    @rule(how=OUTSIDE)
     def change_outside(self, how):
         (now, *rivals), mark = self.current(), self.mark()
         tools, code = Project.open(self.project.folder).tools, mark + now.code
@@ -152,4 +166,4 @@ class Workbench(RuleBasedStateMachine):
 
 
 TestWorkbench = Workbench.TestCase
-TestWorkbench.settings = settings(max_examples=12, stateful_step_count=20)
+TestWorkbench.settings = settings(max_examples=12, stateful_step_count=15)
