@@ -1,4 +1,4 @@
-"""The front door: an engine with every tool source, and with scoring, reports and Ray."""
+"""The public facade: an engine with every tool source, and with scoring, reports and Ray."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class FullCatalog(Catalog):
 
     @property
     def servers(self) -> McpSource:
-        """Add, list and remove MCP servers."""
+        """The MCP servers, which can be added, listed and removed here."""
         return self._servers.get()
 
 
@@ -47,7 +47,7 @@ def _model_source(engine: Engine) -> ModelSource:
 
 
 class Runner(Engine):
-    """Calls tools and scorers in the sandbox. It is safe to use from many threads.
+    """A runner calls tools and scorers in the sandbox. It is safe to use from many threads.
 
     At most `max_calls` tool calls run at once; nested ones are extra. `confined=False` takes the
     portable path even where the system could confine. A `sandbox` that is given has made that

@@ -32,8 +32,7 @@ def names(text: str) -> list[str]:
 
 
 def variables(text: str) -> list[str]:
-    """Split a list of variables. NAME=VALUE stays whole, to be refused without showing the
-    value."""
+    """Split a list of variables. NAME=VALUE stays whole, to be refused without showing VALUE."""
     return [text] if "=" in text else names(text)
 
 
@@ -72,7 +71,7 @@ def grant_flags(grants: Grants) -> dict[str, object]:
 
 
 def cell_line(magic: str, name: str, flags: Mapping[str, object]) -> str:
-    """Write a magic's line. True gives a bare flag, a list repeats it, and an empty value omits
+    """Write a magic's line. True gives a bare flag, a list repeats it, and an empty one omits
     it."""
     words = [magic, shlex.quote(name)]
     for flag, given in flags.items():

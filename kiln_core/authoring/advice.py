@@ -96,8 +96,7 @@ def _tools_not_allowed(runner: Engine, artifact: Artifact, nodes: list[ast.AST])
 
 
 def _hidden_variables(runner: Engine, artifact: Artifact, nodes: list[ast.AST]) -> Foreseen:
-    """Find `getenv` calls for hidden variables, which give None where `os.environ[...]` would
-    fail."""
+    """Find `getenv` calls for hidden variables, which would quietly give None."""
     read = {
         call.args[0].value
         for call in nodes

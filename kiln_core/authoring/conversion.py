@@ -1,4 +1,4 @@
-"""The lines that give `run` real objects. They are saved, so Kiln and pytest run them too."""
+"""Add the lines that convert `run`'s arguments. They are saved, so Kiln and pytest run them too."""
 
 import ast
 import re

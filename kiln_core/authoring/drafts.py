@@ -120,8 +120,7 @@ def draft_scorer(
     outside: Mapping[str, object] | None = None,
     probe: bool = True,
 ) -> Draft[CodeScorer]:
-    """Draft a scorer. With no `scores` it takes its eval's, or has one pass/fail score of its
-    name."""
+    """Draft a scorer. By default it has its eval's scores, or one pass/fail score of its name."""
     from kiln_core.scoring.needs import needs_of
 
     fields: dict[str, Any] = {"task": task, "eval": eval, "reuse": reuse}

@@ -35,8 +35,7 @@ def save(
 
 
 def callers_of(project: Project, tool: CodeTool) -> list[Artifact]:
-    """Return the current artifacts that list this version of a tool, apart from its own
-    successor."""
+    """Return the current artifacts that list this version of a tool, except its own successor."""
     return [
         caller
         for collection in project.collections
@@ -122,8 +121,7 @@ def _out_of_date(
 
 
 def _moved(entry: str, caller: str, current: dict[str, str]) -> str:
-    """Return the current id for an allowlist entry. A tool that lists its own old version keeps
-    it."""
+    """Return the current id for an allowlist entry, unless it is the caller's own old version."""
     return entry if current.get(entry) in (None, caller) else current[entry]
 
 
@@ -132,8 +130,7 @@ def _id_of(artifact: Artifact) -> str:
 
 
 def _callees_first(lists: dict[str, list[str]]) -> list[str]:
-    """Order the keys so that each comes after those that it lists. A ring is broken at any
-    point."""
+    """Order the keys so that each comes after those that it lists. A ring is broken anywhere."""
     unseen, path, order = dict(lists), [], []
     for start in lists:
         path += [start] if unseen.pop(start, None) is not None else []

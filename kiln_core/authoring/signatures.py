@@ -70,8 +70,7 @@ def _written(node: ast.expr | None) -> Any:
 
 
 def fixed_defaults(code: str) -> dict[str, Any]:
-    """Return the literal defaults. Today's date or a key from the environment is not for a
-    schema."""
+    """Return the literal defaults, and not those that come from the clock or the environment."""
     defaults = {}
     for name, parameter in signature_of(code).parameters.items():
         with suppress(TypeError, ValueError):

@@ -77,8 +77,7 @@ def _worded(error: jsonschema_rs.ValidationError, message: str = "") -> str:
 
 
 def _explained(errors: Iterable[jsonschema_rs.ValidationError], arguments: Any) -> Iterator[str]:
-    """Word each error so that a model can try again. For a union, say why its nearest choice
-    failed."""
+    """Word each error for a model to act on. For a union, say why its nearest choice failed."""
     kinds = jsonschema_rs.ValidationErrorKind
     for error in errors:
         if error.instance is None and (number := _not_finite(arguments, error.instance_path)):
@@ -111,8 +110,7 @@ def _types_wanted(
 
 
 def _not_finite(arguments: Any, path: list[str | int]) -> str | None:
-    """Name the NaN or infinity at this path, if there is one. The validator reports them as
-    null."""
+    """Name the NaN or infinity at this path, if any. The validator reports them as null."""
     try:
         value = reduce(getitem, path, arguments)
     except LookupError:  # It also gives the key "0" as the index 0.
@@ -130,8 +128,7 @@ def schema_problem(schema: Any) -> str | None:
 
 
 def argument_problem(schema: Any, arguments: Any) -> str | None:
-    """Say what is wrong with the arguments, naming each parameter, or return None. No value is
-    coerced."""
+    """Say what is wrong with the arguments, naming each parameter. No value is coerced."""
     try:
         validator = _validator(to_json(schema))
     except (TypeError, ValueError, RecursionError) as error:

@@ -109,8 +109,7 @@ _EXCEPTION_NAMES = {
 
 
 def problem_of_exception(error: BaseException, settings: Collection[str] = ()) -> ModelProblem:
-    """Return the problem that another library's exception shows, by its status or its class
-    name."""
+    """Return the problem that another library's exception shows, by its status or class name."""
     for each in causes_of(error):
         if isinstance(status := getattr(each, "status_code", None), int):
             return problem_of_refusal(status, f"{each} {getattr(each, 'body', '')}", settings)

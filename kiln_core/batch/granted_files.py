@@ -81,8 +81,7 @@ class GrantedFiles:
         return [f"the granted file {path} changed" for path in changed]
 
     def begin(self, is_first: bool) -> None:
-        """Note that the run has started, so that if it is killed no writable file counts as
-        input."""
+        """Note that the run has started. If it is killed, no writable file counts as input."""
         before = self._notes.left_alone or {}
         self._watched = {p: seen for p, seen in self._at_start.items() if is_first or p in before}
         if self._write:

@@ -50,8 +50,7 @@ class Allowed:
         return tool
 
     def rehearse(self, name: str, arguments: dict[str, Any], positional: bool) -> NestedTool:
-        """Check a call as the sandbox would, and raise the same errors, without starting
-        anything."""
+        """Check a call as the sandbox would, and raise the same errors, starting nothing."""
         return self.check(name, json.loads(check_json(name, arguments)), positional)
 
     def _not_allowed(self, name: str, tools: list[NestedTool]) -> str:

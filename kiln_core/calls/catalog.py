@@ -42,8 +42,7 @@ class ToolChoice(NamedTuple):
 
 
 class Catalog:
-    """The index of tools. It knows code tools and built-in ones, and asks `sources` for the
-    rest."""
+    """The index of tools. It knows code and built-in tools, and asks `sources` for the rest."""
 
     def __init__(
         self, project: Project | None, sources: Mapping[ToolKind, LazySource[ToolSource]]
@@ -62,8 +61,7 @@ class Catalog:
         return [source.get() for source in self.sources.values()]
 
     def provide(self, tools: Iterable[NestedTool]) -> None:
-        """Offer these tools in place of any real ones of the same names, to code allowed those
-        names."""
+        """Offer these tools in place of any real ones, to code that is allowed their names."""
         self.provided |= {tool.name: tool for tool in tools}
 
     def withdraw(self, tools: Iterable[NestedTool]) -> None:
@@ -101,8 +99,7 @@ class Catalog:
         return needs_the_app(tool_id, name) if name else None
 
     def describe(self, tool_id: str, from_disk: bool) -> NestedTool | None:
-        """Ask a tool's source for its real description and schema. Return None if it has no
-        source."""
+        """Ask a tool's source, if it has one, for the tool's real description and schema."""
         source = self.sources.get(parse_tool_id(tool_id).kind)
         return source.get().describe(tool_id, from_disk) if source else None
 

@@ -9,8 +9,8 @@ from kiln_sandbox import Cancel, Grants, Limits, Outcome, Process, Program, Sand
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.messages import Arguments, Nested
 from kiln_sandbox.outcome import CANCELLED, StartFailed, machinery_failure
+from kiln_sandbox.process_source import Gone
 from kiln_sandbox.sandbox import TRIES
-from kiln_sandbox.source import Gone
 
 MOST_IDLE = 64
 

@@ -8,8 +8,7 @@ from kiln_core.calls.nested_tools import NestedTool
 
 
 class ToolSource(Protocol):
-    """A supplier of the tools whose ids are of one kind. The defaults suit a fixed list of
-    tools."""
+    """A supplier of the tools whose ids are of one kind. The defaults suit a fixed list."""
 
     def choices(self) -> list[NestedTool]:
         """List the tools that are known without starting or asking anything."""

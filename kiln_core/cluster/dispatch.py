@@ -31,7 +31,7 @@ KEEP_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"
 
 
 class RayExecutor:
-    """Does rows as Ray tasks: at an address, or with True on a joined or a new cluster."""
+    """An executor that uses Ray: at an address, or with True on a joined or a new cluster."""
 
     most_workers = 65_536
 
@@ -74,7 +74,7 @@ def _pickling(what: str) -> Iterator[None]:
 
 
 class _Sender:
-    """Sends chunks, whose rows come back as they finish. A lost worker costs only the rest."""
+    """A sender of chunks, which gets rows as they finish, so a lost worker costs only the rest."""
 
     def __init__(
         self, pickled_job: Any, secrets: PackedSecrets, lanes: int, interval: float

@@ -53,7 +53,7 @@ class PackedJob:
     def unpacked(
         self, sandbox: Sandbox, secrets: PackedSecrets, folder: str | None
     ) -> Iterator[Work]:
-        """Open the job on an engine that acts as the one that was packed."""
+        """Open the job on an engine that is set up like the one that was packed."""
         with ExitStack() as stack:
             stack.enter_context(environment(secrets.variables))
             project = None

@@ -22,7 +22,7 @@ Fields = tuple[Any, ...]
 
 
 class _OpenRun:
-    """Holds the current run's work, and keeps sandboxes warm until no run has come for a while.
+    """The current run's work, and sandboxes that stay warm until no run has come for a while.
 
     Ray sends a worker one task at a time.
     """

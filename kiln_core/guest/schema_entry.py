@@ -156,8 +156,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 def _schemas(annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return each parameter's schema, written out in full, and the definitions of recursive
-    types."""
+    """Return each parameter's schema in full, and the definitions of recursive types."""
     arguments = TypedDict("arguments", annotations)  # type: ignore[misc]
     adapter = pydantic.TypeAdapter(pydantic.with_config({"regex_engine": "python-re"})(arguments))
     whole = adapter.json_schema(schema_generator=_Untitled)

@@ -26,7 +26,6 @@ def call(namespace: dict[str, Any], **arguments: Any) -> Any:
 
 
 def call_wrapped(namespace: dict[str, Any], **arguments: Any) -> Any:
-    """Call a decorated or reassigned `score`, whose parameters are known only once it has
-    loaded."""
+    """Call a decorated or reassigned `score`, whose parameters are known only once it loads."""
     declared = inspect.signature(namespace["score"]).parameters
     return call(namespace, **{name: arguments[name] for name in arguments if name in declared})

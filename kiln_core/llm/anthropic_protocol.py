@@ -6,13 +6,13 @@ from typing import Any
 from kiln_core.base.chat_messages import Message, arguments_to_send, text_of
 from kiln_core.base.model_problems import problem_of_finish
 from kiln_core.llm.exchange import ModelReply, ModelRequest, token_usage
+from kiln_core.llm.json_answers import closed
 from kiln_core.llm.providers import Endpoint
-from kiln_core.llm.schemas import closed
 
 PATH = "/v1/messages"
 MAX_TOKENS = 16_000  # The API has no default.
 BLOCKS = "content_blocks"
-"""Holds a reply's own blocks if it has thinking, which must go back signed and in order."""
+"""The key for a reply's own blocks if it has thinking, which must go back signed and in order."""
 
 
 def headers(endpoint: Endpoint) -> dict[str, str]:
@@ -56,7 +56,7 @@ def _blocks(message: Message) -> list[Message]:
 
 
 def read(body: Any) -> ModelReply:
-    """Read a reply that has status 200. Any other shape raises whatever it trips over."""
+    """Read a reply that has status 200. An unexpected shape may raise any exception."""
     blocks = body["content"]
     text, thinking = (
         "".join(block[kind] for block in blocks if block["type"] == kind)

@@ -57,7 +57,7 @@ async def with_retries(
 
 
 class ModelClient:
-    """Holds the connections to one endpoint. Use it on one event loop."""
+    """A client that holds the connections to one endpoint. Use it on one event loop."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint

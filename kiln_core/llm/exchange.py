@@ -11,7 +11,7 @@ from kiln_core.base.model_problems import ModelProblem
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """`messages` and `tools` are as in OpenAI's Chat Completions API."""
+    """A request to a model. `messages` and `tools` are as in OpenAI's Chat Completions API."""
 
     messages: Sequence[Message]
     asker: Asker
@@ -29,7 +29,7 @@ class ModelRequest:
 
 @dataclass
 class ModelReply:
-    """What a request got. A failure is a value: `problem` and `explanation` describe it."""
+    """The reply to a request. A failure is not raised: `problem` and `explanation` describe it."""
 
     message: Message | None = None
     """What the model wrote, as it came, even if it is not whole."""

@@ -19,9 +19,9 @@ from kiln_core.calls.reply_cache import REUSED
 from kiln_core.calls.tool_sources import ToolSource
 from kiln_core.llm.client import ModelClient
 from kiln_core.llm.exchange import ModelReply, ModelRequest
+from kiln_core.llm.json_answers import checked_json, instruction_for
 from kiln_core.llm.judge import answer_schema, reason_key, scores_from
 from kiln_core.llm.providers import CONCURRENCY_VARIABLE, Endpoint, ModelError, route
-from kiln_core.llm.schemas import checked_json, instruction_for
 from kiln_core.store import CodeScorer, CodeTool
 from kiln_core.store.names import score_key
 from kiln_core.store.reading import read_record
@@ -58,7 +58,7 @@ Answerer = Callable[[dict[str, Any], CallContext], Coroutine[Any, Any, str]]
 
 
 class ModelSource(ToolSource):
-    """Answers calls of `llm` and `llm_judge`, a bounded number at once for each endpoint."""
+    """The source of `llm` and `llm_judge`, which bounds the calls at once to each endpoint."""
 
     def __init__(self, runner: Engine) -> None:
         self._runner = runner

@@ -7,8 +7,8 @@ from typing import Any
 from kiln_core.base.chat_messages import Message, arguments_of, arguments_to_send, text_of
 from kiln_core.base.model_problems import ModelProblem, problem_of_finish
 from kiln_core.llm.exchange import ModelReply, ModelRequest, token_usage
+from kiln_core.llm.json_answers import is_strict
 from kiln_core.llm.providers import Endpoint
-from kiln_core.llm.schemas import is_strict
 
 PATH = "/chat/completions"
 # A provider needs its own reasoning fields back, and a strict one refuses any field that it does
@@ -52,7 +52,7 @@ def _call_to_send(call: Message) -> Message:
 
 
 def read(body: Any) -> ModelReply:
-    """Read a reply that has status 200. Any other shape raises whatever it trips over."""
+    """Read a reply that has status 200. An unexpected shape may raise any exception."""
     details = dict(body["choices"][0])
     details.pop("index", None)
     reasons = (details.get(name) for name in ("finish_reason", "native_finish_reason"))

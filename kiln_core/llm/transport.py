@@ -14,7 +14,7 @@ import aiohttp
 
 CONNECT_SECONDS = 10
 LARGE_BYTES = 2**20
-"""aiohttp warns of a larger body unless it can send it in pieces."""
+"""The size past which aiohttp warns of a body, unless it can send it in pieces."""
 
 
 class NoAnswer(Exception):
@@ -29,7 +29,7 @@ class HttpAnswer:
 
 
 class JsonPoster:
-    """Posts to one address. It follows no redirect, keeps no cookie and reads no `.netrc`."""
+    """A client for one address. It follows no redirect, keeps no cookie and reads no `.netrc`."""
 
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         parts, proxies = urlsplit(url), getproxies()

@@ -45,8 +45,7 @@ Tools = dict[str, ListedTool]
 
 
 class McpConnection:
-    """A connection that lists and calls one server's tools, over one link for as long as it
-    works."""
+    """A connection that lists and calls one server's tools, over one link while it works."""
 
     def __init__(self, name: str, find_target: Callable[[], Launch | Address]) -> None:
         self._name = name

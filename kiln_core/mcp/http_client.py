@@ -27,8 +27,7 @@ _MAX_ERROR_BYTES = 2**16
 
 
 class HttpClient(http.AsyncClient):
-    """A client that rewrites the failures of tool requests, and lets the SDK see the
-    handshake's."""
+    """A client that rewrites the failures of tool requests, but not those of the handshake."""
 
     def __init__(self, headers: dict[str, str]) -> None:
         # The caller's own time limit is what ends a call.

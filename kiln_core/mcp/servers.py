@@ -61,8 +61,7 @@ class PackedServer:
 
 
 class McpSource(ToolSource):
-    """The source of the tools of a project's servers, or of those added to a runner with no
-    project."""
+    """The source of MCP tools: those of the project's servers, or of those added to the runner."""
 
     def __init__(self, runner: "Engine") -> None:
         self._runner = runner

@@ -8,7 +8,7 @@ import numpy as np
 
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
-from kiln_core.report.columns import Floats
+from kiln_core.report.arrays import Floats
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.label_values import GivenLabels, as_categories, as_numbers, written_labels
 from kiln_core.report.repeats import PASS_MARKS
@@ -68,7 +68,7 @@ def cohens_kappa(confusion: Mapping[tuple[Any, Any], int]) -> float | None:
 
 
 class Agreement(Analysis):
-    """Compares one score with labels.
+    """A comparison of one score with labels.
 
     `rate`, `kappa`, `precision`, `recall` and `classes` need labels on the score's own levels.
     `confusion` counts rows by (label, nearest level of the score).

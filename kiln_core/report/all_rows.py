@@ -20,7 +20,7 @@ _READ_AT_ONCE = 100
 
 
 class AllRows(View):
-    """Shows up to `most` rows: those with errors, then the lowest scored, and then the rest."""
+    """A view of up to `most` rows: those with errors, then the lowest scored, and then the rest."""
 
     def __init__(self, rows: ScoredRows, tally: Tally, most: int) -> None:
         if not isinstance(most, int) or not 0 <= most <= MOST_ROWS:

@@ -1,4 +1,4 @@
-"""Is a scorer easy to game? Put lazy outputs in place of real ones, and see what they earn."""
+"""Test whether a scorer is easy to game, by scoring lazy outputs in place of real ones."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,7 +38,7 @@ FEW = 3
 
 
 @dataclass
-class Finding:
+class AuditFinding:
     """What one kind of lazy output earned on one score. `earned` is a share of rows."""
 
     mean: float | None
@@ -50,7 +50,7 @@ class Finding:
 
 
 class _LazyRows:
-    """Makes rows with lazy outputs, borrowing answers from a pool of real rows."""
+    """A maker of rows with lazy outputs, which borrows answers from a pool of real rows."""
 
     def __init__(self, columns: Mapping[str, str], pool: list[ScoredRow], tasks: Sequence[int]):
         self._columns, self._pool, self._tasks = columns, pool, tasks
@@ -106,7 +106,7 @@ def _earns(value: float, real: Score, column: ScoreColumn) -> bool:
 
 
 class Audit(Analysis):
-    """Holds a `Finding` as `scores[name][probe]`. `gamed[name]` lists the probes that work."""
+    """An audit's findings, as `scores[name][probe]`. `gamed[name]` lists the probes that work."""
 
     title = "Audit"
 
@@ -164,7 +164,7 @@ class Audit(Analysis):
         real_share: float | None,
         rows: ScoredRows,
         probe: str = "",
-    ) -> Finding:
+    ) -> AuditFinding:
         column = rows.scores[name]
         given = {lazy.row: lazy.scores[name] for _, lazy in tried if name in lazy.scores}
         values = {number: score for number, score in given.items() if isinstance(score, float)}
@@ -186,7 +186,7 @@ class Audit(Analysis):
             rows, earning, "Earned the marks", remarks if rows is self._lazy else None
         )
         mean = fmean(values.values()) if values else None
-        return Finding(mean, earned, len(tried) - len(given), gamed, examples)
+        return AuditFinding(mean, earned, len(tried) - len(given), gamed, examples)
 
     def facts(self) -> dict[str, Any]:
         scores = {
@@ -231,7 +231,7 @@ class Audit(Analysis):
             )
 
 
-def _verdict(finding: Finding) -> Cell:
+def _verdict(finding: AuditFinding) -> Cell:
     if not finding.earned.scored:
         return Cell("only errors", "warn") if finding.errors else Cell("skipped", "muted")
     if finding.gamed:
@@ -239,7 +239,7 @@ def _verdict(finding: Finding) -> Cell:
     return Cell("now and then", "warn") if finding.rows else Cell("no", "good")
 
 
-def _line(label: str, finding: Finding, verdict: Cell | str) -> TableRow:
+def _line(label: str, finding: AuditFinding, verdict: Cell | str) -> TableRow:
     return [
         label,
         "–" if finding.mean is None else f"{finding.mean:.3f}",

@@ -59,7 +59,7 @@ def _signature(error: RowError) -> tuple[str, ...]:
 
 
 class Causes(Analysis):
-    """Lists every cause, commonest first. Index or iterate it for each `Cause` and its rows."""
+    """The causes of errors, commonest first. Index or iterate it for each `Cause` and its rows."""
 
     title = "Errors"
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
-from kiln_core.report.columns import Floats, Integers
+from kiln_core.report.arrays import Floats, Integers
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
-from kiln_core.report.pairing import WHOLE_INPUT, Compared, Pairing, pair
-from kiln_core.report.provenance import provenance
+from kiln_core.report.made_from import provenance
+from kiln_core.report.pairing import WHOLE_INPUT, ComparedReport, Pairing, pair
 from kiln_core.report.rows import BRIEF, RowList
 from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import count_cell, mean_cell, table_of
@@ -81,7 +81,7 @@ class Change:
 
 
 def matching_scores(
-    new: Compared, old: Compared, score: str | None, old_score: str | None
+    new: ComparedReport, old: ComparedReport, score: str | None, old_score: str | None
 ) -> dict[str, str]:
     """Return the baseline's name for each score that is to be compared."""
     ours, theirs = new.score_names(score), old.score_names(old_score)
@@ -109,7 +109,9 @@ class _Side:
     The attempts at a task have no order. Their value is their mean, or their commonest label.
     """
 
-    def __init__(self, report: Compared, name: str, pairs: Integers, labels: list[str]) -> None:
+    def __init__(
+        self, report: ComparedReport, name: str, pairs: Integers, labels: list[str]
+    ) -> None:
         tally, self._labels = report.tally, labels
         scores, failed = tally.scores[name].whole(), tally.failed(name)
         if labels:  # Each report numbers its labels in its own way.
@@ -149,7 +151,9 @@ def _commonest(labels: Floats, pairs: Integers, starts: Integers) -> Floats:
 class _ScorePairs:
     """One score on both sides of each pair."""
 
-    def __init__(self, new: Compared, old: Compared, pairing: Pairing, name: str, old_name: str):
+    def __init__(
+        self, new: ComparedReport, old: ComparedReport, pairing: Pairing, name: str, old_name: str
+    ):
         self.new, self.old, self.pairing, self.name = new, old, pairing, name
         self.column = new.rows.scores[name]
         self.labels = sorted({*new.tally.labels.get(name, ()), *old.tally.labels.get(old_name, ())})
@@ -229,12 +233,12 @@ class _ScorePairs:
 
 
 class Comparison(Analysis):
-    """Holds a `Change` for each score in `scores`. `flipped` is short for the only one's rows."""
+    """A comparison, with a `Change` for each of its `scores`. With one, `flipped` has its rows."""
 
     title = "Change from the baseline"
 
     def __init__(
-        self, new: Compared, old: Compared, names: Mapping[str, str], on: Sequence[str]
+        self, new: ComparedReport, old: ComparedReport, names: Mapping[str, str], on: Sequence[str]
     ) -> None:
         self._names, self._new, self._old = names, new, old
         pairing = pair(new, old, on)
@@ -325,7 +329,7 @@ class Comparison(Analysis):
         return Note(text, "warning")
 
 
-def _mean(report: Compared, name: str) -> float | None:
+def _mean(report: ComparedReport, name: str) -> float | None:
     values = report.tally.scores[name].whole()
     return None if np.isnan(values).all() else float(np.nanmean(values))
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from kiln_core.base.words import counted, percent
 from kiln_core.report.analysis import Analysis
-from kiln_core.report.columns import Integers, batches, cells, texts
+from kiln_core.report.arrays import Integers, batches, cells, texts
 from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
 from kiln_core.report.rows import RowList
@@ -94,7 +94,7 @@ def gather(rows: ScoredRows, columns: Sequence[str]) -> dict[tuple[str, ...], ar
 
 
 class Groups(Analysis):
-    """Gives figures by group, as in `groups["small"].scores["exact"].mean`.
+    """Figures by group, as in `groups["small"].scores["exact"].mean`.
 
     With several columns the key is a tuple.
     """

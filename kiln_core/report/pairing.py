@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from kiln_core.report.columns import Integers, batches, distinct, keys, places
+from kiln_core.report.arrays import Integers, batches, distinct, keys, places
 from kiln_core.report.tally import Tally
 from kiln_core.report.values import ReportError
 from kiln_core.rows.columns import listed
@@ -17,7 +17,7 @@ from kiln_core.rows.results import ScoredRows
 WHOLE_INPUT = "their whole input"
 
 
-class Compared(Protocol):
+class ComparedReport(Protocol):
     """The part of a report that a comparison reads."""
 
     rows: ScoredRows
@@ -37,7 +37,7 @@ class Compared(Protocol):
 
 
 class Pairing:
-    """Pairs the rows of two reports by a key for each row. The key 0 pairs with nothing."""
+    """The pairing of two reports' rows, by a key for each row. The key 0 pairs with nothing."""
 
     def __init__(self, new_keys: Integers, old_keys: Integers, basis: str) -> None:
         self.basis = basis
@@ -52,7 +52,7 @@ class Pairing:
         self.nested = 0 < self.count == min(len(ours), len(theirs))
 
 
-def _keys(report: Compared, columns: Sequence[str]) -> Integers:
+def _keys(report: ComparedReport, columns: Sequence[str]) -> Integers:
     found = array("q")
     for batch in batches(report.rows):
         found.extend(keys(batch, columns))
@@ -67,7 +67,9 @@ def _numbered(keys: Integers) -> Integers:
     return np.where(keys, keys ^ copy, 0)
 
 
-def _by_whole_input(new: Compared, old: Compared, columns: Sequence[str]) -> Pairing | None:
+def _by_whole_input(
+    new: ComparedReport, old: ComparedReport, columns: Sequence[str]
+) -> Pairing | None:
     """Pair equal rows, unless that would pick out those that two models answered alike."""
     fed = {*new.rows.columns.values(), *old.rows.columns.values()}
     fewest = min(len(new.tally.columns), len(old.tally.columns))
@@ -86,14 +88,14 @@ def _by_whole_input(new: Compared, old: Compared, columns: Sequence[str]) -> Pai
     return pairing if is_safe and pairing.nested else None
 
 
-def _by_task(new: Compared, old: Compared) -> Pairing | None:
+def _by_task(new: ComparedReport, old: ComparedReport) -> Pairing | None:
     if not new.task or len(new.task) != len(old.task):
         return None
     pairing = Pairing(_keys(new, new.task), _keys(old, old.task), " and ".join(new.task))
     return pairing if pairing.count > 1 else None  # One instruction tells no two rows apart.
 
 
-def _by_columns(new: Compared, old: Compared, on: Sequence[str]) -> Pairing:
+def _by_columns(new: ComparedReport, old: ComparedReport, on: Sequence[str]) -> Pairing:
     on = new.require_columns(on)
     pairing = Pairing(_keys(new, on), _keys(old, old.require_columns(on)), " and ".join(on))
     if not pairing.count:
@@ -103,7 +105,7 @@ def _by_columns(new: Compared, old: Compared, on: Sequence[str]) -> Pairing:
     return pairing
 
 
-def _check_questions(new: Compared, old: Compared, pairing: Pairing) -> None:
+def _check_questions(new: ComparedReport, old: ComparedReport, pairing: Pairing) -> None:
     """Refuse ids that pair different questions, as row numbers made for each file do."""
     if not all("task_input" in report.rows.columns for report in (new, old)):
         return
@@ -118,7 +120,7 @@ def _check_questions(new: Compared, old: Compared, pairing: Pairing) -> None:
         )
 
 
-def pair(new: Compared, old: Compared, on: Sequence[str]) -> Pairing:
+def pair(new: ComparedReport, old: ComparedReport, on: Sequence[str]) -> Pairing:
     if on:
         return _by_columns(new, old, on)
     shared = [name for name in new.tally.columns if name in old.tally.columns]

@@ -63,7 +63,7 @@ def passes(counts: Attempts, k: int) -> dict[int, Passes]:
 
 
 class Repeats(Analysis):
-    """Gives `Passes` by score and k, as in `repeats["exact"][4].pass_at_k`."""
+    """The `Passes` of repeated tasks by score and k, as in `repeats["exact"][4].pass_at_k`."""
 
     title = "Repeated tasks"
 

@@ -19,13 +19,13 @@ from kiln_core.report.comparison import Comparison, matching_scores
 from kiln_core.report.exports import RowTable, replacing
 from kiln_core.report.groups import Groups
 from kiln_core.report.label_values import GivenLabels, label_column, only_score
-from kiln_core.report.provenance import provenance, versions_of
+from kiln_core.report.made_from import provenance, versions_of
 from kiln_core.report.repeats import PASS_MARKS, Repeats
 from kiln_core.report.rows import ROWS_SHOWN, Row, RowList
 from kiln_core.report.saved_labels import RowLabels
 from kiln_core.report.summary import ScoreSummary, summarise, summary_blocks
 from kiln_core.report.tally import Tally
-from kiln_core.report.tasks import TaskClues
+from kiln_core.report.task_columns import TaskClues
 from kiln_core.report.values import ReportError, masked_cell, masked_json, require_columns
 from kiln_core.rows.columns import listed
 from kiln_core.rows.output_files import as_output, read_output
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 class Report(Analysis):
-    """Says what became of each row. Nothing is read or worked out until it is asked for.
+    """A report on scored rows. Nothing is read or worked out until it is asked for.
 
     Rows that agree in the `task` columns are attempts at one task. By default those are
     `task_input` and `reference_data`, or else a column such as `task_id`.
@@ -218,12 +218,12 @@ class Report(Analysis):
         return self._table().to_pandas()
 
     def to_csv(self, path: str | PathLike[str]) -> Path:
-        """Stream that table to a file that is safe to open in a spreadsheet."""
+        """Stream the table of `to_pandas` to a CSV file that is safe to open in a spreadsheet."""
         self._table().to_csv(self.export_path(path))
         return Path(path)
 
     def to_jsonl(self, path: str | PathLike[str]) -> Path:
-        """Stream that table to a JSON Lines file."""
+        """Stream the table of `to_pandas` to a JSON Lines file."""
         self._table().to_jsonl(self.export_path(path))
         return Path(path)
 

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kiln_core.report.agreement import Agreement, NothingToCompare
-from kiln_core.report.columns import Integers, batches, texts
+from kiln_core.report.arrays import Integers, batches, texts
 from kiln_core.report.exports import RowTable, unused_name
 from kiln_core.report.groups import gather
 from kiln_core.report.label_values import as_numbers

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
-from kiln_core.report.columns import Integers
+from kiln_core.report.arrays import Integers
 from kiln_core.report.exports import RowTable
 from kiln_core.report.transcripts import message_blocks, messages_in
 from kiln_core.report.values import masked_cell, plain, short, shown

@@ -9,14 +9,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kiln_core.report.columns import Floats, Integers, distinct, places
+from kiln_core.report.arrays import Floats, Integers, distinct, places
 
 Term = Callable[[Floats, Integers], ArrayLike]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A unit is the attempts at one task in one group; or a whole group, if no task is repeated."""
+    """Scores in units. A unit is one task's attempts in one group, or a group with no repeats."""
 
     #: The rows' values, in slices. NaN is a row that was not scored, and counts nowhere.
     slices: Iterable[Floats]

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from kiln_core.base.state import state_folder
-from kiln_core.report.columns import batches, texts
+from kiln_core.report.arrays import batches, texts
 from kiln_core.report.values import ReportError
 from kiln_core.rows.results import ScoredRows
 
@@ -37,7 +37,7 @@ def labels_file() -> Path:
 
 
 class _Digests:
-    """Holds a 64-bit digest of some columns of each row, and finds rows by it."""
+    """A 64-bit digest of some columns of each row, by which rows can be found."""
 
     def __init__(self, rows: ScoredRows, columns: Sequence[str]) -> None:
         found = array("B")

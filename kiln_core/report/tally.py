@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kiln_core.calls.reply_cache import REUSED
+from kiln_core.report.arrays import Integers, ScoreValues, batches, distinct, keys, places
 from kiln_core.report.causes import Causes
-from kiln_core.report.columns import Integers, ScoreValues, batches, distinct, keys, places
 from kiln_core.report.sample import Sample
 from kiln_core.rows.results import Score, ScoredRow, ScoredRows
 
@@ -20,7 +20,7 @@ MAX_WARNINGS = 20
 
 
 class Tally:
-    """Holds each score of every row as a number. A label's number is its place in `labels`."""
+    """Each score of every row, as a number. A label's number is its place in `labels`."""
 
     def __init__(self, rows: ScoredRows, task: Sequence[str]) -> None:
         self._rows = rows

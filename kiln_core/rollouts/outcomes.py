@@ -11,7 +11,7 @@ from kiln_core.rows.results import ScoredRow
 
 @dataclass
 class Outcomes:
-    """`endings` counts the conversations that count, and `faults` those that do not."""
+    """Counts of conversations: `endings` for those that are scored, and `faults` for the rest."""
 
     endings: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)

@@ -20,7 +20,7 @@ CONVERSATION_COLUMNS = {name: name for name in ("task_input", "output", "trace")
 
 
 class RolloutRows(ScoredRows):
-    """The same rows, without the columns that are kept only for exports."""
+    """A rollout's rows, without the columns that are kept only for exports."""
 
     _adapt: Callable[[ScoredRow], ScoredRow]
     _keeps: Callable[[ScoredRow], object] | None = None

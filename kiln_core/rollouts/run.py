@@ -205,7 +205,7 @@ def _on_questions(
 
 
 def _sort_out(tasks: Any) -> tuple[bool, Any]:
-    """Tell worlds from questions, and return the tasks, of which one may have been read."""
+    """Return whether the tasks are in worlds, and the tasks again, since this may have read one."""
     if isinstance(tasks, str | os.PathLike):
         path = Path(tasks).expanduser()
         is_data = Path(path.name.lower().removesuffix(".gz")).suffix in FORMATS

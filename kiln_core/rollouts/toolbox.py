@@ -31,7 +31,7 @@ class ChosenTools:
     definitions: list[Message]
     code: dict[str, CodeTool]
     agent: CodeTool
-    """Stands for the agent as the caller of the other tools, which it names in `uses`."""
+    """A stand-in for the agent as the caller of the other tools, which it names in `uses`."""
 
     @classmethod
     def of(cls, runner: Engine, tools: Any) -> Self:
@@ -80,7 +80,7 @@ def _described(runner: Engine, name: str) -> tuple[str, str, dict[str, Any]]:
 
 
 class RunnerTools:
-    """Calls the chosen tools for a conversation, and words each failure for the model."""
+    """A toolbox that calls the chosen tools, and words each failure for the model."""
 
     def __init__(
         self, runner: Engine, chosen: ChosenTools, timeout: float | None, reuse: bool | None

@@ -1,4 +1,4 @@
-"""Finding a column by the name that an author gave, and listing those that there are."""
+"""Find a column by the name that an author gave, and list those that there are."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Reading CSV, TSV and other text in which a separator divides the cells."""
+"""Read CSV, TSV and other text in which a separator divides the cells."""
 
 import csv
 import re
@@ -113,7 +113,7 @@ def _quoting(file: DataFile) -> Literal[0, 3]:
 
 
 class _DelimitedReader:
-    """Reads the records under a header, in the style that the header is written in."""
+    """A reader of the records under a header, in the style that the header is written in."""
 
     def __init__(
         self, file: DataFile, header: Candidate, separator: str, written: str, above: list[str]

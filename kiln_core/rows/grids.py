@@ -1,4 +1,4 @@
-"""Making rows from the cells under a header, for CSV files and workbooks alike."""
+"""Make rows from the cells under a header, for CSV files and workbooks alike."""
 
 import re
 from collections import deque

@@ -1,4 +1,4 @@
-"""Finding the header of a grid, by the columns that its reader is looking for."""
+"""Find the header of a grid, by the columns that its reader is looking for."""
 
 import reprlib
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ class Sought:
     def includes(self, title: str) -> bool:
         return loosely(title) in map(loosely, self.required | self.optional)
 
-    def fit(self, cells: Sequence[str]) -> "Fit":
+    def fit(self, cells: Sequence[str]) -> "HeaderFit":
         titles = {loosely(cell) for cell in cells if len(cell) < 200}
         present = {
             name
@@ -30,7 +30,7 @@ class Sought:
             if loosely(name) in titles or loosely(steps_of(name)[0]) in titles
         }
         found = len(set(map(loosely, present)))
-        return Fit(
+        return HeaderFit(
             is_complete=found > 0 and present >= self.required,
             found=found,
             is_wide=len(titles - {""}) > 1,
@@ -38,7 +38,7 @@ class Sought:
         )
 
 
-class Fit(NamedTuple):
+class HeaderFit(NamedTuple):
     """How well a row would serve as the header. A greater one is better."""
 
     is_complete: bool
@@ -54,7 +54,7 @@ class Candidate:
     line: int
     last_line: int
     cells: list[str]
-    fit: Fit
+    fit: HeaderFit
 
 
 def find_header(candidates: Sequence[Candidate]) -> Candidate | None:

@@ -1,4 +1,4 @@
-"""Reading JSON Lines and JSON arrays, whichever of the two a file's name suggests."""
+"""Read JSON Lines and JSON arrays, whichever of the two a file's name suggests."""
 
 import json
 from collections.abc import Iterator

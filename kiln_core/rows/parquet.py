@@ -1,4 +1,4 @@
-"""Reading Parquet, a few rows at a time."""
+"""Read Parquet, a few rows at a time."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ class RowError(msgspec.Struct, omit_defaults=True):
 
 
 class ScoreColumn(msgspec.Struct, frozen=True):
-    """Describes one score. `source` is the `RowError.source` of whatever gives it."""
+    """The description of one score. `source` is the `RowError.source` of whatever gives it."""
 
     type: str
     source: str
@@ -62,7 +62,7 @@ class ScoreColumn(msgspec.Struct, frozen=True):
 
 
 class RunDescription(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Says what was scored, how and when, so that an output file can be read by itself."""
+    """What was scored, how and when, so that an output file can be read by itself."""
 
     scores: dict[str, ScoreColumn] = {}
     #: The name of the file, task or frame that the rows came from.
@@ -137,7 +137,7 @@ def _widened(row: ScoredRow) -> ScoredRow:
 
 
 class _RowFile:
-    """Reads the first `count` rows of an output file, a block of lines at a time.
+    """A reader of the first `count` rows of an output file, a block of lines at a time.
 
     A later run may add to the file, which is harmless, or replace it, which the checksums tell.
     """

@@ -73,7 +73,8 @@ class Sink(Protocol):
 
 
 class MemorySink:
-    """Keeps rows in a list. After an interrupt, it marks a slow row that others have passed."""
+    """A sink that keeps rows in a list. After an interrupt, it marks a slow row that others
+    passed."""
 
     # Nothing passes from one run to the next.
     waiting = 0

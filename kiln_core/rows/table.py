@@ -1,4 +1,4 @@
-"""The `Table` that every source of rows is read into."""
+"""The table that every source of rows is read into."""
 
 from __future__ import annotations
 

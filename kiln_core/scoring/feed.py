@@ -23,7 +23,7 @@ _LIST_AS_TEXT = re.compile(
 
 
 class _Columns:
-    """Finds columns among those of a table's header, or else of its first rows."""
+    """A finder of columns among those of a table's header, or else of its first rows."""
 
     def __init__(self, table: Table, sample: Sequence[Row]) -> None:
         self._table, self._sample = table, sample
@@ -97,7 +97,7 @@ def plan_feed(
     all_needs: Collection[Needs],
     renames: Mapping[str, str | None],
 ) -> tuple[Feed, dict[str, str]]:
-    """Match the table's columns to what the scorers ask for. Also gives the matches found."""
+    """Match the table's columns to what the scorers ask for, and also return the matches found."""
     columns = _Columns(table, sample)
     keys = {key for needs in all_needs for key in needs.reference_keys}
     matched = columns.match([*ARGUMENTS, *sorted(keys)], renames)

@@ -10,8 +10,7 @@ RESERVED_SLOTS = 64
 
 
 class Slots:
-    """The slots for running calls. A freed one goes to the waiting client with the fewest
-    running."""
+    """The slots for calls. A freed one goes to the waiting client with the fewest running."""
 
     def __init__(self) -> None:
         self._running: Counter[Hashable] = Counter()

@@ -39,8 +39,7 @@ async def _serve(host: Host) -> None:
 
 
 class _Channel:
-    """A stand-in for the files of `stdio_server`, which answers the lines that the SDK cannot
-    read."""
+    """A stand-in for the files of `stdio_server`, which answers lines that the SDK cannot read."""
 
     def __init__(
         self, lines: AsyncIterable[bytes], send: Send, on_gone: Callable[[], None]

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 
 
 class ToolService:
-    """A service for a runner's tools. Each call looks its tool up, so a save takes effect at
-    once."""
+    """A service for a runner's tools. Each call looks its tool up, so a save applies at once."""
 
     instructions: str | None = None
     stateful = False

@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 
 
 class WorldService:
-    """A service for a world. It is started once to list its tools, so a broken one fails at
-    once."""
+    """A service for a world. It is started to list its tools, so a broken one fails at once."""
 
     stateful = True
 

@@ -198,8 +198,7 @@ class Artifact(Record):
         return cached.own_copy(as_loaded=cached)
 
     def save_to_file(self, path: str | os.PathLike[str] | None = None) -> None:
-        """Write a new artifact's files, or a saved one's edited name, description and archived
-        state."""
+        """Write a new artifact, or a saved one's edited name, description and archived state."""
         _storage.save(self, path)
 
     def delete(self) -> None:
@@ -210,8 +209,7 @@ class Artifact(Record):
 
     @classmethod
     def key_in(cls, document: Document) -> str | None:
-        """Read the key from a file's JSON without validating it, or return None for another
-        kind."""
+        """Read the key from unvalidated JSON, or return None if the file is of another kind."""
         return identifier(str(document.get("name", "")), cls.kind)
 
     @classmethod

@@ -304,8 +304,7 @@ class Collection(ArtifactLookup[A]):
         return self._load(self._version(draft))
 
     def _keep_history(self, writer: Writer, leaving: Version) -> None:
-        """Before a version is deleted, store in the others the numbers and links that depend on
-        it."""
+        """Before a version is deleted, store in the others the numbers and links that need it."""
         versions = self._history(leaving)
         others = [version for version in versions if version.entry is not leaving.entry]
         before, after = history.numbers(versions), history.numbers(others)
@@ -349,8 +348,7 @@ class Collection(ArtifactLookup[A]):
             in_place.write_fields(writer, self.model, version.path, {"is_archived": False})
 
     def _finish(self, writer: Writer, family: list[Version]) -> None:
-        """Finish any change of version that a `retiring` note records, by archiving those it
-        names."""
+        """Finish the change of version that a `retiring` note records, archiving those it names."""
         for rising in family:
             if (retiring := rising.retiring) is None:
                 continue
@@ -394,8 +392,7 @@ class Collection(ArtifactLookup[A]):
         return self._load(self._reload_version(version))
 
     def _before_rename(self, writer: Writer, family: list[Version]) -> None:
-        """Let `family[0]` work without the others, in case a crash leaves them under the old
-        name."""
+        """Let `family[0]` work alone, in case a crash leaves the others under the old name."""
 
     def _hand_over(self, writer: Writer, old: Version, new: Version) -> None:
         """Point at the new version whatever else pointed at the old one."""

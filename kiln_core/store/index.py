@@ -156,8 +156,7 @@ class FolderIndex:
             return [entry for _, entry in sorted(self._entries.items()) if entry.exists]
 
     def find(self, label: str) -> list[Entry]:
-        """Return the records with this id, name or key, in a time that does not grow with their
-        number.
+        """Return the records with this id, name or key, in constant time.
 
         If another program edits a record to give it this label, only the next `all` notices.
         """

@@ -36,8 +36,7 @@ def new_eval(name: str, scores: Mapping[str, str], default_judge: str) -> Docume
 
 
 def records_in(folder: Path, stem: str) -> Iterator[tuple[str, Document | LoadError]]:
-    """Yield each record's file with its JSON or its error, one by one, as runs are too many to
-    keep."""
+    """Yield each record's file with its JSON or its error, since runs are too many to keep."""
     for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
         if os.path.exists(file := f"{folder}{os.sep}{name}{os.sep}{stem}.kiln"):
             try:

@@ -215,8 +215,7 @@ class ArtifactLookup(Generic[A]):
         return self.problems_in(self.listing())
 
     def problems_in(self, listing: list[Version], read_code: bool = True) -> list[Problem]:
-        """Return the problems of a `listing`. Without `read_code`, find only those that JSON
-        shows."""
+        """Return the problems of a `listing`. Without `read_code`, only those that JSON shows."""
         found = self._unreadable()
         sharing: dict[tuple[str, ...], list[Version]] = defaultdict(list)
         for version in listing:
@@ -288,8 +287,7 @@ class ArtifactLookup(Generic[A]):
         return self._settle(list(found.items()))
 
     def _settle(self, found: list[tuple[Entry, Place]]) -> list[Version]:
-        """Work out which versions are archived. A change of version that was cut short counts as
-        made."""
+        """Work out which versions are archived, taking an interrupted change as complete."""
         in_notes = "is_archived" in self.model.in_notes
         versions = [
             Version(

@@ -76,8 +76,7 @@ class Project:
         return found[0] if found else None
 
     def subscribe(self, callback: Callable[[Artifact], object]) -> Callable[[], None]:
-        """Call back with each artifact that this process changes. Return a function that stops
-        this."""
+        """Call back with each artifact that this process changes. Return a function to stop."""
         callbacks = self._subscribers.callbacks
         callbacks.append(callback)
         return lambda: callbacks.remove(callback) if callback in callbacks else None

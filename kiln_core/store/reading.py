@@ -19,8 +19,7 @@ _READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
 def stamp(path: str) -> object:
-    """Return a value that differs whenever the file or folder has changed, or None if it is
-    missing.
+    """Return a value that differs whenever a file or folder has changed, or None if it is missing.
 
     File times move in ticks, so a change in the same tick as the last one would not show. Until
     that tick is safely over, the stamp equals no other.

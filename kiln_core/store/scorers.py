@@ -35,8 +35,7 @@ class Scorers(Collection[CodeScorer]):
         return scorer.changed(scores=eval.scores) if eval else scorer
 
     def save_runs(self, scorer: CodeScorer, scores: Mapping[str, Mapping[str, float]]) -> int:
-        """Store scores, by task run id, as a saved scorer's eval runs. Return how many were
-        written.
+        """Store scores, by task run id, as a saved scorer's eval runs. Return how many are new.
 
         As in Kiln, a run that this version has already scored is skipped.
         """

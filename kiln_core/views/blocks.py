@@ -77,8 +77,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Fold:
-    """A line that opens to show `body`. Plain text shows the first `in_text` blocks of it
-    instead."""
+    """A line that opens to show `body`. Plain text shows the first `in_text` blocks of it."""
 
     label: str
     badges: Sequence[Cell]

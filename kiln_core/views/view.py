@@ -23,8 +23,7 @@ def widget_maker(name: str) -> Callable[..., Any]:
 
 
 class View:
-    """An object that describes itself in blocks, from which both its HTML and its text are
-    drawn."""
+    """An object that describes itself in blocks, from which its HTML and its text are drawn."""
 
     def blocks(self) -> Iterable[Block]:
         raise NotImplementedError

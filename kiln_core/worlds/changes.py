@@ -22,7 +22,10 @@ _TONES = {"added": "good", "changed": "warn", "removed": "bad"}
 
 @dataclass
 class TableChanges:
-    """Up to 1,000 rows of each kind, and `counts` of all. A changed row is {"before", "after"}."""
+    """One table's changes: up to 1,000 rows of each kind, and `counts` of all.
+
+    A changed row is a dict with the keys "before" and "after".
+    """
 
     added: list[dict[str, Any]] = field(default_factory=list)
     changed: list[dict[str, dict[str, Any]]] = field(default_factory=list)
@@ -35,7 +38,7 @@ class TableChanges:
         return ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items())
 
     def rows(self, most: int) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
-        """Each row's kind, its values, and the earlier values that differ."""
+        """List each row's kind of change, its values, and the earlier values that differ."""
         rows: list[tuple[str, dict[str, Any], dict[str, Any]]]
         rows = [("added", row, {}) for row in self.added[:most]]
         for pair in self.changed[:most]:
@@ -73,9 +76,9 @@ Tables = dict[str, TableChanges]
 
 
 class Changes(View):
-    """By table. It is false when nothing changed, and an untouched table has no rows in it.
+    """An episode's changes by table. It is false if nothing changed; an untouched table is empty.
 
-    Given a function, it calls that when first looked at: most rollouts' changes never are.
+    Given a function, it calls that when first looked at, as most rollouts' changes never are.
     """
 
     def __init__(
@@ -146,13 +149,13 @@ def _refuse(problem: str) -> Tables:
 
 
 def _differing_pages(before: bytes, after: bytes) -> dict[int, bytes]:
-    """The pages of `after` that `before` lacks, by offset."""
+    """Return the pages of `after` that differ from those of `before`, by offset."""
     starts = range(0, len(after), PAGE)
     return {at: page for at in starts if (page := after[at : at + PAGE]) != before[at : at + PAGE]}
 
 
 def changes_between(runner: "Engine", world: World, before: bytes, after: bytes) -> Changes:
-    """Only the pages that differ are kept, since `before` is shared."""
+    """Return the changes between two databases. Of `after`, only the pages that differ are kept."""
     starts = range(0, len(after), PAGE)
     pages = {} if (is_same := after == before) else _differing_pages(before, after)
 

@@ -20,12 +20,12 @@ Row = dict[str, Any]
 
 
 def scenario_key(name: str) -> str:
-    """The form in which scenario names match, such as `doordash_drive`."""
+    """Return the form in which scenario names match, such as `doordash_drive`."""
     return re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")
 
 
 class DataFile:
-    """Keeps only where each row lies. A bad line goes in `problems`, and hides no other."""
+    """An index of where a file's rows lie. A bad line goes in `problems`, and hides no other."""
 
     def __init__(self, path: Path, name_field: str, needs: str) -> None:
         self.path = path
@@ -66,7 +66,7 @@ class DataFile:
                     offset += len(piece)
 
     def rows(self, scenario: str) -> list[tuple[int, Row]]:
-        """A scenario's rows in order, each with its line number."""
+        """Return a scenario's rows in order, each with its line number."""
         found = []
         with self.path.open("rb") as file:
             for number, offset, size in self._places.get(scenario_key(scenario), ()):
@@ -78,7 +78,7 @@ class DataFile:
         return found
 
     def require(self, scenario: str) -> str:
-        """The scenario's key, if the file has it."""
+        """Return the scenario's key, or raise if the file does not have it."""
         if (key := scenario_key(scenario)) in self.names:
             return key
         near = get_close_matches(key, self.names) or [k for k in self.names if key and key in k]
@@ -104,7 +104,7 @@ _indexes: OrderedDict[tuple[str, str], tuple[object, DataFile]] = OrderedDict()
 
 
 def data_file(path: str | os.PathLike[str], needs: str, name_field: str = "scenario") -> DataFile:
-    """The process's one index of a file, made again only when the file changes."""
+    """Return this process's index of a file, which is made again only when the file changes."""
     key = os.path.abspath(os.path.expanduser(path)), needs
     with _lock:
         now = stamp(key[0])

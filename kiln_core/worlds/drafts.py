@@ -1,4 +1,4 @@
-"""From typed code to a world or a verifier: what cells, forms and scripts share."""
+"""Turn typed code into a world or a verifier. Cells, forms and scripts all use this."""
 
 import ast
 import os
@@ -42,9 +42,9 @@ def draft_world(
     probe: bool = True,
     cancel: Cancel | None = None,
 ) -> Draft[World]:
-    """`seed` is SQL, a database's bytes, or the Path of either. Without one, `base`'s is kept.
+    """Draft a world. With `probe` it is started once, so that its errors show now.
 
-    With `probe` the world is started once, so that its errors show now.
+    `seed` is SQL, a database's bytes, or the Path of either. Without one, `base`'s is kept.
     """
     data = (base and base.seed) if seed is None else _seed_bytes(runner, name, seed)
     world = build(World, name, code, (), timeout, base, first_line, files=files, seed=data or None)
@@ -59,7 +59,7 @@ def draft_world(
 
 
 def _refuse_serving(world: World) -> None:
-    """It would wait for ever, since it has no port to listen on."""
+    """Refuse a top level that starts a server, which would never return."""
     for node in parse(world.code).body:
         if isinstance(node, ast.Expr) and ast.unparse(node).startswith("uvicorn.run("):
             line = node.lineno + world.origin.first_line - 1
@@ -94,7 +94,7 @@ def draft_verifier(
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
 ) -> Draft[Verifier]:
-    """Without `task`, it is that of `base`, or else the function's docstring. No code is run."""
+    """Draft a verifier, running no code. The default `task` is `base`'s, or else the docstring."""
     verifier = build(Verifier, name, code, (), timeout, base, first_line, files=files, world=world)
     if task is None:
         is_kept = base and base.task != task_in(base.code)

@@ -25,7 +25,7 @@ def world_name(scenario_key: str) -> str:
 
 
 def world_in(envs: DataFile, scenario: str, **fields: Any) -> World:
-    """Not compiled here, which would take as long as loading it. The sandbox finds any error."""
+    """Make a scenario's world without compiling it, which is slow. The sandbox finds any error."""
     key = envs.require(scenario)
     code = _code(envs, key)
     return _unchecked(World, name=world_name(key), code=code, **fields)
@@ -49,13 +49,13 @@ def _code(envs: DataFile, key: str) -> str:
 
 
 def verifier_of(world: World, index: int, code: str, task: str) -> Verifier:
-    """As `world_in`, not compiled here: a verifier that does not compile fails when it is run."""
+    """Make a task's verifier without compiling it. A syntax error shows when it is run."""
     name = f"{world.key}_{index}"
     return _unchecked(Verifier, name=name, code=code, task=task, world=world.key)
 
 
 class AwmFolder:
-    """Holds gen_envs.jsonl, a file of verifiers, and databases/ or the files to build them from."""
+    """A folder with gen_envs.jsonl, verifiers, and databases/ or the files to build them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         given = Path(path).expanduser().absolute()
@@ -90,7 +90,7 @@ class AwmFolder:
         return [*(problem for file in files for problem in file.problems), *self._skipped]
 
     def require(self, scenario: str) -> str:
-        """The key of a scenario, however its name is written. Raises UnknownScenario."""
+        """Return the key of a scenario, however its name is written, or raise UnknownScenario."""
         return self._envs.require(scenario)
 
     def world(self, scenario: str) -> World:
@@ -121,11 +121,11 @@ class AwmFolder:
         return _build(schemas, samples, key)
 
     def verifiers(self, scenario: str) -> list[Verifier]:
-        """One for each task, in order. Of a task's rows the first counts."""
+        """Return a verifier for each task, in order. Of a task's rows, the first counts."""
         return [task.verifier for task in self._tasks_of(world_in(self._envs, scenario), scenario)]
 
     def tasks(self, only: Iterable[str] = ()) -> Iterator[WorldTask]:
-        """Every task of these scenarios or of all, a world at a time."""
+        """Yield every task of these scenarios or of all, a world at a time."""
         for scenario in list(only) or self.scenarios:
             yield from self._tasks_of(self.world(scenario), scenario)
 

@@ -46,7 +46,10 @@ class RewardResult(BaseModel):
 
 
 class RolloutResult(View, BaseModel):
-    """`messages` are the new ones, as Strands has them; `trace` is all of it, as OpenAI does."""
+    """The result of one rollout.
+
+    `messages` are the new ones, in Strands' form. `trace` has all of them, in OpenAI's.
+    """
 
     messages: list[Message] = Field(default_factory=list)
     metrics: dict[str, Any] = Field(default_factory=dict)
@@ -83,7 +86,7 @@ class RolloutResult(View, BaseModel):
         return [*system, *as_openai_messages([*self.conversation_history, *self.messages])]
 
     def as_row(self) -> dict[str, Any]:
-        """A scorer's arguments: `scorer(**result.as_row())`, or a row for `score_rows`."""
+        """Return a scorer's arguments: `scorer(**result.as_row())`, or a row for `score_rows`."""
         asked = "\n".join(_texts(self.messages[0])) if self.messages else ""
         return {"output": self.final_response or "", "trace": self.trace, "task_input": asked}
 

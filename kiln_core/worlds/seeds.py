@@ -30,7 +30,7 @@ def seed_of(world: World) -> bytes:
 
 
 def settled(seed: bytes, saved: Iterable[World]) -> bytes:
-    """For a seed that we have just built, a saved one that the same SQL built, if there is one.
+    """Return a saved seed that the same SQL built, if there is one, and otherwise this new seed.
 
     SQL that reads the clock gives other bytes each time, and each would be a new version.
     """
@@ -59,7 +59,7 @@ def seed_from_sql(sql: str) -> bytes:
 
 
 def seed_from_statements(statements: list[str]) -> bytes:
-    """As AgentWorldModel builds its databases: a statement that fails is passed over."""
+    """Build a database as AgentWorldModel does, passing over any statement that fails."""
     with closing(_blank()) as connection:
         for statement in statements:
             try:

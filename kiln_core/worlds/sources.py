@@ -10,7 +10,7 @@ from kiln_core.worlds.folder import ENVS_FILE, AwmFolder
 
 
 class ProjectWorlds:
-    """A project, asked as an AwmFolder is."""
+    """A project's worlds, behind the same methods that an AwmFolder has."""
 
     def __init__(self, project: Project) -> None:
         self.project = project

@@ -152,7 +152,7 @@ def _export_world(folder: Path, world: World, verifiers: list[Verifier], done: T
 
 
 def _numbered(world: World, verifiers: list[Verifier]) -> list[tuple[int, Verifier]]:
-    """Imported verifiers keep their order, and the author's own follow them."""
+    """Number verifiers so that imported ones keep their order, and the author's own follow them."""
 
     def place(verifier: Verifier) -> tuple[float, str]:
         imported = re.fullmatch(rf"{re.escape(world.key)}_([0-9]+)", verifier.key)

@@ -92,8 +92,7 @@ def _files(tutorials: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _relinked(file: Path) -> bytes:
-    """Read a file, with its links changed to suit the copy, as JupyterLab cannot leave its
-    folder."""
+    """Read a file, and point its links into the copy, since JupyterLab cannot leave its folder."""
     return (
         file.read_bytes().replace(b"](../docs/", b"](docs/").replace(b"](../notebooks/", b"](../")
     )

@@ -12,7 +12,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool
 from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.views.markup import clip, pretty
-from kiln_nb.display.view import Block, Parameter, Tone, View
+from kiln_nb.display.card_builder import Block, Parameter, Tone, View
 
 if TYPE_CHECKING:
     from kiln_core import Runner

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from kiln_core.base.errors import KilnError
 from kiln_core.calls.unmet import missing_grants, missing_packages
+from kiln_nb.display.card_builder import View
 from kiln_nb.display.cards import spell_grants
-from kiln_nb.display.view import View
 from kiln_nb.options import LIMITS
 from kiln_sandbox import Limits
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from kiln_core.views.layout import excerpt
 from kiln_core.views.markup import clip, duration, pretty
-from kiln_nb.display.view import Block, Tone, View
+from kiln_nb.display.card_builder import Block, Tone, View
 
 if TYPE_CHECKING:
     from kiln_core.calls.results import CallResult, ToolCall

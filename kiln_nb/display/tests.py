@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kiln_core.testing.run.results import TestRun
 from kiln_core.views import markup
-from kiln_nb.display.view import Block, Tone, View
+from kiln_nb.display.card_builder import Block, Tone, View
 from kiln_sandbox.loading import source_lines
 
 MOST_FAILURES = 10

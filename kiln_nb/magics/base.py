@@ -101,8 +101,7 @@ class MagicParser(argparse.ArgumentParser):
         raise UsageError(f"{message}. `{self.prog}?` lists the flags.")
 
     def split(self, line: str) -> list[str]:
-        """Split a line into words. Quotes group them, ` # ` starts a comment, and backslashes
-        stay."""
+        """Split a line into words. Quotes group, ` # ` starts a comment, and backslashes stay."""
         lexer = shlex.shlex(line, posix=True)
         lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
         words: list[str] = []
@@ -120,8 +119,7 @@ class MagicParser(argparse.ArgumentParser):
 
 
 def _refuse_variables(parser: MagicParser, line: str, names: Container[str]) -> None:
-    """Refuse `$name` and `{name}`, which other magics expand and ours would take for a file's
-    name."""
+    """Refuse `$name` and `{name}`, which other magics expand and ours would take literally."""
     unquoted = re.sub(r"""\"[^"]*"|'[^']*'|(^|\s)#.*""", " ", line)
     for found in VARIABLE.finditer(unquoted):
         if (name := found[1] or found[2]) in names:
@@ -158,8 +156,7 @@ def parsed_by(parser: MagicParser, *, rest: bool = False) -> Callable[[Callable[
 
 
 def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
-    """Make a parser with the flags of every artifact's cell, and with `uses`, --uses and
-    --reuse."""
+    """Make a parser with the flags of every artifact's cell. `uses` adds --uses and --reuse."""
     parser = MagicParser(prog)
     add = parser.add_argument
     add("name", metavar="NAME", help="the name to bind in the notebook")

@@ -48,7 +48,7 @@ class EditMagics(KilnMagics):
         from kiln_core.authoring import update_callers, update_files
         from kiln_core.views.markup import clip
         from kiln_nb import display
-        from kiln_nb.display.view import Block
+        from kiln_nb.display.card_builder import Block
 
         runner = self.session.runner
         self.session.require_project()

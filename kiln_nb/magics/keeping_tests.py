@@ -7,7 +7,7 @@ from typing import Any
 from kiln_core import CallResult, testing
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer
-from kiln_nb.display.view import Block, View, show
+from kiln_nb.display.card_builder import Block, View, show
 from kiln_nb.options import cell_line
 from kiln_nb.session import Session
 from kiln_nb.session.bound import Bound

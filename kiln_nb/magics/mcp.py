@@ -131,7 +131,7 @@ def _entry(args: argparse.Namespace) -> dict[str, Any]:
 
 def _show_card(status: ServerStatus, taken: set[str]) -> None:
     from kiln_core.views.markup import clip
-    from kiln_nb.display.view import View, show
+    from kiln_nb.display.card_builder import View, show
 
     shadowed = [
         f"--uses {tool.name} means another tool here. For this one write {status.name}.{tool.name}."

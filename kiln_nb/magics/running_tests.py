@@ -11,8 +11,8 @@ from kiln_core.base.errors import KilnError
 from kiln_core.testing import TestRun, TestsFailed
 from kiln_core.testing.record.saving import check_save, saved_version
 from kiln_core.testing.run.bundle import has_tests
+from kiln_nb.display.card_builder import Tone, View, show
 from kiln_nb.display.tests import view
-from kiln_nb.display.view import Tone, View, show
 from kiln_nb.session import Session
 
 _SELECTING = ("-k", "-m", "-x", "--deselect", "--maxfail", "--tb", "--exitfirst")

@@ -42,7 +42,8 @@ class SessionState(Protocol):
 
 
 class _ArtifactDoc:
-    """Makes `name?` show the artifact's own description, and the class keep its docstring."""
+    """A descriptor that makes `name?` show the artifact's description, and keeps the class's
+    own."""
 
     def __init__(self, of_class: str) -> None:
         self.of_class = of_class
@@ -55,7 +56,7 @@ class Bound:
     """An artifact in a session. `last` is the latest call's whole result, even if it failed."""
 
     def __init__(self, session: SessionState, kind: str, key: str, artifact: Any = None) -> None:
-        """It runs `artifact`, or without one whichever version is current in the open project."""
+        """Bind `artifact`, or without one whichever version is current in the open project."""
         self.session, self.kind, self.key = session, kind, key
         self.last: Any = None
         self.saved: SaveResult[Any] | None = None
@@ -88,11 +89,12 @@ class Bound:
         return {}
 
     def flags(self) -> dict[str, object]:
-        """Return the flags, beyond the common ones, of a cell that would define it."""
+        """Return the flags, beyond the common ones, of a cell that would define the artifact."""
         return {}
 
     def cell(self, code: str | None = None, base: str = "") -> str:
-        """Return a cell that defines it. With no `code` or `base`, its save writes nothing."""
+        """Return a cell that defines the artifact. With no `code` or `base`, it saves nothing
+        new."""
         artifact, session = self.artifact, self.session
         flags = {
             "--save": self.is_saved,
@@ -108,7 +110,7 @@ class Bound:
         return "\n".join([line, (code or artifact.code).rstrip("\r\n")])
 
     def _uses(self) -> list[str]:
-        """Return names if they would give the same allowlist again, and otherwise the ids."""
+        """Return the tools for --uses: names if they give the same allowlist, and otherwise ids."""
         artifact = self.artifact
         names: list[str] = self.session.runner.catalog.names(artifact)
         if any("::" in name for name in names):
@@ -133,7 +135,8 @@ class Bound:
         result.raise_for_failure()
 
     def _overtaken(self) -> list[str]:
-        """A cell's name runs the cell's code, so say when the files have moved on without it."""
+        """Warn if the saved files have changed since the cell ran, as the name runs the cell's
+        code."""
         session, mine = self.session, self._own
         is_its_cells = session.defined.get((self.kind, self.key)) is self
         if not (is_its_cells and self.is_saved and session.project) or mine.is_archived:
@@ -169,7 +172,7 @@ class Bound:
 
 
 class _Callable(Bound):
-    """Takes arguments as its entry point does, and shows that signature to `?` and Shift+Tab."""
+    """A name that takes arguments as its entry point does, and shows them to `?` and Shift+Tab."""
 
     @property
     def __signature__(self) -> inspect.Signature:

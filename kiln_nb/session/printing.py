@@ -5,8 +5,7 @@ import threading
 
 
 class CellPrinter:
-    """A printer that shows up to half of `most_chars` at once, and the end of the rest on
-    closing."""
+    """A printer that shows up to half of `most_chars` at once, and the rest's end on closing."""
 
     def __init__(self, most_chars: int) -> None:
         self._room, self._most_held = most_chars - most_chars // 2, most_chars // 2

@@ -1,4 +1,4 @@
-"""Keeps secrets out of a notebook's outputs and widgets, which are saved with it."""
+"""Keep secrets out of a notebook's outputs and widgets, which are saved with it."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ WIDGET_MACHINERY = ("_model_", "_view_", "_esm", "_css", "_anywidget_id", "_dom_
 
 
 class OutputMask:
-    """Masks all that the kernel prints, displays and raises, from the first secret on.
+    """A mask over all that the kernel prints, displays and raises, from the first secret on.
 
-    A call returns its real output, which the author may then print, slice or parse. No wrapper
-    type survives that, so the masking happens where messages leave the kernel.
+    A call returns its real output, which the author may then print, slice or parse. No wrapper type
+    survives that, so the masking happens where messages leave the kernel.
     """
 
     def __init__(self, shell: InteractiveShell) -> None:

@@ -35,7 +35,7 @@ BOUND: dict[str, type[Bound]] = {
 
 
 class Session:
-    """Holds the open project, its runner, and what this kernel has defined, granted and typed."""
+    """The open project, its runner, and what this kernel has defined, granted and typed."""
 
     _by_shell: ClassVar[dict[InteractiveShell, Session]] = {}
 
@@ -110,7 +110,7 @@ class Session:
         self.defined = {key: bound for key, bound in self.defined.items() if not bound.is_saved}
 
     def _follow(self, changed: Artifact) -> None:
-        """When this process saves a newer version, a name that ran the old one moves on."""
+        """Point a name at the newer version that this process has just saved."""
         key = changed.kind, changed.key
         bound = self.defined.get(key)
         if bound is None or not bound.is_saved or changed.is_archived:
@@ -119,7 +119,7 @@ class Session:
             self.defined.pop(key).follow_project()
 
     def bind_saved(self) -> tuple[dict[str, list[Version]], list[str]]:
-        """Bind the project's names. Returns each kind's listing, and the names that were not free.
+        """Bind the project's names. Return each kind's listing, and the names that were not free.
 
         No code is read until a name is used.
         """

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kiln_core import Project
 
 
-class Unsaved(msgspec.Struct):
+class UnsavedText(msgspec.Struct):
     """What one page holds that the project does not."""
 
     id: str
@@ -38,7 +38,7 @@ class Unsaved(msgspec.Struct):
     typed_at: float = msgspec.field(default_factory=time.time)
     has_masked_secret: bool = False
 
-    def is_same_text(self, other: Unsaved) -> bool:
+    def is_same_text(self, other: UnsavedText) -> bool:
         """Return whether the two differ in nothing but when they were typed."""
         return self == msgspec.structs.replace(other, typed_at=self.typed_at)
 
@@ -49,7 +49,7 @@ class Unsaved(msgspec.Struct):
 
 
 def folder_of(project: Project | None) -> str:
-    """Return what `Unsaved.project` holds for this project."""
+    """Return what `UnsavedText.project` holds for this project."""
     return str(project.folder) if project else ""
 
 
@@ -58,10 +58,10 @@ class UnsavedTexts:
 
     def __init__(self) -> None:
         #: This kernel's own texts as they were typed, and the ids of those that no file holds.
-        self._exact: dict[str, Unsaved] = {}
+        self._exact: dict[str, UnsavedText] = {}
         self._unwritten: set[str] = set()
 
-    def keep(self, text: Unsaved) -> None:
+    def keep(self, text: UnsavedText) -> None:
         """Write the text. If that raises OSError, it still lasts until the kernel stops."""
         self._exact[text.id] = text
         self._unwritten.add(text.id)
@@ -82,13 +82,13 @@ class UnsavedTexts:
             with suppress(OSError):
                 _file(folder, id).unlink()
 
-    def of(self, project: Project | None) -> list[Unsaved]:
+    def of(self, project: Project | None) -> list[UnsavedText]:
         """Return the texts of a project and those typed with none open, the latest first."""
         folders = {"", folder_of(project)}
         found = [self._exact[id] for id in self._unwritten if self._exact[id].project in folders]
         for file in self.files(project):
             with suppress(OSError, ValueError, msgspec.ValidationError):
-                text = msgspec.convert(json.loads(file.read_bytes()), Unsaved)
+                text = msgspec.convert(json.loads(file.read_bytes()), UnsavedText)
                 own = self._exact.get(text.id)
                 if text.id not in self._unwritten:
                     found.append(own if own and own.typed_at == text.typed_at else text)

@@ -13,12 +13,12 @@ from markupsafe import Markup
 
 from kiln_core.store import Artifact
 from kiln_core.store.names import NOTES_FILE
-from kiln_nb.session.unsaved import Unsaved, folder_of
+from kiln_nb.session.unsaved import UnsavedText, folder_of
 from kiln_nb.widgets.offers import UnsavedOffers
 from kiln_nb.widgets.page import Button, Frame, Notice, Page
 from kiln_nb.widgets.related import fingerprint, related_to
 from kiln_nb.widgets.remedies import buttons_for
-from kiln_nb.widgets.subject import Standing, Subject
+from kiln_nb.widgets.subject import NameState, Subject
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
@@ -112,10 +112,10 @@ class Panel:
         else:
             self.output = before.output and replace(before.output, basis=None)
 
-    def keep_in(self, text: Unsaved) -> None:
+    def keep_in(self, text: UnsavedText) -> None:
         """Add to a page's unsaved text whatever of it this panel holds."""
 
-    def restore(self, text: Unsaved) -> None:
+    def restore(self, text: UnsavedText) -> None:
         """Take back what `keep_in` added."""
 
     def leave(self) -> None:
@@ -123,7 +123,7 @@ class Panel:
 
 
 class ArtifactPage(Page):
-    """Follows its subject, keeps its unsaved text, and knows what its outputs depend on."""
+    """A page that follows one artifact, keeps its unsaved text, and marks stale outputs."""
 
     is_form: ClassVar[bool]
 
@@ -138,7 +138,7 @@ class ArtifactPage(Page):
         #: The tools that it calls, and its world or its verifiers.
         self.related: list[Any] = []
         self.unsaved_offers = UnsavedOffers(self, self._is_about)
-        self._kept: Unsaved | None = None
+        self._kept: UnsavedText | None = None
 
     def add_panels(self, panels: list[type[Panel]]) -> None:
         self.panels = {panel.name: panel(self) for panel in panels}
@@ -196,7 +196,7 @@ class ArtifactPage(Page):
         """Return the fields that a save would write, leaving out the empty ones."""
         raise NotImplementedError
 
-    def moved(self, before: Standing) -> None:
+    def moved(self, before: NameState) -> None:
         """React to the subject's name having come to mean something else."""
 
     # Following
@@ -280,9 +280,9 @@ class ArtifactPage(Page):
     def has_unsaved(self) -> bool:
         return self._kept is not None
 
-    def unsaved(self) -> Unsaved | None:
+    def unsaved(self) -> UnsavedText | None:
         """Return what the page holds that is not saved, if there is anything."""
-        text = Unsaved(self.id, folder_of(self.project), self.kind, self.key, self.is_form)
+        text = UnsavedText(self.id, folder_of(self.project), self.kind, self.key, self.is_form)
         for panel in self.panels.values():
             panel.keep_in(text)
         if self.typed() == self.original and not text.tests:
@@ -291,17 +291,17 @@ class ArtifactPage(Page):
         return text
 
     def marks(self) -> dict[str, str]:
-        text = Unsaved(self.id, "", self.kind, self.key, self.is_form)
+        text = UnsavedText(self.id, "", self.kind, self.key, self.is_form)
         self.keep_in(text)
         about = {"id": self.id, "kind": self.kind, "key": self.key, "in_form": self.is_form}
         about |= {"bases": dict.fromkeys(text.bases, ""), "copy_of": text.copy_of}
         return super().marks() | {"about": json.dumps(about)}
 
-    def keep_in(self, text: Unsaved) -> None:
+    def keep_in(self, text: UnsavedText) -> None:
         """Add the page's own fields, and the versions that they belong to, to its unsaved text."""
         raise NotImplementedError
 
-    def restore(self, text: Unsaved) -> None:
+    def restore(self, text: UnsavedText) -> None:
         """Put unsaved text back into the page, which then keeps it as its own."""
         self.values |= text.values
         self.tab = self.values.pop("tab", self.tab)
@@ -329,7 +329,7 @@ class ArtifactPage(Page):
             texts.drop(kept.project, kept.id)
         self.unsaved_offers.catch_up()
 
-    def _is_about(self, text: Unsaved) -> bool:
+    def _is_about(self, text: UnsavedText) -> bool:
         if text.kind != self.kind:
             return False
         if self.subject is None:

@@ -15,7 +15,7 @@ from kiln_core.store.index import allowlist_in
 from kiln_core.store.names import is_same_name
 from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.views.markup import clip
-from kiln_nb.display.view import View
+from kiln_nb.display.card_builder import View
 from kiln_nb.widgets.offers import UnsavedOffers
 from kiln_nb.widgets.page import FieldError, Frame, Notice, Page
 

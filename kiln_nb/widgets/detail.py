@@ -14,20 +14,20 @@ from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool
 from kiln_core.store.names import is_same_name
 from kiln_core.views import markup
+from kiln_nb.display.card_builder import View
 from kiln_nb.display.cards import missing_tools
-from kiln_nb.display.view import View
 from kiln_nb.session.unsaved import folder_of
 from kiln_nb.widgets.artifact_page import ArtifactPage
 from kiln_nb.widgets.offers import draft_text_id
 from kiln_nb.widgets.page import Button, Frame, Notice
 from kiln_nb.widgets.panels import PANELS
 from kiln_nb.widgets.panels.upkeep import ManagePanel, VersionsPanel
-from kiln_nb.widgets.subject import Standing, Subject
+from kiln_nb.widgets.subject import NameState, Subject
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
-    from kiln_nb.session.unsaved import Unsaved
+    from kiln_nb.session.unsaved import UnsavedText
     from kiln_sandbox.remedies import Remedy
 
 
@@ -92,7 +92,7 @@ class DetailPage(ArtifactPage):
 
     # Following
 
-    def moved(self, before: Standing) -> None:
+    def moved(self, before: NameState) -> None:
         now, was = self.shown, before.artifact
         for name, value in _details(now).items():
             if self.values[name] == self.original[name]:
@@ -195,7 +195,7 @@ class DetailPage(ArtifactPage):
     def typed(self) -> dict[str, Any]:
         return {name: self.values[name] for name in self.original}
 
-    def keep_in(self, text: Unsaved) -> None:
+    def keep_in(self, text: UnsavedText) -> None:
         text.bases = {self.shown.id: ""}
         changed = {k: v for k, v in self.typed().items() if v != self.original[k]}
         text.values = changed | {"tab": "tests" if text.tests else "manage"}

@@ -16,7 +16,7 @@ from kiln_core.store import Artifact, SaveResult
 from kiln_core.store.merging import Merge, merge
 from kiln_core.store.names import identifier
 from kiln_core.store.versions import difference
-from kiln_nb.display.view import View
+from kiln_nb.display.card_builder import View
 from kiln_nb.session.grants import without
 from kiln_nb.session.unsaved import folder_of
 from kiln_nb.widgets.artifact_page import ArtifactPage
@@ -30,7 +30,7 @@ from kiln_sandbox import Cancel, Grants
 
 if TYPE_CHECKING:
     from kiln_core.authoring import Draft
-    from kiln_nb.session.unsaved import Unsaved
+    from kiln_nb.session.unsaved import UnsavedText
 
 
 class Editor(ArtifactPage):
@@ -302,13 +302,13 @@ class Editor(ArtifactPage):
 
     # Unsaved text
 
-    def keep_in(self, text: Unsaved) -> None:
+    def keep_in(self, text: UnsavedText) -> None:
         text.bases = {base.id: base.code for base in self.bases if base.path}
         text.copy_of = self.origin.id if self.origin and not self.bases else ""
         kept = {name: self.values[name] for name in self.settings_kept}
         text.values = self.typed() | kept | {"tab": self.tab}
 
-    def restore(self, text: Unsaved) -> None:
+    def restore(self, text: UnsavedText) -> None:
         if text.values:
             self.values |= dict.fromkeys(self.typed(), "")
         super().restore(text)

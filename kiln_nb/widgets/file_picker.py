@@ -14,7 +14,7 @@ MOST_SUGGESTED = 200
 
 
 class FilePicker:
-    """Keeps its choices among the form's values, so that undo and unsaved text cover them."""
+    """A picker that keeps its choices in the form's values, for undo and unsaved text to cover."""
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values

@@ -1,4 +1,4 @@
-"""Offering unsaved text, from this kernel or an earlier one, on the pages where it is missed."""
+"""Offer unsaved text, from this kernel or an earlier one, on the pages where it is missed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from kiln_core.store.reading import stamp
-from kiln_nb.session.unsaved import Unsaved
+from kiln_nb.session.unsaved import UnsavedText
 from kiln_nb.widgets.page import Button, Notice, Page
 
 
@@ -19,10 +19,10 @@ def draft_text_id(kind: str, key: str) -> str:
 class UnsavedOffers:
     """The unsaved texts that a page offers to continue: those that `is_wanted` picks."""
 
-    def __init__(self, page: Page, is_wanted: Callable[[Unsaved], bool]) -> None:
+    def __init__(self, page: Page, is_wanted: Callable[[UnsavedText], bool]) -> None:
         self._page, self._is_wanted = page, is_wanted
         self._seen: object = None
-        self.texts: list[Unsaved] = []
+        self.texts: list[UnsavedText] = []
 
     def catch_up(self) -> bool:
         """Read the texts again if any has changed. Return whether other ones are now on offer."""
@@ -52,7 +52,7 @@ class UnsavedOffers:
                     f"Not saved yet: {what} (typed on {when}).", "warn", buttons, id=text.id
                 )
 
-    def _ask_to_discard(self, text: Unsaved, what: str) -> None:
+    def _ask_to_discard(self, text: UnsavedText, what: str) -> None:
         def discard() -> None:
             self._page.session.unsaved.drop(text.project, text.id)
             self.catch_up()

@@ -22,7 +22,7 @@ from uuid import uuid4
 from kiln_core.base.errors import KilnError
 from kiln_core.store.reading import stamp
 from kiln_core.views import markup
-from kiln_nb.display.view import Tone, View
+from kiln_nb.display.card_builder import Tone, View
 from kiln_nb.session.unsaved import folder_of
 from kiln_sandbox import Cancel, Grants, secrets
 from kiln_sandbox.outcome import SandboxError
@@ -30,7 +30,7 @@ from kiln_sandbox.outcome import SandboxError
 if TYPE_CHECKING:
     from kiln_core.store import Artifact
     from kiln_nb.session import Session
-    from kiln_nb.session.unsaved import Unsaved
+    from kiln_nb.session.unsaved import UnsavedText
     from kiln_sandbox.remedies import Remedy
 
 TEMPLATES = "kiln_nb.widgets/templates/"
@@ -64,7 +64,7 @@ class Notice(NamedTuple):
     buttons: Sequence[Button] = ()
     diff: str = ""
     id: str = ""
-    """Tells it from another notice with the same words."""
+    """An id that tells this notice from another with the same words."""
 
     def token(self, button: Button) -> str:
         """Identify a button by all that was shown with it, so that it answers no later question."""
@@ -97,7 +97,7 @@ class Frame(Protocol):
     def open_home(self) -> Page: ...
     def open_artifact(self, artifact: Artifact, pinned: bool = False) -> Page: ...
     def open_form(self, kind: str, edited: Sequence[Artifact] = (), copy: bool = False) -> Page: ...
-    def open_unsaved(self, text: Unsaved) -> Page: ...
+    def open_unsaved(self, text: UnsavedText) -> Page: ...
     def open_servers(self, back: Page | None = None) -> Page: ...
     def insert_cell(self, text: str) -> bool: ...
     def close(self) -> None: ...
@@ -229,7 +229,7 @@ class Page:
         """React to a new value in one field."""
 
     def settle(self) -> None:
-        """Finish with a message or a job, either of which may have changed the page's values."""
+        """React to the end of a message or a job, which may have changed the page's values."""
 
     def take_over(self, before: Page) -> None:
         """Carry on with what was typed and found on another page of the same artifact."""

@@ -47,7 +47,7 @@ def _parts(schema: Any) -> dict[str, Any]:
 
 
 class Parameters:
-    """Keeps all of its state in the page's values, so that it is kept and restored with them."""
+    """A tool's parameters, kept wholly in the page's values so as to be restored with them."""
 
     def __init__(self, page: Page) -> None:
         self.page = page

@@ -1,4 +1,4 @@
-"""Choosing the tools that an artifact may call."""
+"""Choose the tools that an artifact may call."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def related_to(session: Session, kind: str, uses: list[str], world: str) -> list[Any]:
-    """Return them as they are now, leaving out any that is missing or broken."""
+    """Return the related artifacts as they are now, leaving out any that is missing or broken."""
     found = _called(session, uses)
     with suppress(KilnError):
         if kind == "world":

@@ -24,7 +24,7 @@ EMPTY = {"server name": "", "target": "", "variables": "", "settings": ""}
 
 
 class ServersPage(Page):
-    """Nothing that is typed here is kept or echoed, since any of it may be a secret."""
+    """The servers' page. Nothing typed here is kept or echoed, since any of it may be a secret."""
 
     template = "servers.html"
 

@@ -39,7 +39,7 @@ def identity(artifact: Artifact) -> object:
 
 
 @dataclass
-class Standing:
+class NameState:
     """What a name means now. If it is "broken" or "gone", `artifact` is the last that was seen.
 
     An "old" version was asked for by its id. An "archived" name has no current version, and a
@@ -68,7 +68,7 @@ class Standing:
 
 
 class Subject:
-    """Follows an artifact's name through saves, renames and moves, whoever makes them.
+    """An artifact's name, followed through saves, renames and moves, whoever makes them.
 
     If `pinned`, it stays with this very version for as long as that is archived.
     """
@@ -81,36 +81,36 @@ class Subject:
         self.numbers: dict[str, int] = {}
         self.now = self._find(artifact)
 
-    def follow(self) -> Standing | None:
+    def follow(self) -> NameState | None:
         """Look again. If the name has come to mean something else, return what it meant before."""
         before, self.now = self.now, self._find(self.now.artifact)
         self._pinned = self._pinned and self.now.state in ("old", "broken")
         return before if before.identity != self.now.identity else None
 
-    def _find(self, last: Artifact) -> Standing:
+    def _find(self, last: Artifact) -> NameState:
         session = self._session
         if last.path is None:
             if draft := session.draft(last.kind, last.key):
                 self._is_defined = True
-                return Standing("draft", numbered_from_one(draft))
+                return NameState("draft", numbered_from_one(draft))
             if not self._is_defined:  # Python handed it to the form, and no cell has its name.
-                return Standing("draft", numbered_from_one(last))
+                return NameState("draft", numbered_from_one(last))
         try:
             found = session.project and self._saved(session.project.collection(last.kind), last)
         except (LoadError, Ambiguous) as error:
-            found = Standing("broken", last, problem=str(error))
-        return found or Standing("gone", last)
+            found = NameState("broken", last, problem=str(error))
+        return found or NameState("gone", last)
 
-    def _saved(self, collection: Collection[Any], last: Artifact) -> Standing | None:
+    def _saved(self, collection: Collection[Any], last: Artifact) -> NameState | None:
         known = collection.by_id(last.id) if last.path else None
         versions = collection.versions(known or full_name(last))
         if known is None and not any(version.key == last.key for version in versions):
             return None
         self.versions, self.numbers = versions, collection.numbers(known or versions[-1])
         if known and known.is_archived and self._pinned:
-            return Standing("old", known)
+            return NameState("old", known)
         newest = next((v for v in reversed(versions) if not v.is_archived), versions[-1])
         if rivals := collection.diverged(full_name(newest)):
-            return Standing("diverged", rivals[0], rivals)
+            return NameState("diverged", rivals[0], rivals)
         current = collection.current(newest)  # It raises if that version does not load.
-        return Standing("current", current) if current else Standing("archived", newest)
+        return NameState("current", current) if current else NameState("archived", newest)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
-from kiln_nb.session.unsaved import Unsaved, folder_of
+from kiln_nb.session.unsaved import UnsavedText, folder_of
 from kiln_nb.widgets.browser import BrowserPage
 from kiln_nb.widgets.detail import DetailPage
 from kiln_nb.widgets.editing import Editor
@@ -28,7 +28,7 @@ FORMS: dict[str, type[Editor]] = {
 
 
 class Window:
-    """Shows one page at a time. Call an `open_` method for the first.
+    """A window shows one page at a time. Call an `open_` method for the first.
 
     A widget sets `on_draw`, `on_cell` and `on_close`.
     """
@@ -53,7 +53,7 @@ class Window:
         """Keep what was typed into a page whose kernel had gone. `about` is from its `marks`."""
         session = self.session
         with lock, self.page.reporting():
-            bare = Unsaved(project=folder_of(session.project), **json.loads(about))
+            bare = UnsavedText(project=folder_of(session.project), **json.loads(about))
             kept = (text for text in session.unsaved.of(session.project) if text.id == bare.id)
             Window(session).open_unsaved(next(kept, bare)).handle(edits)
             self.page.catch_up()
@@ -88,7 +88,7 @@ class Window:
     def open_servers(self, back: Page | None = None) -> Page:
         return self.show(ServersPage(self, back))
 
-    def open_unsaved(self, text: Unsaved) -> Page:
+    def open_unsaved(self, text: UnsavedText) -> Page:
         """Open the page that a text was typed on, with the text, even if its artifact has gone."""
         page: Any
         bases = [found for id in text.bases if (found := self._saved(text.kind, id))]

@@ -10,8 +10,8 @@ from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.linux import metadata
 from kiln_sandbox.portable import Interpreters
+from kiln_sandbox.process_source import Child
 from kiln_sandbox.readable import readable_paths
-from kiln_sandbox.source import Child
 
 # nono's profile lets code talk to nearly every system service, some of which open files and URLs
 # for it, and read other processes' environments. The last rule that matches wins.

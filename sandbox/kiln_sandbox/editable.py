@@ -19,7 +19,7 @@ _IMPORT = re.compile(
     r"""\bfrom\s+(\w+)|\bimport[ \t]+([\w., \t]+)|(?:import_module|__import__)\(\s*f?["'](\w+)"""
 )
 MOST_SINGLE_FILES = 200
-"""Each costs every call a rule, so past this a folder of nothing but code is opened whole."""
+"""The most files that get a rule each. Past this, a folder of nothing but code gets one in all."""
 FileStamp = tuple[int, int, int] | None
 
 
@@ -75,7 +75,7 @@ class Listing:
         return cls(tuple(sorted(files)), tuple(readable), folders)
 
     def is_current(self) -> bool:
-        """Whether no file has since been added, removed or replaced."""
+        """Tell whether no file has since been added, removed or replaced."""
         return all(_stamp(folder) == stamp for folder, stamp in self.folders.items())
 
 

@@ -99,8 +99,7 @@ def _named(calls: list[Message], name: str) -> list[Message]:
 
 
 class KilnEvalHelpers:
-    """Helpers that read traces and make scores. The `assert_` methods return a bool and never
-    raise."""
+    """Helpers that read traces and make scores. `assert_` methods return a bool, never raising."""
 
     @staticmethod
     def get_tool_calls(trace: list[Message] | None) -> list[Message]:

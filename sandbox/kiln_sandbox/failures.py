@@ -7,7 +7,7 @@ from typing import Any
 from kiln_sandbox.loading import source_lines
 from kiln_sandbox.outcome import Failure, FailureKind
 from kiln_sandbox.policy import Limits
-from kiln_sandbox.printed import Printed
+from kiln_sandbox.printed import PrintedText
 from kiln_sandbox.program import Program
 from kiln_sandbox.secrets import mask
 
@@ -64,7 +64,7 @@ def raised(report: dict[str, Any], hints: tuple[str, ...], limits: Limits) -> Fa
     )
 
 
-def take_stack(stderr: Printed) -> Frames:
+def take_stack(stderr: PrintedText) -> Frames:
     """Remove a dying process's stack dump from its printed text, and return the author's frames."""
     if not (start := _DUMP.search(stderr.tail)):
         return []

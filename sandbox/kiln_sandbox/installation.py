@@ -97,8 +97,7 @@ class Installation:
         return name if not parent or any(map(os.path.exists, places)) else self.module_in(parent)
 
     def can_warm(self, name: str) -> bool:
-        """Tell whether a module may be imported ahead of calls. Editable ones may not, as they
-        change."""
+        """Tell whether a module may be imported ahead of calls, which editable ones may not."""
         top = name.partition(".")[0]
         if top in _NEVER_WARM or top in _ALWAYS_THERE or "__main__" in name or len(name) > 200:
             return False

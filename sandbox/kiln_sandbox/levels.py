@@ -17,7 +17,7 @@ from kiln_sandbox import selftest
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.outcome import SandboxError
 from kiln_sandbox.policy import Grants, Limits
-from kiln_sandbox.source import Gone, Source
+from kiln_sandbox.process_source import Gone, Source
 from kiln_sandbox.startup import NotStarted
 
 Level = Literal["full", "basic", "portable"]

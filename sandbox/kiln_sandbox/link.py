@@ -77,7 +77,6 @@ class Link:
             return kind, re.sub(rb"\xed[\xa0-\xbf].", b"\xff", payload).decode(errors="replace")
 
     def close(self) -> None:
-        """Close the channel once no thread is sending, so that none writes to a reused
-        descriptor."""
+        """Close the channel once no thread is sending, so none writes to a reused descriptor."""
         with self._sending:
             self._connection.close()

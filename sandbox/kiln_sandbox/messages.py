@@ -10,8 +10,8 @@ from kiln_sandbox import failures, refusals, wire
 from kiln_sandbox.inside.showing import MOST_FIGURES
 from kiln_sandbox.link import Broken
 from kiln_sandbox.outcome import Outcome
+from kiln_sandbox.process_source import Child
 from kiln_sandbox.secrets import mask
-from kiln_sandbox.source import Child
 from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, ToolTimeout
 
 Arguments = dict[str, Any]

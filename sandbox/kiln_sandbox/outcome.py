@@ -51,7 +51,7 @@ CANCELLED = Failure("cancelled", "Cancelled", "The call was stopped.")
 
 @dataclass(slots=True)
 class Outcome:
-    """`output` is a returned string as it is, or else the JSON text of the returned value."""
+    """How a call ended. `output` is a returned string as it is, or any other value as JSON."""
 
     output: str | None = None
     failure: Failure | None = None

@@ -15,8 +15,8 @@ from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.outcome import Failure, StartFailed
 from kiln_sandbox.policy import Grants, Limits
+from kiln_sandbox.process_source import Gone, Source
 from kiln_sandbox.program import Program
-from kiln_sandbox.source import Gone, Source
 
 MOST_TEMPLATES = 12
 _to_retire: ContextVar[ExitStack | None] = ContextVar("to_retire", default=None)

@@ -21,7 +21,7 @@ from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.cleanup import has_exited, remove_tree
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.print_files import PrintFile
-from kiln_sandbox.source import Child, Gone, Source
+from kiln_sandbox.process_source import Child, Gone, Source
 
 SPARES = 2
 MOST_SPARES = 12
@@ -30,8 +30,7 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def family(leader: int, scratch: str) -> list[psutil.Process]:
-    """List a call's live processes. One that has detached is known by the home folder it
-    inherited."""
+    """List a call's live processes. One that has detached is known by its inherited home."""
     parents: dict[int, list[psutil.Process]] = {}
     found = []
     for process in psutil.process_iter():

@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import IO
 
-from kiln_sandbox.printed import TAIL_BYTES, Printed
+from kiln_sandbox.printed import TAIL_BYTES, PrintedText
 
 # Code that may write to the temporary folder could leave a link or a named pipe in a file's place.
 _CAUTIOUS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
@@ -12,8 +12,7 @@ _FLOOD_BYTES = 1 << 24
 
 
 class PrintFile:
-    """A file of printed text. It is open only while it is read, to spare the caller a
-    descriptor."""
+    """A file of printed text. It is open only while read, to spare the caller a descriptor."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -24,7 +23,7 @@ class PrintFile:
         self._created = os.fstat(file.fileno())
         return file
 
-    def collect(self, printed: Printed) -> None:
+    def collect(self, printed: PrintedText) -> None:
         """Add all that has been written since the last time."""
         with contextlib.suppress(OSError), open(self.path, "r+b", 0, opener=_cautiously) as file:
             status = os.fstat(file.fileno())

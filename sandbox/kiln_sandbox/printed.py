@@ -12,7 +12,7 @@ OnPrint = Callable[[str, str], object]
 """A callback for "stdout" or "stderr", and masked text that a running call has printed there."""
 
 
-class Printed:
+class PrintedText:
     """The start of one stream, and its end, where a dying process says where it was."""
 
     def __init__(self, most_chars: int) -> None:
@@ -77,8 +77,7 @@ def _as_text(data: bytes | bytearray) -> str:
 
 
 class _MaskingDecoder:
-    """A decoder that masks bytes in parts, where a character or a secret may be split between
-    two."""
+    """A decoder that masks bytes in parts, which may split a character or a secret."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -16,8 +16,8 @@ from kiln_sandbox.link import Broken, Link, encode
 from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested, WithFiles
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
 from kiln_sandbox.policy import MB
+from kiln_sandbox.process_source import TICK, Child, Gone
 from kiln_sandbox.program import Program
-from kiln_sandbox.source import TICK, Child, Gone
 from kiln_sandbox.startup import TO_IMPORT, ImportFailed, Progress
 
 LONGEST_TIMEOUT = 1e6
@@ -28,7 +28,7 @@ _ENDINGS = {wire.TEXT, wire.JSON, wire.FAILED}
 
 
 class Process:
-    """A fresh process. Its program's top level runs once, at the first call. One call at a time."""
+    """A sandboxed process, which takes one call at a time. Its top level runs at the first call."""
 
     def __init__(self, child: Child, program: Program, cancel: Cancel | None = None) -> None:
         self.child = child
@@ -36,11 +36,11 @@ class Process:
         self.alive = True
         self.is_loaded = False
         self.before_release: Callable[[], object] | None = None
-        """Called once it has been stopped, while its folder is still there."""
+        """A callback for when the process has been stopped, and its folder is still there."""
         self.on_close: Callable[[Process], object] | None = None
         self.setup = child.source.setup
         self.refusals: dict[str, None] = {}
-        """What the sandbox has refused it so far, in any call."""
+        """What the sandbox has refused the process so far, in any call."""
         self._editable = self.setup.installation.editable
         self.editable_imports = self._editable.among(program.packages)
         # A large package is slow to stamp, so a process that serves one call goes without.
@@ -69,7 +69,8 @@ class Process:
         return Path(self.child.scratch)
 
     def is_outdated(self) -> bool:
-        """Whether an editable package that it imports has changed since it started."""
+        """Tell whether an editable package that the process imports has changed since it
+        started."""
         stamps = self._editable.stamps(self.program.packages)
         return any(self._stamps.setdefault(name, now) != now for name, now in stamps.items())
 
@@ -124,7 +125,8 @@ class Process:
         cancel: Cancel | None,
         is_last: bool = False,
     ) -> Outcome:
-        """As `call`, but raise Gone if the process died without having read the request."""
+        """Do as `call` does, but raise ProcessLost if the process died before reading the
+        request."""
         request = self._request(entry, [arguments], timeout, is_last)
         return self._finish(request, timeout, nested, cancel, more=False, is_last=is_last)
 
@@ -332,7 +334,7 @@ class Process:
         return failures.crashed(self.program, frames, exit_code)
 
     def _last_words(self, nested: Nested | None) -> str:
-        """What an interrupted call had printed, and where it was."""
+        """Say where an interrupted call was, and what it had printed."""
         self.child.ask_where()
         self.child.await_exit(0.05)
         self.child.drain()
@@ -350,13 +352,14 @@ class Process:
             self.child.stop()
 
     def abandon(self) -> None:
-        """End it from a thread that does not own it. A call that is running does the closing."""
+        """End the process from a thread that does not own it. If a call is running, that closes
+        it."""
         self.kill()
         if not self._is_busy:
             self.close()
 
     def close(self, grace: float = 0.0) -> None:
-        """End it and all that it started, `grace` seconds after SIGTERM, and remove its files."""
+        """End the process and its children, `grace` seconds after SIGTERM, and remove its files."""
         self.alive = False
         if not self._closing.acquire(blocking=False):
             return

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from kiln_sandbox.caches import caches
 from kiln_sandbox.failures import over_limit
 from kiln_sandbox.paths import is_below
+from kiln_sandbox.process_source import Source
 from kiln_sandbox.remedies import Action, Remedy
 from kiln_sandbox.secrets import mask
-from kiln_sandbox.source import Source
 
 MOST = 3
 INSTALL_IT = "If that is a package, install it with %pip install."

@@ -15,8 +15,8 @@ from kiln_sandbox.outcome import CANCELLED, Outcome, SandboxError, StartFailed, 
 from kiln_sandbox.policy import Grants, Limits
 from kiln_sandbox.pool import Pool, Shelf
 from kiln_sandbox.process import Process
+from kiln_sandbox.process_source import Gone, Source
 from kiln_sandbox.program import Program
-from kiln_sandbox.source import Gone, Source
 from kiln_sandbox.startup import ImportFailed, NotStarted
 
 MOST_LOADED = 16

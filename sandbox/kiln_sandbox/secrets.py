@@ -50,7 +50,7 @@ def _spellings(value: str) -> frozenset[str]:
 
 
 class _Finder:
-    """Finds a fixed set of secrets, given as a name for each value."""
+    """A finder of a fixed set of secrets, given as a name for each value."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self.secrets = secrets
@@ -70,7 +70,8 @@ class _Finder:
 
     @cached_property
     def piece_names(self) -> dict[str, str]:
-        """Every short stretch of a secret. Those of a path are in many an innocent message."""
+        """The secret's name for each short piece of one. Paths are left out, as their pieces are
+        common."""
         return {
             text[start : start + SHORTEST_PIECE]: name
             for text, name in self.names.items()
@@ -196,7 +197,7 @@ def _finder_of(values: frozenset[str]) -> _Finder:
 
 
 class StreamMask:
-    """Masks text that arrives in parts, where a secret may be split between two of them."""
+    """A mask for text that arrives in parts, where a secret may be split between two of them."""
 
     def __init__(self) -> None:
         self._held = ""

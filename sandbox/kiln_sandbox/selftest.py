@@ -9,8 +9,8 @@ from functools import cache
 from kiln_sandbox.paths import is_below
 from kiln_sandbox.policy import Grants
 from kiln_sandbox.process import Process
+from kiln_sandbox.process_source import Source
 from kiln_sandbox.program import Program
-from kiln_sandbox.source import Source
 
 PROBES = {
     "read": "read a file that it was not granted",

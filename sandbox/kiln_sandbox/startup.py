@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import IO
 
 from kiln_sandbox.launch import BOOTED
+from kiln_sandbox.process_source import Gone
 from kiln_sandbox.secrets import mask
-from kiln_sandbox.source import Gone
 
 _SAMPLE_SECONDS = 0.2
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)

@@ -52,8 +52,7 @@ class _WatchedBody(httpx.AsyncByteStream):
 
 
 class _NotingIds(anyio.abc.ObjectSendStream):
-    """A stream that notes each request's id for the task that sends it, which may need to cancel
-    it."""
+    """A stream that notes each request's id, so that the task which sent it can cancel it."""
 
     def __init__(self, stream: anyio.abc.ObjectSendStream) -> None:
         self._stream = stream
@@ -68,8 +67,7 @@ class _NotingIds(anyio.abc.ObjectSendStream):
 
 
 class ClientV1:
-    """A client that lists and calls a server's tools. Results are dicts, as the specification has
-    them."""
+    """A client that lists and calls a server's tools. Results are the specification's dicts."""
 
     def __init__(self, transport: Any, on_tools_changed: Callable[[], None]) -> None:
         self._transport = transport

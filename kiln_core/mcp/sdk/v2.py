@@ -24,8 +24,7 @@ def open_streams(url: str, client: httpx2.AsyncClient) -> Any:
 
 
 class ClientV2:
-    """A client that lists and calls a server's tools. Results are dicts, as the specification has
-    them."""
+    """A client that lists and calls a server's tools. Results are the specification's dicts."""
 
     def __init__(self, transport: Any, on_tools_changed: Callable[[], None]) -> None:
         self._client = mcp.Client(transport, message_handler=self._on_message, cache=None)

@@ -21,8 +21,7 @@ _ENTRY_POINTS = {"tool": "run", "scorer": "score"}
 
 
 class ArtifactHooks:
-    """A plugin that enters each test's folder, awaits async tests, and explains the usual
-    mistakes."""
+    """A plugin that enters each test's folder, awaits async tests, and explains common slips."""
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders

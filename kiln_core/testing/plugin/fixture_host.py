@@ -1,5 +1,4 @@
-"""The runner's side of the fixtures. Requests and answers are JSON, so they can cross the
-sandbox."""
+"""The runner's side of the fixtures. Requests and answers are JSON, to cross the sandbox."""
 
 from __future__ import annotations
 

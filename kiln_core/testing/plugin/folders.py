@@ -73,8 +73,7 @@ class Folder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        """Run the artifact's code from source, as a .pyc can miss an edit within the same
-        second."""
+        """Run the artifact's code from source, as a .pyc can miss an edit in the same second."""
         __tracebackhide__ = True
         code = self._code
         if code is None:
@@ -115,8 +114,7 @@ class Folder:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """Put the folder's modules, `kiln` and checked tool calls in place, and remove them
-        after."""
+        """Put the folder's modules, `kiln` and checked tool calls in place for a block."""
         if self._is_entered:
             yield
             return
@@ -220,8 +218,7 @@ class Folders:
 
 
 def _read_object(path: str) -> dict[str, Any]:
-    """Read a JSON object. A broken file gives {}, and the store describes it when a test needs
-    it."""
+    """Read a JSON object. A broken file gives {}, and the store describes it when it is needed."""
     try:
         with open(path, "rb") as file:
             value = json.load(file)

@@ -52,8 +52,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    """If Kiln's plugin is loaded, replace its `kiln` and its fixture, which must match, with
-    ours."""
+    """If Kiln's plugin is loaded, replace both its `kiln` and its fixture, which must match."""
     kilns = "kiln_ai.tool_testing.plugin"
     if any(getattr(each, "__name__", "") == kilns for each in config.pluginmanager.get_plugins()):
         from kiln_sandbox import surface

@@ -16,8 +16,7 @@ Reply = str | Callable[..., str] | BaseException
 
 
 class Ask(Protocol):
-    """A function that asks an artifact's FixtureHost, in this process or from inside the
-    sandbox."""
+    """A function that asks an artifact's FixtureHost, in this process or from the sandbox."""
 
     def __call__(
         self, topic: str, details: Arguments, stubs: Callable[[str, Arguments], Any] | None = None
@@ -91,8 +90,7 @@ class FakeToolBridge:
         self._declarations.setdefault(name, {"name": name})
 
     def verify(self) -> None:
-        """Fail unless each expected call was made, in any order, and all others were to `set`
-        tools."""
+        """Fail unless each expected call was made, in any order, and any others were `set`."""
         __tracebackhide__ = True
         missing, problems = list(self._expected), []
         for call in self.calls:

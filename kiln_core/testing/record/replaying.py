@@ -34,7 +34,7 @@ Place = tuple[Any, ...]
 """The place of a value: a step's number, a 0, then the keys that lead to it in the reply."""
 
 
-class Play(NamedTuple):
+class Playthrough(NamedTuple):
     """The results of one playing of an episode. A reply is `[its value]`, or None for an error."""
 
     replies: list[list[Any] | None]
@@ -127,8 +127,7 @@ def is_stamp(value: Any) -> bool:
 
 
 class EpisodeReplays:
-    """An episode and its replays, as `plays`. Each replay passes on the ids that it made up
-    itself."""
+    """An episode and its replays, as `plays`. Each replay passes on the ids that it made up."""
 
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
@@ -160,7 +159,7 @@ class EpisodeReplays:
         place = self._places.get(repr(value))
         return swap(value, place) if place and place[0] < number else value
 
-    def _replay(self) -> Play:
+    def _replay(self) -> Playthrough:
         first = self._episode
         replies: list[list[Any] | None] = []
 
@@ -179,8 +178,8 @@ class EpisodeReplays:
             return _play_of(episode)
 
 
-def _play_of(episode: Episode) -> Play:
-    return Play(
+def _play_of(episode: Episode) -> Playthrough:
+    return Playthrough(
         [None if step.is_error else [step.value] for step in episode.steps],
         [None if verdict.failure else verdict.reward for verdict in episode.verdicts],
         episode.changes().counts,

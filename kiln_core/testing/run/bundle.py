@@ -57,8 +57,7 @@ def has_tests(artifact: Artifact) -> bool:
 
 
 def gather(project: Project | None, artifact: Artifact) -> Bundle:
-    """Collect an artifact's files, the conftests above it, and the project's helpers and
-    settings."""
+    """Collect an artifact's files, the conftests above, and the project's helpers and settings."""
     if artifact.folder is None:
         return Bundle()
     is_inside = project is not None and artifact.folder.is_relative_to(project.folder)

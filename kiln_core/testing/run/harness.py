@@ -50,8 +50,7 @@ class Harness:
     def take(
         self, folder: Folder, tell: Tell, cell: str | None, names: Mapping[str, Any] | None = None
     ) -> None:
-        """Set the folder to test. `tell` hears of each "start" and "case" at once, in case of a
-        crash.
+        """Set the folder to test. `tell` hears each "start" and "case" at once, before any crash.
 
         `cell` is test code without a file, and `names` the globals that it starts with.
         """
@@ -106,8 +105,7 @@ class Harness:
         }
 
     def _tidy(self, text: str) -> str:
-        """Shorten pytest's text, and call files by their own names instead of their copies'
-        paths."""
+        """Shorten pytest's text, and call files by their own names and not their copies' paths."""
         text = (
             re.sub(r"[^\s'\"]*kiln-call-\w+[/\\]files-\w+[/\\]", "", text)
             if "kiln-call-" in text
@@ -231,8 +229,7 @@ class _Cell(pytest.Module):
 
 
 def _redefined_tests(scope: ast.Module | ast.ClassDef) -> Iterator[tuple[int, str]]:
-    """Yield a line and a warning for each test defined twice, as pytest silently runs only the
-    last."""
+    """Yield a line and a warning for each test defined twice, as pytest runs only the last."""
     lines: dict[str, int] = {}
     for node in scope.body:
         if isinstance(node, ast.ClassDef):

@@ -1,4 +1,4 @@
-"""Run tests that were typed in this process against code that was, through ipytest."""
+"""Run tests in this process, through ipytest, when they and the artifact were both typed here."""
 
 from __future__ import annotations
 
@@ -83,14 +83,17 @@ def run_inline(
 
 
 def _globals(names: Mapping[str, Any]) -> dict[str, Any]:
-    """Put the names behind the cell's own, where pytest cannot collect an old test from them."""
+    """Return a cell's globals. `names` go among the builtins, so no old test is collected."""
     fixtures = {k: v for k, v in names.items() if type(v) is _FIXTURE and k[0] != "_"}
     return fixtures | {"__builtins__": vars(builtins) | dict(names)}
 
 
 @contextmanager
 def _local_imports_forgotten() -> Iterator[None]:
-    """Modules beside the notebook are read again next time. Libraries cannot safely be."""
+    """Forget the modules imported from beside the notebook, so that the next run reads them again.
+
+    Libraries stay, because they cannot safely be imported twice.
+    """
     before, here = set(sys.modules), os.getcwd()
     try:
         yield

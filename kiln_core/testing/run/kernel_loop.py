@@ -15,8 +15,7 @@ _PRIVATE_NAMES = ("_set_running_loop", "_enter_task", "_leave_task")
 
 @contextmanager
 def loop_set_aside() -> Iterator[bool]:
-    """Hide the running loop, which is blocked on us anyway. Yield whether the thread now has
-    none."""
+    """Hide the running loop, which is blocked anyway. Yield whether the thread now has none."""
     loop = running_loop()
     if loop is None or not all(hasattr(asyncio, name) for name in _PRIVATE_NAMES):
         yield loop is None

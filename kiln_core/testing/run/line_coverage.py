@@ -12,8 +12,7 @@ Wrapper = Generator[None, Any, Any]
 
 
 class LineCoverage:
-    """A pytest plugin that traces lines. Tracing is slow, so it is off while pytest starts and
-    reports."""
+    """A pytest plugin that traces lines, which is slow, only while tests load and run."""
 
     def __init__(self) -> None:
         files = [f"*/{kind}.py" for kind in KINDS.values()]

@@ -58,8 +58,7 @@ class PreparedSession:
         self._rehearse()
 
     def _rehearse(self) -> None:
-        """Run sample tests to fill the caches of pytest and coverage.py, or each fork would have
-        to."""
+        """Run sample tests to fill the caches of pytest and coverage.py once, ahead of any fork."""
         with TemporaryDirectory() as scratch:
             root = Path(scratch).resolve()
             for name, text in _REHEARSAL.items():
@@ -72,8 +71,7 @@ class PreparedSession:
     def suits(
         self, plugins: Mapping[str, str], files: Mapping[str, bytes], args: Sequence[str]
     ) -> bool:
-        """Tell whether these tests can use this session: they bring nothing that changes its
-        start."""
+        """Tell whether these tests bring nothing that would change how a session starts."""
         named = [(name.rpartition("/")[2], content) for name, content in files.items()]
         return (
             plugins == self._plugins
@@ -83,8 +81,7 @@ class PreparedSession:
         )
 
     def _options(self, args: Sequence[str]) -> dict[str, object] | None:
-        """Return the options that the flags set, or None if any flag does more than select
-        tests."""
+        """Return the options that the flags set, or None if one does more than select tests."""
         options: dict[str, object] = {}
         words = iter(args)
         for word in words:
@@ -99,8 +96,7 @@ class PreparedSession:
         return options
 
     def finish(self, root: Path, targets: list[str], args: Sequence[str]) -> int:
-        """Run the tests as if the session had started here, with this root, and return the
-        status."""
+        """Run the tests as if the session had started at this root, and return the status."""
         vars(self._config.option).update(self._options(args) or {})
         self._reporter.stats.clear()  # Of the rehearsal.
         self._reporter.pytest_sessionstart(self._session)

@@ -78,8 +78,7 @@ class TestRun:
     args_refused: bool = False
 
     def hear(self, event: str, case: dict[str, Any]) -> None:
-        """Record an event from the harness, after checking it, since tests can change the
-        harness."""
+        """Check and record an event from the harness, which the tests may have tampered with."""
         heard = msgspec.convert(case, Case)
         heard.file, heard.name = mask(heard.file), mask_pieces(heard.name)
         heard.detail, heard.printed = mask_pieces(heard.detail), mask_pieces(heard.printed)

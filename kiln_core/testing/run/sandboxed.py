@@ -58,8 +58,7 @@ def main(
     args: list[str],
     plugins: dict[str, str],
 ) -> dict[str, Any]:
-    """Write `files` as they lie in the project, and run the tests. `home` is the artifact's
-    folder."""
+    """Lay out `files` as in the project, and run the tests. `home` is the artifact's folder."""
     root = Path.cwd() / "project"
     _lay_out(root, files)
     os.chdir(root / home)

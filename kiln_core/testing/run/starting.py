@@ -27,8 +27,7 @@ def installed_plugins(args: Sequence[str] = ()) -> dict[str, str]:
 
 @lru_cache(maxsize=1)
 def _search(installed_at: tuple[int, ...]) -> dict[str, str]:
-    """Find the installed plugins. This is cached, as the search takes longer than a cell's
-    tests."""
+    """Find the installed plugins. It is cached, as the search takes longer than a cell's tests."""
     found = {each.name: each.value for each in entry_points(group="pytest11")}
     others = {name: place for name, place in found.items() if not place.startswith("kiln_ai.")}
     return others | {"kiln_nb": "kiln_core.testing.plugin.hooks"}
@@ -37,8 +36,7 @@ def _search(installed_at: tuple[int, ...]) -> dict[str, str]:
 def program_for(
     args: Sequence[str], imports: tuple[str, ...] = (), learns: bool = True
 ) -> kiln_sandbox.Program:
-    """Return the empty program in which tests run. Artifacts share it, and so pytest's warm
-    imports.
+    """Return the empty program in which tests run. Artifacts share it, and its warm imports.
 
     Code that sets something up before its imports must find none already made, so its program
     `learns` none, and gets a template of its own.

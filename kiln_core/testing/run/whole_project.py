@@ -23,8 +23,7 @@ from kiln_sandbox import Cancel
 
 @dataclass
 class ProjectRun:
-    """The results of many artifacts' tests. `broken` says what did not load, and so was not
-    tested."""
+    """The results of many artifacts' tests. `broken` says what did not load, and was not tested."""
 
     runs: list[TestRun] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class WorldPanel(Panel):
-    """Finds the world and the verifiers as they are now. The page is about one of them."""
+    """A panel that finds the page's world and its verifiers as they are now."""
 
     def world(self) -> Any:
         page = self.page
@@ -49,7 +49,7 @@ class WorldPanel(Panel):
 
 
 class EpisodePanel(WorldPanel):
-    """Its output is the last verdict."""
+    """The panel in which an episode is played by hand. Its output is the last verdict."""
 
     name = "episode"
     shown_steps = 20

@@ -24,7 +24,7 @@ _last_models: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
 
 
 class ModelPanel(Panel):
-    """Its output's value is the `Transcript` of one conversation."""
+    """The panel for trying a model. Its output's value is the `Transcript` of one conversation."""
 
     name, label = "model", "Try with a model"
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class RunPanel(Panel):
-    """Shows a call's result, and keeps it as a test."""
+    """A panel that shows a call's result, and keeps it as a test."""
 
     name = "run"
 

@@ -53,7 +53,7 @@ class TaskChooser:
 
 
 class StoredRuns:
-    """Holds a task's runs, for the author to search and to leaf through."""
+    """A task's runs, for the author to search and to leaf through."""
 
     def __init__(self, runs: list[TaskRun]) -> None:
         self.all = self.found = runs

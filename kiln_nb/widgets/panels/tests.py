@@ -26,7 +26,7 @@ from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
     from kiln_core.testing import TestRun
-    from kiln_nb.session.unsaved import Unsaved
+    from kiln_nb.session.unsaved import UnsavedText
 
 MOST_BYTES = 2**20
 AS_A_CELL = re.compile(r'(?<=File ")cell(?=")|^cell(?=:\d)', re.MULTILINE)
@@ -43,7 +43,7 @@ def _card(title: str, run: TestRun) -> Markup:
 
 
 class TestsPanel(Panel):
-    """Holds each file's text in a field, which is unsaved while it differs from what was read."""
+    """The panel of tests. A file's text is a field, unsaved while it differs from the disk's."""
 
     name, label = "tests", "Tests"
 
@@ -127,10 +127,10 @@ class TestsPanel(Panel):
         if field.startswith(TEXT):
             self.page.tab, self.page.values[CHOSEN] = self.name, field.removeprefix(TEXT)
 
-    def keep_in(self, text: Unsaved) -> None:
+    def keep_in(self, text: UnsavedText) -> None:
         text.tests = {name: (self._read[name], typed) for name, typed in self.unsaved.items()}
 
-    def restore(self, text: Unsaved) -> None:
+    def restore(self, text: UnsavedText) -> None:
         for name, (read, typed) in text.tests.items():
             self._set(name, read, typed)
             self.page.values[CHOSEN] = name

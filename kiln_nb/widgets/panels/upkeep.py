@@ -1,4 +1,4 @@
-"""The panels that only a saved artifact's page has: its versions, and its name, notes and fate."""
+"""The panels that only a saved artifact's page has, for its versions and for managing it."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class ManagePanel(SavedPanel):
     name, label = "manage", "Manage"
 
     def _after_asking(self, question: str, effects: list[str], button: Button) -> None:
-        """Do it at once if it affects nothing else. Otherwise say what it affects, and ask."""
+        """Do a button's action, but if it affects anything else, list the effects and ask first."""
         if effects:
             self.page.tell("\n".join([question, *effects]), "warn", button)
         else:

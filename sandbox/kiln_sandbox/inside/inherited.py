@@ -59,8 +59,7 @@ def reopening(opened: Iterable[int]) -> list[Callable[[], object]]:
 
 
 def furnishing(home: str) -> list[Callable[[], object]]:
-    """List the steps that copy into a fork's folder the files that imports made in the
-    template's."""
+    """List the steps that copy into a fork's home the files that the template's imports made."""
     return [lambda: _copy(home, ".")] if os.listdir(home) else []
 
 

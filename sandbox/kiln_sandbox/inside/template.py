@@ -85,8 +85,7 @@ def _allow_own_details(ruleset: int) -> None:
 
 
 def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") -> NoReturn:
-    """Carry out the caller's orders. Only a first template has a `home`, in which its imports
-    run."""
+    """Carry out the caller's orders. Only a first template has a `home`, where its imports run."""
     adopt_orphans()
     worker.channel.pid = 0
     if home:

@@ -35,8 +35,7 @@ class Worker:
         self.editable = editable
         self.attempts = AccessLog(self.channel, readable if is_confined else None, self.editable)
         self.watch_top_level: Callable[[], Callable[[], bool]] | None = None
-        """A template's hook, which returns a function that says if the top level ruled out
-        forking."""
+        """A template's hook. The function that it returns says if the top level rules out forks."""
         self.loop: AbstractEventLoop | None = None
         surface.install()
         surface.use_bridge(self.channel)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from kiln_sandbox.cleanup import pids_by
 from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.rules import FolderRuleset
-from kiln_sandbox.source import TICK, Child
+from kiln_sandbox.process_source import TICK, Child
 from kiln_sandbox.startup import NotStarted, last_line
 
 if TYPE_CHECKING:

@@ -80,8 +80,7 @@ class Rules:
     def for_workers(
         self, scratch: str, carried: CarriedFolder | None, links: bool = True
     ) -> FolderRuleset:
-        """Return a worker's rules. Without `links`, it can make no link to lead the caller
-        astray."""
+        """Return a worker's rules. Without `links`, it can make no link to mislead the caller."""
         code = self.editable_code
         access = _WRITE if links else _WRITE & ~AccessFS.MAKE_SYM
         ruleset = self._ruleset(scratch, access, (*code, carried.path) if carried else code)

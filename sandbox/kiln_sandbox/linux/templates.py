@@ -28,9 +28,9 @@ from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
 from kiln_sandbox.linux.rules import FolderRuleset, Rules
 from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.process_source import Gone, Source
 from kiln_sandbox.program import Program
 from kiln_sandbox.readable import readable_paths
-from kiln_sandbox.source import Gone, Source
 from kiln_sandbox.startup import (
     TO_IMPORT,
     TO_START,
@@ -396,8 +396,7 @@ def _exit_code(warden_process: "subprocess.Popen[bytes]") -> int:
 
 
 def has_threads(pid: int) -> bool:
-    """Tell whether a process has other threads. A fork would lose them, and keep their locks
-    shut."""
+    """Tell whether a process has other threads, whose locks would stay shut in a fork."""
     for pause in (0, 0.005, 0.05):  # Some only finish a small job.
         if pause:
             time.sleep(pause)

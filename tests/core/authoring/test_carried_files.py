@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from kiln_core import CodeTool, Grants, Project, Runner, authoring, testing, worlds
 from kiln_core.check import check
 from kiln_core.store import InvalidArtifact
-from kiln_sandbox import source
+from kiln_sandbox import process_source
 
 FILES = {
     "helpers.py": "from shop.prices import load\nRATE = 2\n",
@@ -83,7 +83,7 @@ def test_what_is_imported_or_named_is_frozen_and_runs_in_a_clone(runner, project
 @pytest.mark.parametrize("level", ["full", "basic", "portable"])
 def test_a_call_can_change_none_of_its_files_and_see_no_others(level, monkeypatch):
     monkeypatch.setenv("KILN_SANDBOX", level)
-    monkeypatch.setattr(source, "MOST_CARRIED", 2)
+    monkeypatch.setattr(process_source, "MOST_CARRIED", 2)
     first, second, third = (tool_of(PROBE, {"d/a.txt": text}) for text in (b"1", b"2", b"3"))
     with Runner() as runner:
         if runner.confinement.level != level:

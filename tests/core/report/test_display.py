@@ -196,8 +196,8 @@ def test_slices_and_blocks_change_no_figure(tmp_path, monkeypatch):
         return [*map(str, views), [(row.number, row.input) for row in report.worst()]]
 
     whole = figures()
-    monkeypatch.setattr("kiln_core.report.columns.BATCH", 7)
-    monkeypatch.setattr("kiln_core.report.columns.SLICE", 20)
+    monkeypatch.setattr("kiln_core.report.arrays.BATCH", 7)
+    monkeypatch.setattr("kiln_core.report.arrays.SLICE", 20)
     monkeypatch.setattr("kiln_core.rows.results.BLOCK_BYTES", 500)
     assert figures() == whole
 
@@ -212,6 +212,6 @@ def test_a_summarys_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
         finally:
             tracemalloc.stop()
 
-    monkeypatch.setattr("kiln_core.report.columns.SLICE", 2000)
+    monkeypatch.setattr("kiln_core.report.arrays.SLICE", 2000)
     peak(5)
     assert peak(50_000) - peak(10_000) < 2 * 40_000

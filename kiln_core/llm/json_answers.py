@@ -37,7 +37,7 @@ def checked_json(text: str, schema: dict[str, Any]) -> str:
 
 
 def is_strict(schema: Any) -> bool:
-    """Whether OpenAI's strict mode is sure to take a schema. It refuses a request otherwise."""
+    """Tell whether OpenAI's strict mode is sure to take a schema. It refuses any other."""
     if not isinstance(schema, dict) or "type" not in schema:
         return False
     if schema.keys() - SHAPE_KEYWORDS - {"minimum", "maximum"}:

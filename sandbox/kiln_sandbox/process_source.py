@@ -1,4 +1,4 @@
-"""What the forked and the portable way of making processes have in common."""
+"""The base classes of sandboxed processes and of what makes them, at every level."""
 
 import errno
 import socket
@@ -11,13 +11,13 @@ from typing import Any
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.carried import CarriedFolder, Files
 from kiln_sandbox.launch import Setup
-from kiln_sandbox.printed import Printed
+from kiln_sandbox.printed import PrintedText
 from kiln_sandbox.program import Program
 from kiln_sandbox.warden import WardenLink
 
 MOST_CARRIED = 32
 TICK = 0.01
-"""A call that outlasts this is watched by the warden. Shorter ones never wake it."""
+"""The seconds after which the warden watches a call. Shorter calls never wake it."""
 
 
 class Gone(Exception):
@@ -35,8 +35,8 @@ class Child(ABC):
         self.source = source
         self.channel = channel
         self.scratch = scratch
-        self.stdout = Printed(source.setup.limits.printed_chars)
-        self.stderr = Printed(source.setup.limits.printed_chars)
+        self.stdout = PrintedText(source.setup.limits.printed_chars)
+        self.stderr = PrintedText(source.setup.limits.printed_chars)
 
     @abstractmethod
     def starting_pids(self) -> list[int]:
@@ -52,7 +52,7 @@ class Child(ABC):
 
     @abstractmethod
     def wait(self, seconds: float) -> bool:
-        """Whether the channel has something to read. If it has not, collect printed text."""
+        """Tell whether the channel has something to read. If it has not, collect printed text."""
 
     @abstractmethod
     def drain(self) -> None:
@@ -64,27 +64,27 @@ class Child(ABC):
 
     @abstractmethod
     def await_exit(self, seconds: float) -> bool:
-        """Whether the process itself has ended, after waiting that long at most."""
+        """Wait at most this long, and tell whether the process itself has ended."""
 
     @abstractmethod
     def members(self) -> list[int]:
-        """The process and those that it started."""
+        """Return the ids of the process and of those that it started."""
 
     @abstractmethod
     def stop(self, gently: bool = False) -> None:
-        """Signal every member. Safe from any thread until the child is released."""
+        """Signal the process and its children. This is safe from any thread until `release`."""
 
     @abstractmethod
     def exit_code(self) -> int | None:
-        """Stop it and wait: negative for a signal, None when that cannot be known."""
+        """Stop the process and return its exit code: negative for a signal, None if unknown."""
 
     @abstractmethod
     def release(self, has_spawned: bool) -> None:
-        """End every member and remove the scratch folder."""
+        """End the process and its children, and remove the scratch folder."""
 
 
 class Source(ABC):
-    """Makes processes for one setup. Once retired, it closes when its last one is released."""
+    """A maker of processes for one setup. Once retired, it closes when its last one is released."""
 
     warden: WardenLink
     root: str
@@ -102,7 +102,7 @@ class Source(ABC):
 
     @abstractmethod
     def warm(self, modules: Sequence[str], cancel: Cancel | None) -> str | None:
-        """Import these for all later processes. Return one that cannot be, and retire."""
+        """Import modules for all later processes. If one cannot be, retire and return its name."""
 
     def get_ready(self, imports: tuple[str, ...]) -> None:  # noqa: B027 (few sources need to)
         """Prepare for a call that always imports these, and for editable code as it is now."""

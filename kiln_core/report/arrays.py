@@ -59,7 +59,7 @@ def places(numbers: Integers, among: Integers) -> Integers:
 
 
 class ScoreValues:
-    """Holds one score of every row, NaN where it is missing. Iterating it gives slices.
+    """One score of every row, NaN where it is missing. Iterating it gives slices.
 
     Slices are compressed, which leaves under a byte a row of passes and fails, or of stars.
     """
