@@ -13,24 +13,29 @@ from typing import Any, Protocol, TypeVar
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault, fault_for_callers, fault_of_exception
-from kiln_core.calls.allowed import Allowed
+from kiln_core.calls.allowed import Allowed, remedy_to_use
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.nested_tools import Reply
+from kiln_core.calls.printing import NestedPrinter
 from kiln_core.calls.reply_cache import CachedReplies, replies_in_use
 from kiln_core.calls.results import CallResult, ToolCall, refused_by_kiln
 from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.outcome import Failure, Outcome
 from kiln_sandbox.policy import Limits
-from kiln_sandbox.surface import EXCEPTIONS, ToolCallError, ToolTimeout
+from kiln_sandbox.printed import OnPrint, Printed
+from kiln_sandbox.remedies import Remedy
+from kiln_sandbox.surface import EXCEPTIONS, ToolCallError, ToolNotAllowed, ToolTimeout
 
 MOST_LEVELS = 10
 RUNNING_PER_CALL = 16
 RUNNING_PER_TREE = 256
 MOST_PENDING = 1024
+MOST_REMEDIES = 10
 MOST_RECORDED = 10_000
 MOST_RECORDED_CHARS = 64_000_000
 
+_printing = threading.Lock()
 _outcome_fields = attrgetter(*(field.name for field in fields(Outcome)))
 T = TypeVar("T")
 Stubs = Callable[[str, dict[str, Any]], str]
@@ -61,6 +66,7 @@ class Caller:
         from_disk: bool,
         stubs: Stubs | None = None,
         parent: "Caller | None" = None,
+        on_print: OnPrint | None = None,
     ) -> None:
         self._engine, self.artifact, self.stubs = engine, artifact, stubs
         self._above = parent.top if parent else None
@@ -68,14 +74,17 @@ class Caller:
         self.level: int = parent.level + 1 if parent else 1
         self.from_disk: bool = from_disk or bool(parent and parent.from_disk)
         self.usage: Counter[str] = parent.usage if parent else Counter()
+        self.remedies: dict[Remedy, Artifact] = parent.remedies if parent else {}
+        self.on_print: OnPrint | None = on_print
+        if parent and parent.top.on_print:
+            self.on_print = NestedPrinter(artifact.key, parent.top.on_print)
         self.used: set[str] = parent.used if parent else set()
         self.replies: CachedReplies | None = parent.replies if parent else replies_in_use.get()
         self.deadline = time.monotonic() + timeout
         self.calls: list[ToolCall] = []
         self.warnings: list[str] = []
         self._recorded_chars = 0
-        self._printed: list[str] = []
-        self._printed_chars = 0
+        self._printed: Printed | None = None
         self._failures: dict[str, Failure] = {}
         self._is_closed = self._left_a_service = False
         self.fault_beneath: Fault | None = None
@@ -145,6 +154,10 @@ class Caller:
             # Any other exception may be a stub's, which is the author's code.
             if isinstance(raised, KilnError) and (fault := fault_of_exception(raised)).is_outside:
                 self.top.fault_beneath = fault
+            if isinstance(raised, ToolNotAllowed):
+                self._note_remedy(remedy_to_use(record.name))
+            elif isinstance(raised, KilnError) and raised.remedy:
+                self._note_remedy(raised.remedy)
             if not isinstance(raised, tuple(EXCEPTIONS.values())):
                 kind = "" if isinstance(raised, KilnError) else f"{type(raised).__name__}: "
                 error = ToolCallError(record.name, f"{kind}{raised}")
@@ -157,6 +170,10 @@ class Caller:
             record.output = reply
             self._recorded_chars += len(reply)
         return reply
+
+    def _note_remedy(self, remedy: Remedy) -> None:
+        if len(self.remedies) < MOST_REMEDIES:
+            self.remedies.setdefault(remedy, self.artifact)
 
     def _dispatch(
         self, name: str, arguments: dict[str, Any], positional: bool
@@ -225,10 +242,10 @@ class Caller:
         )
 
     def add_printed(self, text: str) -> None:
-        room = self._engine.limits.printed_chars - self._printed_chars
-        if text and room >= 0:
-            self._printed_chars += len(text)
-            self._printed.append(text if len(text) <= room else f"{text[:room]}\n[cut]\n")
+        if text:
+            with _printing:  # Nested calls end on threads of their own.
+                self._printed = self._printed or Printed(self._engine.limits.printed_chars)
+                self._printed.add(text.encode(errors="replace"))
 
     def _with_cause(self, failure: Failure) -> Failure:
         """Show where a nested tool failed, if that is what ended this call."""
@@ -247,7 +264,12 @@ class Caller:
             warnings += [refusal for refusal in outcome.refusals if refusal not in said]
         result = CallResult(*_outcome_fields(outcome), artifact=self.artifact, arguments=arguments)
         result.tool_calls, result.warnings, result.usage = self.calls, warnings, self.usage
-        result.printed_by_tools = "".join(self._printed)
+        result.printed_by_tools = self._printed.take() if self._printed else ""
+        for remedy in outcome.remedies:
+            self._note_remedy(remedy)
+        result.needed = self.remedies
+        if isinstance(self.on_print, NestedPrinter):
+            self.on_print.close()
         if failure := result.failure:
             result.failure = self._with_cause(failure)
             if fault := fault_for_callers(failure, self._left_a_service):

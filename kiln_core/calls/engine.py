@@ -22,6 +22,8 @@ from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sand
 from kiln_sandbox.inside.result_text import BadResult
 from kiln_sandbox.levels import Confinement
 from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.printed import OnPrint
+from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.secrets import mask
 
 MOST_CALLS = 64
@@ -142,8 +144,12 @@ class Engine:
         reuse: bool | None = None,
         stubs: Stubs | None = None,
         cancel: Cancel | None = None,
+        on_print: OnPrint | None = None,
     ) -> CallResult:
-        """Check the arguments against the tool's schema and run it. A failure is a value."""
+        """Check the arguments against the tool's schema and run it. A failure is a value.
+
+        `on_print(stream, text)` is given what it and its nested tools print, masked, as they run.
+        """
         tool = self.find_tool(tool) if isinstance(tool, str) else tool
         if not isinstance(tool, CodeTool):
             raise KilnError(f"call takes a CodeTool or its name, not {type(tool).__name__}.")
@@ -160,7 +166,7 @@ class Engine:
             if cancel and cancel.is_set():
                 return CallResult(failure=CANCELLED, artifact=tool, arguments=plain)
         try:
-            return self.run(tool, plain, reuse=reuse, stubs=stubs, cancel=cancel)
+            return self.run(tool, plain, reuse=reuse, stubs=stubs, cancel=cancel, on_print=on_print)
         finally:
             self._turns.release()
 
@@ -192,6 +198,7 @@ class Engine:
         stubs: Stubs | None = None,
         cancel: Cancel | None = None,
         parent: Caller | None = None,
+        on_print: OnPrint | None = None,
     ) -> CallResult:
         """Run an artifact of any kind, or a `program` of ours with its rights. Checks no schema."""
         entry = entry or artifact.entry_point
@@ -199,7 +206,7 @@ class Engine:
         if reuse is None:
             reuse = artifact.reuse and program is None and entry == artifact.entry_point
         program = program or program_of(artifact, entry)
-        caller = Caller(self, artifact, timeout, self._admit(artifact), stubs, parent)
+        caller = Caller(self, artifact, timeout, self._admit(artifact), stubs, parent, on_print)
         grants = self.grants_for(artifact)
         try:
             if reuse:
@@ -293,8 +300,8 @@ class Engine:
         if from_disk and not self.trusted and not self.confined:
             raise NotTrusted(
                 f"The {artifact.kind} {artifact.key} is from a file and cannot be confined here: "
-                f"{self.confinement.reason}. It could {self.confinement.leak}. "
-                "Read it, then open the project with --trust (trust=True)."
+                f"{self.confinement.reason}. It could {self.confinement.leak}.",
+                remedy=Remedy("trust", "Read it, then open the project with --trust (trust=True)."),
             )
         return from_disk
 

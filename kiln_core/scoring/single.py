@@ -13,9 +13,10 @@ from kiln_core.calls.results import CallResult, refused_by_kiln
 from kiln_core.rows.arguments import BadArgument, checked
 from kiln_core.rows.results import Score
 from kiln_core.scoring.needs import ARGUMENTS, Needs, needs_of
-from kiln_core.scoring.values import to_scores
+from kiln_core.scoring.values import OTHER_SCORES, to_scores
 from kiln_core.store import SCORE_RANGES, CodeScorer, NotFound
 from kiln_sandbox import Cancel, Failure
+from kiln_sandbox.printed import OnPrint
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def score(
     reuse: bool | None = None,
     stubs: Stubs | None = None,
     cancel: Cancel | None = None,
+    on_print: OnPrint | None = None,
     **given: Any,
 ) -> ScoreResult:
     """Score `output`, `trace`, `task_input` and `reference_data`. A failure is a value."""
@@ -52,8 +54,18 @@ def score(
         refusal = Failure("arguments", "BadArguments", mask(f"{scorer.key}: {problem}"))
         return ScoreResult(failure=refusal, artifact=scorer, arguments=given)
     reuse = scorer.reuse if reuse is None else reuse
-    call = runner.run(scorer, arguments, entry=needs.entry, reuse=reuse, stubs=stubs, cancel=cancel)
+    call = runner.run(
+        scorer,
+        arguments,
+        entry=needs.entry,
+        reuse=reuse,
+        stubs=stubs,
+        cancel=cancel,
+        on_print=on_print,
+    )
     scores = scores_of(call, scorer.score_keys)
+    if call.failure and OTHER_SCORES.advice in call.failure.message:
+        call.needed[OTHER_SCORES] = scorer
     return ScoreResult(**{f.name: getattr(call, f.name) for f in fields(call)}, scores=scores)
 
 

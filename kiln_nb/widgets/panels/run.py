@@ -35,12 +35,20 @@ class RunPanel(Panel):
         """Make a call on a thread, and show its result."""
 
         def work(cancel: Cancel) -> Output:
-            result = call(cancel=cancel)
+            assert self.page.job
+            result = call(cancel=cancel, on_print=self.page.job.on_print)
             view = display.result(result)
             view.title = "Result"
             view.facts.pop("Arguments", None)
+            needed = [(artifact, remedy) for remedy, artifact in result.needed.items()]
+            reword = partial(self.page.without_advice, needed)
+            view.warnings = list(map(reword, view.warnings))
+            view.blocks = [
+                each if each.label == "Printed" else each._replace(text=reword(each.text))
+                for each in view.blocks
+            ]
             line = result.failure and result.failure.line
-            return Output(result, view.html, failed_line=line or 0)
+            return Output(result, view.html, needed, line or 0)
 
         self.produce("run", work)
 

@@ -60,4 +60,5 @@ def test_nested_printing_is_bounded(runner):
     runner.limits = Limits(printed_chars=20)
     runner.catalog.drafts["loud"] = tool("loud", "def run(): print('hello')")
     outer = tool("outer", "def run(): return [tools.loud() for _ in range(9)]", uses=["loud"])
-    assert runner.call(outer).printed_by_tools == "[loud] hello\n[loud] \n[cut]\n"
+    start, cut, end, _ = runner.call(outer).printed_by_tools.split("\n")
+    assert (start, cut, end) == ("[loud] hel", "[cut: 117 bytes were printed]", "ud] hello")

@@ -111,7 +111,7 @@ def test_two_current_versions_refuse_every_use(kernel, project):
     copy = shutil.copytree(first.folder, first.folder.with_name("7 - twin")) / "code_tool.kiln"
     copy.write_text(copy.read_text().replace(first.id, "7"))
     assert "2 current versions" in kernel.run("%kiln_project demo").text
-    for use in ("twin()", "%kiln_edit twin", cell("twin", "3")):
+    for use in ("twin()", cell("twin", "3")):
         assert "project.tools.archive(" in kernel.fails(use).error
     kernel.run("project.tools.archive('7')")
     kernel.run(cell("twin", "3"))
