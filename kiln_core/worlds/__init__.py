@@ -1,6 +1,6 @@
-"""Practice worlds for agents, and the verifiers that decide whether a task was done.
+"""This room holds practice worlds for agents, and the verifiers that judge their tasks.
 
-Names load on first use: the sandbox imports `inside` from here, and only rollouts need Strands.
+Names load on first use: a verifier imports `same_changes` from here, and only rollouts need Strands.
 """
 
 from kiln_core.base.lazy import exports
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from kiln_core.worlds.drafts import draft_world as draft_world
     from kiln_core.worlds.env import AgentWorldModelEnv as AgentWorldModelEnv
     from kiln_core.worlds.episode import Episode as Episode
-    from kiln_core.worlds.episode import Step as Step
+    from kiln_core.worlds.steps import Step as Step
+    from kiln_core.guest.worlds.comparing import same_changes as same_changes
+    from kiln_core.worlds.tasks import tasks_of as tasks_of
     from kiln_core.worlds.errors import UnknownScenario as UnknownScenario
     from kiln_core.worlds.errors import WorldError as WorldError
     from kiln_core.worlds.errors import WorldFailed as WorldFailed
@@ -47,7 +49,9 @@ __all__, __getattr__ = exports(
         ".connection": "WorldTool",
         ".drafts": "draft_verifier draft_world",
         ".env": "AgentWorldModelEnv",
-        ".episode": "Episode Step",
+        ".episode": "Episode",
+        ".steps": "Step",
+        "kiln_core.guest.worlds.comparing": "same_changes",
         ".errors": "UnknownScenario WorldError WorldFailed",
         ".folder": "AwmFolder",
         ".results": "RewardResult RolloutResult TerminationReason",
@@ -56,7 +60,7 @@ __all__, __getattr__ = exports(
         ".seeds": "seed_from_sql",
         "kiln_core.store.databases": "read_database",
         ".settings": "AgentWorldModelConfig",
-        ".tasks": "AgentWorldModelTask Task WorldTask",
+        ".tasks": "AgentWorldModelTask Task WorldTask tasks_of",
         ".transfer": "Transfer export_folder import_folder",
         ".verdict": "Verdict",
     },

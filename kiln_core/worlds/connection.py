@@ -1,4 +1,4 @@
-"""The client's end of one episode: a confined process, and MCP over its private channel."""
+"""Start an episode's confined process, and speak MCP over its private channel."""
 
 import _thread
 import itertools
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kiln_core.base.extras import needs_extra
 from kiln_core.guest.worlds import DATABASE, UNSHAREABLE
@@ -46,8 +46,21 @@ class WorldTool:
     operation_id: str
 
 
+class Beginning(NamedTuple):
+    """How an episode starts. `clock` is a Unix time, or None for the real clock.
+
+    The top level sees `now`, and the SQL in `setup` sees the Unix time `started`.
+    """
+
+    now: str | None
+    clock: float | None
+    random_seed: int | None
+    setup: str
+    started: float
+
+
 class _Database:
-    """An episode's file while there is one, and then what it last held."""
+    """Reads an episode's file while there is one, and then gives what it last held."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -73,17 +86,23 @@ class Connection:
     """Requests from several threads take turns. The database can be read even after the end."""
 
     def __init__(
-        self, runner: "Engine", world: World, seed: bytes, reuse: bool, cancel: Cancel | None
+        self,
+        runner: "Engine",
+        world: World,
+        known: programs.Known,
+        beginning: Beginning,
+        reuse: bool,
+        cancel: Cancel | None,
     ) -> None:
+        self._beginning = beginning
         self._runner, self._world, self._reuse = runner, world, reuse
         self._is_finished = self._is_clean = False
         self.failure: Failure | None = None
         """What stopped the world, if it did not live until `close`."""
         self._ids = itertools.count(1)
         self._turn = threading.RLock()
-        known = programs.known(world, seed)
         try:
-            self.process = _start(runner, world, known, reuse, cancel)
+            self.process = _start(runner, world, known, beginning, reuse, cancel)
         except StartFailed as error:
             raise _not_started(world, error.failure) from None
         self.path = self.process.scratch / DATABASE
@@ -105,7 +124,8 @@ class Connection:
                 raise _not_started(world, outcome.failure)
             return result
 
-        ask("initialize", _HELLO)
+        start = {name: value for name, value in self._beginning._asdict().items() if name != "now"}
+        ask("initialize", _HELLO | {"_meta": start})
         if known.tools is None:
             try:
                 known.tools = tuple(map(_tool, ask("tools/list", {})["tools"]))
@@ -120,7 +140,7 @@ class Connection:
     def request(
         self, method: str, parameters: dict[str, Any], timeout: float, cancel: Cancel | None = None
     ) -> tuple[Any, Outcome]:
-        """The result of one request, which is None if the outcome has a failure."""
+        """Return the result of one request, which is None if the outcome has a failure."""
         message = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": parameters}
         with self._turn:
             if not self.alive:
@@ -140,7 +160,7 @@ class Connection:
             return None, outcome
 
     def database(self) -> bytes:
-        """As it is now, or as it was at the end."""
+        """Return the database as it is now, or as it was at the end."""
         with self._turn:
             return self._database.read()
 
@@ -193,22 +213,23 @@ def _not_started(world: World, failure: Failure) -> WorldFailed:
 
 
 def _close_soon(process: Process) -> None:
-    """On another thread, because a collection can happen while this one holds any lock."""
+    """Close it on another thread, because a collection can happen while this one holds a lock."""
     _thread.start_new_thread(process.close, ())
 
 
 def _start(
-    runner: "Engine", world: World, known: programs.Known, reuse: bool, cancel: Cancel | None
+    runner: "Engine", world: World, known: programs.Known, beginning: Beginning, reuse: bool, cancel: Cancel | None
 ) -> Process:
+    pins = beginning.now, beginning.random_seed is not None
     start = partial(runner.start, world, reuse=reuse, cancel=cancel)
     if runner.confinement.level == "full" and known.can_fork:
         try:
-            return start(known.program(True), preload=True)
+            return start(known.program(True, *pins), preload=True)
         except StartFailed as error:
             if error.failure.type != UNSHAREABLE:
                 raise
             known.can_fork = False
-    return start(known.program(False))
+    return start(known.program(False, *pins))
 
 
 def _tool(listed: dict[str, Any]) -> WorldTool:

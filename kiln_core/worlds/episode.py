@@ -1,27 +1,35 @@
-"""One run of a world, on its own clone of the seed. It needs no model."""
+"""Run a world once, on its own clone of the seed. No model is needed."""
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import closing
 from difflib import get_close_matches
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from kiln_core.base.json_schema import as_json, schema_problem
+from kiln_core.base.messages import Message
 from kiln_core.base.words import counted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.store import Verifier, World
+from kiln_core.store.world_tasks import Call, TaskData, timestamp_of
 from kiln_core.views.blocks import Block, Card, Note
 from kiln_core.views.view import View
+from kiln_core.worlds import programs, solutions
 from kiln_core.worlds.changes import Changes, changes_between
-from kiln_core.worlds.connection import GARBLED, Connection, WorldTool
+from kiln_core.worlds.connection import GARBLED, Beginning, Connection, WorldTool
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
 from kiln_core.worlds.seeds import seed_of
-from kiln_core.worlds.shown import badge, brief, call_block, spelled_call
-from kiln_core.worlds.verdict import Verdict, verify
+from kiln_core.worlds.settings import checked_pins
+from kiln_core.worlds.shown import badge
+from kiln_core.worlds.solutions import SOLUTION_SEED, Solved
+from kiln_core.worlds.steps import Step, as_trace
+from kiln_core.worlds.tasks import WorldTask
+from kiln_core.worlds.verdict import Evidence, Verdict, names, unsolved, verify
 from kiln_sandbox import Cancel, Failure, failures
 from kiln_sandbox.inside.result_text import BadResult
 from kiln_sandbox.refusals import bearing_on
@@ -32,48 +40,18 @@ if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
 
 SHOWN_STEPS = 50
-
-
-@dataclass(repr=False)
-class Step(View):
-    """One call. `output` is the exact text that an agent gets, for an error too.
-
-    `failure` is there when the world's code raised, hung or crashed.
-    """
-
-    name: str
-    arguments: dict[str, Any]
-    output: str
-    is_error: bool = False
-    status: int | None = None
-    failure: Failure | None = None
-    stdout: str = ""
-    seconds: float = 0.0
-
-    @property
-    def value(self) -> Any:
-        """The output, parsed if it is JSON."""
-        try:
-            return json.loads(self.output)
-        except ValueError:
-            return self.output
-
-    @property
-    def spelled(self) -> str:
-        return spelled_call(self.name, self.arguments)
-
-    def __repr__(self) -> str:
-        return f"{self.spelled} -> {brief(self.output)}"
-
-    def blocks(self, is_open: bool = True) -> Iterator[Block]:
-        traceback = self.failure.traceback if self.failure else None
-        yield call_block(self.spelled, self.output, self.is_error, traceback, self.stdout, is_open)
+TICK_SECONDS = 1
+"""How far a pinned clock moves after each call."""
+SOLUTION_SECONDS = 600
+"""Under the real clock, the episodes that start within this time share a solution's database."""
 
 
 class Episode(View):
     """Starts the world in a confined process. Close it, or use it in a `with` statement.
 
     After it has ended, for any reason, its changes can still be seen and verified.
+    `now` replaces the world's own, and with `random_seed` too the episode is repeatable. `task` is
+    a WorldTask or a task's dict, whose `setup` is run first.
     With `reuse`, the world's and the verifiers' processes go on to serve later episodes.
     """
 
@@ -82,14 +60,26 @@ class Episode(View):
         runner: "Engine",
         world: World,
         *,
+        now: object = None,
+        random_seed: int | None = None,
+        task: WorldTask | TaskData | None = None,
         timeout: float | None = None,
         reuse: bool = False,
         cancel: Cancel | None = None,
+        _stopped_at: float | None = None,
     ) -> None:
         if not isinstance(world, World):
             raise WorldError(f"An episode needs a World, not {type(world).__name__}.")
         self.runner = runner
         self.world = world
+        self.now, self.random_seed = checked_pins(now or world.now, random_seed)
+        if not isinstance(task, WorldTask | dict | None):
+            raise WorldError(f"task= is a WorldTask, or verifier.find_task(ID), not {task!r:.60}.")
+        self.task = task.data if isinstance(task, WorldTask) else task
+        self.setup: str = (self.task or {}).get("setup") or ""
+        #: The Unix time that the next call will see, or None under the real clock.
+        self.clock = timestamp_of(self.now) if self.now else _stopped_at
+        self.started_at = self.clock or time.time() // 1
         self.timeout = timeout or world.timeout_seconds
         self.reuse = reuse
         self.steps: list[Step] = []
@@ -97,7 +87,11 @@ class Episode(View):
         self._provided: list[NestedTool] = []
         self._compared: tuple[bytes, Changes] | None = None
         seed = seed_of(world)
-        self.connection = Connection(runner, world, seed, reuse or world.reuse, cancel)
+        self._known = programs.known(world, seed)
+        beginning = Beginning(self.now, self.clock, self.random_seed, self.setup, self.started_at)
+        self.connection = Connection(
+            runner, world, self._known, beginning, reuse or world.reuse, cancel
+        )
         self.tools = self.connection.tools
         try:
             started = self.database()
@@ -106,7 +100,13 @@ class Episode(View):
             raise
         self._started = seed if started == seed else started  # Shared, where it can be.
         #: What a verifier gets as `initial_db_path`.
-        self.initial = seed or started
+        self.initial = started if self.setup else seed or started
+
+    def again(self, random_seed: int | None, **options: Any) -> Self:
+        """Start a new episode as this one started, with a clock pinned to that same moment."""
+        same = {"now": self.now, "task": self.task, "timeout": self.timeout}
+        settings = same | {"_stopped_at": self.started_at} | options
+        return type(self)(self.runner, self.world, random_seed=random_seed, **settings)
 
     def __enter__(self) -> Self:
         return self
@@ -132,7 +132,7 @@ class Episode(View):
         return {name: tool for tool in self.tools for name in (tool.name, tool.operation_id)}
 
     def call(self, name: str, given: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
-        """As a function: print what it printed, and return its parsed result or raise."""
+        """Call a tool as a function: print what it printed, and return its result or raise."""
         tools = self.tools_by_name()
         if name not in tools:
             near = [each for each in tools if each.startswith(f"{name}_")]
@@ -162,7 +162,8 @@ class Episode(View):
             plain = as_json(arguments)
         except BadResult as error:
             return Step(name, {}, f"Input validation error: {error}", is_error=True)
-        parameters = {"name": name, "arguments": plain}
+        parameters = {"name": name, "arguments": plain, "_meta": {"clock": self.clock}}
+        self.pass_time()
         result, outcome = self.connection.request("tools/call", parameters, self.timeout, cancel)
         step = Step(name, plain, "", True, None, outcome.failure, outcome.stdout + outcome.stderr)
         if not step.failure:
@@ -175,6 +176,11 @@ class Episode(View):
         step.seconds = outcome.seconds
         self.steps.append(step)
         return step
+
+    def pass_time(self) -> None:
+        """Move a pinned clock on by as much as one call does."""
+        if self.clock is not None:
+            self.clock += TICK_SECONDS
 
     def _read_result(self, step: Step, result: Any, refused: tuple[str, ...]) -> None:
         step.output, step.is_error = str(result["content"][0]["text"]), bool(result["isError"])
@@ -191,11 +197,11 @@ class Episode(View):
         return tuple(dict.fromkeys([*self.connection.process.refusals, *of_verifiers]))
 
     def database(self) -> bytes:
-        """The episode's SQLite file, with every committed row."""
+        """Return the episode's SQLite file, with every committed row."""
         return self.connection.database()
 
     def changes(self) -> Changes:
-        """The rows that differ from when it started."""
+        """Return the rows that differ from when it started."""
         try:
             now = self.database()
         except WorldError as error:
@@ -211,20 +217,89 @@ class Episode(View):
         return rows
 
     def verify(
-        self, verifier: Verifier, final_answer: str | None = "", cancel: Cancel | None = None
+        self,
+        verifier: Verifier,
+        final_answer: str | None = "",
+        cancel: Cancel | None = None,
+        **options: Any,
     ) -> Verdict:
-        """Ask whether the verifier's task is done. The episode goes on."""
-        verifier = getattr(verifier, "artifact", verifier)  # A name in a notebook.
-        if not isinstance(verifier, Verifier):
-            raise WorldError(f"verify takes a Verifier, not {type(verifier).__name__}.")
-        databases = self.initial, self.database()
-        verdict = verify(self.runner, verifier, *databases, final_answer, cancel, self.reuse)
-        verdict.after_steps = len(self.steps)
+        """Ask whether a task is done, and keep the verdict. The options are those of `judge`."""
+        verdict = self.judge(verifier, final_answer, cancel, **options)
         self.verdicts.append(verdict)
         return verdict
 
+    def judge(
+        self,
+        verifier: Verifier,
+        final_answer: str | None = "",
+        cancel: Cancel | None = None,
+        *,
+        task: TaskData | str | int | None = None,
+        trace: Sequence[Message] | None = None,
+        explain: bool = False,
+    ) -> Verdict:
+        """Run a verifier on the rows as they are now. The episode goes on.
+
+        `task` is one of the verifier's or its id, by default the episode's own. Without a `trace`,
+        one is made from the calls. With `explain`, the verdict names the lines that decided it.
+        """
+        verifier = getattr(verifier, "artifact", verifier)  # A name in a notebook.
+        if not isinstance(verifier, Verifier):
+            raise WorldError(f"verify takes a Verifier, not {type(verifier).__name__}.")
+        if not isinstance(final_answer, str | None):
+            raise WorldError(f"The final answer is text, not {type(final_answer).__name__}.")
+        task, answer = self.task_of(verifier, task), str(final_answer or "")
+        evidence = Evidence(self.initial, self.database(), answer, task)
+        evidence.pin(self.clock, self.now is not None, self.random_seed)
+        if names(verifier, "trace"):
+            asked = task.get("task") or ""
+            evidence.trace = as_trace(asked, self.steps, answer) if trace is None else list(trace)
+        if names(verifier, "solution_db_path"):
+            calls = task.get("solution")
+            evidence.solved = None if calls is None else self.solved(calls, cancel)
+            if problem := unsolved(evidence):
+                return Verdict(verifier, answer, None, problem, "", len(self.steps), task=task)
+        verdict = verify(self.runner, verifier, evidence, cancel, self.reuse, explain)
+        verdict.after_steps = len(self.steps)
+        return verdict
+
+    def task_of(self, verifier: Verifier, task: TaskData | str | int | None = None) -> TaskData:
+        """Return the verifier's task that this episode can be judged on."""
+        if task is None and verifier.tasks and self.task:
+            task = self.task.get("id")
+        found = task if isinstance(task, dict) else verifier.find_task(task)
+        if (found.get("setup") or "") != self.setup:
+            raise WorldError(
+                f"This episode did not start from the setup of the task {found.get('id')!r}. "
+                f"Start one that does, with {verifier.key}.start({found.get('id')!r}) or task=."
+            )
+        return found
+
+    def solved(self, calls: Sequence[Call], cancel: Cancel | None = None) -> Solved:
+        """Return what these calls do, when played from this episode's start."""
+        moment = self.started_at
+        if self.clock is None and not self.setup:
+            moment -= moment % SOLUTION_SECONDS
+
+        def unsteady_columns(first: bytes, second: bytes) -> list[str]:
+            given = {"first": first, "second": second}
+            return list(read_tables(self.runner, self.world, "unsteady_columns", cancel, **given))
+
+        start = partial(self.again, _stopped_at=moment, reuse=self.reuse, cancel=cancel)
+        key = self._known, self.now, moment, self.setup, json.dumps(calls)
+        return solutions.kept(key, partial(solutions.solve, start, calls, unsteady_columns, cancel))
+
+    def as_solution(self) -> list[Call]:
+        """Return the calls that succeeded, as a solution."""
+        return self.as_solution_with("")[0]
+
+    def as_solution_with(self, answer: str) -> tuple[list[Call], str]:
+        """Return the calls that succeeded and an answer, with the ids that a replay makes up."""
+        with closing(self.again(SOLUTION_SEED)) as replay:
+            return solutions.from_steps(replay, self.steps, answer)
+
     def provide(self) -> Self:
-        """Until it is closed, its tools answer code that calls their names through `kiln.tools`."""
+        """Let its tools answer code that calls them through `kiln.tools`, until it is closed."""
         self._provided = [
             NestedTool(
                 f"world::{self.world.key}::{name}",

@@ -1,4 +1,4 @@
-"""The environment's built-in reward."""
+"""Compute the environment's built-in reward."""
 
 from typing import Protocol
 
@@ -8,7 +8,8 @@ from kiln_core.store import Verifier, World
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.results import RewardResult, RolloutResult
-from kiln_core.worlds.tasks import AnyTask
+from kiln_core.worlds.tasks import AnyTask, WorldTask
+from kiln_core.worlds.verdict import names
 
 
 class _Environment(Protocol):
@@ -21,7 +22,7 @@ class _Environment(Protocol):
 
 
 class AgentWorldModelReward:
-    """The reward is 1.0 if the task's verifier says "complete", and otherwise 0.0."""
+    """The reward is the number that the task's verifier gives, or 1.0 if it says "complete"."""
 
     def __init__(self, env: _Environment) -> None:
         self._env = env
@@ -30,8 +31,12 @@ class AgentWorldModelReward:
         if (episode := self._env.episode) is None:
             raise WorldError("There is no episode to verify. Await env.reset(task) first.")
         verifier, answer = self._env.verifier_of(task, episode.world), result.final_response
+        given = {"task": task.data if isinstance(task, WorldTask) else None}
+        trace = result.trace if names(verifier, "trace") else None
         try:
-            verdict = await in_thread(lambda cancel: episode.verify(verifier, answer, cancel))
+            verdict = await in_thread(
+                lambda cancel: episode.verify(verifier, answer, cancel, trace=trace, **given)
+            )
         except KilnError as error:
             info = {"status": "error", "error": str(error), "error_type": type(error).__name__}
             return RewardResult(reward=0.0, info=info)

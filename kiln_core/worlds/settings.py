@@ -1,4 +1,4 @@
-"""The settings of an agent's run in a world, which the environment and `rollout` share."""
+"""Check the settings of an agent's run in a world, which the environment and `rollout` share."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, Self, TypedDict
 
 from kiln_core.store import Verifier
+from kiln_core.store.world_tasks import checked_now
 from kiln_core.worlds.errors import WorldError
 
 SYSTEM_PROMPT = "You are an assistant with tools. Use them, step by step, to do what is asked."
@@ -29,6 +30,10 @@ class AgentWorldModelConfig(TypedDict, total=False):
     verbose: bool
     reuse: bool
     """A process serves one episode after another. Only the database is put back."""
+    now: str | None
+    """The moment at which each episode starts, in place of its world's own."""
+    random_seed: int | None
+    """The seed of every episode's random numbers."""
 
 
 @dataclass
@@ -66,6 +71,21 @@ class TurnLimits:
 LIMITS = [each.name for each in fields(TurnLimits)]
 
 
+def checked_pins(now: object, random_seed: object) -> tuple[str | None, int | None]:
+    """Return an episode's moment, as ISO 8601 text in UTC, and its random seed."""
+    if not isinstance(random_seed, Integral | None) or isinstance(random_seed, bool):
+        raise WorldError(f"random_seed is a whole number, not {random_seed!r:.60}.")
+    try:
+        return checked_now(now), None if random_seed is None else int(random_seed)
+    except ValueError as error:
+        raise WorldError(f"now: {error}.") from None
+
+
+def pins_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that pin an episode's clock and random numbers."""
+    return {name: config.get(name) for name in ("now", "random_seed")}
+
+
 def call_timeout(config: Mapping[str, Any]) -> float | None:
     """Return the time limit for a tool's call, if one was set under either name."""
     seconds: float | None = config.get("tool_call_timeout") or config.get("mcp_timeout")
@@ -81,10 +101,14 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse a setting that is unknown or out of range, and bound the number of turns."""
     refuse_unknown(settings)
     refuse_bad_numbers(settings)
-    return {"max_tool_iters": MAX_TOOL_ITERS, **settings}
+    now, random_seed = checked_pins(**pins_in(settings))
+    pins = {"now": now, "random_seed": random_seed}
+    given = {name: pins.get(name, value) for name, value in settings.items()}
+    return {"max_tool_iters": MAX_TOOL_ITERS, **given}
 
 
 def refuse_bad_numbers(config: Mapping[str, Any]) -> None:
+    checked_pins(**pins_in(config))
     for name, value in config.items():
         if value is None:
             continue

@@ -1,4 +1,4 @@
-"""Wording and blocks that the views of steps, verdicts and rollouts share."""
+"""The views of steps, verdicts and rollouts share this wording and these blocks."""
 
 from kiln_core.views.blocks import Block, Cell, Fold, Text
 
@@ -14,7 +14,7 @@ _TONES = {
 
 
 def badge(label: str) -> Cell:
-    return Cell(label, _TONES.get(label, "bad"))
+    return Cell(label, _TONES.get(label, "warn" if label.startswith("reward ") else "bad"))
 
 
 def brief(value: object, limit: int = 200) -> str:

@@ -1,4 +1,4 @@
-"""What an agent is asked to do."""
+"""Describe what an agent is asked to do."""
 
 import hashlib
 import json
@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, model_validator
 
 from kiln_core.store import Verifier, World
+from kiln_core.store.world_tasks import TaskData
 from kiln_core.worlds.errors import WorldError
 
 Message = dict[str, Any]
@@ -42,12 +43,17 @@ class AgentWorldModelTask(Task):
 
 
 class WorldTask(Task):
-    """A task given as a world and a verifier. The message is the verifier's task, unless given."""
+    """A task given as a world and a verifier. Of a verifier with `tasks`, `id` picks one.
+
+    The message is the task's text, unless given. It is empty if the task has only a `user`.
+    """
 
     message: str | Message = ""
     world: InstanceOf[World]
     verifier: InstanceOf[Verifier]
     task_idx: int = 0
+    data: TaskData = Field(default_factory=dict, repr=False)
+    """The task's dict, as its verifier gets it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,15 +66,37 @@ class WorldTask(Task):
         # A name in a notebook stands for its artifact.
         names = ("world", "verifier")
         fields = given | {n: getattr(given[n], "artifact", given[n]) for n in names if n in given}
-        if not fields.get("message") and isinstance(verifier := fields.get("verifier"), Verifier):
-            if not verifier.task:
-                raise WorldError(f"{verifier.key} has no task to set. Give it one with --task.")
-            fields["message"] = verifier.task
-        return fields
+        if not isinstance(verifier := fields.get("verifier"), Verifier):
+            return fields
+        data = fields.get("data") or verifier.find_task(fields.get("id") if verifier.tasks else None)
+        if verifier.tasks:
+            fields["id"] = str(data["id"])
+        elif "id" in fields:
+            data = data | {"id": fields["id"]}
+        if not (message := fields.get("message") or data.get("task") or "") and "user" not in data:
+            raise WorldError(f"{verifier.key} has no task to set. Give it one with --task.")
+        if message and isinstance(message, str):
+            data = data | {"task": message}
+        return fields | {"message": message, "data": data}
 
     @property
     def scenario(self) -> str:
         return self.world.key
+
+    @property
+    def system_prompt(self) -> str | None:
+        """The task's own system prompt, or else its world's."""
+        prompt: str | None = self.data.get("system_prompt") or self.world.system_prompt
+        return prompt
+
+
+def tasks_of(world: World, verifier: Verifier, task_idx: int = 0) -> list[WorldTask]:
+    """Return each task that a verifier sets in a world."""
+    world, verifier = (getattr(each, "artifact", each) for each in (world, verifier))
+    return [
+        WorldTask(world=world, verifier=verifier, data=data, task_idx=task_idx + position)
+        for position, data in enumerate(verifier.all_tasks)
+    ]
 
 
 AnyTask = AgentWorldModelTask | WorldTask
@@ -85,12 +113,12 @@ def task_names(tasks: Sequence[WorldTask]) -> list[str]:
     names = []
     for task in tasks:
         name, text = task.verifier.key, [task.message, task.conversation_history]
-        if uses[name] > 1 and "id" in task.model_fields_set:
+        if (uses[name] > 1 or task.verifier.tasks) and "id" in task.model_fields_set:
             name += f"#{task.id}"
         elif uses[name] > 1 and text != [task.verifier.task, []]:
             name += f"#{hashlib.sha256(json.dumps(text, default=repr).encode()).hexdigest()[:8]}"
         world = task.world
-        content = text, task.verifier.code, world.code, world.given_seed, world.seed_path
+        content = text, task.data, task.verifier.code, world.now, world.code, world.given_seed, world.seed_path
         if content not in (seen := variants.setdefault(name, [])):
             seen.append(content)
         names.append(f"{name}#{number + 1}" if (number := seen.index(content)) else name)

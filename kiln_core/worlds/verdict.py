@@ -1,16 +1,21 @@
-"""A verifier's decision on one episode."""
+"""Run a verifier, and read its decision on one episode."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.base.errors import KilnError
+from kiln_core.base.faults import fault_of
+from kiln_core.base.json_schema import as_json
+from kiln_core.base.messages import Message
 from kiln_core.store import Verifier
+from kiln_core.store.world_tasks import TaskData
 from kiln_core.views.blocks import Block, Card, Note, Text
 from kiln_core.views.view import View
-from kiln_core.worlds.programs import as_authored, verifier_program
+from kiln_core.worlds.programs import as_authored, parameters_of, verifier_program
 from kiln_core.worlds.shown import OUTPUT_CHARS, TRACEBACK_CHARS, badge, brief, returned_block
+from kiln_core.worlds.solutions import Solved, failing
 from kiln_sandbox import Cancel, Failure
 from kiln_sandbox.messages import WithFiles
 from kiln_sandbox.secrets import mask
@@ -36,21 +41,36 @@ class Verdict(View):
     refusals: tuple[str, ...] = ()
     """What the sandbox refused the verifier, even if it carried on."""
     editable_imports: tuple[str, ...] = ()
+    task: TaskData = field(default_factory=dict)
+    lines: list[tuple[int, str]] = field(default_factory=list)
+    """The last lines that the verifier's function ran, if an explanation was asked for."""
+    values: dict[str, str] = field(default_factory=dict)
+    """The values of the variables that those lines name."""
+
+    @property
+    def _number(self) -> float | None:
+        """The reward that it gave as a number, if that is from 0 to 1."""
+        given = self.result
+        if isinstance(given, dict) and "result" not in given:
+            given = given.get("reward")
+        is_number = isinstance(given, int | float) and not isinstance(given, bool)
+        return float(given) if is_number and 0 <= given <= 1 else None
+
+    @property
+    def reward(self) -> float:
+        said = self.result.get("result") if isinstance(self.result, dict) else None
+        return self._number or float(said == "complete")
 
     @property
     def complete(self) -> bool:
-        return isinstance(self.result, dict) and self.result.get("result") == "complete"
+        return self.reward == 1
 
     def __bool__(self) -> bool:
         return self.complete
 
     @property
-    def reward(self) -> float:
-        return float(self.complete)
-
-    @property
     def status(self) -> str:
-        """ "success" whenever the verifier returned, whatever it decided; otherwise "error"."""
+        """It is "success" if the verifier returned, whatever it decided, and else "error"."""
         return "error" if self.failure else "success"
 
     @property
@@ -64,6 +84,8 @@ class Verdict(View):
     def label(self) -> str:
         if self.failure:
             return "verifier failed"
+        if 0 < self.reward < 1:
+            return f"reward {self.reward:.3g}"
         return "complete" if self.complete else "not complete"
 
     def blocks(self) -> Iterator[Block]:
@@ -76,21 +98,22 @@ class Verdict(View):
             body.append(returned_block(self.result))
         if not self.failure:
             body += [Note(refusal, "warning") for refusal in self.refusals]
-        yield Card(self.verifier.key, [badge(self.label)], brief(self.verifier.task, 300), body)
+        asked = brief(self.task.get("task") or self.task.get("user") or "", 300)
+        yield Card(self.verifier.name_of(self.task), [badge(self.label)], asked, body)
 
     @property
     def warning(self) -> str | None:
         said = self.result.get("result") if isinstance(self.result, dict) else None
         is_refusal = isinstance(said, str) and said.strip().lower() not in _MEANT_AS_COMPLETE
-        if self.failure or self.complete or is_refusal:
+        if self.failure or self.complete or is_refusal or self._number is not None:
             return None
         return (
             f"{self.verifier.key} returned {brief(self.result, 60)}, which never counts as done. "
-            'Return {"result": "complete"} or {"result": "others"}.'
+            'Return {"result": "complete"} or {"result": "others"}, or a number from 0 to 1.'
         )
 
     def info(self) -> dict[str, Any]:
-        """As a reward's `info`."""
+        """Return the verdict as a reward's `info`."""
         if self.failure is None:
             return {"status": "success", "verification_result": self.result}
         return {
@@ -106,32 +129,73 @@ class Verdict(View):
         return mask(f"{self.verifier.key}: {self.label}\n{detail}")
 
 
+@dataclass
+class Evidence:
+    """All that a verifier is given to decide on."""
+
+    initial: bytes
+    final: bytes
+    answer: str
+    task: TaskData
+    trace: list[Message] | None = None
+    solved: Solved | None = None
+    pins: dict[str, Any] = field(default_factory=dict)
+
+    def pin(self, clock: float | None, is_utc: bool, random_seed: int | None) -> None:
+        """Give the verifier its episode's clock and random seed, if there is either."""
+        if clock is not None or random_seed is not None:
+            self.pins = {"clock": clock, "is_utc": is_utc, "random_seed": random_seed}
+
+
+def names(verifier: Verifier, parameter: str) -> bool:
+    """Return whether a verifier's function has a parameter of this name."""
+    return parameter in parameters_of(verifier)
+
+
+def unsolved(evidence: Evidence) -> Failure | None:
+    """Return why there is no database to give as `solution_db_path`, if there is none."""
+    if evidence.solved is None:
+        problem = f"It takes solution_db_path, and the task {evidence.task['id']!r} has no solution."
+    elif (step := evidence.solved.broken_call) is None:
+        return None
+    elif step.failure and fault_of(step.failure).is_outside:
+        return step.failure
+    else:
+        problem = failing(step)
+    return Failure("exception", "NoSolution", problem, f"NoSolution: {problem}")
+
+
 def verify(
     runner: "Engine",
     verifier: Verifier,
-    initial: bytes,
-    final: bytes,
-    final_answer: str | None = "",
+    evidence: Evidence,
     cancel: Cancel | None = None,
     reuse: bool = False,
+    explain: bool = False,
 ) -> Verdict:
-    """Run a verifier in the sandbox, on its own copies of the two databases."""
-    if not isinstance(final_answer, str | None):
-        raise KilnError(f"The final answer is text, not {type(final_answer).__name__}.")
-    answer = str(final_answer or "")
-    arguments = WithFiles({"final_answer": answer}, {"initial.db": initial, "final.db": final})
-    program, reuse = verifier_program(verifier), reuse or verifier.reuse
+    """Run a verifier in the sandbox, on its own copies of the databases."""
+    offered: dict[str, Any] = {"final_answer": evidence.answer, "trace": evidence.trace}
+    if names(verifier, "task"):
+        offered["task"] = as_json(evidence.task)
+    files, unsteady = {"initial.db": evidence.initial, "final.db": evidence.final}, []
+    if evidence.solved:
+        files["solution.db"], unsteady = evidence.solved.database, evidence.solved.unsteady
+    given = {"offered": offered, "pins": evidence.pins, "unsteady": unsteady, "explain": explain}
+    program = verifier_program(verifier, evidence.pins)
     ran = runner.run(
-        verifier, arguments, entry="verify", program=program, reuse=reuse, cancel=cancel
-    )
-    result = ran.value.get("result") if isinstance(ran.value, dict) else None
-    failure = ran.failure and as_authored(ran.failure)
-    return Verdict(
         verifier,
-        answer,
-        result,
-        failure,
-        ran.stdout + ran.stderr,
-        refusals=ran.refusals,
-        editable_imports=ran.editable_imports,
+        WithFiles(given, files),
+        entry="verify",
+        program=program,
+        reuse=reuse or verifier.reuse,
+        cancel=cancel,
     )
+    said = ran.value if isinstance(ran.value, dict) else {}
+    failure, printed = ran.failure and as_authored(ran.failure), ran.stdout + ran.stderr
+    verdict = Verdict(verifier, evidence.answer, said.get("result"), failure, printed)
+    verdict.refusals, verdict.editable_imports = ran.refusals, ran.editable_imports
+    verdict.task = evidence.task
+    with suppress(LookupError, TypeError, ValueError):  # The verifier could have sent anything.
+        verdict.lines = [(int(number), str(text)) for number, text in said["lines"]]
+        verdict.values = {name: str(text) for name, text in dict(said["values"]).items()}
+    return verdict

@@ -1,4 +1,4 @@
-"""Work done once in a loaded world, so that each episode forked from it has less to do."""
+"""Do work once in a loaded world, so that each episode forked from it has less to do."""
 
 import itertools
 import os
@@ -33,7 +33,7 @@ def prepare_to_fork(mappers: list[Mapper[Any]], engines: Iterable[Engine]) -> No
 
 
 def _compile_each_table(mappers: list[Mapper[Any]], engines: Iterable[Engine]) -> None:
-    """SQLAlchemy keeps what it learns of each column. No endpoint runs, and no SQL."""
+    """Compile statements, since SQLAlchemy keeps what it learns. No endpoint or SQL runs."""
     for engine, mapper in itertools.product(engines, mappers):
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             key = mapper.get_property_by_column(mapper.primary_key[0]).class_attribute

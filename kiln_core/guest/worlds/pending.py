@@ -1,4 +1,4 @@
-"""Work that an episode has left for later, which would land in the next one's database."""
+"""Find work that an episode left for later, which would land in the next one's database."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""A small world of ours, which does once what most worlds do."""
+"""This small world of ours does once what most worlds do."""
 
 import datetime
 import enum
@@ -54,7 +54,7 @@ def make_app(engine: Engine) -> FastAPI:
         SMALL = "small"
 
     class Part(BaseModel):
-        """Nested, so that FastAPI has to find it."""
+        """This model is nested, so that FastAPI has to find it."""
 
         size: Size
 

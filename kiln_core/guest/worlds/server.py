@@ -1,8 +1,10 @@
-"""A world as an MCP server. Its messages travel over the sandbox's own private channel."""
+"""Serve a world over MCP. Its messages travel over the sandbox's own private channel."""
 
 import contextlib
 import gc
 import os
+import random
+import sqlite3
 import stat
 import warnings
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 import sqlalchemy.orm
 from fastapi import FastAPI
 
-from kiln_core.guest.worlds import DATABASE, openapi, pending, requests, routes
+from kiln_core.guest.worlds import DATABASE, openapi, pending, pins, requests, routes, sql_functions
 from kiln_core.guest.worlds.forking import mappers_from_now_on, prepare_to_fork
 from kiln_core.guest.worlds.redirect import Redirect
 from kiln_sandbox import loading
@@ -25,14 +27,31 @@ class Unshareable(Exception):
 
 
 class Server:
-    """Runs the top level on the seed. `will_fork` if episodes are copies of this process."""
+    """Runs a world's top level on the seed, and then answers the requests of its episodes.
+
+    With `will_fork`, episodes are copies of this process. The top level sees the Unix time `now`,
+    if there is one. With `is_seeded`, it draws the same random numbers every time.
+    """
 
     def __init__(
-        self, code: str, filename: str, first_line: int, seed: bytes, will_fork: bool
+        self,
+        code: str,
+        filename: str,
+        first_line: int,
+        seed: bytes,
+        will_fork: bool,
+        now: float | None,
+        is_seeded: bool,
     ) -> None:
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.filterwarnings("ignore", ".* deprecated")  # FastAPI's are of another class.
         self._files_before = _open_files()
+        self._pins = pins.of_this_process()
+        if now is not None:
+            self._pins.use_utc()
+            self._pins.set_clock(now)
+        if is_seeded:
+            self._pins.seed(0)
         self._redirect = Redirect(DATABASE).__enter__()  # For the life of the process.
         Path(DATABASE).write_bytes(seed)
         os.environ["DATABASE_PATH"] = f"sqlite:///{self._redirect.path}"
@@ -43,6 +62,8 @@ class Server:
             self._prepare()
         finally:
             gc.enable()
+        if self._pins.chance:
+            self._pins.chance.end_top_level()
         self._state: dict[str, Any] = {}
         self._timers = pending.Timers()
         #: What each episode starts from. None if only one can, since the top level holds a file.
@@ -74,7 +95,7 @@ class Server:
         parameters = message.get("params", {})
         match message["method"]:
             case "initialize":
-                await self._begin_episode()
+                await self._begin_episode(**parameters["_meta"])
                 result = {
                     "protocolVersion": parameters["protocolVersion"],
                     "capabilities": {"tools": {}},
@@ -84,6 +105,7 @@ class Server:
             case "tools/list":
                 return _reply(message, {"tools": list(map(_tool, self._operations.values()))})
             case "tools/call":
+                self._pins.advance_to(parameters["_meta"]["clock"])
                 return await self._call(message, parameters["name"], parameters["arguments"])
             case "kiln/end":
                 return _reply(message, {"is_clean": await self._end_episode()})
@@ -93,10 +115,17 @@ class Server:
         error = {"code": -32601, "message": "Method not found"}
         return {"jsonrpc": "2.0", "id": message["id"], "error": error}
 
-    async def _begin_episode(self) -> None:
+    async def _begin_episode(
+        self, clock: float | None, random_seed: int | None, setup: str, started: float
+    ) -> None:
         if self._database is not None and not os.path.exists(DATABASE):  # Forked, or reused.
             self._redirect.path = os.path.abspath(DATABASE)
             Path(DATABASE).write_bytes(self._database)
+        self._pins.set_clock(clock)
+        if setup:
+            _set_up(setup, started)
+        if random_seed is not None:
+            self._pins.seed(random_seed)
         self._timers.watch()
         self._lifespan = self.app.router.lifespan_context(self.app)
         self._state = dict(await self._lifespan.__aenter__() or {})
@@ -120,6 +149,18 @@ class Server:
             gc.collect()  # A session that was left open would keep the database locked.
         content = [{"type": "text", "text": response.text}]
         return _reply(message, {"content": content, "isError": response.is_error, "_meta": meta})
+
+
+def _set_up(sql: str, moment: float) -> None:
+    """Run a task's SQL. It gives the same rows whatever the episode's random seed."""
+    with contextlib.closing(sqlite3.connect(DATABASE)) as connection:
+        sql_functions.use_clock(connection, lambda: moment)
+        sql_functions.use_chance(connection, random.Random(0).randbytes)
+        try:
+            connection.executescript(sql)
+            connection.commit()
+        except sqlite3.Error as error:
+            raise ValueError(f"The task's setup SQL fails: {error}.") from None
 
 
 def _app_of(namespace: dict[str, Any]) -> FastAPI:

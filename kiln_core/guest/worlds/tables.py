@@ -12,51 +12,47 @@ Row = dict[str, Any]
 
 
 def query(database: bytes, sql: str, parameters: list[Any]) -> list[Row]:
-    connection = _open(main=database)
+    """Return the rows of one query."""
+    connection = opened(main=database)
     cursor = connection.execute(sql, parameters)
     columns = [column[0] for column in cursor.description or ()]
     return [_row(columns, values) for values in cursor]
 
 
-def samples(database: bytes) -> dict[str, dict[str, list[Any]]]:
-    """A few values of each column of each table."""
-    connection = _open(main=database)
+def samples(database: bytes, most: int) -> dict[str, dict[str, list[Any]]]:
+    """Return up to `most` different numbers and texts from each column of each table."""
+    connection = opened(main=database)
     return {
         table: {
             column: [
-                value
+                _cell(value)
                 for (value,) in connection.execute(
                     f"SELECT DISTINCT {_quoted(column)} FROM {_quoted(table)} "
-                    f"WHERE typeof({_quoted(column)}) IN ('integer', 'text') LIMIT 5"
+                    f"WHERE typeof({_quoted(column)}) IN ('integer', 'real', 'text') "
+                    f"AND length({_quoted(column)}) < 500 LIMIT {most:d}"
                 )
             ]
-            for column in _columns(connection, "main", table)
+            for column in columns_of(connection, "main", table)
         }
-        for table in _tables(connection, "main")
+        for table in names(connection, "main")
     }
 
 
 def changes(before: bytes, after: bytes) -> dict[str, Any]:
-    """The rows that were added, removed and changed, by table. A primary key ties them."""
-    connection = _open(main=after, earlier=before)
+    """Return the rows that were added, removed and changed, by table. A primary key ties them."""
+    connection = opened(main=after, earlier=before)
     found = {}
-    for table in dict.fromkeys(_tables(connection, "main") + _tables(connection, "earlier")):
-        old, new = (_contents(connection, side, table) for side in ("earlier", "main"))
-        if old != new and (difference := _difference(old, new)):
-            found[table] = difference
+    for table in dict.fromkeys(names(connection, "main") + names(connection, "earlier")):
+        added, removed = rows_apart(connection, table, "main", "earlier")
+        if added or removed:
+            old, new = (columns_of(connection, side, table) for side in ("earlier", "main"))
+            key = [column for column, is_key in new.items() if is_key and column in old]
+            found[table] = _difference(added, removed, key)
     return found
 
 
-Contents = tuple[dict[str, bool], list[tuple[Any, ...]]]
-"""Each column, with whether it is part of the key; and the rows."""
-
-
-def _difference(old: Contents, new: Contents) -> dict[str, Any] | None:
-    before, after = Counter(old[1]), Counter(new[1])
-    removed = [_row(list(old[0]), values) for values in (before - after).elements()]
-    added = [_row(list(new[0]), values) for values in (after - before).elements()]
+def _difference(added: list[Row], removed: list[Row], key: list[str]) -> dict[str, Any]:
     changed = []
-    key = [column for column, is_key in new[0].items() if is_key and column in old[0]]
     if key:
         gone = {tuple(row[column] for column in key): row for row in removed}
         for row in added:
@@ -65,43 +61,79 @@ def _difference(old: Contents, new: Contents) -> dict[str, Any] | None:
         paired = {id(row) for pair in changed for row in pair.values()}
         added, removed = ([r for r in rows if id(r) not in paired] for rows in (added, removed))
     kinds: dict[str, list[Any]] = {"added": added, "changed": changed, "removed": removed}
-    if not any(kinds.values()):
-        return None
     counts = {kind: len(rows) for kind, rows in kinds.items() if rows}
     return {kind: rows[:MOST_ROWS] for kind, rows in kinds.items()} | {"counts": counts, "key": key}
 
 
-def _open(**databases: bytes) -> sqlite3.Connection:
-    connection = sqlite3.connect(":memory:")
-    connection.text_factory = lambda data: data.decode(errors="replace")
+def opened(**databases: bytes) -> sqlite3.Connection:
+    """Open databases in memory, for reading, each under its name. One must be called main."""
+    connection = sqlite3.Connection(":memory:")
     for name, data in databases.items():
         if name != "main":
             connection.execute(f"ATTACH ':memory:' AS {name}")
         if data:
             connection.deserialize(data, name=name)
     connection.execute("PRAGMA query_only = ON")
+    connection.text_factory = _leniently
     return connection
+
+
+def _leniently(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def names(connection: sqlite3.Connection, side: str) -> list[str]:
+    """List the tables of one of the open databases."""
+    listing = f"SELECT name FROM {side}.sqlite_master WHERE type = 'table'"
+    return [name for (name,) in connection.execute(listing) if not name.startswith("sqlite_")]
+
+
+def columns_of(connection: sqlite3.Connection, side: str, table: str) -> dict[str, bool]:
+    """Return each column of a table, with whether it is part of the primary key."""
+    listing = connection.execute(f"PRAGMA {side}.table_info({_quoted(table)})")
+    return {column[1]: bool(column[5]) for column in listing}
+
+
+def rows_of(connection: sqlite3.Connection, side: str, table: str) -> list[Row]:
+    """Return every row of a table, or none if there is no such table."""
+    columns, rows = _contents(connection, side, table)
+    return [_row(columns, values) for values in rows]
+
+
+def rows_apart(
+    connection: sqlite3.Connection, table: str, side: str, other: str
+) -> tuple[list[Row], list[Row]]:
+    """Return the rows of a table that only `side` has, and those that only `other` has."""
+    (columns, ours), (other_columns, theirs) = (
+        _contents(connection, each, table) for each in (side, other)
+    )
+    if ours == theirs:
+        return [], []
+    here, there = Counter(ours), Counter(theirs)
+    return (
+        [_row(columns, values) for values in (here - there).elements()],
+        [_row(other_columns, values) for values in (there - here).elements()],
+    )
 
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _tables(connection: sqlite3.Connection, side: str) -> list[str]:
-    listing = f"SELECT name FROM {side}.sqlite_master WHERE type = 'table'"
-    return [name for (name,) in connection.execute(listing) if not name.startswith("sqlite_")]
-
-
-def _columns(connection: sqlite3.Connection, side: str, table: str) -> dict[str, bool]:
-    listing = connection.execute(f"PRAGMA {side}.table_info({_quoted(table)})")
-    return {column[1]: bool(column[5]) for column in listing}
-
-
-def _contents(connection: sqlite3.Connection, side: str, table: str) -> Contents:
-    if not (columns := _columns(connection, side, table)):
-        return {}, []
+def _contents(
+    connection: sqlite3.Connection, side: str, table: str
+) -> tuple[list[str], list[tuple[Any, ...]]]:
+    if not (columns := list(columns_of(connection, side, table))):
+        return [], []
     select = f"SELECT {', '.join(map(_quoted, columns))} FROM {side}.{_quoted(table)}"
-    return columns, connection.execute(select).fetchall()
+    try:
+        connection.text_factory = str  # Twice as quick, but it refuses text that is not UTF-8.
+        return columns, connection.execute(select).fetchall()
+    except sqlite3.OperationalError:
+        connection.text_factory = _leniently
+        return columns, connection.execute(select).fetchall()
+    finally:
+        connection.text_factory = _leniently
 
 
 def _row(columns: list[str], values: tuple[Any, ...]) -> Row:

@@ -1,0 +1,136 @@
+"""The one-line verifier: did the agent make the same changes as the solution?"""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from kiln_core.guest.worlds import tables
+
+SAME_MOMENT = timedelta(hours=12)
+"""How far apart two readings of the clock may be. A due date a day later is another date."""
+SHOWN = 5
+
+unsteady: list[str] = []
+"""The columns, as "table.column", that the running verifier's solution fills from the clock or by
+chance. They were found by playing the solution twice."""
+
+
+def same_changes(
+    initial_db_path: str, final_db_path: str, solution_db_path: str, ignore: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Return a verdict that is complete if the agent left the same rows as the solution.
+
+    Each of `ignore` is a column, a "table.column" or a whole "table.*". Times and ids that the
+    world makes up need no ignoring.
+    """
+    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    paths = initial_db_path, final_db_path, solution_db_path
+    found = differences(*(Path(path).read_bytes() for path in paths), ignored, unsteady)
+    verdict = {"result": "others", "differences": found} if found else {"result": "complete"}
+    return verdict | {"ignored": ignored} if ignored else verdict
+
+
+def differences(
+    initial: bytes,
+    final: bytes,
+    solved: bytes,
+    ignore: Iterable[str] = (),
+    unsteady: Iterable[str] = (),
+) -> dict[str, dict[str, Any]]:
+    """Return, by table, the first rows that only `final` has and that only `solved` has."""
+    connection = tables.opened(main=final, solved=solved, initial=initial)
+    names = dict.fromkeys(tables.names(connection, "main") + tables.names(connection, "solved"))
+    ignore, unsteady = set(ignore), set(unsteady)
+    if ignore:
+        _refuse_unknown(connection, names, ignore)
+    found = {}
+    for table in names if final != solved else ():
+        if f"{table}.*" in ignore:
+            continue
+        extra, missing = tables.rows_apart(connection, table, "main", "solved")
+        if extra or missing:
+            rows = _Rows(connection, table, ignore, unsteady)
+            extra, missing = rows.unmatched(extra, missing)
+        if extra or missing:
+            sides = {"unexpected": extra, "missing": missing}
+            found[table] = {side: rows[:SHOWN] for side, rows in sides.items() if rows}
+    return found
+
+
+def unsteady_columns(first: bytes, second: bytes) -> list[str]:
+    """Name the columns whose values differ between two plays of the same calls."""
+    connection = tables.opened(main=first, other=second)
+    found = []
+    for table in tables.names(connection, "main"):
+        ours, theirs = tables.rows_apart(connection, table, "main", "other")
+        for column in ours[0] if ours and len(ours) == len(theirs) else ():
+            if Counter(row[column] for row in ours) != Counter(row.get(column) for row in theirs):
+                found.append(f"{table}.{column}")
+    return found
+
+
+def _refuse_unknown(connection: sqlite3.Connection, names: Iterable[str], ignore: set[str]) -> None:
+    known = set()
+    for table in names:
+        for column in ("*", *tables.columns_of(connection, "solved", table)):
+            known |= {column, f"{table}.{column}"}
+    if unknown := ignore - (known - {"*"}):
+        raise ValueError(
+            f"There is no column {min(unknown)!r} to ignore. Give a column, a 'table.column', "
+            "or a whole 'table.*'."
+        )
+
+
+class _Rows:
+    """Pairs off the rows of one table that differ only where they may."""
+
+    def __init__(
+        self, connection: sqlite3.Connection, table: str, ignore: set[str], unsteady: set[str]
+    ) -> None:
+        columns = tables.columns_of(connection, "solved", table)
+        self._key = [name for name, is_key in columns.items() if is_key]
+        self._ignored = {name for name in columns if {name, f"{table}.{name}"} & ignore}
+        self._unsteady = {name for name in columns if f"{table}.{name}" in unsteady} - self._ignored
+        earlier = tables.rows_of(connection, "initial", table) if self._key else []
+        self._earlier = {self._key_of(row): row for row in earlier}
+
+    def _key_of(self, row: tables.Row) -> tuple[Any, ...]:
+        return tuple(map(row.get, self._key))
+
+    def unmatched(
+        self, extra: list[tables.Row], missing: list[tables.Row]
+    ) -> tuple[list[tables.Row], list[tables.Row]]:
+        waiting: dict[object, list[tables.Row]] = {}
+        for row in missing:
+            waiting.setdefault(tuple(self._essence(row)), []).append(row)
+        left = []
+        for row in extra:
+            alike = waiting.get(tuple(self._essence(row)), [])
+            if partner := next((other for other in alike if self._agree(row, other)), None):
+                alike.remove(partner)
+            else:
+                left.append(row)
+        return left, [row for rows in waiting.values() for row in rows]
+
+    def _essence(self, row: tables.Row) -> Iterator[object]:
+        """Yield what must be equal. A row that was there at the start keeps its key, always."""
+        earlier = self._earlier.get(self._key_of(row))
+        yield earlier and self._key_of(row)
+        for name, value in row.items():
+            if name in self._unsteady:
+                yield value is None, earlier and earlier.get(name) == value
+            elif name not in self._ignored:
+                yield value
+
+    def _agree(self, row: tables.Row, other: tables.Row) -> bool:
+        return all(_is_near(row.get(name), other.get(name)) for name in self._unsteady)
+
+
+def _is_near(one: Any, other: Any) -> bool:
+    try:
+        return abs(datetime.fromisoformat(one) - datetime.fromisoformat(other)) < SAME_MOMENT
+    except (TypeError, ValueError):  # Not a moment, but an id or a token.
+        return True

@@ -1,0 +1,115 @@
+"""Check a world's clock and a verifier's tasks, and bring them to the form that is stored."""
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import UTC, date, datetime
+from typing import Any
+
+Call = tuple[str, dict[str, Any]]
+"""A tool's name and its arguments."""
+TaskData = dict[str, Any]
+TEXT_KEYS = ("task", "user", "answer", "setup", "system_prompt")
+MOST_TASKS = 100_000
+MOST_TASK_BYTES = 24 * 2**20
+"""All of a verifier's tasks, as compact JSON. Indented, they must still fit a file that we read."""
+YEARS = range(1971, 3000)
+
+
+def checked_now(given: object) -> str | None:
+    """Return a moment as ISO 8601 text in UTC. One with no offset is taken to be in UTC already."""
+    if given is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(given.isoformat() if isinstance(given, date) else given)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f'{given!r:.60} is not a date and time. Write one like "2026-02-18T12:00:00"'
+        ) from None
+    if moment.year not in YEARS:
+        raise ValueError(f"the year must be from {YEARS[0]} to {YEARS[-1]}, not {moment.year}")
+    return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment).isoformat()
+
+
+def timestamp_of(now: str) -> float:
+    """Return the Unix time of a moment that `checked_now` gave."""
+    return datetime.fromisoformat(now).replace(tzinfo=UTC).timestamp()
+
+
+def checked_solution(given: Any) -> list[Call] | None:
+    """Return a solution as a list of (name, arguments). It may be given as an episode."""
+    if given is None:
+        return None
+    if hasattr(given, "as_solution"):
+        given = given.as_solution()
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise ValueError(
+            f'a solution is a list of calls, as in [("lend", {{"book_id": 1}})], not {given!r:.60}'
+        )
+    calls = []
+    for number, call in enumerate(given, 1):
+        match call:
+            case [str(name), Mapping() as arguments]:
+                calls.append((name, _as_json(dict(arguments), f"call {number}")))
+            case _:
+                raise ValueError(
+                    f"call {number} must be a tool's name and a dict of arguments, not {call!r:.60}"
+                )
+    return calls
+
+
+def checked_tasks(given: Any) -> list[TaskData]:
+    """Return tasks as plain dicts. One with no `id` gets its position, counting from 0."""
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise ValueError(f"it must be a list of dicts, not {type(given).__name__}")
+    tasks: dict[str, TaskData] = {}
+    for position, each in enumerate(given):
+        if position == MOST_TASKS:
+            raise ValueError(f"a verifier may have at most {MOST_TASKS:,} tasks")
+        if not isinstance(each, Mapping):
+            raise ValueError(f"the task at position {position} must be a dict, not {each!r:.60}")
+        task = {"id": str(position), **each}
+        try:
+            task = _checked_task(task)
+        except ValueError as error:
+            raise ValueError(f"in the task {task['id']!r}, {error}") from None
+        if tasks.setdefault(str(task["id"]), task) is not task:
+            raise ValueError(f"two tasks have the id {task['id']!r}")
+    if len(json.dumps(list(tasks.values()))) > MOST_TASK_BYTES:
+        raise ValueError(f"they may have {MOST_TASK_BYTES:,} bytes in all. Use several verifiers")
+    return list(tasks.values())
+
+
+def _checked_task(task: TaskData) -> TaskData:
+    if isinstance(task["id"], bool) or not isinstance(task["id"], str | int) or task["id"] == "":
+        raise ValueError('"id" must be text or a whole number')
+    for key in TEXT_KEYS:
+        if not isinstance(task.get(key), str | None):
+            raise ValueError(f'"{key}" must be text, not {type(task[key]).__name__}')
+    if not (task.get("task") or task.get("user")):
+        raise ValueError('there is no "task": the text that the agent is given')
+    solution = checked_solution(task.get("solution"))
+    plain: TaskData = _as_json(task | {"solution": None}, "a value")
+    if solution is None:
+        del plain["solution"]
+        return plain
+    return plain | {"solution": solution}
+
+
+def _as_json(value: Any, what: str) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, default=_json_value))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{what} is not plain JSON ({error})") from None
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, date):
+        return value.isoformat()
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays, as a frame's rows hold them.
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def as_lines(items: Iterable[Any]) -> str:
+    """Spell each task or call on a line of its own, so that two versions can be compared."""
+    return "\n".join(json.dumps(item, sort_keys=True, ensure_ascii=False) for item in items)
