@@ -22,13 +22,13 @@ from kiln_core.store import Artifact
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
 from kiln_core.worlds.results import as_openai_messages
-from kiln_core.worlds.settings import SYSTEM_PROMPT, TurnLimits, call_timeout, with_verify_timeout
+from kiln_core.worlds.settings import SYSTEM_PROMPT, TurnLimits, call_timeout, pins_in, with_verify_timeout
+from kiln_core.worlds.steps import UNPROCESSABLE
 from kiln_core.worlds.tasks import WorldTask
 from kiln_core.worlds.verdict import Verdict
 from kiln_sandbox import Cancel, Failure
 
 TRANSCRIPT_BYTES = 20_000
-UNPROCESSABLE = 422
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,10 @@ class WorldTasks:
             raise KilnError(task)
         config, opening = self.config, self._opening(task)
         verifier = with_verify_timeout(task.verifier, config)
-        timeout, reuse = call_timeout(config), bool(config.get("reuse"))
+        options: dict[str, Any] = {"timeout": call_timeout(config), "reuse": bool(config.get("reuse"))}
+        options |= {"task": task, "cancel": cancel, **pins_in(config)}
         try:
-            with Episode(
-                runner, task.world, timeout=timeout, reuse=reuse, cancel=cancel
-            ) as episode:
+            with Episode(runner, task.world, **options) as episode:
                 passes = untouched.passes(attempt["version"], episode, verifier, cancel)
                 row.outputs = {"passes_untouched": passes}
                 if passes and not self.keep_untouched:
@@ -76,7 +75,9 @@ class WorldTasks:
                     conversation.ended = Ending.WORLD_STOPPED
                 record(row, conversation)
                 if not row.errors:
-                    _take_verdict(row, episode.verify(verifier, conversation.answer, cancel))
+                    answer, trace = conversation.answer, conversation.messages
+                    verdict = episode.verify(verifier, answer, cancel, task=task.data, trace=trace)
+                    _take_verdict(row, verdict)
                     row.used = used_by(episode)
                     row.warnings += episode.refusals
                     row.outputs[PACKED_TOOLS] = pack_tools(conversation.toolbox.definitions)
@@ -94,8 +95,8 @@ class WorldTasks:
         kinds = {kind for message in given for block in message["content"] for kind in block}
         if media := kinds & {"image", "document", "video"}:
             raise KilnError(f"rollout sends only text, and this task holds a {min(media)} block.")
-        system = {"role": "system", "content": self.config.get("system_prompt") or SYSTEM_PROMPT}
-        return [system, *as_openai_messages(given)]
+        prompt = self.config.get("system_prompt") or task.system_prompt or SYSTEM_PROMPT
+        return [{"role": "system", "content": prompt}, *as_openai_messages(given)]
 
 
 class _WorldTools:

@@ -10,6 +10,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.calls.engine import Engine
 from kiln_core.rows.sinks import RedoneInput, encode
 from kiln_core.store import Artifact, Project, Verifier, World
+from kiln_core.store.world_tasks import TaskData
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import AwmFolder
 from kiln_core.worlds.seeds import seed_of
@@ -33,7 +34,9 @@ class Attempt(RedoneInput):
         """Pickle it with its world's seed, of which the attempts in one chunk share one copy."""
         if isinstance(task := self.task, WorldTask):
             carried = {"given_seed": seed_of(task.world), "seed_path": None}
-            task = task.model_copy(update={"world": task.world.model_copy(update=carried)})
+            own = {"tasks": [task.data] if task.verifier.tasks else []}  # And not its thousand others.
+            parts = {"world": task.world.model_copy(update=carried)}
+            task = task.model_copy(update=parts | {"verifier": task.verifier.model_copy(update=own)})
         return Attempt, (dict(self), task), {"earlier": self.earlier}
 
 
@@ -85,8 +88,9 @@ class Plan:
             except KilnError as error:
                 self.problems.append(str(error))
                 continue
-            if keys := {v.key for v in verifiers if self._admit(scenario, v)}:
-                self._worlds.append(partial(_load, source, scenario, keys))
+            tasks = [(verifier, task) for verifier in verifiers for task in verifier.all_tasks]
+            if names := {v.name_of(task) for v, task in tasks if self._admit(scenario, v, task)}:
+                self._worlds.append(partial(_load, source, scenario, names))
         self.problems += source.problems
 
     def _from_tasks(self, tasks: Any) -> None:
@@ -97,15 +101,16 @@ class Plan:
                     "The tasks are a project, a folder's path, or a list of "
                     f"WorldTask(world=, verifier=), not {type(task).__name__}."
                 )
-            if self._admit(task.scenario, task.verifier):
+            if self._admit(task.scenario, task.verifier, task.data):
                 by_world.setdefault(task.scenario, []).append(task)
                 self._note(task.world)
         self._worlds = [partial(map, _attempt, own, task_names(own)) for own in by_world.values()]
 
-    def _admit(self, world: str, verifier: Verifier) -> bool:
+    def _admit(self, world: str, verifier: Verifier, task: TaskData) -> bool:
         # A folder's verifiers are named WORLD_NUMBER, and may be asked for by number.
         short = verifier.key.removeprefix(f"{verifier.world}_")
-        names = {world, f"{world}/{verifier.key}", f"{world}/{short}"} & self._wanted.keys()
+        own = {f"{world}/{name}" for name in (verifier.key, short, verifier.name_of(task))}
+        names = {world, *own} & self._wanted.keys()
         if self._wanted and not names:
             return False
         self._wanted |= dict.fromkeys(names, True)
@@ -119,19 +124,21 @@ class Plan:
             self.artifacts.append(artifact)
 
 
-def _load(source: WorldSource, scenario: str, keys: set[str]) -> Iterator[Attempt]:
+def _load(source: WorldSource, scenario: str, names: set[str]) -> Iterator[Attempt]:
     world: World | None = None
     is_folder = isinstance(source, AwmFolder)
     for verifier in source.verifiers(scenario):
-        if verifier.key in keys:
+        for position, data in enumerate(verifier.all_tasks):
+            if (name := verifier.name_of(data)) not in names:
+                continue
             try:
                 world = world or source.world(scenario)
-                number = int(verifier.key.rpartition("_")[2]) if is_folder else 0
-                task = WorldTask(world=world, verifier=verifier, task_idx=number)
-                yield _attempt(task, verifier.key, is_built=is_folder and world.seed_path is None)
+                number = int(verifier.key.rpartition("_")[2]) if is_folder else position
+                task = WorldTask(world=world, verifier=verifier, data=data, task_idx=number)
+                yield _attempt(task, name, is_built=is_folder and world.seed_path is None)
             except KilnError as error:
-                name = verifier.world or scenario
-                yield Attempt(_columns(name, verifier.key, verifier.task, ""), str(error))
+                columns = _columns(verifier.world or scenario, name, data.get("task"), "")
+                yield Attempt(columns, str(error))
 
 
 def _attempt(task: WorldTask, name: str, is_built: bool = False) -> Attempt:
@@ -145,6 +152,11 @@ def _attempt(task: WorldTask, name: str, is_built: bool = False) -> Attempt:
     limits = world.timeout_seconds, verifier.timeout_seconds
     version = hashlib.sha256(encode([world.code, verifier.code, limits, task.conversation_history]))
     version.update(seed)
+    data = {key: value for key, value in task.data.items() if key not in ("id", "task")}
+    more = [data, world.now, world.system_prompt, world.ends]
+    more += [each.carried.digest for each in (world, verifier) if each.files]
+    if any(more):  # A task that has none of these keeps the version that its files know it by.
+        version.update(encode(more))
     return Attempt(_columns(task.scenario, name, task.message, version.hexdigest()[:12]), task)
 
 

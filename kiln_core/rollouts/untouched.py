@@ -10,7 +10,6 @@ from kiln_core.store import Verifier
 from kiln_core.worlds.check import IDLE_ANSWERS
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
-from kiln_core.worlds.verdict import verify
 from kiln_sandbox import Cancel
 
 TASKS_REMEMBERED = 1024
@@ -44,15 +43,15 @@ class Untouched:
 
 
 def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
-    databases = fresh.initial, fresh.database()
     for answer in IDLE_ANSWERS[:1] if _ignores_the_answer(verifier.code) else IDLE_ANSWERS:
-        verdict = verify(fresh.runner, verifier, *databases, answer, cancel, fresh.reuse)
+        verdict = fresh.judge(verifier, answer, cancel, task=fresh.task)
         if (failure := verdict.failure) and (
             fault_of(failure).is_outside or verdict.failed_to_start
         ):
             raise CannotVerify(f"The verifier {verifier.key} failed.", failure)
-        if verdict.complete:
-            return True
+        if verdict.complete:  # Then the task is a real one only if its solution changes nothing.
+            calls = verdict.task.get("solution")
+            return calls is None or not fresh.is_unchanged_by(calls, cancel)
     return False
 
 

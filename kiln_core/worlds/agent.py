@@ -13,7 +13,8 @@ from strands.types.tools import AgentTool, ToolGenerator, ToolResultContent, Too
 from kiln_core.base.model_problems import ModelProblem, causes_of, names_of, problem_of_exception
 from kiln_core.base.threads import in_thread
 from kiln_core.worlds.connection import CLOSED, WorldTool
-from kiln_core.worlds.episode import Episode, Step
+from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.steps import Step
 from kiln_core.worlds.results import TerminationReason
 from kiln_core.worlds.settings import TurnLimits
 

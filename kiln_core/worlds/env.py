@@ -34,6 +34,7 @@ from kiln_core.worlds.settings import (
     SYSTEM_PROMPT,
     AgentWorldModelConfig,
     call_timeout,
+    pins_in,
     refuse_bad_numbers,
     refuse_unknown,
     with_verify_timeout,
@@ -170,7 +171,9 @@ class AgentWorldModelEnv:
             if isinstance(task, WorldTask) and not call_timeout(self.config):
                 timeout = world.timeout_seconds
             reuse = bool(self.config.get("reuse"))
-            slot.episode = Episode(self.runner, world, timeout=timeout, reuse=reuse, cancel=cancel)
+            options = {"timeout": timeout, "reuse": reuse, "cancel": cancel, **pins_in(self.config)}
+            own = task if isinstance(task, WorldTask) else None
+            slot.episode = Episode(self.runner, world, task=own, **options)
             return slot.episode
 
         try:
@@ -249,12 +252,15 @@ class AgentWorldModelEnv:
     async def _rollout(self, task: AnyTask) -> RolloutResult:
         limits = LoopLimits(*(getattr(self, name) for name in LIMITS))
         history: list[Any] = task.conversation_history
+        system_prompt = self.system_prompt
+        if isinstance(task, WorldTask) and system_prompt is SYSTEM_PROMPT:
+            system_prompt = task.system_prompt or SYSTEM_PROMPT
         cut_off = CutOffReply(PrintingCallbackHandler() if self.verbose else None)
         agent = Agent(
             model=checked_model(self.model_factory()),
             messages=list(history),
             tools=self.get_tools(),
-            system_prompt=self.system_prompt,
+            system_prompt=system_prompt,
             hooks=[limits, cut_off, *self.get_hooks()],
             conversation_manager=self.get_conversation_manager(),
             context_manager=False,
@@ -279,7 +285,7 @@ class AgentWorldModelEnv:
             metrics=self.compute_metrics(agent, limits),
             termination_reason=reason,
             error=cause and mask(cause),
-            system_prompt=self.system_prompt,
+            system_prompt=system_prompt,
             conversation_history=history,
         )
 

@@ -289,6 +289,25 @@ class Episode(View):
         key = self._known, self.now, moment, self.setup, json.dumps(calls)
         return solutions.kept(key, partial(solutions.solve, start, calls, unsteady_columns, cancel))
 
+    def is_unchanged_by(self, calls: Sequence[Call], cancel: Cancel | None = None) -> bool:
+        """Return whether these calls would leave the rows as they were at the start."""
+        solved = self.solved(calls, cancel)
+        return not (solved.broken_call or self.differences(solved, self._started, cancel))
+
+    def differences(
+        self,
+        solved: Solved,
+        final: bytes,
+        cancel: Cancel | None = None,
+        ignore: Sequence[str] = (),
+    ) -> dict[str, Any]:
+        """Return, by table, the first rows in which a database differs from a solution's."""
+        if final == solved.database:
+            return {}
+        databases = {"initial": self._started, "final": final, "solved": solved.database}
+        given = databases | {"ignore": list(ignore), "unsteady": solved.unsteady}
+        return dict(read_tables(self.runner, self.world, "differences", cancel, **given))
+
     def as_solution(self) -> list[Call]:
         """Return the calls that succeeded, as a solution."""
         return self.as_solution_with("")[0]

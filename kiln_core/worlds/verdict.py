@@ -181,7 +181,7 @@ def verify(
     if evidence.solved:
         files["solution.db"], unsteady = evidence.solved.database, evidence.solved.unsteady
     given = {"offered": offered, "pins": evidence.pins, "unsteady": unsteady, "explain": explain}
-    program = verifier_program(verifier, evidence.pins)
+    program = verifier_program(verifier, bool(evidence.pins))
     ran = runner.run(
         verifier,
         WithFiles(given, files),

@@ -44,6 +44,8 @@ class Setup:
     variables: tuple[tuple[str, str], ...] = field(repr=False)
     granted_files: tuple[tuple[int, int], ...]
     """Landlock follows inodes, so a granted file that an editor replaced needs new rules."""
+    fixed_hashes: bool = field(default=False, compare=False)
+    """A program asks for this, so it has no part in whether a process is up to date."""
 
 
 def start(role: str, setup: Setup, home: str, **options: Any) -> "subprocess.Popen[bytes]":
@@ -61,9 +63,13 @@ def start(role: str, setup: Setup, home: str, **options: Any) -> "subprocess.Pop
         python, environment["__PYVENV_LAUNCHER__"] = sys._base_executable, sys.executable
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP  # Windows' new session.
     environment |= {name: os.environ[name] for name in _start_only(setup)}
+    environment |= {name: value for name, value in setup.variables if not _is_pythons(name)}
+    isolation = ["-I"]
+    if setup.fixed_hashes:  # -I would ignore the variable. These are the rest of what it does.
+        environment["PYTHONHASHSEED"], isolation = "0", ["-s", "-P"]
     return subprocess.Popen(
-        [python, "-I", "-u", "-X", "utf8", "-X", "faulthandler", _BOOT, role],
-        env=environment | dict(setup.variables),
+        [python, *isolation, "-u", "-X", "utf8", "-X", "faulthandler", _BOOT, role],
+        env=environment,
         stdin=subprocess.PIPE,
         start_new_session=True,  # Out of reach of the Ctrl-C that is meant for the caller.
         **options,
@@ -78,6 +84,7 @@ def configure(process: "subprocess.Popen[bytes]", setup: Setup, **settings: obje
         "packages": setup.installation.packages,
         "booted": BOOTED,
         "start_only": _start_only(setup),
+        "after_start": {name: value for name, value in setup.variables if _is_pythons(name)},
         "memory_bytes": setup.limits.memory_mb * MB,
         "file_bytes": setup.limits.file_mb * MB,
         "processes": setup.limits.processes,
@@ -101,6 +108,11 @@ def make_room_for_descriptors() -> None:
             soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             if soft < (wanted := min(hard, _MOST_DESCRIPTORS)):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _is_pythons(variable: str) -> bool:
+    """Return whether a granted variable could change how the interpreter starts."""
+    return variable.upper().startswith("PYTHON")
 
 
 def _start_only(setup: Setup) -> list[str]:

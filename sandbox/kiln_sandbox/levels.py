@@ -154,6 +154,8 @@ class LevelChooser:
 
     def make_source(self, setup: Setup) -> Source:
         level = self.confinement(setup).level
+        if setup.fixed_hashes:  # The tested source is left for a program that can use it.
+            return _new_source(level, setup)
         if (tested := self._take_tested()) and tested.setup == setup:
             return tested
         if tested:

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from kiln_sandbox import caches, installation, secrets, wire
@@ -110,11 +110,14 @@ class Pool:
         return Setup(self._installation, grants, limits, variables, files)
 
     def source(self, program: Program, setup: Setup, cancel: Cancel | None) -> Source:
+        if program.fixed_hashes:
+            setup = replace(setup, fixed_hashes=True)
         while True:
             needs = self._needs.get(program)
             if needs is None or needs.learned is not program.learned:
                 needs = self._needs[program] = self._work_out(program)
-            source = self._shelf.get((setup, needs.family), lambda: self._make_source(setup))
+            key = setup, needs.family, program.fixed_hashes
+            source = self._shelf.get(key, lambda: self._make_source(setup))
             try:
                 is_warm = needs.as_set <= source.warmed
                 if is_warm or (cold := source.warm(needs.modules, cancel)) is None:

@@ -33,7 +33,8 @@ class Program:
 
     `names` are plain values to put among its globals. `imports` are kept warm besides the
     modules that its import statements name. `first_line` is the number of its first line.
-    `files` are helper modules and data, which it alone can import and read.
+    `files` are helper modules and data, which it alone can import and read. With `fixed_hashes`,
+    sets of strings have the same order in every process that runs it.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class Program:
         imports: Iterable[str] = (),
         names: Mapping[str, Any] | None = None,
         files: Files | None = None,
+        fixed_hashes: bool = False,
     ) -> None:
-        self.filename, self.files = filename, files
+        self.filename, self.files, self.fixed_hashes = filename, files, fixed_hashes
         self._own_names = top_level_names(files or {})
         self.source = padded(code, first_line)
         with quietly():

@@ -40,6 +40,7 @@ def main(role: str) -> None:
     sys.argv[:] = [""]
     for name in settings["start_only"]:
         del os.environ[name]
+    os.environ.update(settings["after_start"])
     os.write(2, settings["booted"])
     __import__(role, fromlist=["main"]).main(settings)
 
