@@ -22,7 +22,13 @@ from kiln_core.store import Artifact
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
 from kiln_core.worlds.results import as_openai_messages
-from kiln_core.worlds.settings import SYSTEM_PROMPT, TurnLimits, call_timeout, pins_in, with_verify_timeout
+from kiln_core.worlds.settings import (
+    SYSTEM_PROMPT,
+    TurnLimits,
+    call_timeout,
+    pins_in,
+    with_verify_timeout,
+)
 from kiln_core.worlds.steps import UNPROCESSABLE
 from kiln_core.worlds.tasks import WorldTask
 from kiln_core.worlds.verdict import Verdict
@@ -61,7 +67,10 @@ class WorldTasks:
             raise KilnError(task)
         config, opening = self.config, self._opening(task)
         verifier = with_verify_timeout(task.verifier, config)
-        options: dict[str, Any] = {"timeout": call_timeout(config), "reuse": bool(config.get("reuse"))}
+        options: dict[str, Any] = {
+            "timeout": call_timeout(config),
+            "reuse": bool(config.get("reuse")),
+        }
         options |= {"task": task, "cancel": cancel, **pins_in(config)}
         try:
             with Episode(runner, task.world, **options) as episode:

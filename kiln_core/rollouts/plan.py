@@ -34,9 +34,13 @@ class Attempt(RedoneInput):
         """Pickle it with its world's seed, of which the attempts in one chunk share one copy."""
         if isinstance(task := self.task, WorldTask):
             carried = {"given_seed": seed_of(task.world), "seed_path": None}
-            own = {"tasks": [task.data] if task.verifier.tasks else []}  # And not its thousand others.
+            own = {
+                "tasks": [task.data] if task.verifier.tasks else []
+            }  # And not its thousand others.
             parts = {"world": task.world.model_copy(update=carried)}
-            task = task.model_copy(update=parts | {"verifier": task.verifier.model_copy(update=own)})
+            task = task.model_copy(
+                update=parts | {"verifier": task.verifier.model_copy(update=own)}
+            )
         return Attempt, (dict(self), task), {"earlier": self.earlier}
 
 

@@ -7,6 +7,7 @@ from kiln_core.base.lazy import exports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kiln_core.guest.worlds.comparing import same_changes as same_changes
     from kiln_core.store.databases import read_database as read_database
     from kiln_core.worlds.agent import AgentWorldModelTool as AgentWorldModelTool
     from kiln_core.worlds.changes import Changes as Changes
@@ -18,9 +19,6 @@ if TYPE_CHECKING:
     from kiln_core.worlds.drafts import draft_world as draft_world
     from kiln_core.worlds.env import AgentWorldModelEnv as AgentWorldModelEnv
     from kiln_core.worlds.episode import Episode as Episode
-    from kiln_core.worlds.steps import Step as Step
-    from kiln_core.guest.worlds.comparing import same_changes as same_changes
-    from kiln_core.worlds.tasks import tasks_of as tasks_of
     from kiln_core.worlds.errors import UnknownScenario as UnknownScenario
     from kiln_core.worlds.errors import WorldError as WorldError
     from kiln_core.worlds.errors import WorldFailed as WorldFailed
@@ -32,9 +30,11 @@ if TYPE_CHECKING:
     from kiln_core.worlds.scripted import ScriptedModel as ScriptedModel
     from kiln_core.worlds.seeds import seed_from_sql as seed_from_sql
     from kiln_core.worlds.settings import AgentWorldModelConfig as AgentWorldModelConfig
+    from kiln_core.worlds.steps import Step as Step
     from kiln_core.worlds.tasks import AgentWorldModelTask as AgentWorldModelTask
     from kiln_core.worlds.tasks import Task as Task
     from kiln_core.worlds.tasks import WorldTask as WorldTask
+    from kiln_core.worlds.tasks import tasks_of as tasks_of
     from kiln_core.worlds.transfer import Transfer as Transfer
     from kiln_core.worlds.transfer import export_folder as export_folder
     from kiln_core.worlds.transfer import import_folder as import_folder

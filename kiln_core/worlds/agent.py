@@ -14,9 +14,9 @@ from kiln_core.base.model_problems import ModelProblem, causes_of, names_of, pro
 from kiln_core.base.threads import in_thread
 from kiln_core.worlds.connection import CLOSED, WorldTool
 from kiln_core.worlds.episode import Episode
-from kiln_core.worlds.steps import Step
 from kiln_core.worlds.results import TerminationReason
 from kiln_core.worlds.settings import TurnLimits
+from kiln_core.worlds.steps import Step
 
 _BY_PROBLEM = {
     ModelProblem.CUT_OFF: TerminationReason.MAX_TOKENS_REACHED,

@@ -96,7 +96,9 @@ def check_world(
         for verifier in verifiers:
             check.verifiers += 1
             check.findings += _check_verifier(untouched, verifier, cancel)
-        samples = read_tables(runner, world, "samples", cancel, database=untouched.database(), most=TRIES)
+        samples = read_tables(
+            runner, world, "samples", cancel, database=untouched.database(), most=TRIES
+        )
         for tool in untouched.tools:
             if tool.method == "GET":
                 _check_read(check, untouched, tool, samples, cancel)

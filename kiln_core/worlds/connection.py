@@ -218,7 +218,12 @@ def _close_soon(process: Process) -> None:
 
 
 def _start(
-    runner: "Engine", world: World, known: programs.Known, beginning: Beginning, reuse: bool, cancel: Cancel | None
+    runner: "Engine",
+    world: World,
+    known: programs.Known,
+    beginning: Beginning,
+    reuse: bool,
+    cancel: Cancel | None,
 ) -> Process:
     pins = beginning.now, beginning.random_seed is not None
     start = partial(runner.start, world, reuse=reuse, cancel=cancel)

@@ -105,7 +105,7 @@ class Episode(View):
     def again(self, random_seed: int | None, **options: Any) -> Self:
         """Start a new episode as this one started, with a clock pinned to that same moment."""
         same = {"now": self.now, "task": self.task, "timeout": self.timeout}
-        settings = same | {"_stopped_at": self.started_at} | options
+        settings: dict[str, Any] = same | {"_stopped_at": self.started_at} | options
         return type(self)(self.runner, self.world, random_seed=random_seed, **settings)
 
     def __enter__(self) -> Self:

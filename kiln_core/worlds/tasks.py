@@ -68,7 +68,9 @@ class WorldTask(Task):
         fields = given | {n: getattr(given[n], "artifact", given[n]) for n in names if n in given}
         if not isinstance(verifier := fields.get("verifier"), Verifier):
             return fields
-        data = fields.get("data") or verifier.find_task(fields.get("id") if verifier.tasks else None)
+        data = fields.get("data") or verifier.find_task(
+            fields.get("id") if verifier.tasks else None
+        )
         if verifier.tasks:
             fields["id"] = str(data["id"])
         elif "id" in fields:
@@ -92,7 +94,7 @@ class WorldTask(Task):
 
 def tasks_of(world: World, verifier: Verifier, task_idx: int = 0) -> list[WorldTask]:
     """Return each task that a verifier sets in a world."""
-    world, verifier = (getattr(each, "artifact", each) for each in (world, verifier))
+    verifier = getattr(verifier, "artifact", verifier)  # A name in a notebook.
     return [
         WorldTask(world=world, verifier=verifier, data=data, task_idx=task_idx + position)
         for position, data in enumerate(verifier.all_tasks)
@@ -118,7 +120,15 @@ def task_names(tasks: Sequence[WorldTask]) -> list[str]:
         elif uses[name] > 1 and text != [task.verifier.task, []]:
             name += f"#{hashlib.sha256(json.dumps(text, default=repr).encode()).hexdigest()[:8]}"
         world = task.world
-        content = text, task.data, task.verifier.code, world.now, world.code, world.given_seed, world.seed_path
+        content = (
+            text,
+            task.data,
+            task.verifier.code,
+            world.now,
+            world.code,
+            world.given_seed,
+            world.seed_path,
+        )
         if content not in (seen := variants.setdefault(name, [])):
             seen.append(content)
         names.append(f"{name}#{number + 1}" if (number := seen.index(content)) else name)

@@ -155,7 +155,9 @@ def names(verifier: Verifier, parameter: str) -> bool:
 def unsolved(evidence: Evidence) -> Failure | None:
     """Return why there is no database to give as `solution_db_path`, if there is none."""
     if evidence.solved is None:
-        problem = f"It takes solution_db_path, and the task {evidence.task['id']!r} has no solution."
+        problem = (
+            f"It takes solution_db_path, and the task {evidence.task['id']!r} has no solution."
+        )
     elif (step := evidence.solved.broken_call) is None:
         return None
     elif step.failure and fault_of(step.failure).is_outside:

@@ -73,7 +73,7 @@ class Chance:
         self._seed = seed
         self._draws.clear()
         # Again each time, since the sandbox puts the real one back after a top level.
-        os.urandom = random._urandom = self.draw  # type: ignore[attr-defined, assignment]
+        os.urandom = random._urandom = self.draw  # type: ignore[attr-defined]
         for (_, reseed), _ in self._unseeded:
             reseed()
 

@@ -28,7 +28,8 @@ def same_changes(
     """
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
     paths = initial_db_path, final_db_path, solution_db_path
-    found = differences(*(Path(path).read_bytes() for path in paths), ignored, unsteady)
+    initial, final, solved = (Path(path).read_bytes() for path in paths)
+    found = differences(initial, final, solved, ignored, unsteady)
     verdict = {"result": "others", "differences": found} if found else {"result": "complete"}
     return verdict | {"ignored": ignored} if ignored else verdict
 

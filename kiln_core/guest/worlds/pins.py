@@ -35,7 +35,7 @@ class Pins:
             self._pin_connection(connection)
             return connection
 
-        sqlite3.connect = sqlite3.dbapi2.connect = pinned_connect
+        sqlite3.connect = sqlite3.dbapi2.connect = pinned_connect  # type: ignore[assignment]
 
     def use_utc(self) -> None:
         """Make local time UTC, so that it is the same on every machine."""
