@@ -1,6 +1,6 @@
 """This room holds practice worlds for agents, and the verifiers that judge their tasks.
 
-Names load on first use: a verifier imports `same_changes` from here, and only rollouts need Strands.
+Names load on first use: a verifier imports `same_changes` from here, and few need Strands.
 """
 
 from kiln_core.base.lazy import exports

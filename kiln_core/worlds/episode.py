@@ -10,8 +10,8 @@ from difflib import get_close_matches
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.json_schema import as_json, schema_problem
-from kiln_core.base.messages import Message
 from kiln_core.base.words import counted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
 from kiln_core.store import Verifier, World

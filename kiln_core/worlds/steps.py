@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kiln_core.base.messages import Message
+from kiln_core.base.chat_messages import Message
 from kiln_core.views.blocks import Block
 from kiln_core.views.view import View
 from kiln_core.worlds.shown import brief, call_block, spelled_call

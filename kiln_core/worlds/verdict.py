@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.faults import fault_of
 from kiln_core.base.json_schema import as_json
-from kiln_core.base.messages import Message
 from kiln_core.store import Verifier
 from kiln_core.store.world_tasks import TaskData
 from kiln_core.views.blocks import Block, Card, Note, Text

@@ -20,7 +20,8 @@ CREATE INDEX by_day ON log (date(at));
 CODE = f"""{BARE}
 import datetime, random, secrets, time, uuid
 from os import urandom
-LOADED, KEY, dice, fixed = datetime.datetime.now(), secrets.token_hex(4), random.Random(), random.Random(1)
+LOADED, KEY = datetime.datetime.now(), secrets.token_hex(4)
+dice, fixed = random.Random(), random.Random(1)
 
 @app.post("/clocks", operation_id="clocks")
 def clocks():
