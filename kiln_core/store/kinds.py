@@ -6,18 +6,26 @@ import keyword
 import os
 import re
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from kiln_core.store.artifact import Artifact, Origin
 from kiln_core.store.databases import HEADER, MAX_SEED_BYTES, read_database
-from kiln_core.store.errors import InvalidArtifact, LoadError
+from kiln_core.store.errors import InvalidArtifact, LoadError, NotFound
 from kiln_core.store.names import NOTES_FILE, checked_name, score_key, to_kiln_name
 from kiln_core.store.reading import Document, read_bytes, read_record, refuse_escape
 from kiln_core.store.record import Text
 from kiln_core.store.score_types import ScoreType, scores_in
 from kiln_core.store.tool_ids import code_tool_id
+from kiln_core.store.world_tasks import (
+    Call,
+    TaskData,
+    as_lines,
+    checked_now,
+    checked_solution,
+    checked_tasks,
+)
 
 SEED_FILE = "initial.db"
 _SEED_LOGS = ("-wal", "-journal")
@@ -211,12 +219,20 @@ class World(Artifact):
     entry_is_function = False
     max_code_bytes = 4 * 2**20
     in_record = ("name", "description", "is_archived", "timeout_seconds", "tool_allowlist")
+    in_notes = ("now", "system_prompt", "ends", *Artifact.in_notes)
+    frozen_fields = ("now", "system_prompt", "ends", *Artifact.frozen_fields)
     also_merged = ("seed",)
     own_files = ("verifiers", *(SEED_FILE + suffix for suffix in ("", "-shm", *_SEED_LOGS)))
 
     given_seed: bytes | None = Field(default=None, exclude=True, repr=False)
     seed_path: Path | None = Field(default=None, exclude=True, repr=False)
     """The SQLite file that `seed` is read from, unless bytes were given."""
+    now: Annotated[str | None, BeforeValidator(checked_now)] = None
+    """The moment, in UTC, at which each episode starts. Without one, it has the real clock."""
+    system_prompt: Text | None = Field(default=None, repr=False)
+    """The policy that its agents are given."""
+    ends: list[Text] = Field(default_factory=list)
+    """The tools whose call ends a conversation."""
 
     def __init__(self, /, **fields: Any) -> None:
         if "seed" in fields:
@@ -287,12 +303,64 @@ class Verifier(Artifact):
     entry_point = "verify_task_completion"
     max_code_bytes = 2**20
     in_record = ("name", "description", "is_archived", "task", "timeout_seconds", "tool_allowlist")
-    frozen_fields = ("task", *Artifact.frozen_fields)
+    in_notes = ("solution", "answer", "tasks", *Artifact.in_notes)
+    frozen_fields = ("task", "answer", *Artifact.frozen_fields)
+    also_merged = ("solution", "tasks")
 
     task: Text = ""
     """What the agent is asked to do."""
     world: str | None = None
     """The key of its world. It serves every version of that world."""
+    solution: Annotated[list[Call] | None, BeforeValidator(checked_solution)] = Field(
+        default=None, repr=False
+    )
+    """Calls that do the task. It is empty if the task needs none, and None if they are unknown."""
+    answer: Text | None = Field(default=None, repr=False)
+    """The final answer that goes with the solution."""
+    tasks: Annotated[list[TaskData], BeforeValidator(checked_tasks)] = Field(
+        default_factory=list, repr=False
+    )
+    """Many tasks, in place of `task`, `solution` and `answer`."""
+
+    @model_validator(mode="after")
+    def _refuse_both(self) -> Self:
+        if self.tasks and (self.task or self.solution is not None or self.answer is not None):
+            raise InvalidArtifact(
+                "With tasks, the text, the solution and the answer go in each task's own dict.",
+                "tasks",
+            )
+        return self
+
+    @property
+    def all_tasks(self) -> list[TaskData]:
+        """Its `tasks`, or else its one task as such a dict, whose id is the verifier's key."""
+        known = {"solution": self.solution, "answer": self.answer}
+        own = {name: value for name, value in known.items() if value is not None}
+        return self.tasks or [{"id": self.key, "task": self.task, **own}]
+
+    def find_task(self, id: str | int | None = None) -> TaskData:
+        """Return the task with this id. A verifier that has only one needs no id."""
+        tasks = self.all_tasks
+        if id is None and len(tasks) == 1:
+            return tasks[0]
+        if found := next((task for task in tasks if str(task["id"]) == str(id)), None):
+            return found
+        some = ", ".join(repr(task["id"]) for task in tasks[:5])
+        problem = f"has {len(tasks):,} tasks, so name one" if id is None else f"has no task {id!r}"
+        raise NotFound(f"{self.key} {problem}. Its ids begin with {some}.")
+
+    def name_of(self, task: TaskData) -> str:
+        """Return the name that reports and checks give to one of its tasks."""
+        return f"{self.key}#{task['id']}" if self.tasks and task else self.key
+
+    def behaviour(self) -> dict[str, str]:
+        solution = "none" if self.solution is None else as_lines(self.solution)
+        return super().behaviour() | {"solution": solution, "tasks": as_lines(self.tasks)}
+
+    def folder_contents(self, notes: Document | None = None) -> dict[str, bytes]:
+        empty = {"solution": self.solution == [], "answer": self.answer == ""}  # But not absent.
+        noted = {name: getattr(self, name) for name, is_empty in empty.items() if is_empty}
+        return super().folder_contents(noted | (notes or {}))
 
     @property
     def scope(self) -> tuple[str, ...]:

@@ -11,7 +11,8 @@ import pytest
 
 from kiln_core import Cancel, KilnError, Runner
 from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, rollout
-from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder, seeds
+from kiln_core.store import databases
+from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder
 from tests.core.llm.model_server import (
     ModelServer,
     calling,
@@ -183,7 +184,7 @@ def test_a_task_that_passes_on_an_idle_answer_is_left_out(warm_runner, tmp_path,
         (HEADER + "assert final_answer; return {'result': 'others'}", 0, True),
         (f"import not_installed\n{NEVER}", None, False),
         (HEADER + "return (", None, False),
-        ("def verify_task_completion(initial_db_path, final_db_path): pass", None, False),
+        ("def verify_task_completion(before, after): pass", None, False),
         ("def verify(): pass", None, False),
     ],
 )
@@ -198,14 +199,14 @@ def test_an_unusable_verifier_earns_no_zero(warm_runner, tmp_path, code, reward,
 
 @pytest.mark.parametrize("file", ["world.db", "world.db-wal"])
 def test_running_out_of_files_is_not_the_worlds_fault(warm_runner, monkeypatch, file):
-    has_answered, read = [], seeds._read_regular
+    has_answered, read = [], databases._read_regular
 
     def crowded(path):
         if has_answered and path.endswith(file):
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         return read(path)
 
-    monkeypatch.setattr(seeds, "_read_regular", crowded)
+    monkeypatch.setattr(databases, "_read_regular", crowded)
     model = ScriptedModel([ADD_DUNE, lambda _: has_answered.append(True) or "Added."])
     report = rollout(warm_runner, model, dune(), retries=0)
     assert report.outcomes.faults == {"machinery": 1}
