@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, Unpack
 
 from kiln_core import agents, authoring
@@ -14,6 +14,7 @@ from kiln_core.base.errors import KilnError
 from kiln_nb import display
 from kiln_nb.display.cards import parameters_of
 from kiln_nb.options import cell_line, grant_flags
+from kiln_nb.session.printing import CellPrinter
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
@@ -118,14 +119,8 @@ class Bound:
         return names
 
     def finish(self, result: CallResult) -> None:
-        """Behave as a function would: pass on what was printed, warn, and raise if it failed."""
+        """End a call as a function would: warn, and raise if it failed."""
         self.last = result
-        if result.printed_by_tools:
-            sys.stdout.write(result.printed_by_tools)
-        if result.stdout:
-            sys.stdout.write(result.stdout)
-        if result.stderr:
-            sys.stderr.write(result.stderr)
         display.show_figures(result.figures)
         for warning in [*result.warnings, *self._overtaken()]:
             once_a_cell = self.session.cell_number, warning
@@ -200,8 +195,13 @@ class _Callable(Bound):
             return call(*values, **named)
         except KeyboardInterrupt as interrupt:
             self.last = None
-            notes = getattr(interrupt, "__notes__", [])  # The running line, and what was printed.
+            notes = getattr(interrupt, "__notes__", [])  # The line that was running.
         raise KeyboardInterrupt("\n".join([f"{self.key} was stopped.", *notes]))
+
+    def _printing(self, call: Callable[..., T], /, *values: Any, **named: Any) -> T:
+        """Make a call whose printed text appears in the cell as it runs."""
+        with closing(CellPrinter(self.session.runner.limits.printed_chars)) as printer:
+            return self._wait(call, *values, on_print=printer, **named)
 
     def _by_name(self, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         if not values:
@@ -219,12 +219,15 @@ class BoundTool(_Callable):
 
     def __call__(self, /, *values: Any, **arguments: Any) -> str:
         call = self.session.runner.call
-        return self._output(self._wait(call, self.artifact, self._by_name(values, arguments)))
+        return self._output(self._printing(call, self.artifact, self._by_name(values, arguments)))
 
     async def acall(self, /, *values: Any, **arguments: Any) -> str:
         """Make the same call, for use with `await` and `asyncio.gather`."""
         runner = self.session.runner
-        return self._output(await runner.acall(self.artifact, self._by_name(values, arguments)))
+        named = self._by_name(values, arguments)
+        with closing(CellPrinter(runner.limits.printed_chars)) as printer:
+            result = await runner.acall(self.artifact, named, on_print=printer)
+        return self._output(result)
 
     def ask(
         self, question: str, model: Any, tools: Iterable[Any] = (), **options: Any
@@ -288,7 +291,7 @@ class BoundScorer(_Callable):
 
     def __call__(self, /, *values: Any, **arguments: Any) -> dict[str, Any]:
         score = self.session.runner.score
-        result = self._wait(score, self.artifact, **self._by_name(values, arguments))
+        result = self._printing(score, self.artifact, **self._by_name(values, arguments))
         self.finish(result)
         scores: dict[str, Any] = result.scores
         return scores

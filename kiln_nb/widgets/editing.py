@@ -12,6 +12,7 @@ from kiln_core.authoring import CodeError, consequences
 from kiln_core.authoring.advice import foreseen_refusals
 from kiln_core.authoring.gathering import named_files
 from kiln_core.base.errors import KilnError
+from kiln_core.calls.results import CallFailed
 from kiln_core.store import Artifact, SaveResult
 from kiln_core.store.merging import Merge, merge
 from kiln_core.store.names import identifier
@@ -195,7 +196,11 @@ class Editor(ArtifactPage):
     def report(self, error: Exception, field: str | None) -> None:
         failure = getattr(error, "failure", None)
         if failure and self.kind != "verifier":  # There, it is the world's code that has failed.
-            error = CodeError(failure.traceback, failure.line)
+            found = error.result.needed if isinstance(error, CallFailed) else {}
+            needed = [(artifact, remedy) for remedy, artifact in found.items()]
+            if buttons := [b for each, remedy in needed for b in self.buttons_for(remedy, each)]:
+                self.tell("The code's top level was refused something.", "warn", *buttons)
+            error = CodeError(self.without_advice(needed, failure.traceback), failure.line)
         if isinstance(error, CodeError):
             field, self.line = "code", error.line or 0
         super().report(error, field)
@@ -279,13 +284,17 @@ class Editor(ArtifactPage):
     def _merge(self, versions: Sequence[Artifact]) -> None:
         mine = self.draft(self.blank_code).artifact.own_copy(code=self.code)
         merged = merge(self.origin, mine, self._merged(versions).artifact, ("yours", "theirs"))
-        undo = self.undo_button()
+        undo = Button("Undo", partial(self._undo_merge, self.bases, self.typed()))
         self._rebase(versions)
         self.fill_merged(merged.artifact.own_copy(uses=mine.uses))
         self.reload()
         self.notices = []
         self._tell_of_merge(merged.conflicts)
         self.notices[0] = self.notices[0]._replace(buttons=[undo])
+
+    def _undo_merge(self, bases: list[Artifact], typed: dict[str, Any]) -> None:
+        self._start_from(bases)
+        self._set_typed(typed)
 
     def fill_merged(self, artifact: Any) -> None:
         """Set the fields from a merge of what they hold with someone else's save."""

@@ -65,7 +65,7 @@ def test_an_interrupt_hides_the_sandboxs_frames_and_the_call_before(kernel):
         "threading.Timer(3, os.kill, [os.getpid(), signal.SIGINT]).start()\nnap(50)"
     )
     assert "KeyboardInterrupt: nap was stopped" in cell.error
-    assert "750" in cell.error
+    assert cell.stdout == "700\n750\n"
     assert "kiln_sandbox" not in cell.error
     assert kernel.run("nap.last is None").result == "True"
 
