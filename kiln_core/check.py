@@ -28,6 +28,7 @@ from kiln_core.store.code_checks import check_code
 from kiln_core.store.lookup import Version
 from kiln_core.store.names import is_from_later_kiln
 from kiln_core.store.reading import MAX_RECORD_BYTES, read_bytes, read_code, read_json
+from kiln_core.store.score_types import not_in_kiln
 from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.testing.plugin.call_files import required_modules
 from kiln_core.testing.run.bundle import is_test_file, own_files
@@ -79,7 +80,7 @@ def check(project: Project, grants: Grants = NO_GRANTS) -> Checked:
         findings += _halves(collection)
         for artifact in current:
             findings += [*_references(project, artifact, unloadable), *_tests(artifact)]
-            findings += [*_signature(artifact), *_files(project, artifact)]
+            findings += [*_signature(artifact), *_scores(artifact), *_files(project, artifact)]
             findings += _needs(project, artifact, grants)
         in_use += current
         if collection in (project.tools, project.scorers):  # Kiln reads no worlds.
@@ -129,6 +130,13 @@ def _signature(artifact: Artifact) -> Iterator[Finding]:
         problem = needs_of(artifact.code).problem
     if problem:
         yield Finding("broken", artifact.code_path, problem, artifact.key)
+
+
+def _scores(artifact: Artifact) -> Iterator[Finding]:
+    if isinstance(artifact, CodeScorer) and (lacking := not_in_kiln(artifact.scores)):
+        assert artifact.code_path
+        text = f"the Kiln app has no numbers or labels ({listed(lacking)}), so it cannot run this."
+        yield Finding("unsupported", artifact.code_path, text, artifact.key)
 
 
 def _files(project: Project, artifact: Artifact) -> Iterator[Finding]:

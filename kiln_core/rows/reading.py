@@ -49,6 +49,12 @@ def read_table(source: Any, sought: Sought | None = None, **file_options: Any) -
     return table
 
 
+def options_for(path: Path) -> set[str]:
+    """Return the options that the reader of a file with this name takes."""
+    suffix = DataFile(path).suffix
+    return set(FORMATS[suffix][1]) if suffix in FORMATS else set()
+
+
 def _read(source: Any, sought: Sought, given: dict[str, Any]) -> Table:
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source).expanduser(), sought, given)

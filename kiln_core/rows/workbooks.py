@@ -1,7 +1,9 @@
 """Reading a sheet of an Excel or OpenDocument workbook, with every cell as text."""
 
+from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from kiln_core.rows.columns import listed
@@ -46,6 +48,15 @@ def read_workbook(file: DataFile, sought: Sought) -> Table:
     }
     grid = Grid(header, lambda: enumerate(body, first + 1), SKIP_ADVICE, notes, problems)
     return to_table(file, grid)
+
+
+def sheet_names(path: Path) -> list[str]:
+    """List a workbook's sheets without reading them. A file that is no workbook has none."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with suppress(CalamineError), CalamineWorkbook.from_path(path) as book:
+        return list(book.sheet_names)
+    return []
 
 
 def _sheets(file: DataFile) -> dict[str, Any]:

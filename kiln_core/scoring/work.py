@@ -55,9 +55,14 @@ def name_scorers(runner: Engine, scorers: Sequence[CodeScorer]) -> list[RunScore
     return named
 
 
+def digest_of(scorer: CodeScorer) -> str:
+    """Return a short digest of all that a scorer does."""
+    return quick_digest(repr(sorted(scorer.behaviour().items())))[:8]
+
+
 def version_of(runner: Engine, scorer: CodeScorer) -> str:
     """Name a version by its number, if it is saved, and by a digest of what it does."""
-    digest = quick_digest(repr(sorted(scorer.behaviour().items())))[:8]
+    digest = digest_of(scorer)
     if scorer.path and runner.project:
         with suppress(KilnError):  # Its files may have changed since it was loaded.
             saved = runner.project.scorers.by_id(scorer.id)

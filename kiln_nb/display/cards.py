@@ -9,7 +9,8 @@ from kiln_core import authoring
 from kiln_core.authoring.consequences import listed
 from kiln_core.authoring.conversion import has_conversion
 from kiln_core.base.errors import KilnError
-from kiln_core.store import Artifact, CodeTool
+from kiln_core.store import Artifact, CodeScorer, CodeTool
+from kiln_core.store.score_types import not_in_kiln
 from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.views.markup import clip, pretty
 from kiln_nb.display.card_builder import Block, Parameter, Tone, View
@@ -64,6 +65,8 @@ def _heading(
         view.facts["Notes"] = clip(artifact.description or "")
         if has_conversion(artifact.code):
             view.facts["Types"] = "made by a last line, run = pydantic.validate_call(run)"
+    if isinstance(artifact, CodeScorer) and not_in_kiln(artifact.scores):
+        view.facts["In Kiln"] = "it opens but cannot run, since Kiln has no numbers or labels"
     view.facts |= {
         "Uses": _spell_uses(artifact, runner),
         "Carries": _spell_files(artifact),

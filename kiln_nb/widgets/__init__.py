@@ -8,7 +8,7 @@ Pages turn text into values and back; every rule that they apply is kiln_core's.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
@@ -22,9 +22,13 @@ from kiln_nb.widgets.form import Form
 from kiln_nb.widgets.subject import Subject
 from kiln_nb.widgets.window import Window
 
+if TYPE_CHECKING:
+    from kiln_core.report import Report
+
 __all__ = [
     "Form",
     "detail_page",
+    "review",
     "scorer_form",
     "servers_page",
     "tool_form",
@@ -74,6 +78,14 @@ def detail_page(artifact: Given) -> Form:
 def servers_page() -> Form:
     """Return the page of the project's MCP servers."""
     return _form(Window.open_servers)
+
+
+def review(report: Report, score: str | None = None) -> Form:
+    """Return the widget in which to browse and label a report's rows, as `report.review()` does."""
+    from kiln_core.report import Review
+    from kiln_nb.widgets.reviewing import ReviewPage
+
+    return _form(lambda window: window.show(ReviewPage(window, Review(report, score))))
 
 
 def show_bound(bound: Bound) -> None:

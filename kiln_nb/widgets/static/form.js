@@ -58,6 +58,16 @@ function patchChildren(old, fresh, unconfirmed) {
   }
 }
 
+// The button that a key stands for, unless the key is meant for a field or for the browser.
+function shortcutFor({ key, target, ctrlKey, metaKey, altKey, repeat }) {
+  if (ctrlKey || metaKey || altKey || isControl(target)) return;
+  const pressed = key.length === 1 ? key.toLowerCase() : key;
+  const buttons = [...(target.closest("[data-keys]")?.querySelectorAll("[aria-keyshortcuts]") ?? [])];
+  const button = buttons.find((each) => each.getAttribute("aria-keyshortcuts").split(" ").includes(pressed));
+  // A key that is held down may move, but must not label rows that nobody has read.
+  return repeat && !button?.hasAttribute("data-repeats") ? undefined : button;
+}
+
 function notebookOf(element) {
   return globalThis.kilnHost?.notebooks?.find((panel) => panel.node.contains(element))?.content;
 }
@@ -201,7 +211,9 @@ async function render({ model, el }) {
   const onKey = (event) => {
     const { key, target } = event;
     const action = target.closest("[data-submit]")?.dataset.submit;
-    if (key === "Enter" && !event.isComposing && action && (event.shiftKey || target.matches("input"))) send(action);
+    const shortcut = shortcutFor(event);
+    if (shortcut) send(shortcut.dataset.action, shortcut.dataset.arg);
+    else if (key === "Enter" && !event.isComposing && action && (event.shiftKey || target.matches("input"))) send(action);
     else if (key === "Escape" && target.closest(".kf-notices")) send("dismiss");
     else if (key === "s" && (event.ctrlKey || event.metaKey) && kit) kilnHost.commands.execute("docmanager:save");
     else return;

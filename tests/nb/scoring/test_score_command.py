@@ -23,6 +23,18 @@ def score(project, tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_compare_fails_on_a_regression_and_not_on_noise(score, project, tmp_path):
+    write_jsonl(tmp_path / "rows.jsonl", answers(30))
+    assert score("exact rows.jsonl --reuse --out before.jsonl")[0] == 0
+    for broken, status in [("output == '1'", 0), ("output < '3'", 1)]:
+        code = EXACT.replace("float(", f"float(not {broken} and ")
+        project.scorers.save_version(scorer(code))
+        ended, printed, errors = score("exact rows.jsonl --reuse --compare before.jsonl")
+        assert (ended, "exact fell from 0.667" in errors) == (status, bool(status))
+        assert "Lower than the baseline" in printed
+    assert "Line 1 of" in score("exact before.jsonl --compare rows.jsonl")[2]
+
+
 def test_min_is_a_gate_on_the_mean(score):
     assert score("exact rows.jsonl --min exact=0.6")[0] == 0
     status, printed, _ = score("exact rows.jsonl --min exact=0.61 --json")

@@ -140,6 +140,22 @@ def test_make_and_try_a_scorer_from_the_keyboard(notebook, project, tmp_path):
     assert project.scorers["exact"].reference_keys == ["answer"]
 
 
+def test_label_rows_from_the_keyboard(notebook):
+    notebook.run("%%kiln_scorer short\ndef score(output): return {'short': float(len(output) < 3)}")
+    rows = f"[{{'output': {MARKUP!r}}}, *({{'output': 'x' * n}} for n in range(20))]"
+    form = Form(notebook, f"short.score_rows({rows}).review()")
+    form["Open row"].click()
+    form.press("p", "p", "j", "f", "ArrowRight")
+    expect(form["Open row"]).to_contain_text("Row 12")
+    expect(form["Agreement"]).to_contain_text("1 of 3")
+    form["Search"].press_sequentially("pf")  # In a field, these keys only type.
+    form["Open row"].click()
+    form.press("t")
+    expect(notebook.page.locator(".jp-CodeCell").last).to_contain_text("test_short_row_3")
+    expect(form["Labels"]).to_contain_text("3 labelled")
+    assert notebook.page.evaluate("window.ran") is None
+
+
 def test_stop_undo_and_the_hosts_theme(notebook):
     form = Form(notebook, "%kiln")
     form.start_tool("spin")
