@@ -23,7 +23,7 @@ from kiln_core.store import Artifact
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.outcome import Failure, Outcome
 from kiln_sandbox.policy import Limits
-from kiln_sandbox.printed import OnPrint, Printed
+from kiln_sandbox.printed import OnPrint, PrintedText
 from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.surface import EXCEPTIONS, ToolCallError, ToolNotAllowed, ToolTimeout
 
@@ -84,7 +84,7 @@ class Caller:
         self.calls: list[ToolCall] = []
         self.warnings: list[str] = []
         self._recorded_chars = 0
-        self._printed: Printed | None = None
+        self._printed: PrintedText | None = None
         self._failures: dict[str, Failure] = {}
         self._is_closed = self._left_a_service = False
         self.fault_beneath: Fault | None = None
@@ -244,7 +244,7 @@ class Caller:
     def add_printed(self, text: str) -> None:
         if text:
             with _printing:  # Nested calls end on threads of their own.
-                self._printed = self._printed or Printed(self._engine.limits.printed_chars)
+                self._printed = self._printed or PrintedText(self._engine.limits.printed_chars)
                 self._printed.add(text.encode(errors="replace"))
 
     def _with_cause(self, failure: Failure) -> Failure:
