@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.parsing import parse
 from kiln_core.base.json_schema import argument_problem
-from kiln_core.calls.allowed import Allowed
+from kiln_core.calls.allowed import AllowedTools
 from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.surface import EXCEPTIONS
 
@@ -85,7 +85,7 @@ def _tools_not_allowed(runner: Engine, artifact: Artifact, nodes: list[ast.AST])
     }
     called -= {"list_tools", *EXCEPTIONS, *(name.rpartition(".")[2] for name in artifact.uses)}
     if called and artifact.tool_allowlist:
-        called -= {tool["name"] for tool in Allowed(runner.catalog, artifact).declarations()}
+        called -= {tool["name"] for tool in AllowedTools(runner.catalog, artifact).declarations()}
     return [
         (
             f"The code calls {name}, which it may not use.",

@@ -17,7 +17,7 @@ def remedy_to_use(name: str) -> Remedy:
     return Remedy("use", f"Add it with --uses {name}.", name)
 
 
-class Allowed:
+class AllowedTools:
     def __init__(self, catalog: Catalog, artifact: Artifact) -> None:
         self._catalog, self._artifact = catalog, artifact
         self._entries: dict[str, NestedTool | str] = {}

@@ -1,4 +1,4 @@
-"""Answers, and records, the nested calls of one running call."""
+"""Answer and record the nested calls of one running call."""
 
 import textwrap
 import threading
@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault, fault_for_callers, fault_of_exception
-from kiln_core.calls.allowed import Allowed, remedy_to_use
+from kiln_core.calls.allowed import AllowedTools, remedy_to_use
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.nested_tools import Reply
 from kiln_core.calls.printing import NestedPrinter
@@ -56,7 +56,10 @@ class RunsArtifacts(Protocol):
 
 
 class Caller:
-    """Each call has threads of its own for its nested calls, so none waits on a shared limit."""
+    """The handler of one running call's nested calls.
+
+    Each has threads of its own, so that no call waits on a limit that it shares with its callers.
+    """
 
     def __init__(
         self,
@@ -95,8 +98,8 @@ class Caller:
 
     # Most calls call nothing, so these are made on first use.
     @cached_property
-    def _allowed(self) -> Allowed:
-        return Allowed(self._engine.catalog, self.artifact)
+    def _allowed(self) -> AllowedTools:
+        return AllowedTools(self._engine.catalog, self.artifact)
 
     @cached_property
     def _pending(self) -> set[Future[Any]]:
@@ -248,7 +251,7 @@ class Caller:
                 self._printed.add(text.encode(errors="replace"))
 
     def _with_cause(self, failure: Failure) -> Failure:
-        """Show where a nested tool failed, if that is what ended this call."""
+        """Add the traceback of the nested tool whose failure ended this call, if one did."""
         for message, cause in self._failures.items():
             if f": {message}\n" in f"{failure.traceback}\n" and cause.line is not None:
                 joint = f"\n\nThat failure reached its caller, {self.artifact.key}:\n\n"

@@ -14,7 +14,7 @@ from kiln_core.calls.caller import Caller, Stubs
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.permissions import Permissions
 from kiln_core.calls.results import CallResult
-from kiln_core.calls.reuse import Reuse, owner_of
+from kiln_core.calls.reuse import IdleProcesses, owner_of
 from kiln_core.calls.unmet import missing_grants, with_missing_packages
 from kiln_core.store import Artifact, CodeTool, NotFound, Project
 from kiln_core.store.carried import CarriedFiles
@@ -49,7 +49,7 @@ def program_of(artifact: Artifact, entry: str = "") -> Program:
 
 
 class Engine:
-    """Runs artifacts in a sandbox, and is safe to use from many threads.
+    """An engine runs artifacts in a sandbox, and is safe to use from many threads.
 
     Users get one as a `Runner`. `make_catalog` hands in the tool sources; it must be picklable,
     because another machine builds its own engine from it.
@@ -77,7 +77,7 @@ class Engine:
         self._trust = trust
         self._max_calls = max_calls
         self._turns = threading.Semaphore(max_calls)
-        self._reuse = Reuse(sandbox)
+        self._reuse = IdleProcesses(sandbox)
         self._told_of_needs: set[str] = set()
         if project:
             weakref.finalize(self, project.subscribe(self.permissions.note))
@@ -102,7 +102,7 @@ class Engine:
 
     @cached_property
     def confinement(self) -> Confinement:
-        """What the sandbox's self-test has seen to hold. The first look runs it."""
+        """What the sandbox's self-test has seen to hold. The first read of this runs the test."""
         return self.sandbox.confinement(self.grants, self.limits)
 
     @property
@@ -200,7 +200,8 @@ class Engine:
         parent: Caller | None = None,
         on_print: OnPrint | None = None,
     ) -> CallResult:
-        """Run an artifact of any kind, or a `program` of ours with its rights. Checks no schema."""
+        """Run an artifact of any kind, or a `program` of ours with its rights, checking no
+        schema."""
         entry = entry or artifact.entry_point
         timeout = timeout or artifact.timeout_seconds
         if reuse is None:

@@ -19,7 +19,7 @@ def owner_of(artifact: Artifact, entry: str = "") -> Hashable:
     return artifact.kind, artifact.key, artifact.path, entry
 
 
-class Reuse:
+class IdleProcesses:
     """The idle processes that are kept for reuse. Calls that overlap get a process each."""
 
     def __init__(self, sandbox: Sandbox) -> None:

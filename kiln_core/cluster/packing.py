@@ -11,7 +11,7 @@ from typing import Any
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.job import Job, reachable
 from kiln_core.batch.scheduler import Work
-from kiln_core.calls.allowed import Allowed
+from kiln_core.calls.allowed import AllowedTools
 from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.engine import Engine
 from kiln_core.calls.permissions import Permissions
@@ -121,7 +121,7 @@ def pack(runner: Engine, job: Job) -> tuple[PackedJob, PackedSecrets]:
 
 def _tool_ids(runner: Engine, artifact: Artifact) -> list[str]:
     catalog = runner.catalog
-    for tool in Allowed(catalog, artifact).declarations():
+    for tool in AllowedTools(catalog, artifact).declarations():
         if tool["name"] in catalog.provided:
             raise ClusterError(
                 f"{artifact.key} uses {tool['name']}, which an episode in this process answers, "

@@ -9,6 +9,7 @@ import numpy as np
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.arrays import Floats
+from kiln_core.report.cells import ReportError
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.label_values import GivenLabels, as_categories, as_numbers, written_labels
 from kiln_core.report.repeats import PASS_MARKS
@@ -16,7 +17,6 @@ from kiln_core.report.rows import RowList, score_badge
 from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import level_name, mean_cell
 from kiln_core.report.tally import Flags, Tally
-from kiln_core.report.values import ReportError
 from kiln_core.rows.columns import listed
 from kiln_core.rows.results import ScoredRows
 from kiln_core.store import SCORE_RANGES

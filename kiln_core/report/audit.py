@@ -11,13 +11,13 @@ import numpy as np
 
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
+from kiln_core.report.cells import ReportError, spelled
 from kiln_core.report.intervals import Estimate, proportion
 from kiln_core.report.repeats import PASS_MARKS
 from kiln_core.report.rows import RowList, score_badge
 from kiln_core.report.summary import count_cell, gauge
 from kiln_core.report.tally import Tally
 from kiln_core.report.transcripts import content_of, messages_in
-from kiln_core.report.values import ReportError, spelled
 from kiln_core.rows.results import Score, ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.blocks import Block, Cell, Fold, Heading, Note, Table, TableRow
 

@@ -13,13 +13,13 @@ import numpy as np
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.arrays import Floats, Integers
+from kiln_core.report.cells import ReportError, short, shown
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
 from kiln_core.report.made_from import provenance
 from kiln_core.report.pairing import WHOLE_INPUT, ComparedReport, Pairing, pair
 from kiln_core.report.rows import BRIEF, RowList
 from kiln_core.report.sample import Sample, is_whole
 from kiln_core.report.summary import count_cell, mean_cell, table_of
-from kiln_core.report.values import ReportError, short, shown
 from kiln_core.rows.columns import listed
 from kiln_core.views.blocks import Block, Cell, Heading, Note, Table, TableRow, Text
 

@@ -15,6 +15,7 @@ from kiln_core.report.all_rows import ROWS_BY_DEFAULT, AllRows
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.audit import Audit
 from kiln_core.report.causes import Causes
+from kiln_core.report.cells import ReportError, masked_cell, masked_json, require_columns
 from kiln_core.report.comparison import Comparison, matching_scores
 from kiln_core.report.exports import RowTable, replacing
 from kiln_core.report.groups import Groups
@@ -26,7 +27,6 @@ from kiln_core.report.saved_labels import RowLabels
 from kiln_core.report.summary import ScoreSummary, summarise, summary_blocks
 from kiln_core.report.tally import Tally
 from kiln_core.report.task_columns import TaskClues
-from kiln_core.report.values import ReportError, masked_cell, masked_json, require_columns
 from kiln_core.rows.columns import listed
 from kiln_core.rows.output_files import as_output, read_output
 from kiln_core.rows.results import ScoredRows

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from kiln_core.report.agreement import Agreement, NothingToCompare
 from kiln_core.report.arrays import Integers, batches, texts
+from kiln_core.report.cells import ReportError, spelled
 from kiln_core.report.exports import RowTable, unused_name
 from kiln_core.report.groups import gather
 from kiln_core.report.label_values import as_numbers
@@ -21,7 +22,6 @@ from kiln_core.report.report import Report
 from kiln_core.report.saved_labels import RowLabels
 from kiln_core.report.summary import level_name
 from kiln_core.report.tally import Flags
-from kiln_core.report.values import ReportError, spelled
 from kiln_core.rows.columns import listed
 from kiln_core.rows.results import Score, ScoredRow
 

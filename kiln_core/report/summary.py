@@ -8,10 +8,10 @@ import numpy as np
 
 from kiln_core.base.words import counted, percent
 from kiln_core.report.arrays import Floats
+from kiln_core.report.cells import short
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.sample import Sample
 from kiln_core.report.tally import Flags, Tally
-from kiln_core.report.values import short
 from kiln_core.rows.results import ScoreColumn
 from kiln_core.store import SCORE_RANGES
 from kiln_core.views.blocks import Block, Cell, Gauge, Histogram, Note, Table, TableRow

@@ -14,7 +14,7 @@ from kiln_core.rollouts.attempts import Play
 from kiln_core.rollouts.columns import PACKED_TOOLS, REWARD, pack_tools, record, record_failure
 from kiln_core.rollouts.conversation import Conversation, Ending, ToolAnswer, definition_of
 from kiln_core.rollouts.models import Begin
-from kiln_core.rollouts.plan import Attempt
+from kiln_core.rollouts.plan import EpisodeInput
 from kiln_core.rollouts.resuming import used_by
 from kiln_core.rollouts.untouched import CannotVerify, Untouched
 from kiln_core.rows.results import RowError, ScoredRow
@@ -47,7 +47,7 @@ class WorldTasks:
     pace: ClassVar = Pace(
         most_rows=1,
         together="world",
-        shared_bytes=Attempt.seed_bytes,
+        shared_bytes=EpisodeInput.seed_bytes,
         result_bytes=TRANSCRIPT_BYTES,
     )
 
@@ -59,7 +59,7 @@ class WorldTasks:
         runner: Engine,
         untouched: Untouched,
         row: ScoredRow,
-        attempt: Attempt,
+        attempt: EpisodeInput,
         begin: Begin,
         cancel: Cancel,
     ) -> None:

@@ -20,7 +20,7 @@ from kiln_core.worlds.tasks import WorldTask, task_names
 SQL_CHECKSUM = slice(68, 72)
 
 
-class Attempt(RedoneInput):
+class EpisodeInput(RedoneInput):
     """One row of input: the columns that name an episode, and its task or why there is none."""
 
     def __init__(self, columns: dict[str, Any], task: WorldTask | str) -> None:
@@ -41,14 +41,14 @@ class Attempt(RedoneInput):
             task = task.model_copy(
                 update=parts | {"verifier": task.verifier.model_copy(update=own)}
             )
-        return Attempt, (dict(self), task), {"earlier": self.earlier}
+        return EpisodeInput, (dict(self), task), {"earlier": self.earlier}
 
 
-Load = Callable[[], Iterator[Attempt]]
+Load = Callable[[], Iterator[EpisodeInput]]
 
 
-class Plan:
-    """Knows every task by name, and loads a world's code and seed only when its turn comes."""
+class EpisodePlan:
+    """The tasks to run, by name. A world's code and seed are loaded only when its turn comes."""
 
     def __init__(self, runner: Engine, tasks: Any, only: Iterable[str] | str) -> None:
         self._runner = runner
@@ -77,10 +77,10 @@ class Plan:
                 + " ".join(self.problems[:3])
             )
 
-    def attempts(self, k: int) -> Iterator[Attempt]:
+    def attempts(self, k: int) -> Iterator[EpisodeInput]:
         for load in self._worlds:
             for each in load():
-                yield from (Attempt(each | {"attempt": n}, each.task) for n in range(k))
+                yield from (EpisodeInput(each | {"attempt": n}, each.task) for n in range(k))
 
     def _from_source(self, source: WorldSource) -> None:
         named = [name.partition("/") for name in self._wanted]
@@ -128,7 +128,7 @@ class Plan:
             self.artifacts.append(artifact)
 
 
-def _load(source: WorldSource, scenario: str, names: set[str]) -> Iterator[Attempt]:
+def _load(source: WorldSource, scenario: str, names: set[str]) -> Iterator[EpisodeInput]:
     world: World | None = None
     is_folder = isinstance(source, AwmFolder)
     for verifier in source.verifiers(scenario):
@@ -142,15 +142,15 @@ def _load(source: WorldSource, scenario: str, names: set[str]) -> Iterator[Attem
                 yield _attempt(task, name, is_built=is_folder and world.seed_path is None)
             except KilnError as error:
                 columns = _columns(verifier.world or scenario, name, data.get("task"), "")
-                yield Attempt(columns, str(error))
+                yield EpisodeInput(columns, str(error))
 
 
-def _attempt(task: WorldTask, name: str, is_built: bool = False) -> Attempt:
+def _attempt(task: WorldTask, name: str, is_built: bool = False) -> EpisodeInput:
     world, verifier = task.world, task.verifier
     try:
         seed = seed_of(world)
     except KilnError as error:
-        return Attempt(_columns(task.scenario, name, task.message, ""), str(error))
+        return EpisodeInput(_columns(task.scenario, name, task.message, ""), str(error))
     if is_built:
         seed = seed[SQL_CHECKSUM]  # Built just now from SQL, which may have read the clock.
     limits = world.timeout_seconds, verifier.timeout_seconds
@@ -161,7 +161,7 @@ def _attempt(task: WorldTask, name: str, is_built: bool = False) -> Attempt:
     more += [each.carried.digest for each in (world, verifier) if each.files]
     if any(more):  # A task that has none of these keeps the version that its files know it by.
         version.update(encode(more))
-    return Attempt(_columns(task.scenario, name, task.message, version.hexdigest()[:12]), task)
+    return EpisodeInput(_columns(task.scenario, name, task.message, version.hexdigest()[:12]), task)
 
 
 def _columns(world: str, task: str, message: object, version: str) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.calls.engine import Engine
 from kiln_core.calls.reply_cache import cached_run
 from kiln_core.report import Report, ReportError
+from kiln_core.report.cells import masked_json
 from kiln_core.report.comparison import Comparison
 from kiln_core.report.exports import replacing
 from kiln_core.report.groups import Groups
 from kiln_core.report.rows import RowList
-from kiln_core.report.values import masked_json
 from kiln_core.rollouts.columns import (
     CULPRITS,
     OWN,

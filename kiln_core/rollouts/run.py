@@ -21,7 +21,7 @@ from kiln_core.llm.client import RETRIES
 from kiln_core.rollouts.attempts import Attempts, Tasks
 from kiln_core.rollouts.episodes import WorldTasks
 from kiln_core.rollouts.models import agent_model
-from kiln_core.rollouts.plan import Plan
+from kiln_core.rollouts.plan import EpisodePlan
 from kiln_core.rollouts.questions import Questions, QuestionTasks
 from kiln_core.rollouts.report import RolloutReport
 from kiln_core.rollouts.report_rows import CONVERSATION_COLUMNS
@@ -172,7 +172,7 @@ def _in_worlds(
 ) -> _Workload:
     if find_spec("fastapi") is None:  # Said once here, and not by each episode.
         raise KilnError(needs_extra("worlds"))
-    plan = Plan(runner, tasks, () if only is None else only)
+    plan = EpisodePlan(runner, tasks, () if only is None else only)
     return _Workload(
         WorldTasks(config, keep_untouched, plan.artifacts),
         plan.attempts(k),

@@ -14,7 +14,7 @@ from kiln_core.batch.scheduler import Work
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.columns import REWARD, RUN, is_finished, scorer_arguments
 from kiln_core.rows.columns import match_column
-from kiln_core.rows.feed import Feed
+from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.results import ScoreColumn, ScoredRow
 from kiln_core.rows.sinks import RedoneInput
 from kiln_core.rows.stamps import WENT_WITHOUT, Conditions
@@ -24,7 +24,7 @@ from kiln_core.scoring.work import Scoring, name_scorers
 from kiln_core.store import CodeScorer
 from kiln_sandbox import Cancel
 
-AS_NAMED = Feed({name: name for name in ARGUMENTS}, {}, frozenset(), False, False)
+AS_NAMED = ArgumentColumns({name: name for name in ARGUMENTS}, {}, frozenset(), False, False)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,8 @@ def as_input(earlier: ScoredRow) -> RedoneInput:
 
 
 def only_scoring_failed(earlier: ScoredRow) -> bool:
-    """Whether a row is being redone for a scorer's sake alone, so that its conversation stands."""
+    """Tell whether a row is being redone only because a scorer failed, so its conversation
+    stands."""
     if earlier.errors:
         return all(error.source for error in earlier.errors)
     return any(WENT_WITHOUT in warning for warning in earlier.warnings)

@@ -47,7 +47,7 @@ def answered_calls(cells: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, An
 
 
 class ToolUse(Analysis):
-    """`tool_use["weather"]` has a tool's figures. In worlds a tool is called "world/tool"."""
+    """Each tool's figures, as in `tool_use["weather"]`. In worlds a tool is called "world/tool"."""
 
     title = "Tool use"
 

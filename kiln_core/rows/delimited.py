@@ -12,11 +12,11 @@ from kiln_core.rows.grids import SKIP_ADVICE, Grid, Records, is_filled, to_table
 from kiln_core.rows.header import (
     HEADER_SEARCH_LINES,
     Candidate,
-    Sought,
+    SoughtColumns,
     find_header,
     skipped_note,
 )
-from kiln_core.rows.table import DataError, Table
+from kiln_core.rows.table import DataError, InputTable
 
 MAX_CELL_CHARS = 64_000_000
 MAX_HEADER_CHARS = 1_000_000
@@ -29,7 +29,7 @@ _FENCE = re.compile(r"\s*(```|~~~)")
 _NEEDLESS_QUOTES = re.compile(r'(?:^|\t)"[^"\t,;]+"(?=[\t\r\n]|$)')
 
 
-def read_delimited(file: DataFile, sought: Sought) -> Table:
+def read_delimited(file: DataFile, sought: SoughtColumns) -> InputTable:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
     with file.text() as text:
         start = _first_lines(text)
@@ -69,7 +69,9 @@ def _separators(file: DataFile, start: list[str]) -> str:
     return "\t,;|" if file.suffix == ".tsv" else SEPARATORS
 
 
-def _header(file: DataFile, start: list[str], sought: Sought) -> tuple[Candidate | None, str]:
+def _header(
+    file: DataFile, start: list[str], sought: SoughtColumns
+) -> tuple[Candidate | None, str]:
     """Return the header and its separator. Where none has the columns, it is the first line."""
     separators = _separators(file, start)
     found: dict[int, tuple[Candidate, str]] = {}
@@ -95,7 +97,7 @@ def _header(file: DataFile, start: list[str], sought: Sought) -> tuple[Candidate
 
 
 def _candidate(
-    file: DataFile, start: list[str], index: int, separator: str, sought: Sought
+    file: DataFile, start: list[str], index: int, separator: str, sought: SoughtColumns
 ) -> Candidate:
     reader = csv.reader(
         start[index : index + 10],  # A title may have line breaks in it.

@@ -11,7 +11,7 @@ from kiln_core.rows.table import BadRow, Row
 
 
 @dataclass(frozen=True)
-class Feed:
+class ArgumentColumns:
     """The column that gives each argument. It is plain data, so Ray and files can hold it."""
 
     #: Argument to column; None where the author asked for None.

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from io import IOBase
 from typing import Any
 
-from kiln_core.rows.table import BadRow, DataError, Row, Table, distinct
+from kiln_core.rows.table import BadRow, DataError, InputTable, Row, distinct
 
 SLICE_ROWS = 2_000
 
 
-def from_pandas(frame: Any) -> Table:
+def from_pandas(frame: Any) -> InputTable:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
     header = distinct(frame.columns, "The frame")
@@ -25,10 +25,10 @@ def from_pandas(frame: Any) -> Table:
                 yield dict(zip(header, cells, strict=True))
 
     numbers = frame.select_dtypes(["number", "bool"]).dropna(axis="columns", how="all")
-    return Table("The frame", rows(), len(frame), header, set(map(str, numbers.columns)))
+    return InputTable("The frame", rows(), len(frame), header, set(map(str, numbers.columns)))
 
 
-def from_polars(frame: Any) -> Table:
+def from_polars(frame: Any) -> InputTable:
     pl = sys.modules["polars"]  # It is not a dependency, but the frame's owner has imported it.
     schema = frame.collect_schema()
     numeric = {column for column, kind in schema.items() if kind.is_numeric() or kind == pl.Boolean}
@@ -41,10 +41,10 @@ def from_polars(frame: Any) -> Table:
         for part in frame.collect_batches(chunk_size=SLICE_ROWS):
             yield from part.iter_rows(named=True)
 
-    return Table("The frame", rows(), total, schema.names(), numeric)
+    return InputTable("The frame", rows(), total, schema.names(), numeric)
 
 
-def from_iterable(items: Iterable[Any]) -> Table:
+def from_iterable(items: Iterable[Any]) -> InputTable:
     if isinstance(items, IOBase):
         raise DataError("Give the file's path, and not the open file.")
     if isinstance(items, Mapping | bytes) or not isinstance(items, Iterable):
@@ -53,7 +53,7 @@ def from_iterable(items: Iterable[Any]) -> Table:
             "or a list of dicts with one for each row."
         )
     total = len(items) if isinstance(items, Sized) else None
-    return Table("The data", map(as_row, items), total)
+    return InputTable("The data", map(as_row, items), total)
 
 
 def as_row(item: object) -> Row:

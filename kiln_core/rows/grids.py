@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.header import Candidate
-from kiln_core.rows.table import BadRow, DataError, Row, Table, distinct
+from kiln_core.rows.table import BadRow, DataError, InputTable, Row, distinct
 
 MOST_TOTALS = 10
 ROWS_COMPARED_WITH_UNITS = 10
@@ -42,7 +42,7 @@ class Grid:
     problems: Mapping[int, str] = field(default_factory=dict)
 
 
-def to_table(file: DataFile, grid: Grid) -> Table:
+def to_table(file: DataFile, grid: Grid) -> InputTable:
     written = grid.header.cells if grid.header else []
     under_header = grid.header.last_line + 1 if grid.header else 0
     titles = [cell.strip() for cell in written]
@@ -77,7 +77,7 @@ def to_table(file: DataFile, grid: Grid) -> Table:
     if file.skip_units is None:
         _refuse_units(file, list(islice(body(), min(count, ROWS_COMPARED_WITH_UNITS + 1))))
     rows = (as_row(line, cells) for line, cells in islice(body(), count))
-    return Table(str(file.path), rows, count, header, advice=grid.advice, notes=grid.notes)
+    return InputTable(str(file.path), rows, count, header, advice=grid.advice, notes=grid.notes)
 
 
 def is_filled(cells: Sequence[str]) -> bool:

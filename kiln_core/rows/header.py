@@ -13,7 +13,7 @@ HEADER_SEARCH_LINES = 100
 
 
 @dataclass(frozen=True)
-class Sought:
+class SoughtColumns:
     """The columns that will be used. A header has every `required` one, and maybe the others."""
 
     required: frozenset[str] = frozenset()

@@ -9,8 +9,8 @@ from typing import Any
 
 from kiln_core.base.chat_messages import Message, text_of
 from kiln_core.rows.files import DataFile
-from kiln_core.rows.header import Sought
-from kiln_core.rows.table import BadRow, DataError, Row, Table
+from kiln_core.rows.header import SoughtColumns
+from kiln_core.rows.table import BadRow, DataError, InputTable, Row
 
 Sample = dict[str, Any]
 
@@ -26,7 +26,7 @@ def is_json_log(file: DataFile) -> bool:
         return bool(_JSON_LOG.match(text.read(500)))
 
 
-def read_json_log(file: DataFile) -> Table:
+def read_json_log(file: DataFile) -> InputTable:
     with file.text() as text:
         try:
             log = json.load(text)
@@ -37,7 +37,7 @@ def read_json_log(file: DataFile) -> Table:
     return _table(file, log, rows, len(samples))
 
 
-def read_eval_log(file: DataFile, sought: Sought) -> Table:
+def read_eval_log(file: DataFile, sought: SoughtColumns) -> InputTable:
     """Read the zip file that Inspect writes by default, one sample at a time."""
     if sys.version_info >= (3, 14):
         import zipfile
@@ -74,12 +74,14 @@ def _order(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _table(file: DataFile, log: Mapping[str, Any], rows: Iterator[Row], count: int) -> Table:
+def _table(file: DataFile, log: Mapping[str, Any], rows: Iterator[Row], count: int) -> InputTable:
     if not count:
         raise DataError(f"The Inspect log {file.path} holds no samples. Run it with log_samples.")
     status = log.get("status", "started")
     unfinished = f"Inspect gives this run the status {status!r}, so samples may be missing."
-    return Table(str(file.path), rows, count, notes=[] if status == "success" else [unfinished])
+    return InputTable(
+        str(file.path), rows, count, notes=[] if status == "success" else [unfinished]
+    )
 
 
 def _row(load: Callable[[], Sample], log: Mapping[str, Any]) -> Row:

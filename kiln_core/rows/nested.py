@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from kiln_core.rows.columns import listed, match_column
-from kiln_core.rows.table import BadRow, DataError, Row, Table
+from kiln_core.rows.table import BadRow, DataError, InputTable, Row
 
 SAMPLE_ROWS = 20
 MOST_PATHS = 200
@@ -24,7 +24,7 @@ def steps_of(path: str) -> list[str]:
     return [quoted or bare for quoted, bare in _STEP.findall(path)] or [path]
 
 
-def with_nested_columns(table: Table, names: Iterable[str]) -> Table:
+def with_nested_columns(table: InputTable, names: Iterable[str]) -> InputTable:
     """Add a column for each of these names that is a path into another column.
 
     A column that has the whole name wins, as after `pandas.json_normalize`.
@@ -62,7 +62,7 @@ def paths_in(rows: Sequence[Row]) -> list[str]:
     return list(found)[:MOST_PATHS]
 
 
-def _require_in_sample(table: Table, path: str, steps: list[str], sample: list[Row]) -> None:
+def _require_in_sample(table: InputTable, path: str, steps: list[str], sample: list[Row]) -> None:
     problems = []
     for row in sample:
         try:

@@ -9,9 +9,9 @@ from typing import Any
 
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.frames import as_row
-from kiln_core.rows.header import Sought, skipped_note
+from kiln_core.rows.header import SoughtColumns, skipped_note
 from kiln_core.rows.inspect_logs import is_json_log, read_json_log
-from kiln_core.rows.table import BadRow, DataError, Row, Table
+from kiln_core.rows.table import BadRow, DataError, InputTable, Row
 from kiln_sandbox.secrets import mask
 
 JSON_PIECE_CHARS = 65_536
@@ -19,7 +19,7 @@ _FENCES = ("```", "~~~")
 _NOT_JSON = ("#", "//", *_FENCES)
 
 
-def read_json(file: DataFile, sought: Sought) -> Table:
+def read_json(file: DataFile, sought: SoughtColumns) -> InputTable:
     """Read an array of objects or one object on each line, as the content shows."""
     if is_json_log(file):
         return read_json_log(file)
@@ -60,7 +60,7 @@ def _is_one_line(file: DataFile) -> bool:
         return len(list(islice(filter(str.strip, text), 2))) == 1
 
 
-def _read_lines(file: DataFile) -> Table:
+def _read_lines(file: DataFile) -> InputTable:
     skipped: dict[int, str] = {}
 
     def lines() -> Iterator[tuple[int, str]]:
@@ -85,10 +85,10 @@ def _read_lines(file: DataFile) -> Table:
     advice = "In JSON Lines, each line holds one whole object."
     count = sum(1 for _ in lines())
     notes = skipped_note("as comments", skipped.values())
-    return Table(str(file.path), rows(), count, advice=advice, notes=notes)
+    return InputTable(str(file.path), rows(), count, advice=advice, notes=notes)
 
 
-def _read_array(file: DataFile, above: list[str]) -> Table:
+def _read_array(file: DataFile, above: list[str]) -> InputTable:
     import ijson
 
     def items() -> Iterator[Any]:
@@ -110,4 +110,4 @@ def _read_array(file: DataFile, above: list[str]) -> Table:
             "bits, save it as JSON Lines, which may."
         ) from None
     notes = skipped_note("as comments", above)
-    return Table(str(file.path), map(as_row, items()), count, notes=notes)
+    return InputTable(str(file.path), map(as_row, items()), count, notes=notes)

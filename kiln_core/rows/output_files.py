@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kiln_core.rows.arguments import ARGUMENTS
 from kiln_core.rows.columns import match_column
-from kiln_core.rows.feed import Feed
+from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.results import (
     RunDescription,
     RunRecord,
@@ -110,7 +110,9 @@ def _inferred(path: Path, types: Mapping[str, str]) -> RunDescription:
         source = sources[0] if sources and own not in sources else own
         scores[name] = ScoreColumn(_type_of(low, high, [types.get(name, "")]), source)
     columns = {name: each for name in ARGUMENTS if (each := match_column(name, list(found)))}
-    feed = Feed({name: columns.get(name) for name in ARGUMENTS}, {}, frozenset(), False, True)
+    feed = ArgumentColumns(
+        {name: columns.get(name) for name in ARGUMENTS}, {}, frozenset(), False, True
+    )
     return RunDescription(scores, columns=columns, feed=feed)
 
 

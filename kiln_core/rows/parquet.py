@@ -10,8 +10,8 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.rows.files import DataFile
-from kiln_core.rows.header import Sought
-from kiln_core.rows.table import DataError, Row, Table, distinct
+from kiln_core.rows.header import SoughtColumns
+from kiln_core.rows.table import DataError, InputTable, Row, distinct
 
 if TYPE_CHECKING:
     from arro3.core import DataType
@@ -22,7 +22,7 @@ MOST_BATCH_ROWS = 4_000
 _MARK = b"PAR1"
 
 
-def read_parquet(file: DataFile, sought: Sought) -> Table:
+def read_parquet(file: DataFile, sought: SoughtColumns) -> InputTable:
     from arro3.core import DataType
     from arro3.io import read_parquet as batches_of
 
@@ -47,7 +47,7 @@ def read_parquet(file: DataFile, sought: Sought) -> Table:
                     columns[index] = [_converted(value, kind) for value in columns[index]]
                 yield map(dict, map(zip, repeat(header), zip(*columns, strict=True)))
 
-    return Table(str(file.path), chain.from_iterable(parts()), total, header, numeric)
+    return InputTable(str(file.path), chain.from_iterable(parts()), total, header, numeric)
 
 
 def _refuse_unless_marked(file: DataFile) -> None:

@@ -1,4 +1,4 @@
-"""Everything that can be scored, read into one form: a `Table` of dicts."""
+"""Read anything that can be scored into one form, a table of dicts."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from typing import Any
 from kiln_core.rows.delimited import read_delimited
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.frames import from_iterable, from_pandas, from_polars
-from kiln_core.rows.header import Sought
+from kiln_core.rows.header import SoughtColumns
 from kiln_core.rows.inspect_logs import read_eval_log
 from kiln_core.rows.nested import with_nested_columns
 from kiln_core.rows.objects import read_json
 from kiln_core.rows.parquet import read_parquet
 from kiln_core.rows.runs import from_runs, from_task
-from kiln_core.rows.table import DataError, Table
+from kiln_core.rows.table import DataError, InputTable
 from kiln_core.rows.workbooks import read_workbook
 from kiln_core.store import KilnTask, TaskRun
 
@@ -36,13 +36,13 @@ FORMATS = {
 }
 
 
-def read_table(source: Any, sought: Sought | None = None, **file_options: Any) -> Table:
+def read_table(source: Any, sought: SoughtColumns | None = None, **file_options: Any) -> InputTable:
     """Read a file, a frame, a Kiln task or an iterable of dicts.
 
     The `sought` columns find a file's header and sheet. `file_options` are those of `DataFile`,
     and None leaves one at its default.
     """
-    sought = sought or Sought()
+    sought = sought or SoughtColumns()
     given = {name: value for name, value in file_options.items() if value is not None}
     table = with_nested_columns(_read(source, sought, given), sought.required)
     table.title = table.title or _TITLES.get(table.name, table.name[0].lower() + table.name[1:])
@@ -55,7 +55,7 @@ def options_for(path: Path) -> set[str]:
     return set(FORMATS[suffix][1]) if suffix in FORMATS else set()
 
 
-def _read(source: Any, sought: Sought, given: dict[str, Any]) -> Table:
+def _read(source: Any, sought: SoughtColumns, given: dict[str, Any]) -> InputTable:
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source).expanduser(), sought, given)
     if given:
@@ -72,8 +72,9 @@ def _read(source: Any, sought: Sought, given: dict[str, Any]) -> Table:
     return from_iterable(source)
 
 
-def _read_file(path: Path, sought: Sought, options: dict[str, Any]) -> Table:
-    """Each reader goes through its file once first, to count it and to fail before any scoring."""
+def _read_file(path: Path, sought: SoughtColumns, options: dict[str, Any]) -> InputTable:
+    """Read a file. Each reader first goes through it once, to count it and to fail before
+    scoring."""
     file = DataFile(path, **options)
     if not path.is_file():
         raise DataError(f"There is no file at {path.absolute()}.")

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from kiln_core.base.errors import KilnError
-from kiln_core.rows.feed import Feed
+from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.store import SCORE_RANGES, CodeScorer
 
 BLOCK_BYTES = 64_000
@@ -73,7 +73,7 @@ class RunDescription(msgspec.Struct, frozen=True, omit_defaults=True):
     #: The input column that fed each argument, and those that scorers look up as references.
     columns: dict[str, str] = {}
     references: tuple[str, ...] = ()
-    feed: Feed | None = None
+    feed: ArgumentColumns | None = None
 
     def differs_only_in_date(self, other: RunDescription) -> bool:
         return msgspec.structs.replace(self, date=other.date) == other

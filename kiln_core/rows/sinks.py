@@ -121,7 +121,7 @@ class MemorySink:
                 self.rows.append(early.get(number, unfinished))
 
 
-class _Stored(msgspec.Struct, gc=False):
+class _StoredLine(msgspec.Struct, gc=False):
     """The parts of a line that a resume checks."""
 
     row: int
@@ -195,7 +195,7 @@ class FileSink:
             self._stack.close()
 
     def resume(self, inputs: Iterator[Numbered]) -> Iterator[Numbered]:
-        decode = msgspec.json.Decoder(_Stored).decode
+        decode = msgspec.json.Decoder(_StoredLine).decode
         self._file.seek(0)
         end = 0
         for line in self._file:
@@ -244,7 +244,7 @@ class FileSink:
             with suppress(FileNotFoundError), path.open("rb", READ_BYTES) as file:
                 yield from file
 
-    def _checked(self, stored: _Stored, numbered: Numbered | None) -> Numbered:
+    def _checked(self, stored: _StoredLine, numbered: Numbered | None) -> Numbered:
         if stored.row != self.count:
             problem = f"has lost or moved rows: line {self.count + 1} holds row {stored.row}"
         elif not self.stamp.accepts(stored.stamp):
@@ -352,7 +352,7 @@ class FileSink:
         return encode(safe) + b"\n"
 
 
-def _changed_columns(stored: _Stored, present: dict[str, Any]) -> str:
+def _changed_columns(stored: _StoredLine, present: dict[str, Any]) -> str:
     before = msgspec.json.decode(stored.input)
     now = masked(msgspec.json.decode(encode(present)), numbers=True)
     if not isinstance(before, dict):

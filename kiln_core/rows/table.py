@@ -30,7 +30,7 @@ class BadRow(Row):
 
 
 @dataclass
-class Table:
+class InputTable:
     """Rows that are read as they are needed, and what is known of them beforehand."""
 
     name: str

@@ -1,4 +1,4 @@
-"""Reading a sheet of an Excel or OpenDocument workbook, with every cell as text."""
+"""Read a sheet of an Excel or OpenDocument workbook, with every cell as text."""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -12,15 +12,15 @@ from kiln_core.rows.grids import SKIP_ADVICE, Grid, is_filled, to_table
 from kiln_core.rows.header import (
     HEADER_SEARCH_LINES,
     Candidate,
-    Sought,
+    SoughtColumns,
     find_header,
     skipped_note,
 )
 from kiln_core.rows.sheet_xml import SheetDetails, sheet_details
-from kiln_core.rows.table import DataError, Table
+from kiln_core.rows.table import DataError, InputTable
 
 
-def read_workbook(file: DataFile, sought: Sought) -> Table:
+def read_workbook(file: DataFile, sought: SoughtColumns) -> InputTable:
     sheets = _sheets(file)
     filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)[:1]
     if file.sheet is not None and file.sheet not in sheets:
@@ -79,7 +79,7 @@ def _left(sheet: Any) -> int:
     return int(sheet.start[1]) if sheet.start else 0
 
 
-def _candidates(file: DataFile, sheet: Any, sought: Sought) -> list[Candidate]:
+def _candidates(file: DataFile, sheet: Any, sought: SoughtColumns) -> list[Candidate]:
     top, left = max(file.skip_rows, sheet.start[0] if sheet.start else 0), _left(sheet)
     start = sheet.to_python(
         skip_empty_area=False, preserve_errors=True, nrows=top + HEADER_SEARCH_LINES

@@ -16,7 +16,7 @@ from kiln_core.calls.reply_cache import cached_run
 from kiln_core.rows.frames import as_row
 from kiln_core.rows.reading import read_table
 from kiln_core.rows.results import RunDescription, ScoredRows
-from kiln_core.rows.table import Row, Table, within_depth
+from kiln_core.rows.table import InputTable, Row, within_depth
 from kiln_core.scoring.feed import columns_sought, lists_as_text, plan_feed
 from kiln_core.scoring.needs import needs_of
 from kiln_core.scoring.single import find_scorer
@@ -154,7 +154,7 @@ def _may_wait(runner: Engine, scorer: CodeScorer) -> bool:
 
 
 def _check_can_save(
-    runner: Engine, scorers: Sequence[CodeScorer], table: Table, columns: object
+    runner: Engine, scorers: Sequence[CodeScorer], table: InputTable, columns: object
 ) -> None:
     """Refuse `save_runs` where it cannot work, before the rows are scored."""
     if table.runs is None or runner.project is None:

@@ -5,9 +5,9 @@ import reprlib
 from collections.abc import Collection, Mapping, Sequence
 
 from kiln_core.rows.columns import listed, match_column
-from kiln_core.rows.feed import Feed
-from kiln_core.rows.header import Sought
-from kiln_core.rows.table import BadRow, DataError, Row, Table
+from kiln_core.rows.feed import ArgumentColumns
+from kiln_core.rows.header import SoughtColumns
+from kiln_core.rows.table import BadRow, DataError, InputTable, Row
 from kiln_core.scoring.needs import ARGUMENTS, Needs
 from kiln_sandbox.secrets import mask
 
@@ -25,7 +25,7 @@ _LIST_AS_TEXT = re.compile(
 class _Columns:
     """A finder of columns among those of a table's header, or else of its first rows."""
 
-    def __init__(self, table: Table, sample: Sequence[Row]) -> None:
+    def __init__(self, table: InputTable, sample: Sequence[Row]) -> None:
         self._table, self._sample = table, sample
         readable = [row for row in sample if not isinstance(row, BadRow)]
         self.found = list(table.header or dict.fromkeys(name for row in readable for name in row))
@@ -61,17 +61,21 @@ class _Columns:
         return DataError(f"{self._table.name} {cause} {self._table.advice}".strip())
 
 
-def columns_sought(all_needs: Collection[Needs], renames: Mapping[str, str | None]) -> Sought:
+def columns_sought(
+    all_needs: Collection[Needs], renames: Mapping[str, str | None]
+) -> SoughtColumns:
     """Return the columns by which to recognise a file's header and sheet."""
     needed = {name for needs in all_needs for name in needs.needed} - {"reference_data"}
     used = {name for needs in all_needs for name in (*needs.sent, *needs.reference_keys)}
-    return Sought(
+    return SoughtColumns(
         required=frozenset(needed - renames.keys() | set(filter(None, renames.values()))),
         optional=frozenset(used - renames.keys()),
     )
 
 
-def lists_as_text(feed: Feed, sample: Sequence[Row], all_needs: Collection[Needs]) -> list[str]:
+def lists_as_text(
+    feed: ArgumentColumns, sample: Sequence[Row], all_needs: Collection[Needs]
+) -> list[str]:
     """Return a warning for each column of text that a scorer seems to take for a list."""
     examples: dict[str, str] = {}
     for needs in all_needs:
@@ -92,11 +96,11 @@ def lists_as_text(feed: Feed, sample: Sequence[Row], all_needs: Collection[Needs
 
 
 def plan_feed(
-    table: Table,
+    table: InputTable,
     sample: Sequence[Row],
     all_needs: Collection[Needs],
     renames: Mapping[str, str | None],
-) -> tuple[Feed, dict[str, str]]:
+) -> tuple[ArgumentColumns, dict[str, str]]:
     """Match the table's columns to what the scorers ask for, and also return the matches found."""
     columns = _Columns(table, sample)
     keys = {key for needs in all_needs for key in needs.reference_keys}
@@ -126,7 +130,7 @@ def plan_feed(
         if column in renamed.values() and column not in renamed:
             renamed[column] = f"{column}_original"
     asks_for_keys = bool(renames.keys() - set(ARGUMENTS))
-    feed = Feed(
+    feed = ArgumentColumns(
         {name: (unclaimed | fed).get(name) for name in ARGUMENTS},
         renamed,
         # Kiln passes None for a run that has no trace, and so does a dataset for such a row.

@@ -45,7 +45,7 @@ def score(
     on_print: OnPrint | None = None,
     **given: Any,
 ) -> ScoreResult:
-    """Score `output`, `trace`, `task_input` and `reference_data`. A failure is a value."""
+    """Score `output`, `trace`, `task_input` and `reference_data`. Failures are not raised."""
     scorer = find_scorer(runner, scorer)
     needs = needs_of(scorer.code)
     try:

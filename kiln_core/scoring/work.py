@@ -15,7 +15,7 @@ from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.scheduler import Work
 from kiln_core.calls.reply_cache import CachedReplies, ReplyCache, using
 from kiln_core.rows.arguments import BadArgument
-from kiln_core.rows.feed import Feed
+from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
 from kiln_core.rows.stamps import WENT_WITHOUT, Condition, Conditions, quick_digest
 from kiln_core.scoring.needs import needs_of
@@ -84,7 +84,7 @@ class Scoring:
     """The batch job that scores rows. It holds all that this takes, except the runner."""
 
     scorers: list[RunScorer]
-    feed: Feed
+    feed: ArgumentColumns
     reuse: bool | None
     waits: bool
     #: The name of this run in the reply cache, or None if it does not use the cache.

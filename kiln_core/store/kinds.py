@@ -49,7 +49,7 @@ class CodeTool(Artifact):
 
     tool_function_name: str
     tool_description: Text = Field(min_length=1)
-    """What the model reads. `description` is for people."""
+    """The description that the model reads. `description` is for people."""
     parameters_schema: dict[str, Any] = Field(repr=False)
 
     @field_validator("tool_function_name")
@@ -82,7 +82,7 @@ class CodeTool(Artifact):
 
     @property
     def tool_id(self) -> str:
-        """How an allowlist names this version."""
+        """The id by which an allowlist names this version."""
         return code_tool_id(self.id)
 
     @classmethod
@@ -125,7 +125,7 @@ class CodeScorer(Artifact):
     own_files = ("runs",)
 
     scores: dict[str, ScoreType] = Field(default_factory=_own_score, min_length=1)
-    """Left out, it is one pass/fail score of the scorer's name, or the scores of its eval."""
+    """The scores by name. The default is its eval's, or one pass/fail score of its own name."""
     reference_keys: list[Text] = Field(default_factory=list)
     timeout_seconds: int = Field(default=180, ge=1, le=300)
     task: str | None = None

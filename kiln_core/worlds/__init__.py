@@ -11,14 +11,11 @@ if TYPE_CHECKING:
     from kiln_core.store.databases import read_database as read_database
     from kiln_core.worlds.agent import AgentWorldModelTool as AgentWorldModelTool
     from kiln_core.worlds.changes import Changes as Changes
-    from kiln_core.worlds.check import Finding as Finding
-    from kiln_core.worlds.check import WorldCheck as WorldCheck
-    from kiln_core.worlds.check import check_world as check_world
-    from kiln_core.worlds.connection import WorldTool as WorldTool
     from kiln_core.worlds.drafts import draft_verifier as draft_verifier
     from kiln_core.worlds.drafts import draft_world as draft_world
     from kiln_core.worlds.env import AgentWorldModelEnv as AgentWorldModelEnv
     from kiln_core.worlds.episode import Episode as Episode
+    from kiln_core.worlds.episode_connection import WorldTool as WorldTool
     from kiln_core.worlds.errors import UnknownScenario as UnknownScenario
     from kiln_core.worlds.errors import WorldError as WorldError
     from kiln_core.worlds.errors import WorldFailed as WorldFailed
@@ -39,14 +36,17 @@ if TYPE_CHECKING:
     from kiln_core.worlds.transfer import export_folder as export_folder
     from kiln_core.worlds.transfer import import_folder as import_folder
     from kiln_core.worlds.verdict import Verdict as Verdict
+    from kiln_core.worlds.world_check import WorldCheck as WorldCheck
+    from kiln_core.worlds.world_check import WorldFinding as WorldFinding
+    from kiln_core.worlds.world_check import check_world as check_world
 
 __all__, __getattr__ = exports(
     __name__,
     {
         ".agent": "AgentWorldModelTool",
         ".changes": "Changes",
-        ".check": "Finding WorldCheck check_world",
-        ".connection": "WorldTool",
+        ".world_check": "WorldFinding WorldCheck check_world",
+        ".episode_connection": "WorldTool",
         ".drafts": "draft_verifier draft_world",
         ".env": "AgentWorldModelEnv",
         ".episode": "Episode",

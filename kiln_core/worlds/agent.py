@@ -1,4 +1,4 @@
-"""What joins an episode to a Strands agent: its tools, the loop's limits, and how it ended."""
+"""Join an episode to a Strands agent: give it tools, limit its loop, and say how that ended."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from strands.types.tools import AgentTool, ToolGenerator, ToolResultContent, Too
 
 from kiln_core.base.model_problems import ModelProblem, causes_of, names_of, problem_of_exception
 from kiln_core.base.threads import in_thread
-from kiln_core.worlds.connection import CLOSED, WorldTool
 from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.episode_connection import CLOSED, WorldTool
 from kiln_core.worlds.results import TerminationReason
 from kiln_core.worlds.settings import TurnLimits
 from kiln_core.worlds.steps import Step

@@ -24,7 +24,7 @@ def scenario_key(name: str) -> str:
     return re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")
 
 
-class DataFile:
+class ScenarioFile:
     """An index of where a file's rows lie. A bad line goes in `problems`, and hides no other."""
 
     def __init__(self, path: Path, name_field: str, needs: str) -> None:
@@ -100,10 +100,12 @@ def _cause(error: Exception) -> str:
 
 
 _lock = threading.Lock()
-_indexes: OrderedDict[tuple[str, str], tuple[object, DataFile]] = OrderedDict()
+_indexes: OrderedDict[tuple[str, str], tuple[object, ScenarioFile]] = OrderedDict()
 
 
-def data_file(path: str | os.PathLike[str], needs: str, name_field: str = "scenario") -> DataFile:
+def data_file(
+    path: str | os.PathLike[str], needs: str, name_field: str = "scenario"
+) -> ScenarioFile:
     """Return this process's index of a file, which is made again only when the file changes."""
     key = os.path.abspath(os.path.expanduser(path)), needs
     with _lock:
@@ -112,7 +114,7 @@ def data_file(path: str | os.PathLike[str], needs: str, name_field: str = "scena
             if not os.path.isfile(key[0]):
                 raise WorldError(f"There is no file {key[0]}.")
             try:
-                _indexes[key] = now, DataFile(Path(key[0]), name_field, needs)
+                _indexes[key] = now, ScenarioFile(Path(key[0]), name_field, needs)
             except OSError as error:
                 raise WorldError(f"{key[0]} cannot be read: {error.strerror}.") from None
         _indexes.move_to_end(key)

@@ -14,10 +14,10 @@ from kiln_core.authoring.parsing import CodeError, parse
 from kiln_core.store import Verifier, World
 from kiln_core.store.databases import MAX_SEED_BYTES, read_database
 from kiln_core.store.reading import read_code
-from kiln_core.worlds.check import unreachable_endpoints
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.seeds import seed_from_sql, settled
+from kiln_core.worlds.world_check import unreachable_endpoints
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:

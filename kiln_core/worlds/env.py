@@ -23,7 +23,7 @@ from kiln_core.runner import Runner
 from kiln_core.store import Verifier, World
 from kiln_core.worlds.agent import AgentWorldModelTool, CutOffReply, LoopLimits, ending, metrics_of
 from kiln_core.worlds.changes import Changes
-from kiln_core.worlds.datafile import DataFile, data_file
+from kiln_core.worlds.datafile import ScenarioFile, data_file
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import verifier_of, world_in
@@ -69,7 +69,7 @@ def shared_runner(trust: bool) -> Runner:
 
 
 class AgentWorldModelEnv:
-    """Runs a Strands agent in a world. Each asyncio task that uses it has an episode of its own.
+    """An environment that runs a Strands agent in a world, with an episode for each asyncio task.
 
     `runner` gives the grants and limits. `trust` lets a file's code run without confinement.
     """
@@ -300,7 +300,7 @@ def checked_model(model: Any) -> Any:
     return model
 
 
-def _tell_of_bad_lines(envs: DataFile) -> None:
+def _tell_of_bad_lines(envs: ScenarioFile) -> None:
     if envs.problems and not envs.has_warned:
         envs.has_warned = True
         logger.warning("Lines that were passed over: %s", " ".join(envs.problems[:10]))

@@ -20,7 +20,7 @@ from kiln_core.views.blocks import Block, Card, Note
 from kiln_core.views.view import View
 from kiln_core.worlds import programs, solutions
 from kiln_core.worlds.changes import Changes, changes_between
-from kiln_core.worlds.connection import GARBLED, Beginning, Connection, WorldTool
+from kiln_core.worlds.episode_connection import GARBLED, Beginning, EpisodeConnection, WorldTool
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
 from kiln_core.worlds.seeds import seed_of
@@ -89,7 +89,7 @@ class Episode(View):
         seed = seed_of(world)
         self._known = programs.known(world, seed)
         beginning = Beginning(self.now, self.clock, self.random_seed, self.setup, self.started_at)
-        self.connection = Connection(
+        self.connection = EpisodeConnection(
             runner, world, self._known, beginning, reuse or world.reuse, cancel
         )
         self.tools = self.connection.tools
@@ -157,7 +157,7 @@ class Episode(View):
     def try_call(
         self, name: str, arguments: Mapping[str, Any] | None = None, cancel: Cancel | None = None
     ) -> Step:
-        """Call a tool as an agent does. An error is a value."""
+        """Call a tool as an agent does. An error is returned in the step, and not raised."""
         try:
             plain = as_json(arguments)
         except BadResult as error:
@@ -337,7 +337,7 @@ class Episode(View):
         return context.in_thread(partial(self.answer, name, arguments))
 
     def answer(self, name: str, arguments: dict[str, Any]) -> str:
-        """Answer as `kiln.tools` does. It can be a runner's `stubs`."""
+        """Answer a call as `kiln.tools` does. This method can be a runner's `stubs`."""
         step = self.try_call(name, arguments)
         if step.failure and step.failure.kind == "timeout":
             raise ToolTimeout(name, step.output)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from kiln_core.store import Origin, Verifier, World
 from kiln_core.store.names import identifier
 from kiln_core.store.reading import refuse_escape
-from kiln_core.worlds.datafile import DataFile, data_file
+from kiln_core.worlds.datafile import ScenarioFile, data_file
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.seeds import seed_from_statements
 from kiln_core.worlds.tasks import WorldTask
@@ -24,7 +24,7 @@ def world_name(scenario_key: str) -> str:
     return identifier(scenario_key[:100].rstrip("_"), "world")
 
 
-def world_in(envs: DataFile, scenario: str, **fields: Any) -> World:
+def world_in(envs: ScenarioFile, scenario: str, **fields: Any) -> World:
     """Make a scenario's world without compiling it, which is slow. The sandbox finds any error."""
     key = envs.require(scenario)
     code = _code(envs, key)
@@ -37,7 +37,7 @@ def _unchecked(kind: type[A], **fields: Any) -> A:
 
 
 @lru_cache(maxsize=32)
-def _code(envs: DataFile, key: str) -> str:
+def _code(envs: ScenarioFile, key: str) -> str:
     line, row = envs.rows(key)[0]
     code = row["full_code"]
     if not isinstance(code, str) or len(code) > World.max_code_bytes:
@@ -68,14 +68,14 @@ class AwmFolder:
         self._skipped: dict[str, None] = {}
 
     @property
-    def _envs(self) -> DataFile:
+    def _envs(self) -> ScenarioFile:
         return data_file(self.envs_path, "full_code")
 
     @property
-    def _verifiers(self) -> DataFile | None:
+    def _verifiers(self) -> ScenarioFile | None:
         return self._optional(VERIFIER_FILES, "verification")
 
-    def _optional(self, names: Iterable[str], *fields: str) -> DataFile | None:
+    def _optional(self, names: Iterable[str], *fields: str) -> ScenarioFile | None:
         paths = (self.path / name for name in names)
         return next((data_file(path, *fields) for path in paths if path.is_file()), None)
 
@@ -151,12 +151,12 @@ class AwmFolder:
                 tasks.append(WorldTask(world=world, verifier=verifier, task_idx=index))
         return tasks
 
-    def _skip(self, file: DataFile, line: int, cause: str) -> None:
+    def _skip(self, file: ScenarioFile, line: int, cause: str) -> None:
         self._skipped[f"{file.path.name}, line {line}: {cause}."] = None
 
 
 @lru_cache(maxsize=16)
-def _build(schemas: DataFile, samples: DataFile, key: str) -> bytes:
+def _build(schemas: ScenarioFile, samples: ScenarioFile, key: str) -> bytes:
     try:
         tables = schemas.rows(key)[0][1]["db_schema"]["tables"]
         filled = samples.rows(key)[0][1]["sample_data"]["tables"]

@@ -33,7 +33,7 @@ PINNING_IMPORTS = (*COMMON_IMPORTS, f"{INSIDE}.pins")
 
 _START = "<frozen start>"
 _LEAVE_NO_TRACE = f"__import__('kiln_sandbox.loading').loading.SOURCES.pop({_START!r})\n"
-_SERVE = f"from {INSIDE}.server import Server\nhandle = Server(*given, **settings).handle"
+_SERVE = f"from {INSIDE}.server import WorldServer\nhandle = WorldServer(*given, **settings).handle"
 _VERIFY = f"""
 from {INSIDE} import verifying
 def verify(**arguments):
@@ -42,7 +42,7 @@ def verify(**arguments):
 _making = threading.Lock()
 
 
-class _Hosting(Program):
+class _LoaderProgram(Program):
     """A few lines of ours that load an author's code. Failures quote the author's lines alone."""
 
     def __init__(
@@ -71,7 +71,7 @@ def _source(artifact: Artifact) -> Source:
 
 
 @dataclass(eq=False)
-class Known:
+class KnownWorld:
     """A world on one seed, and what its first episode found out."""
 
     source: Source
@@ -92,13 +92,13 @@ def _world_program(
     source: Source, seed: bytes, will_fork: bool, now: str | None, is_seeded: bool
 ) -> Program:
     pins = {"now": timestamp_of(now) if now else None, "is_seeded": is_seeded}
-    return _Hosting(_SERVE, WORLD_IMPORTS, source, seed=seed, will_fork=will_fork, **pins)
+    return _LoaderProgram(_SERVE, WORLD_IMPORTS, source, seed=seed, will_fork=will_fork, **pins)
 
 
-_known = lru_cache(maxsize=32)(Known)
+_known = lru_cache(maxsize=32)(KnownWorld)
 
 
-def known(world: World, seed: bytes) -> Known:
+def known(world: World, seed: bytes) -> KnownWorld:
     with _making:
         return _known(_source(world), seed)
 
@@ -115,7 +115,7 @@ def verifier_program(verifier: Artifact, is_pinned: bool) -> Program:
 @lru_cache(maxsize=256)
 def _verifier_program(source: Source, is_pinned: bool) -> Program:
     imports = PINNING_IMPORTS if is_pinned else COMMON_IMPORTS
-    return _Hosting(_VERIFY, imports, source, compiled=_compiled(source))
+    return _LoaderProgram(_VERIFY, imports, source, compiled=_compiled(source))
 
 
 @lru_cache(maxsize=256)

@@ -29,7 +29,7 @@ class AgentWorldModelConfig(TypedDict, total=False):
     max_messages: int | None
     verbose: bool
     reuse: bool
-    """A process serves one episode after another. Only the database is put back."""
+    """Whether a process serves one episode after another, with only the database put back."""
     now: str | None
     """The moment at which each episode starts, in place of its world's own."""
     random_seed: int | None

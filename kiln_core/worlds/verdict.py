@@ -29,7 +29,8 @@ _OWN_FRAME = re.compile(r'File "<verifier [^"]*>", line \d+, in (\S+)')
 
 @dataclass(repr=False)
 class Verdict(View):
-    """`result` is what the verifier returned. A verifier that failed has a `failure` instead."""
+    """A verifier's decision. `result` is what it returned; one that failed has a `failure`
+    instead."""
 
     verifier: Verifier
     final_answer: str
@@ -75,7 +76,7 @@ class Verdict(View):
 
     @property
     def failed_to_start(self) -> bool:
-        """Whether it raised before its function began, and so would on any database."""
+        """Whether the verifier raised before its function began, and so would on any database."""
         if self.failure is None or self.failure.kind != "exception":
             return False
         return _OWN_FRAME.findall(self.failure.traceback)[:1] in ([], ["<module>"])

@@ -54,8 +54,8 @@ def _check(args: Namespace) -> int:
     import fastapi  # noqa: F401  (Without the extra, say so once, and not for each world.)
 
     from kiln_core import Runner
-    from kiln_core.worlds.check import check_all
     from kiln_core.worlds.sources import open_worlds
+    from kiln_core.worlds.world_check import check_all
 
     source, checks = open_worlds(args.project), []
     with Runner(None, grants_from(args), limits_from(args), trust=args.trust) as runner:

@@ -43,8 +43,7 @@ class SessionState(Protocol):
 
 
 class _ArtifactDoc:
-    """A descriptor that makes `name?` show the artifact's description, and keeps the class's
-    own."""
+    """A descriptor that makes `name?` show the artifact's description, and not the class's."""
 
     def __init__(self, of_class: str) -> None:
         self.of_class = of_class
@@ -94,8 +93,7 @@ class Bound:
         return {}
 
     def cell(self, code: str | None = None, base: str = "") -> str:
-        """Return a cell that defines the artifact. With no `code` or `base`, it saves nothing
-        new."""
+        """Return a cell that defines the artifact. With no `code` or `base`, it changes nothing."""
         artifact, session = self.artifact, self.session
         flags = {
             "--save": self.is_saved,
@@ -130,8 +128,7 @@ class Bound:
         result.raise_for_failure()
 
     def _overtaken(self) -> list[str]:
-        """Warn if the saved files have changed since the cell ran, as the name runs the cell's
-        code."""
+        """Warn if the saved files have changed since the cell whose code this name runs."""
         session, mine = self.session, self._own
         is_its_cells = session.defined.get((self.kind, self.key)) is self
         if not (is_its_cells and self.is_saved and session.project) or mine.is_archived:

@@ -30,7 +30,7 @@ class BoundWorld(Bound):
 
     @property
     def tools(self) -> list[WorldTool]:
-        """The tools that an agent is offered. Finding out starts the world."""
+        """The tools that an agent is offered. Reading this starts the world."""
         with worlds.Episode(self.session.runner, self.artifact) as episode:
             return list(episode.tools)
 

@@ -10,7 +10,7 @@ from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.linux import metadata
 from kiln_sandbox.portable import Interpreters
-from kiln_sandbox.process_source import Child
+from kiln_sandbox.process_source import ChildProcess
 from kiln_sandbox.readable import readable_paths
 
 # nono's profile lets code talk to nearly every system service, some of which open files and URLs
@@ -85,7 +85,7 @@ class ConfinedInterpreters(Interpreters):
                 self._editable_code = code
                 self.drop_spares()
 
-    def act_for(self, child: Child, request: dict[str, Any]) -> int:
+    def act_for(self, child: ChildProcess, request: dict[str, Any]) -> int:
         writable = [os.path.realpath(path) for path in self.setup.grants.write]
         try:
             if "signal" in request:

@@ -43,7 +43,8 @@ class Setup:
     limits: Limits
     variables: tuple[tuple[str, str], ...] = field(repr=False)
     granted_files: tuple[tuple[int, int], ...]
-    """Landlock follows inodes, so a granted file that an editor replaced needs new rules."""
+    """The device and inode of each granted path. A file that is replaced needs new Landlock
+    rules."""
     fixed_hashes: bool = field(default=False, compare=False)
     """A program asks for this, so it has no part in whether a process is up to date."""
 

@@ -33,7 +33,7 @@ class Confinement:
     reason: str = ""
     """Why the level is no higher."""
     leak: str = ""
-    """What code can do that makes it unsafe to run a stranger's."""
+    """What code can still do that makes it unsafe to run a stranger's."""
 
     @property
     def confined(self) -> bool:
@@ -125,10 +125,10 @@ def _new_source(level: Level, setup: Setup) -> Source:
 
 
 class LevelChooser:
-    """Chooses a level at first use, and makes sources at it. The level never changes afterwards.
+    """The chooser of a level, which then makes process sources at it. The level never changes.
 
-    The self-test runs in the source that the first call needs anyway. What that call's grants
-    keep it from trying is tried before any code runs without them.
+    The self-test runs in the source that the first call needs anyway. A probe that this call's
+    grants would let through is tried later, before any code runs without those grants.
     """
 
     def __init__(self, best: Level, chosen: Confinement | None = None) -> None:
@@ -139,7 +139,7 @@ class LevelChooser:
         self._tested: Source | None = None
 
     def confinement(self, setup: Setup) -> Confinement:
-        """Raise Gone or OSError for a fault that no lower level would escape."""
+        """Return the level that holds, or raise for a fault that no lower level would escape."""
         with self._lock:
             if self.chosen is None:
                 self.chosen = self._choose(setup)
@@ -148,7 +148,7 @@ class LevelChooser:
             ):
                 try:
                     self._test(self.chosen.level, setup)
-                except selftest.NotHeld as error:
+                except selftest.SelfTestFailed as error:
                     raise Gone(f"{error}.") from None
             return self.chosen
 
@@ -194,7 +194,7 @@ class LevelChooser:
             try:
                 self._test(level, attempt)
                 return None
-            except (Gone, selftest.NotHeld) as error:
+            except (Gone, selftest.SelfTestFailed) as error:
                 if isinstance(error, NotStarted) and not error.has_booted:
                     raise
                 reason = str(error)

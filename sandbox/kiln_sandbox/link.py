@@ -9,7 +9,7 @@ import time
 from kiln_sandbox import wire
 
 
-class Broken(Exception):
+class ChannelBroken(Exception):
     """The channel is unusable. The message is "closed", "unread", "junk", "large" or "stuck"."""
 
 
@@ -17,7 +17,7 @@ def encode(number: int, value: object) -> bytes:
     return wire.frame(0, marshal.dumps((number, value)))  # type: ignore[arg-type]
 
 
-class Link:
+class ProcessLink:
     def __init__(self, connection: socket.socket, largest_frame: int) -> None:
         self._connection = connection
         self._largest_frame = largest_frame
@@ -35,9 +35,9 @@ class Link:
                 if sent < len(data):
                     self._send_rest(memoryview(data)[sent:], deadline)
             except TimeoutError:
-                raise Broken("stuck") from None
+                raise ChannelBroken("stuck") from None
             except OSError:
-                raise Broken("unread") from None
+                raise ChannelBroken("unread") from None
 
     def _send_rest(self, data: memoryview, deadline: float) -> None:
         # A copy of the socket, so that a timeout here does not apply to the thread that reads.
@@ -52,9 +52,11 @@ class Link:
         except BlockingIOError:
             return
         except OSError:
-            raise Broken("unread") from None  # Linux's word that it died with our data unread.
+            raise ChannelBroken(
+                "unread"
+            ) from None  # Linux's word that it died with our data unread.
         if not data:
-            raise Broken("closed")
+            raise ChannelBroken("closed")
         self._buffer += data
 
     def next_frame(self) -> tuple[int, str] | None:
@@ -63,9 +65,9 @@ class Link:
             return None
         magic, kind, size = wire.HEADER.unpack_from(buffer)
         if magic != wire.MAGIC:
-            raise Broken("junk")
+            raise ChannelBroken("junk")
         if size > self._largest_frame:
-            raise Broken("large")
+            raise ChannelBroken("large")
         if len(buffer) < (end := wire.HEADER.size + size):
             return None
         payload = buffer[wire.HEADER.size : end]

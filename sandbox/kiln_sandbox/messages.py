@@ -8,9 +8,9 @@ from typing import Any, NoReturn, Protocol
 
 from kiln_sandbox import failures, refusals, wire
 from kiln_sandbox.inside.showing import MOST_FIGURES
-from kiln_sandbox.link import Broken
+from kiln_sandbox.link import ChannelBroken
 from kiln_sandbox.outcome import Outcome
-from kiln_sandbox.process_source import Child
+from kiln_sandbox.process_source import ChildProcess
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, ToolTimeout
 
@@ -69,7 +69,7 @@ def read_notes(text: str) -> dict[str, list[Any]]:
         notes = json.loads(text).items()
         return {key: list(map(_NOTES[key][1], items[: _NOTES[key][0]])) for key, items in notes}
     except _MALFORMED:
-        raise Broken("junk") from None
+        raise ChannelBroken("junk") from None
 
 
 def read_question(text: str) -> tuple[int, str, str, Arguments]:
@@ -78,17 +78,17 @@ def read_question(text: str) -> tuple[int, str, str, Arguments]:
         number, topic, name, arguments = json.loads(text)
         return int(number), str(topic), str(name), dict(arguments or {})
     except _MALFORMED:
-        raise Broken("junk") from None
+        raise ChannelBroken("junk") from None
 
 
-def read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> Outcome:
+def read_ending(kind: int, text: str, notes: dict[str, Any], child: ChildProcess) -> Outcome:
     outcome = _read_ending(kind, text, notes, child)
     if notes:
         outcome.figures = tuple(each for each in notes.get("figures", ()) if each.startswith(_PNG))
     return outcome
 
 
-def _read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> Outcome:
+def _read_ending(kind: int, text: str, notes: dict[str, Any], child: ChildProcess) -> Outcome:
     attempts = notes.get("attempts", [])
     if kind != wire.FAILED:
         outcome = Outcome(text, is_json=kind == wire.JSON)
@@ -107,7 +107,7 @@ def _read_ending(kind: int, text: str, notes: dict[str, Any], child: Child) -> O
         hints, refused = refusals.explain(child.source, child.scratch, attempts, raised)
         failure = failures.raised(report, tuple(map(str, hints)), child.source.setup.limits)
     except _MALFORMED:
-        raise Broken("junk") from None
+        raise ChannelBroken("junk") from None
     return _note_refusals(Outcome(failure=failure), refused)
 
 

@@ -1,4 +1,4 @@
-"""Choose a warm source for a program, keeping a bounded number of them."""
+"""Choose a warm process source for a program, keeping a bounded number of them."""
 
 import os
 import sys
@@ -24,14 +24,14 @@ _to_retire: ContextVar[ExitStack | None] = ContextVar("to_retire", default=None)
 
 @contextmanager
 def new_interpreters() -> Iterator[None]:
-    """Start this thread's calls from nothing warm. Forks of one template all hash strings alike."""
+    """Run this thread's calls in new interpreters, as forks of one template hash strings alike."""
     with ExitStack() as stack:
         stack.callback(_to_retire.reset, _to_retire.set(stack))
         yield
 
 
 class Shelf:
-    """Sources by key. The one that has gone unused longest is retired to make room."""
+    """Process sources by key. The one that has gone unused longest is retired to make room."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -83,24 +83,27 @@ class _Needs:
     modules: list[str]
     as_set: frozenset[str]
     family: Hashable
-    """Programs share a source only when they import the same modules of the same libraries. One
-    library can change another as it is imported, and a big one slows each fork."""
+    """The key that programs must share to share a source: the same modules of the same libraries.
+
+    One library can change another as it is imported, and a big one slows each fork.
+    """
 
 
 class Pool:
     def __init__(self, make_source: Callable[[Setup], Source]) -> None:
         self._make_source = make_source
         self._installation = installation.current()
-        self._shelf = Shelf(MOST_TEMPLATES)
+        self._sources = Shelf(MOST_TEMPLATES)
         self._needs: WeakKeyDictionary[Program, _Needs] = WeakKeyDictionary()
         self._cold: tuple[str, ...] = ()
 
     def setup(self, grants: Grants, limits: Limits) -> Setup:
-        """Read now whatever may have changed since the last call."""
+        """Return the setup for a call, reading anew whatever may have changed since the last
+        one."""
         if (installed := installation.current()) is not self._installation:
             self._installation = installed
             self._needs, self._cold = WeakKeyDictionary(), ()
-            self._shelf.clear()
+            self._sources.clear()
         paths = grants.read + grants.write
         variables = tuple(caches.variables_for(paths, grants.net)) if paths else ()
         if (zone := os.environ.get("TZ")) is not None:
@@ -117,7 +120,7 @@ class Pool:
             if needs is None or needs.learned is not program.learned:
                 needs = self._needs[program] = self._work_out(program)
             key = setup, needs.family, program.fixed_hashes
-            source = self._shelf.get(key, lambda: self._make_source(setup))
+            source = self._sources.get(key, lambda: self._make_source(setup))
             try:
                 is_warm = needs.as_set <= source.warmed
                 if is_warm or (cold := source.warm(needs.modules, cancel)) is None:
@@ -173,7 +176,7 @@ class Pool:
             yield wire.PERHAPS + name if is_optional else name
 
     def close(self) -> None:
-        self._shelf.clear()
+        self._sources.clear()
 
 
 def _unmarked(name: str) -> str:

@@ -21,7 +21,7 @@ from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.cleanup import has_exited, remove_tree
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.print_files import PrintFile
-from kiln_sandbox.process_source import Child, Gone, Source
+from kiln_sandbox.process_source import ChildProcess, Gone, Source
 
 SPARES = 2
 MOST_SPARES = 12
@@ -66,7 +66,7 @@ def _start(role: str, setup: Setup, home: str, **options: Any) -> Any:
         return process, ours, theirs.fileno()
 
 
-class Interpreter(Child):
+class Interpreter(ChildProcess):
     """One interpreter. It holds a single descriptor of the caller's, for its channel."""
 
     def __init__(self, source: "Interpreters", carried: CarriedFolder | None) -> None:

@@ -12,13 +12,13 @@ from typing import Any, Self
 from kiln_sandbox import failures, messages, warden, wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.editable import FileStamp
-from kiln_sandbox.link import Broken, Link, encode
+from kiln_sandbox.link import ChannelBroken, ProcessLink, encode
 from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested, WithFiles
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
 from kiln_sandbox.policy import MB
-from kiln_sandbox.process_source import TICK, Child, Gone
+from kiln_sandbox.process_source import TICK, ChildProcess, Gone
 from kiln_sandbox.program import Program
-from kiln_sandbox.startup import TO_IMPORT, ImportFailed, Progress
+from kiln_sandbox.startup import TO_IMPORT, ImportFailed, StartupWatch
 
 LONGEST_TIMEOUT = 1e6
 MOST_REFUSALS = 10
@@ -30,7 +30,7 @@ _ENDINGS = {wire.TEXT, wire.JSON, wire.FAILED}
 class Process:
     """A sandboxed process, which takes one call at a time. Its top level runs at the first call."""
 
-    def __init__(self, child: Child, program: Program, cancel: Cancel | None = None) -> None:
+    def __init__(self, child: ChildProcess, program: Program, cancel: Cancel | None = None) -> None:
         self.child = child
         self.program = program
         self.alive = True
@@ -46,7 +46,7 @@ class Process:
         # A large package is slow to stamp, so a process that serves one call goes without.
         self._stamps: dict[str, tuple[FileStamp, ...]] = {}
         self._limits = self.setup.limits
-        self._link = Link(child.channel, self._limits.result_mb * MB)
+        self._link = ProcessLink(child.channel, self._limits.result_mb * MB)
         self._is_watched = self.has_spawned = self._is_released = self._was_killed = False
         self._may_have_run = False
         self._is_busy = False
@@ -81,20 +81,20 @@ class Process:
         self.close()
 
     def _greet(self, cancel: Cancel | None) -> None:
-        progress, is_importing = Progress(self.child.starting_pids), False
+        progress, is_importing = StartupWatch(self.child.starting_pids), False
         try:
             self._link.fill()
             while (frame := self._link.next_frame()) is None or frame[0] == wire.IMPORTING:
                 if frame:
-                    progress, is_importing = Progress(progress.pids, TO_IMPORT), True
+                    progress, is_importing = StartupWatch(progress.pids, TO_IMPORT), True
                 elif cancel and cancel.is_set():
                     raise StartFailed(CANCELLED)
                 elif self.child.wait(TICK):
                     self._link.fill()
                 elif progress.is_stuck():
-                    raise Broken("stuck")
+                    raise ChannelBroken("stuck")
             self.child.greet(int(frame[1]))
-        except (Broken, ValueError) as error:
+        except (ChannelBroken, ValueError) as error:
             if is_importing:
                 raise ImportFailed("A sandbox process failed while importing.") from None
             raise self.child.start_failure(is_stuck=str(error) == "stuck") from None
@@ -210,7 +210,7 @@ class Process:
                     self.alive = False
                 if more and kind & wire.PAUSED:
                     self._reply(wire.MAIN, None)
-            except Broken as broken:
+            except ChannelBroken as broken:
                 self.alive = False
                 outcome = Outcome(failure=self._death(str(broken), timeout, notes))
         except BaseException as error:
@@ -246,7 +246,7 @@ class Process:
                 self._handle(*frame, nested, notes)
             now = time.monotonic()
             if now >= self._deadline:
-                raise Broken("stuck")
+                raise ChannelBroken("stuck")
             if self.child.wait(max(0, min(next_look, self._deadline) - now)):
                 self._link.fill()
                 if now < next_look:
@@ -255,7 +255,7 @@ class Process:
                 next_look = time.monotonic() + _LONG_TICK
                 # Its children may hold the channel open after it has died.
                 if self.has_spawned and self.child.await_exit(0) and not self.child.wait(0):
-                    raise Broken("closed")
+                    raise ChannelBroken("closed")
                 self._watch()
                 self._pass_on_printed(nested)
 
@@ -302,7 +302,7 @@ class Process:
             self._reply(number, (None, value))
 
     def _reply(self, number: int, value: object) -> None:
-        with contextlib.suppress(Broken):  # Whoever waits for the call's end will find out.
+        with contextlib.suppress(ChannelBroken):  # Whoever waits for the call's end will find out.
             self._link.send(encode(number, value), self._deadline)
 
     def _death(self, how: str, timeout: float, notes: dict[str, Any]) -> Failure:

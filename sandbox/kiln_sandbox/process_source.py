@@ -24,7 +24,7 @@ class Gone(Exception):
     """A process died before any of the author's code ran, so another may be tried."""
 
 
-class Child(ABC):
+class ChildProcess(ABC):
     """One process, with its scratch folder and printed text."""
 
     pid = 0
@@ -129,10 +129,10 @@ class Source(ABC):
         """End the spare processes of carried folders that are no longer wanted."""
 
     @abstractmethod
-    def take(self, carried: CarriedFolder | None = None) -> Child:
+    def take(self, carried: CarriedFolder | None = None) -> ChildProcess:
         """Return a process that has run nothing. Its release calls `let_go`."""
 
-    def act_for(self, child: Child, request: dict[str, Any]) -> int:
+    def act_for(self, child: ChildProcess, request: dict[str, Any]) -> int:
         """Make a system call that a process's own filter ignores. Return 0, or an error number."""
         return errno.EPERM
 

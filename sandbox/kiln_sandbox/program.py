@@ -63,7 +63,8 @@ class Program:
         given = tuple(imports)
         self.imports = tuple(dict.fromkeys([*given, *possible]))
         self.always_imports = tuple(dict.fromkeys([*given, *certain]))
-        """Those of `imports` that every call makes, and so may find made."""
+        """The modules of `imports` that every call imports, which may be in sight from the
+        start."""
         module_to_run = compiled, self.source, filename, module, dict(names or {})
         self.payload = marshal.dumps((self.always_imports, self._own_names, module_to_run))
         self.learned: tuple[str, ...] = ()
@@ -78,7 +79,8 @@ class Program:
         return frozenset(stated - self._own_names)
 
     def _not_own(self, modules: Iterable[str]) -> list[str]:
-        """Leave out its own modules, whose names an installed package may have too."""
+        """Leave out the program's carried modules, whose names an installed package may have
+        too."""
         return [name for name in modules if name.partition(".")[0] not in self._own_names]
 
     def learn(self, imports: Sequence[str]) -> None:
@@ -144,7 +146,8 @@ def _certain(tree: ast.Module) -> Iterator[str]:
         ):
             if isinstance(node, ast.AsyncFunctionDef):
                 yield "asyncio"
-            leading = list(takewhile(_is_import, node.body[bool(ast.get_docstring(node)) :]))
+            body = node.body[1:] if ast.get_docstring(node) else node.body
+            leading = list(takewhile(_is_import, body))
         for statement in filter(_is_import, leading):
             yield from _imported(statement)
 

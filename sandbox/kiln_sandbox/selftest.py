@@ -45,7 +45,7 @@ def run(probes, folder, port):
 """
 
 
-class NotHeld(Exception):
+class SelfTestFailed(Exception):
     """The self-test's call failed, or could do something that should have been refused."""
 
 
@@ -80,6 +80,6 @@ def check(source: Source) -> None:
         process = Process(source.take(), _program())
         outcome = process.try_call("run", arguments, _SECONDS, None, None, is_last=True)
     if outcome.failure:
-        raise NotHeld(f"The self-test's call failed with {outcome.failure}")
+        raise SelfTestFailed(f"The self-test's call failed with {outcome.failure}")
     if outcome.output != "held":
-        raise NotHeld(f"In the self-test, code could {PROBES[str(outcome.output)]}")
+        raise SelfTestFailed(f"In the self-test, code could {PROBES[str(outcome.output)]}")

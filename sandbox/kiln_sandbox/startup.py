@@ -47,7 +47,7 @@ class ImportFailed(Gone):
     """A process ended or got stuck while it was importing ahead of its call."""
 
 
-class Progress:
+class StartupWatch:
     """A watch on starting processes. Waiting for a core or a disk counts only towards `in_all`."""
 
     def __init__(
@@ -108,7 +108,7 @@ def await_ready(
     name: str, process: "subprocess.Popen[bytes]", connection: socket.SocketType, errors: IO[bytes]
 ) -> bytes:
     """Return an interpreter's first message, or raise NotStarted with the cause in `errors`."""
-    progress = Progress(lambda: with_children(process.pid))
+    progress = StartupWatch(lambda: with_children(process.pid))
     usual, message = connection.gettimeout(), None
     connection.settimeout(_SAMPLE_SECONDS)
     while message is None and not progress.is_stuck():

@@ -189,7 +189,7 @@ def test_each_probe_notices_what_is_open(probe, monkeypatch):
     monkeypatch.setattr(selftest, "probes_under", lambda grants: {probe})
     source = Interpreters(Sandbox().setup(Grants(), Limits()))
     try:
-        with pytest.raises(selftest.NotHeld, match=selftest.PROBES[probe]):
+        with pytest.raises(selftest.SelfTestFailed, match=selftest.PROBES[probe]):
             selftest.check(source)
     finally:
         source.retire()

@@ -8,11 +8,11 @@ from typing import Any
 from anyio.to_thread import current_default_thread_limiter
 
 POOLED = "AnyIO worker thread"
-"""FastAPI runs plain `def` endpoints on these, and they stay when idle."""
+"""The name of the threads that run plain `def` endpoints, which stay alive when idle."""
 
 
 class Timers:
-    """Notes the timers that are set on the running loop, which asyncio has no public list of."""
+    """A record of the timers set on the running loop, since asyncio has no public list of them."""
 
     def __init__(self) -> None:
         self._handles: weakref.WeakValueDictionary[int, asyncio.TimerHandle] = (

@@ -26,7 +26,7 @@ class Unshareable(Exception):
     """The top level holds on to a file, which episodes forked from it would all share."""
 
 
-class Server:
+class WorldServer:
     """Runs a world's top level on the seed, and then answers the requests of its episodes.
 
     With `will_fork`, episodes are copies of this process. The top level sees the Unix time `now`,

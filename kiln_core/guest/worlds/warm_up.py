@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import sqlalchemy
 
-from kiln_core.guest.worlds import openapi, requests, sample
+from kiln_core.guest.worlds import openapi, requests, sample_world
 
 ROUNDS = 4
 
@@ -20,12 +20,14 @@ ROUNDS = 4
 def _serve_sample(rounds: int) -> object:
     """Serve the sample world, and return all that an agent would see of it."""
     engine = sqlalchemy.create_engine("sqlite://")
-    app = sample.make_app(engine)
+    app = sample_world.make_app(engine)
     operations = openapi.operations(app.openapi())
 
     async def call_each() -> list[object]:
         engine.clear_compiled_cache()  # As in a new episode.
-        replies = [await requests.call(app, operations[n], given, {}) for n, given in sample.CALLS]
+        replies = [
+            await requests.call(app, operations[n], given, {}) for n, given in sample_world.CALLS
+        ]
         with engine.begin() as connection:
             connection.exec_driver_sql("DELETE FROM boxes")
         return [(reply.status, reply.text) for reply in replies]

@@ -12,7 +12,7 @@ from typing import Any
 from kiln_core.base.errors import KilnError
 from kiln_core.base.integers import with_integers
 from kiln_core.base.json_schema import argument_problem
-from kiln_core.calls.allowed import Allowed
+from kiln_core.calls.allowed import AllowedTools
 from kiln_core.calls.results import CallResult
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project, Verifier, World
@@ -60,7 +60,7 @@ class FixtureHost:
 
     def _check(self, name: str, arguments: Arguments, positional: bool) -> list[Any] | None:
         try:
-            Allowed(self.runner.catalog, self.artifact).rehearse(name, arguments, positional)
+            AllowedTools(self.runner.catalog, self.artifact).rehearse(name, arguments, positional)
         except tuple(surface.EXCEPTIONS.values()) as refusal:
             return to_plain(refusal)
         return None

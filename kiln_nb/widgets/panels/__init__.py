@@ -5,8 +5,8 @@ from kiln_nb.widgets.panels.access import AccessPanel
 from kiln_nb.widgets.panels.dataset import DatasetPanel
 from kiln_nb.widgets.panels.episode import CheckPanel, EpisodePanel
 from kiln_nb.widgets.panels.model import ModelPanel
-from kiln_nb.widgets.panels.run import ToolRunPanel
 from kiln_nb.widgets.panels.scorer_run import ScorerRunPanel
+from kiln_nb.widgets.panels.single_run import ToolRunPanel
 from kiln_nb.widgets.panels.tests import TestsPanel
 
 PANELS: dict[str, list[type[Panel]]] = {

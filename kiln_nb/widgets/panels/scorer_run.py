@@ -13,7 +13,7 @@ from kiln_core.views.markup import clip
 from kiln_nb.widgets.artifact_page import ArtifactPage
 from kiln_nb.widgets.inputs import as_json, parse_json
 from kiln_nb.widgets.page import FieldError
-from kiln_nb.widgets.panels.run import RunPanel
+from kiln_nb.widgets.panels.single_run import RunPanel
 
 if TYPE_CHECKING:
     from kiln_core.store import KilnTask, LoadError, TaskRun

@@ -41,7 +41,7 @@ def confine(rules: dict[str, Any]) -> None:
         sys.exit("A .pth file or sitecustomize.py started a thread, which Landlock would not bind.")
     drop_privileges()
     own_files = list(filter(os.path.exists, map(os.fsdecode, OWN_FILES)))
-    for path in own_files:  # Each stays open, or the kernel might make it anew without its rule.
+    for path in own_files:  # Each stays open, or Linux might make it anew without its rule.
         os.open(path, os.O_PATH)
     allow([*own_files, *rules["list"]], nono.AccessMode.READ)
     nono.apply_seccomp(allowed)  # Plain `apply` leaves UDP open.

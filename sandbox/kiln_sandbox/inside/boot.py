@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class EditablePackages:
-    """Finds the packages of editable installs, whose checkouts are neither on the path nor open."""
+    """A finder for editable packages, whose checkouts are neither on the path nor readable."""
 
     def __init__(self, places: dict[str, str]) -> None:
         self.places = places

@@ -77,7 +77,7 @@ def enter(folder: str, ruleset: int) -> None:
 
 def _allow_own_details(ruleset: int) -> None:
     for path, access in _OWN_DETAILS:
-        try:  # Each stays open, or the kernel might forget it and make it anew, without the rule.
+        try:  # Each stays open, or Linux might forget it and make it anew, without the rule.
             rule = pack("=Qi", access, os.open(path, os.O_PATH))
         except OSError:
             continue

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from kiln_sandbox.cleanup import pids_by
 from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.rules import FolderRuleset
-from kiln_sandbox.process_source import TICK, Child
+from kiln_sandbox.process_source import TICK, ChildProcess
 from kiln_sandbox.startup import NotStarted, last_line
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _CHUNK = 65_536
 
 
-class ForkedWorker(Child):
+class ForkedWorker(ChildProcess):
     """A forked worker. Its template reaps it only when told to, so its id is safe until then."""
 
     source: "Template"

@@ -1,6 +1,6 @@
 """The seccomp filter: the system calls that ordinary code needs, and no others.
 
-Anything not listed fails as if the kernel lacked it, calls newer than this list included.
+Anything not listed fails as if Linux lacked it, calls newer than this list included.
 """
 
 import contextlib

@@ -34,7 +34,7 @@ from kiln_sandbox.readable import readable_paths
 from kiln_sandbox.startup import (
     TO_IMPORT,
     TO_START,
-    Progress,
+    StartupWatch,
     TimeAllowance,
     await_ready,
     with_children,
@@ -102,7 +102,7 @@ class Template(Source):
             with theirs:
                 self._order(kind, name, ended, [theirs.fileno()])
             ours.settimeout(0.02)
-            progress = Progress(self.starting_pids, allowance)
+            progress = StartupWatch(self.starting_pids, allowance)
             while not progress.is_stuck():
                 if cancel and cancel.is_set():
                     raise StartFailed(CANCELLED)

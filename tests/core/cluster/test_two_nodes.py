@@ -19,7 +19,7 @@ from kiln_core import Cancel, CodeScorer, Grants, KilnError, Runner
 from kiln_core.cluster import connected
 from kiln_core.cluster.private_ray import NO_ACCELERATORS, private
 from kiln_core.rollouts import OpenAIEndpoint, rollout
-from kiln_core.rollouts.plan import Plan
+from kiln_core.rollouts.plan import EpisodePlan
 from kiln_core.worlds.seeds import seed_of
 from kiln_sandbox.cleanup import has_exited
 from tests.core.llm.model_server import JUDGED, ModelServer, calling
@@ -174,7 +174,7 @@ def test_episodes_equal_local_ones(cluster, tmp_path, monkeypatch):
         assert list(there.rows) == list(here.rows) and here.reward == 0.5
         assert {r.headers["authorization"] for r in server.requests} == {"Bearer desk-key-16180"}
 
-        sent = pickle.dumps(attempt := next(Plan(runner, folder, ()).attempts(1)))
+        sent = pickle.dumps(attempt := next(EpisodePlan(runner, folder, ()).attempts(1)))
     seed = seed_of(attempt.task.world)
     shutil.rmtree(folder)
     assert seed_of(pickle.loads(sent).task.world) == seed

@@ -13,13 +13,13 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kiln_core.rows.header import Sought
+from kiln_core.rows.header import SoughtColumns
 from kiln_core.rows.reading import read_table
 from kiln_core.scoring import DataError
 from tests.core.rows.test_reading import saved, write_workbook
 from tests.core.scoring.scorers import scorer, scores_of
 
-SOUGHT = Sought(frozenset({"output"}), frozenset({"answer"}))
+SOUGHT = SoughtColumns(frozenset({"output"}), frozenset({"answer"}))
 ROW = {"output": "1,5", "answer": "é"}
 
 

@@ -19,7 +19,7 @@ from kiln_core.worlds import (
     seed_from_sql,
 )
 from kiln_core.worlds.awm_source import for_awm_runners
-from kiln_core.worlds.datafile import DataFile
+from kiln_core.worlds.datafile import ScenarioFile
 from tests.core.worlds.samples import (
     BARE,
     HAS_DUNE,
@@ -155,7 +155,7 @@ def test_no_line_hides_another(tmp_path_factory, junk, code, ending, start):
     first, last = (json.dumps(row, ensure_ascii=False).encode() for row in rows)
     path = tmp_path_factory.getbasetemp() / "lines.jsonl"
     path.write_bytes(start + ending.join([first, *junk, last]))
-    file = DataFile(path, "scenario", "full_code")
+    file = ScenarioFile(path, "scenario", "full_code")
     assert [file.rows(name)[0][1] for name in ("a_B", "c")] == rows
     assert len(file.problems) >= len(junk) and bool(file.problems) == bool(junk)
 

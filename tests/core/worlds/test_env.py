@@ -242,8 +242,10 @@ def test_mistakes_are_named(env, task, folder):
 
 
 def test_the_file_of_worlds_is_read_once_for_all_envs(env, task, monkeypatch):
-    passes, lines = [], datafile.DataFile._lines
-    monkeypatch.setattr(datafile.DataFile, "_lines", lambda self: passes.append(1) or lines(self))
+    passes, lines = [], datafile.ScenarioFile._lines
+    monkeypatch.setattr(
+        datafile.ScenarioFile, "_lines", lambda self: passes.append(1) or lines(self)
+    )
     monkeypatch.setattr(datafile, "stamp", lambda path: "settled")
     for _ in range(3):
         asyncio.run(env("Done.").rollout(task))

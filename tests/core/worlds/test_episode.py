@@ -225,7 +225,7 @@ def test_an_await_that_never_ends_is_quoted(start):
 
 
 def test_closing_stops_a_running_call_and_a_world_that_ignores_sigterm(start, monkeypatch):
-    monkeypatch.setattr("kiln_core.worlds.connection.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("kiln_core.worlds.episode_connection.GRACE_SECONDS", 0.1)
     busy = start()
     stubborn = start(library(f"import signal\nsignal.signal(15, signal.SIG_IGN)\n{LIBRARY}"))
     with ThreadPoolExecutor() as threads:

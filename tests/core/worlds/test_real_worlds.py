@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.world_plans import OURS, THEIRS, episode_of, plan_for, run_plan
 from kiln_core.worlds import AwmFolder, export_folder, import_folder
-from kiln_core.worlds.check import check_all
+from kiln_core.worlds.world_check import check_all
 from tests.core.worlds.samples import BARE, library, verifier
 from tests.core.worlds.test_episode import TITLES
 

@@ -12,8 +12,8 @@ from kiln_core.base.words import counted
 from kiln_core.store import Verifier, World
 from kiln_core.views.blocks import Block, Card, Fold, Note, Text
 from kiln_core.views.view import View
-from kiln_core.worlds.connection import GARBLED, WorldTool
 from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.episode_connection import GARBLED, WorldTool
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
 from kiln_core.worlds.shown import badge, brief
@@ -31,7 +31,7 @@ Samples = dict[str, dict[str, list[Any]]]
 
 
 @dataclass(frozen=True)
-class Finding:
+class WorldFinding:
     """`kind` is one of: world_fails, passes_untouched, verifier_fails, hidden_endpoint,
     shadowed_endpoint, uncallable_endpoint, read_fails. `subject` names what is at fault.
     """
@@ -54,7 +54,7 @@ class Finding:
 @dataclass(repr=False)
 class WorldCheck(View):
     world: str
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[WorldFinding] = field(default_factory=list)
     tools: int = 0
     verifiers: int = 0
     reads: int = 0
@@ -104,9 +104,9 @@ def check_world(
                 _check_read(check, untouched, tool, samples, cancel)
     except WorldFailed as error:
         cause = f"{error.summary} {brief(str(error.failure or ''))}".strip()
-        check.findings.append(Finding("world_fails", world.key, cause, str(error)))
+        check.findings.append(WorldFinding("world_fails", world.key, cause, str(error)))
     except WorldError as error:
-        check.findings.append(Finding("world_fails", world.key, str(error)))
+        check.findings.append(WorldFinding("world_fails", world.key, str(error)))
     if cancel and cancel.is_set():
         raise WorldError("The check was stopped.")
     return check
@@ -122,7 +122,7 @@ def check_all(
         try:
             world, verifiers = source.world(scenario), source.verifiers(scenario)
         except KilnError as error:
-            return WorldCheck(scenario, [Finding("world_fails", scenario, str(error))])
+            return WorldCheck(scenario, [WorldFinding("world_fails", scenario, str(error))])
         return check_world(runner, world, verifiers, cancel)
 
     scenarios = [source.require(name) for name in only] or source.scenarios
@@ -133,35 +133,41 @@ def check_all(
             cancel.set()
 
 
-def unreachable_endpoints(episode: Episode) -> list[Finding]:
+def unreachable_endpoints(episode: Episode) -> list[WorldFinding]:
     result, outcome = episode.connection.request("kiln/unreachable", {}, episode.timeout)
     if outcome.failure:
         raise WorldFailed("Its routes could not be listed.", outcome.failure)
     try:
-        return [Finding(e["kind"], e["subject"], e["message"]) for e in result["endpoints"]]
+        return [WorldFinding(e["kind"], e["subject"], e["message"]) for e in result["endpoints"]]
     except (LookupError, TypeError):
         raise WorldFailed("Its routes could not be listed.", GARBLED) from None
 
 
-def _check_verifier(episode: Episode, verifier: Verifier, cancel: Cancel | None) -> list[Finding]:
+def _check_verifier(
+    episode: Episode, verifier: Verifier, cancel: Cancel | None
+) -> list[WorldFinding]:
     passed = []
     for answer in IDLE_ANSWERS:
         verdict = episode.verify(verifier, answer, cancel)
         if verdict.failure:
             message = f"It fails on an untouched database. {brief(str(verdict.failure))}"
-            return [Finding("verifier_fails", verifier.key, message, verdict.failure.traceback)]
+            return [
+                WorldFinding("verifier_fails", verifier.key, message, verdict.failure.traceback)
+            ]
         if verdict.warning:
-            return [Finding("verifier_fails", verifier.key, verdict.warning)]
+            return [WorldFinding("verifier_fails", verifier.key, verdict.warning)]
         if verdict.complete:
             passed.append(f'the answer "{answer}"' if answer else "an empty answer")
     message = f"With {' or '.join(passed)}, it passes on an untouched database."
-    return [Finding("passes_untouched", verifier.key, message, verifier.task)] if passed else []
+    return (
+        [WorldFinding("passes_untouched", verifier.key, message, verifier.task)] if passed else []
+    )
 
 
 def _check_read(
     check: WorldCheck, untouched: Episode, tool: WorldTool, samples: Samples, cancel: Cancel | None
 ) -> None:
-    """A fault is a server error for all that the seed suggests: one row may simply not fit."""
+    """Try a read endpoint, and report it if it gives a server error for every value in the seed."""
     failed = []
     for arguments in _attempts(tool, samples):
         with Episode(untouched.runner, untouched.world, cancel=cancel) as episode:
@@ -180,7 +186,7 @@ def _check_read(
     step = failed[0]
     message = f"{step.spelled} fails on the seed. {brief(str(step.failure or step.output))}"
     detail = step.failure.traceback if step.failure else step.output
-    check.findings.append(Finding("read_fails", tool.name, message, detail))
+    check.findings.append(WorldFinding("read_fails", tool.name, message, detail))
 
 
 def _attempts(tool: WorldTool, samples: Samples) -> Iterator[dict[str, Any]]:
@@ -195,7 +201,7 @@ def _attempts(tool: WorldTool, samples: Samples) -> Iterator[dict[str, Any]]:
 
 
 def _candidates(name: str, schema: dict[str, Any], path: str, samples: Samples) -> list[Any]:
-    """Values from the table that the argument's name or its place in the path points to."""
+    """Return values from the table that the argument's name or its place in the path points to."""
     if "enum" in schema or schema.get("type") == "boolean":
         return list(schema.get("enum", [True, False]))
     stem, _, column = name.rpartition("_")
@@ -217,5 +223,5 @@ def _candidates(name: str, schema: dict[str, Any], path: str, samples: Samples) 
 
 
 def _singular(noun: str) -> str:
-    """Not always a word, but the same for a noun and its plural."""
+    """Return a stem that a noun shares with its plural, which is not always a word."""
     return re.sub("(ies|ie|y|es|s|e)$", "", noun.lower()).rstrip("s")

@@ -82,14 +82,15 @@ class _Database:
                 self._last = copy(error)  # Without its traceback, which would keep the episode.
 
 
-class Connection:
-    """Requests from several threads take turns. The database can be read even after the end."""
+class EpisodeConnection:
+    """A connection to an episode. Threads take turns, and the database stays readable at the
+    end."""
 
     def __init__(
         self,
         runner: "Engine",
         world: World,
-        known: programs.Known,
+        known: programs.KnownWorld,
         beginning: Beginning,
         reuse: bool,
         cancel: Cancel | None,
@@ -117,7 +118,7 @@ class Connection:
             self.close()
             raise
 
-    def _greet(self, world: World, known: programs.Known, cancel: Cancel | None) -> Any:
+    def _greet(self, world: World, known: programs.KnownWorld, cancel: Cancel | None) -> Any:
         def ask(method: str, parameters: dict[str, Any]) -> Any:
             result, outcome = self.request(method, parameters, world.timeout_seconds, cancel)
             if outcome.failure:
@@ -220,7 +221,7 @@ def _close_soon(process: Process) -> None:
 def _start(
     runner: "Engine",
     world: World,
-    known: programs.Known,
+    known: programs.KnownWorld,
     beginning: Beginning,
     reuse: bool,
     cancel: Cancel | None,
