@@ -57,13 +57,13 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Checked:
+class ProjectCheck:
     findings: list[Finding]
     counts: dict[str, int]
     """How many current artifacts of each kind load."""
 
 
-def check(project: Project, grants: Grants = NO_GRANTS) -> Checked:
+def check(project: Project, grants: Grants = NO_GRANTS) -> ProjectCheck:
     """Look at every artifact, task, eval, stored run and server file of a project.
 
     `grants` are those with which it would be run.
@@ -89,7 +89,7 @@ def check(project: Project, grants: Grants = NO_GRANTS) -> Checked:
     if lacking := missing_packages(in_use):
         findings.append(Finding("missing", project.path, lacking))
     ordered = sorted(set(findings), key=lambda f: (CATEGORIES.index(f.category), f.path, f.message))
-    return Checked(ordered, counts)
+    return ProjectCheck(ordered, counts)
 
 
 def _unusable(project: Project) -> Iterator[Finding]:
@@ -180,8 +180,7 @@ def _halves(collection: Collection[Any]) -> Iterator[Finding]:
 
 
 def _references(project: Project, artifact: Artifact, unloadable: set[str]) -> Iterator[Finding]:
-    """Find allowlist entries that are broken or stale. `unloadable` has the ids of broken
-    folders."""
+    """Find broken or stale allowlist entries. `unloadable` has the ids of broken folders."""
     assert artifact.path
     for id in artifact.tool_allowlist:
         try:

@@ -75,7 +75,7 @@ def in_form_words(message: str) -> str:
 
 def _read_preview(path: Path, names: list[str], options: dict[str, Any]) -> Preview:
     from kiln_core.report.cells import shown
-    from kiln_core.rows.header import Sought
+    from kiln_core.rows.header import SoughtColumns
     from kiln_core.rows.nested import paths_in
     from kiln_core.rows.reading import options_for, read_table
     from kiln_core.rows.workbooks import sheet_names
@@ -84,7 +84,7 @@ def _read_preview(path: Path, names: list[str], options: dict[str, Any]) -> Prev
     preview = Preview(options_for(path))
     try:
         preview.sheets = sheet_names(path) if "sheet" in preview.takes else []
-        table = read_table(path, Sought(optional=frozenset(names)), **options)
+        table = read_table(path, SoughtColumns(optional=frozenset(names)), **options)
         sample = list(islice(table.rows, PREVIEW_ROWS))
     except (KilnError, OSError) as error:
         preview.problem = in_form_words(str(error))
