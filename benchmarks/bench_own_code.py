@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import chdir
 from itertools import count
 from pathlib import Path
+from time import sleep
 
 from benchmarks.harness import Figure, median_time, timings
 from kiln_core import Runner, authoring
@@ -62,6 +63,14 @@ def measure() -> Iterator[Figure]:
         yield Figure("a warm call of a trivial tool", trivial)
         for what, time in zip(list(TOOLS)[1:], others, strict=True):
             yield Figure(f"what it adds to have {what}", time - trivial, target="3 ms")
+
+        def after_a_pause(what: str) -> float:
+            sleep(0.02)
+            return timings(lambda: runner.call(tools[what], TOOLS[what][2]), 1, warm_up=0)[0]
+
+        paced = {what: statistics.median(map(after_a_pause, [what] * 50)) for what in TOOLS}
+        added = paced["pydantic parameters"] - paced["a trivial tool"]
+        yield Figure("the same, when calls come 20 ms apart", added, target="3 ms")
         for what in TOOLS:
             time = median_time(lambda what=what: edit(what), 15)
             yield Figure(f"an edit of the code, with {what}", time, target="50 ms")

@@ -4,9 +4,11 @@ import os
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Self, TypeVar
 
 from kiln_sandbox import wire
+from kiln_sandbox.ahead import LoadedAhead
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.levels import Confinement, Level, LevelChooser, level_asked_for
@@ -38,10 +40,12 @@ class _State:
         self.pool = Pool(levels.make_source)
         self.loaded = Shelf(MOST_LOADED)
         self.unforkable: weakref.WeakSet[Program] = weakref.WeakSet()
+        self.ahead = LoadedAhead()
         self.processes: set[Process] = set()
 
     def close(self) -> None:
         if os.getpid() == self.pid:
+            self.ahead.close()
             for process in list(self.processes):
                 process.abandon()
             self.loaded.clear()
@@ -111,7 +115,14 @@ class Sandbox:
         """Call `entry` in a fresh process. Failures are returned, not raised."""
 
         def attempt() -> Outcome:
-            process = self._fresh(program, grants, limits, cancel)
+            setup = self.setup(grants, limits)
+            source = self._state.pool.source(program, setup, cancel)
+            process = None
+            chosen = self._state.levels.chosen
+            if "pydantic" in program.packages and chosen and chosen.level == "full":
+                start = partial(self._take, source, program, None)
+                process = self._state.ahead.take(program, source, start, timeout)
+            process = process or self._take(source, program, cancel)
             return process.try_call(entry, arguments, timeout, nested, cancel, is_last=True)
 
         started = time.monotonic()

@@ -48,7 +48,10 @@ def from_call(result: CallResult, name: str | None = None, *, runner: Runner | N
     if failure and fault_of(failure).is_outside:
         raise KilnError(f"That call did not finish ({failure}), so there is nothing to keep.")
     _require_small(result.output or "")
-    arguments, code = _given(result), result.artifact.code
+    arguments, code = (
+        _given(result),
+        "\n".join([result.artifact.code, *result.artifact.carried.sources]),
+    )
     given = str([arguments, [nested.output for nested in result.tool_calls]]).encode()
     if failure is None:
         value = _value(result)
