@@ -6,30 +6,22 @@ import re
 from kiln_core.authoring.parsing import FUNCTIONS, parse
 
 _COMMON_TYPES = ("date", "datetime", "time", "timedelta", "UUID", "Decimal", "Path", "set", "tuple")
-_START = """\
+# Kiln runs the code with its annotations postponed, and under the name "builtins".
+_LINES = """\
 # Turns the JSON arguments into the types that run asks for.
-import pydantic  # noqa: E402
+import builtins, pydantic  # noqa
 
+if __name__ == "builtins":  # In the Kiln app, that is where pydantic looks for this file's names.
+    vars(builtins).update(globals() | vars(builtins))
+run = pydantic.validate_call(run)
 """
-_FOR_KILN = """\
-if __name__ == "builtins":  # As in the Kiln app, where quoted annotations are looked up there.
-    vars(__import__("builtins")).update(globals())
-"""
-_END = "run = pydantic.validate_call(run)\n"
-
-
-def _pattern(lines: str) -> str:
-    return r"\r?\n".join(map(re.escape, lines.split("\n")))
-
-
 _ADDED = re.compile(
-    rf"(\r?\n){{0,2}}^{_pattern(_START)}({_pattern(_FOR_KILN)})?{_pattern(_END)}", re.MULTILINE
+    r"(\r?\n){0,2}^" + r"\r?\n".join(map(re.escape, _LINES.split("\n"))), re.MULTILINE
 )
 
 
 def with_conversion(code: str) -> str:
-    for_kiln = _FOR_KILN if _has_quoted_annotations(code) else ""
-    return f"{code.rstrip()}\n\n\n{_START}{for_kiln}{_END}"
+    return f"{code.rstrip()}\n\n\n{_LINES}"
 
 
 def without_conversion(code: str) -> str:
@@ -60,13 +52,3 @@ def seems_unconverted(code: str) -> str | None:
                 if any(getattr(part, "id", getattr(part, "attr", "")) in names for part in parts):
                     return each.arg
     return None
-
-
-def _has_quoted_annotations(code: str) -> bool:
-    """Return whether an annotation may name a type in a string, or all of them are postponed."""
-    for node in ast.walk(parse(code)):
-        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
-            return True
-        if (written := getattr(node, "annotation", None)) and "'" in ast.unparse(written):
-            return True
-    return False

@@ -8,6 +8,8 @@ from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse
 from kiln_sandbox.loading import source_lines
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
+# A script's `os.environ[...] = key` or `sys.path.insert(...)` is no part of the tool.
+_ABOUT_THE_MACHINE = {"os", "sys", "shutil", "subprocess"}
 _SCOPES = (*FUNCTIONS, ast.ClassDef, ast.Lambda)
 
 
@@ -129,7 +131,7 @@ def _changed(statement: ast.stmt, statements: list[ast.stmt]) -> set[str]:
             names |= {n for e in ast.walk(inside) if isinstance(e, ast.Global) for n in e.names}
         elif isinstance(root, ast.Name) and root is not target:
             names.add(root.id)
-    return names
+    return names - _ABOUT_THE_MACHINE
 
 
 def _locals(function: Definition | ast.Lambda) -> set[str]:

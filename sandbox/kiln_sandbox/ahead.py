@@ -12,22 +12,21 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from kiln_sandbox.process import Process
+from kiln_sandbox.process_source import Source
 from kiln_sandbox.program import Program, quietly
-from kiln_sandbox.source import Source
 
 MOST_PROGRAMS = 16
 _READY = 2
 _AFTER_CALLS = 3  # Code that is still being edited is seldom called this often.
 _PATIENCE = 0.05
 # What a declaration calls. None of these reads the clock, a file or anything else that may change.
-_DECLARING = frozenset(
-    """
+_DECLARING = """
     Field field ConfigDict dataclass field_validator model_validator field_serializer auto unique
     computed_field validate_call AfterValidator BeforeValidator StringConstraints TypeVar NewType
     conint confloat constr conlist Decimal compile frozenset property classmethod staticmethod
     cache lru_cache cached_property getLogger
-    """.split()
-)
+    vars globals update
+""".split()  # noqa: SIM905
 Loading = Future[Process | None]
 
 
@@ -115,7 +114,7 @@ def _close(loading: Loading) -> None:
 def only_declares(program: Program) -> bool:
     """Return whether its top level and its helpers' define things, and do nothing else."""
     files = program.files or {}
-    sources = [program.source, *(files[name] for name in files if name.endswith(".py"))]
+    sources = [program.source.encode(), *(files[name] for name in files if name.endswith(".py"))]
     try:
         with quietly():
             return all(each in _DECLARING for code in sources for each in _called(ast.parse(code)))

@@ -21,7 +21,7 @@ def secret(tmp_path, monkeypatch):
 CAUGHT = {
     "open(PATH)": "--allow-read",
     "open(PATH, 'w')": "--allow-write",
-    "open('answers.txt')": "Use the full path",
+    "open('answers.txt')": "--with answers.txt",
     "os.listdir('/etc')": "--allow-read /etc",
     "os.environ['JUDGE_URL']": "--env JUDGE_URL",
     "socket.socket()": "--allow-net",
@@ -84,5 +84,5 @@ def test_the_advice_for_a_librarys_cache_leads_the_library_there(run, tmp_path, 
             if not os.path.isdir(folder): raise OSError("Not cached. See https://huggingface.co/docs")
             return os.listdir(folder), os.environ["HF_HUB_OFFLINE"]
     """
-    assert run(code).failure.message.endswith(f"allow it with --allow-read {hub}")
+    assert run(code).failure.message.endswith(f"Allow it with --allow-read {hub}")
     assert run(code, grants=Grants(read=hub)).value == [[], "1"]
