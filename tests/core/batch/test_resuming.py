@@ -227,6 +227,28 @@ def test_an_editable_package_that_only_a_library_imports_is_named(tmp_path):
     assert found["resumed"] == 1 and "the editable package marks changed" in found["refusal"]
 
 
+def test_editable_packages_behind_a_world_and_a_verifier_are_recorded(tmp_path):
+    environment = Environment(tmp_path / "venv")
+    (source := tmp_path / "src").mkdir()
+    environment.install("mine.pth", str(source))
+    for name in ("stock", "marks"):
+        (source / f"{name}.py").touch()
+        environment.install(f"uses_{name}.py", f"import {name}")
+    found = environment.run("""
+        from kiln_core import Runner, Verifier, World
+        from kiln_core.rollouts import rollout
+        from kiln_core.worlds import ScriptedModel, WorldTask
+        world = World(name="w", code="import fastapi, uses_stock\\napp = fastapi.FastAPI()")
+        check = "import uses_marks\\ndef verify_task_completion(initial_db_path, final_db_path,"
+        check += " final_answer): return {'result': 'others'}"
+        task = WorldTask(world=world, verifier=Verifier(name="v", task="Go.", code=check))
+        with Runner() as runner:
+            rollout(runner, ScriptedModel(["Done."]), [task], out="e.jsonl")
+        found = json.loads(pathlib.Path("e.jsonl").read_text())["made_with"]["conditions"]
+    """)
+    assert {"the editable package stock", "the editable package marks"} <= found.keys()
+
+
 def test_a_judge_may_get_a_new_key_but_no_new_model_or_address(score, monkeypatch):
     def judge(count):
         return score(JUDGED.replace('"ok"', '"exact"'), count, uses=("llm_judge",))
