@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class CommonOptions(TypedDict, total=False):
-    """What the flags of the same names are to a cell."""
+    """The options of both decorators, which mean what a cell's flags of the same names do."""
 
     name: str
     save: bool
@@ -35,7 +35,7 @@ class CommonOptions(TypedDict, total=False):
     timeout: int
     reuse: bool
     files: Iterable[str | os.PathLike[str]]
-    """As `--with`."""
+    """The files to carry, as for `--with`."""
     grants: Grants
     given: Mapping[str, object]
     """Parameters that no caller sends: a plain value, or a function that makes it for each call."""

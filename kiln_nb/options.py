@@ -71,8 +71,7 @@ def grant_flags(grants: Grants) -> dict[str, object]:
 
 
 def cell_line(magic: str, name: str, flags: Mapping[str, object]) -> str:
-    """Write a magic's line. True gives a bare flag, a list repeats it, and an empty one omits
-    it."""
+    """Write a magic's line. True gives a bare flag, a list repeats it, and "" omits it."""
     words = [magic, shlex.quote(name)]
     for flag, given in flags.items():
         for value in filter(None, given if isinstance(given, list) else [given]):

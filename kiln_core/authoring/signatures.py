@@ -29,7 +29,7 @@ class SourceText:
 
 @lru_cache(maxsize=64)
 def signature_of(code: str, entry_point: str = "run") -> Signature:
-    """Defaults that the source fixes are real values; the rest, and annotations, are SourceText."""
+    """Read a signature. Literal defaults are values; the rest, and annotations, SourceText."""
     check_code(code, "the code", entry_point, limit=sys.maxsize)
     tree = parse(code)
     function = [

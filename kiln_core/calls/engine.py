@@ -146,7 +146,7 @@ class Engine:
         cancel: Cancel | None = None,
         on_print: OnPrint | None = None,
     ) -> CallResult:
-        """Check the arguments against the tool's schema and run it. A failure is a value.
+        """Check the arguments against the tool's schema and run it. Failures are not raised.
 
         `on_print(stream, text)` is given what it and its nested tools print, masked, as they run.
         """
@@ -200,8 +200,7 @@ class Engine:
         parent: Caller | None = None,
         on_print: OnPrint | None = None,
     ) -> CallResult:
-        """Run an artifact of any kind, or a `program` of ours with its rights, checking no
-        schema."""
+        """Run an artifact of any kind, or a `program` of ours with its rights, unchecked."""
         entry = entry or artifact.entry_point
         timeout = timeout or artifact.timeout_seconds
         if reuse is None:

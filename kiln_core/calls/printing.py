@@ -1,4 +1,4 @@
-"""Passing on what a nested tool prints, with its name before each line."""
+"""Pass on what a nested tool prints, with its name before each line."""
 
 from kiln_sandbox.printed import OnPrint
 

@@ -66,7 +66,7 @@ def _is_installed(name: str, installed: tuple[int, ...]) -> bool:
 
 
 def missing_grants(artifact: Artifact, grants: Grants, project: Project | None) -> str:
-    """Say which grants it was saved with and lacks now, with the one command that gives them."""
+    """Say which grants an artifact was saved with and lacks, with the command that gives them."""
     if not (flags := " ".join(_missing_flags(artifact, grants, project))):
         return ""
     return (

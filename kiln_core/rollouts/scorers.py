@@ -107,8 +107,7 @@ def as_input(earlier: ScoredRow) -> RedoneInput:
 
 
 def only_scoring_failed(earlier: ScoredRow) -> bool:
-    """Tell whether a row is being redone only because a scorer failed, so its conversation
-    stands."""
+    """Tell whether a row is redone only because a scorer failed, so its conversation stands."""
     if earlier.errors:
         return all(error.source for error in earlier.errors)
     return any(WENT_WITHOUT in warning for warning in earlier.warnings)

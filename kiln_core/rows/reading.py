@@ -73,8 +73,7 @@ def _read(source: Any, sought: SoughtColumns, given: dict[str, Any]) -> InputTab
 
 
 def _read_file(path: Path, sought: SoughtColumns, options: dict[str, Any]) -> InputTable:
-    """Read a file. Each reader first goes through it once, to count it and to fail before
-    scoring."""
+    """Read a file. Its reader first goes through it, to count it and to fail before scoring."""
     file = DataFile(path, **options)
     if not path.is_file():
         raise DataError(f"There is no file at {path.absolute()}.")

@@ -73,8 +73,7 @@ class Sink(Protocol):
 
 
 class MemorySink:
-    """A sink that keeps rows in a list. After an interrupt, it marks a slow row that others
-    passed."""
+    """A sink that keeps rows in a list. An interrupt marks a slow row that others have passed."""
 
     # Nothing passes from one run to the next.
     waiting = 0

@@ -47,12 +47,12 @@ SOLUTION_SECONDS = 600
 
 
 class Episode(View):
-    """Starts the world in a confined process. Close it, or use it in a `with` statement.
+    """One run of a world, in a confined process. Close it, or use it in a `with` statement.
 
-    After it has ended, for any reason, its changes can still be seen and verified.
-    `now` replaces the world's own, and with `random_seed` too the episode is repeatable. `task` is
-    a WorldTask or a task's dict, whose `setup` is run first.
-    With `reuse`, the world's and the verifiers' processes go on to serve later episodes.
+    After it has ended, for any reason, its changes can still be seen and verified. `now` replaces
+    the world's own, and with `random_seed` too the episode is repeatable. `task` is a WorldTask or
+    a task's dict, whose `setup` is run first. With `reuse`, the world's and the verifiers'
+    processes go on to serve later episodes.
     """
 
     def __init__(

@@ -60,7 +60,7 @@ class Beginning(NamedTuple):
 
 
 class _Database:
-    """Reads an episode's file while there is one, and then gives what it last held."""
+    """An episode's database: its file while there is one, and then what that last held."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -83,8 +83,7 @@ class _Database:
 
 
 class EpisodeConnection:
-    """A connection to an episode. Threads take turns, and the database stays readable at the
-    end."""
+    """A connection to an episode. Threads take turns, and the database outlasts the episode."""
 
     def __init__(
         self,
@@ -214,7 +213,7 @@ def _not_started(world: World, failure: Failure) -> WorldFailed:
 
 
 def _close_soon(process: Process) -> None:
-    """Close it on another thread, because a collection can happen while this one holds a lock."""
+    """Close a process on another thread, as garbage collection may call this under a lock."""
     _thread.start_new_thread(process.close, ())
 
 

@@ -33,7 +33,7 @@ class Playable(Protocol):
 
 
 class Renaming:
-    """Maps the values that a world made up in one play to those that it made up in another."""
+    """A map from the values that a world made up in one play to those of another."""
 
     def __init__(self) -> None:
         self._new: dict[object, Any] = {}

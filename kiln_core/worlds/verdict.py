@@ -29,8 +29,7 @@ _OWN_FRAME = re.compile(r'File "<verifier [^"]*>", line \d+, in (\S+)')
 
 @dataclass(repr=False)
 class Verdict(View):
-    """A verifier's decision. `result` is what it returned; one that failed has a `failure`
-    instead."""
+    """A verifier's decision. `result` is what it returned, unless it has a `failure`."""
 
     verifier: Verifier
     final_answer: str

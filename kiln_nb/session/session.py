@@ -202,7 +202,7 @@ class Session:
         over: Sequence[Artifact] | None = None,
         if_free: bool = False,
     ) -> Any:
-        """Bind an artifact's name, save it on request, and show its card. Returns the Bound.
+        """Bind an artifact's name, save it on request, show its card, and return the Bound.
 
         If the save is refused, the name stays bound to the draft. With `if_free`, a variable or a
         builtin of that name is left alone.

@@ -97,7 +97,7 @@ def _read_preview(path: Path, names: list[str], options: dict[str, Any]) -> Prev
 
 
 class DataFileFields:
-    """Reads the preview on a thread, since a long file is counted first."""
+    """The fields of a data file. A thread reads the preview, as a long file is counted first."""
 
     def __init__(self, page: ArtifactPage) -> None:
         self._page = page

@@ -37,7 +37,7 @@ class ListedRow(NamedTuple):
 
 
 class ReviewControls:
-    """Takes a page's actions that start with "review.", and gives its template what to show.
+    """The handler of a page's actions that start with "review.", and its template's data.
 
     A select's value is a place in its options, so that no text of the rows has to come back.
     """

@@ -49,7 +49,7 @@ class CarriedFolder:
     def __init__(
         self, parent: str, files: Files, compiled: Files, others: Iterable["CarriedFolder"] = ()
     ) -> None:
-        """Large files that one of the `others` has too are linked, since data seldom changes."""
+        """Write the files. Large ones that one of the `others` has too are linked to that copy."""
         self._large = {name: data for name, data in files.items() if len(data) > _LARGE}
         self.path = os.path.join(parent, f"files-{os.urandom(6).hex()}")
         self.is_wanted = True

@@ -43,10 +43,9 @@ class Setup:
     limits: Limits
     variables: tuple[tuple[str, str], ...] = field(repr=False)
     granted_files: tuple[tuple[int, int], ...]
-    """The device and inode of each granted path. A file that is replaced needs new Landlock
-    rules."""
+    """The device and inode of each granted path. A replaced file needs new Landlock rules."""
     fixed_hashes: bool = field(default=False, compare=False)
-    """A program asks for this, so it has no part in whether a process is up to date."""
+    """Whether string hashes are fixed. A program asks for this, so comparisons leave it out."""
 
 
 def start(role: str, setup: Setup, home: str, **options: Any) -> "subprocess.Popen[bytes]":

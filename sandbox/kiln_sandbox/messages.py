@@ -42,7 +42,7 @@ class WithFiles(Arguments):
 
 
 class Nested(Protocol):
-    """Answers what sandboxed code asks through `kiln.tools`, or raises a surface exception.
+    """The handler of calls through `kiln.tools`, which answers or raises one of its exceptions.
 
     If it also has an `on_print` that is not None, that is given what the code prints as it runs.
     """

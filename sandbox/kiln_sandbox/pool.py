@@ -98,8 +98,7 @@ class Pool:
         self._cold: tuple[str, ...] = ()
 
     def setup(self, grants: Grants, limits: Limits) -> Setup:
-        """Return the setup for a call, reading anew whatever may have changed since the last
-        one."""
+        """Return the setup for a call, rereading whatever may have changed since the last one."""
         if (installed := installation.current()) is not self._installation:
             self._installation = installed
             self._needs, self._cold = WeakKeyDictionary(), ()

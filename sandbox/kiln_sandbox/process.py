@@ -69,8 +69,7 @@ class Process:
         return Path(self.child.scratch)
 
     def is_outdated(self) -> bool:
-        """Tell whether an editable package that the process imports has changed since it
-        started."""
+        """Tell whether an editable package that it imports has changed since it started."""
         stamps = self._editable.stamps(self.program.packages)
         return any(self._stamps.setdefault(name, now) != now for name, now in stamps.items())
 
@@ -125,8 +124,7 @@ class Process:
         cancel: Cancel | None,
         is_last: bool = False,
     ) -> Outcome:
-        """Do as `call` does, but raise ProcessLost if the process died before reading the
-        request."""
+        """Do as `call` does, but raise ProcessLost if the process died with the request unread."""
         request = self._request(entry, [arguments], timeout, is_last)
         return self._finish(request, timeout, nested, cancel, more=False, is_last=is_last)
 
@@ -352,8 +350,7 @@ class Process:
             self.child.stop()
 
     def abandon(self) -> None:
-        """End the process from a thread that does not own it. If a call is running, that closes
-        it."""
+        """End the process from a thread that does not own it. A running call does the closing."""
         self.kill()
         if not self._is_busy:
             self.close()

@@ -29,12 +29,12 @@ def quietly() -> Iterator[None]:
 
 
 class Program:
-    """Make one and keep it: it also remembers what its calls turned out to import.
+    """Compiled source. Keep it, since it remembers what its calls turned out to import.
 
-    `names` are plain values to put among its globals. `imports` are kept warm besides the
-    modules that its import statements name. `first_line` is the number of its first line.
-    `files` are helper modules and data, which it alone can import and read. With `fixed_hashes`,
-    sets of strings have the same order in every process that runs it.
+    `names` are plain values to put among its globals. `imports` are kept warm besides the modules
+    that its import statements name. `first_line` is the number of its first line. `files` are
+    helper modules and data, which it alone can import and read. With `fixed_hashes`, sets of
+    strings have the same order in every process that runs it.
     """
 
     def __init__(
@@ -63,8 +63,7 @@ class Program:
         given = tuple(imports)
         self.imports = tuple(dict.fromkeys([*given, *possible]))
         self.always_imports = tuple(dict.fromkeys([*given, *certain]))
-        """The modules of `imports` that every call imports, which may be in sight from the
-        start."""
+        """The modules of `imports` that every call imports, so that none need be hidden."""
         module_to_run = compiled, self.source, filename, module, dict(names or {})
         self.payload = marshal.dumps((self.always_imports, self._own_names, module_to_run))
         self.learned: tuple[str, ...] = ()
@@ -79,8 +78,7 @@ class Program:
         return frozenset(stated - self._own_names)
 
     def _not_own(self, modules: Iterable[str]) -> list[str]:
-        """Leave out the program's carried modules, whose names an installed package may have
-        too."""
+        """Leave out carried modules, whose names an installed package may have too."""
         return [name for name in modules if name.partition(".")[0] not in self._own_names]
 
     def learn(self, imports: Sequence[str]) -> None:

@@ -70,8 +70,8 @@ class _Finder:
 
     @cached_property
     def piece_names(self) -> dict[str, str]:
-        """The secret's name for each short piece of one. Paths are left out, as their pieces are
-        common."""
+        """Each short piece of a secret, with its name. Paths have common pieces, so are left
+        out."""
         return {
             text[start : start + SHORTEST_PIECE]: name
             for text, name in self.names.items()

@@ -86,7 +86,7 @@ def _refuse_unknown(connection: sqlite3.Connection, names: Iterable[str], ignore
 
 
 class _Rows:
-    """Pairs off the rows of one table that differ only where they may."""
+    """A matcher of the rows of one table that differ only where they may."""
 
     def __init__(
         self, connection: sqlite3.Connection, table: str, ignore: set[str], unsteady: set[str]

@@ -21,7 +21,10 @@ finally:
 
 
 class Pins:
-    """The clock stands still until it is set, or the code sleeps. Monotonic clocks stay real."""
+    """The clock and chance of this process. A pinned clock moves only when set, or on a sleep.
+
+    Monotonic clocks stay real.
+    """
 
     def __init__(self) -> None:
         self.chance: Chance | None = None

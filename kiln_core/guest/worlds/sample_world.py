@@ -1,4 +1,4 @@
-"""This small world of ours does once what most worlds do."""
+"""A small sample world for warming up, which does once each thing that most worlds do."""
 
 import datetime
 import enum

@@ -27,7 +27,7 @@ class Unshareable(Exception):
 
 
 class WorldServer:
-    """Runs a world's top level on the seed, and then answers the requests of its episodes.
+    """A server that runs a world's top level on the seed, and then answers its episodes.
 
     With `will_fork`, episodes are copies of this process. The top level sees the Unix time `now`,
     if there is one. With `is_seeded`, it draws the same random numbers every time.

@@ -81,7 +81,8 @@ def _wanted(function: Any, offered: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Ending:
-    """Notes the last lines that the verifier's function ran, and the values that they name."""
+    """A record of the last lines that the verifier's function ran, and the values that they
+    name."""
 
     def __init__(self, filename: str, source: str) -> None:
         self._filename, self._source = filename, source

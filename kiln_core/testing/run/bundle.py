@@ -32,7 +32,7 @@ def is_test_file(name: str) -> bool:
 
 
 def own_files(artifact: Artifact) -> Iterator[Path]:
-    """What the author keeps beside a saved artifact: tests, and their helpers and data."""
+    """Yield the author's files beside a saved artifact: tests, and their helpers and data."""
     carried = {artifact.folder / name for name in artifact.files} if artifact.folder else set()
     ours = {artifact.code_file, f"{artifact.stem}.kiln", "kiln_nb.json"}
     for folder, below, names in os.walk(artifact.folder) if artifact.folder else ():
@@ -44,7 +44,7 @@ def own_files(artifact: Artifact) -> Iterator[Path]:
 
 
 def artifact_files(artifact: Artifact) -> dict[str, bytes]:
-    """Return its code, numbered as in its cell, and its carried files with the list of them."""
+    """Return an artifact's code, numbered as in its cell, and its carried files and their list."""
     files = {artifact.code_file: padded(artifact.code, artifact.origin.first_line).encode()}
     if artifact.files:
         files |= artifact.files

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 class _RealTools:
-    """Answers `kiln.tools` with the real tools, each in the sandbox as usual."""
+    """A bridge that answers `kiln.tools` with the real tools, each in the sandbox as usual."""
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller

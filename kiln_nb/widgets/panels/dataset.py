@@ -43,7 +43,7 @@ class ShownRun:
 
 
 class DatasetPanel(Panel):
-    """Its output's value is a `ShownRun`."""
+    """The panel that scores a dataset. Its output's value is a `ShownRun`."""
 
     name, label = "dataset", "Score a dataset"
     option_labels = OPTIONS
