@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from kiln_core.authoring.renaming import names_as_text
 from kiln_core.authoring.saving import callers_of
+from kiln_core.base.words import and_more
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project, Verifier, World
 from kiln_core.store.index import allowlist_in
 from kiln_core.store.tool_ids import parse_tool_id
@@ -14,9 +15,7 @@ MOST_NAMED = 20
 
 def listed(names: Iterable[str]) -> str:
     """Join names with commas, and count those past the first twenty."""
-    unique = list(dict.fromkeys(names))
-    more = len(unique) - MOST_NAMED
-    return ", ".join(unique[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return and_more(list(dict.fromkeys(names)), MOST_NAMED)
 
 
 def of_deleting(project: Project, artifact: Artifact) -> list[str]:

@@ -42,8 +42,7 @@ def stamp_of(
     deciding: Conditions,
     files: GrantedFiles,
 ) -> Stamp:
-    """Return a job's stamp. `artifacts` must include every tool that they may call, at any
-    depth."""
+    """Return a job's stamp. `artifacts` include every tool that they may call, at any depth."""
     conditions = deciding | {"the options of the run": Condition(_as_text(settings), "digest")}
     conditions["Python"] = Condition("{}.{}".format(*sys.version_info), "text")
     conditions["the limits"] = Condition(repr(runner.limits), "digest", must_stay=False)

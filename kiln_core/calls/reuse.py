@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from kiln_core.store import Artifact
 from kiln_sandbox import Cancel, Grants, Limits, Outcome, Process, Program, Sandbox
 from kiln_sandbox.launch import Setup
-from kiln_sandbox.messages import Arguments, Nested
+from kiln_sandbox.messages import Arguments, NestedCallHandler
 from kiln_sandbox.outcome import CANCELLED, StartFailed, machinery_failure
-from kiln_sandbox.process_source import Gone
+from kiln_sandbox.process_source import ProcessLost
 from kiln_sandbox.sandbox import TRIES
 
 MOST_IDLE = 64
@@ -37,7 +37,7 @@ class IdleProcesses:
         grants: Grants,
         limits: Limits,
         timeout: float,
-        nested_for: Callable[[], Nested],
+        nested_for: Callable[[], NestedCallHandler],
         cancel: Cancel | None,
     ) -> Iterator[Outcome]:
         """Yield an outcome for each item of `batch`, starting a new process whenever one ends."""
@@ -58,7 +58,7 @@ class IdleProcesses:
                 continue
             except StartFailed as error:
                 failure = error.failure
-            except Gone as error:
+            except ProcessLost as error:
                 stillborn += idle is None
                 if stillborn < TRIES:
                     continue

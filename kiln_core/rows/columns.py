@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from kiln_core.base.words import and_more
 from kiln_sandbox.secrets import mask
 
 
@@ -20,6 +21,4 @@ def loosely(name: str) -> str:
 
 
 def listed(names: Iterable[str], limit: int = 40) -> str:
-    quoted = [repr(mask(name)[:80]) for name in names]
-    more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
-    return (", ".join(quoted[:limit]) or "none") + more
+    return and_more([repr(mask(name)[:80]) for name in names], limit) or "none"

@@ -24,7 +24,7 @@ class Parameter(NamedTuple):
     description: str
 
 
-class Block(NamedTuple):
+class CardSection(NamedTuple):
     """Text with a fixed layout. A folded block is closed in HTML, and absent from plain text."""
 
     label: str
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 
 @dataclass
-class View:
+class CardBuilder:
     title: str
     badges: Sequence[tuple[str, Tone]] = ()
     summary: str = ""
@@ -42,7 +42,7 @@ class View:
     facts: dict[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     warnings: list[str] = field(default_factory=list)
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[CardSection] = ()
     first_line: int = 1
 
     @property
@@ -102,7 +102,7 @@ def show_figures(figures: Sequence[bytes]) -> None:
         display(Image(figure, format="png"))
 
 
-def show(view: View) -> None:
+def show(view: CardBuilder) -> None:
     from IPython.display import display
 
     display(view.bundle(), raw=True)

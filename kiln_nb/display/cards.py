@@ -13,7 +13,7 @@ from kiln_core.store import Artifact, CodeScorer, CodeTool
 from kiln_core.store.score_types import not_in_kiln
 from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.views.markup import clip, pretty
-from kiln_nb.display.card_builder import Block, Parameter, Tone, View
+from kiln_nb.display.card_builder import CardBuilder, CardSection, Parameter, Tone
 
 if TYPE_CHECKING:
     from kiln_core import Runner
@@ -26,17 +26,19 @@ MISSING, UNLOADABLE = "not in the project", "does not load"
 
 def card(
     artifact: Artifact, runner: Runner, facts: dict[str, str], warnings: Iterable[str] = ()
-) -> View:
+) -> CardBuilder:
     """Describe an artifact in full, with its code folded. `facts` are particular to its kind."""
     view = _heading(artifact, runner, facts, warnings)
     if artifact.path:
         view.facts["Version"] = f"{artifact.id}, by {artifact.created_by}, {artifact.created_at:%F}"
         view.facts["Tests"] = ", ".join(file.name for file in artifact.test_files())
     view.first_line = artifact.origin.first_line
-    view.blocks = [Block(artifact.code_file, clip(artifact.code, SHOWN_CHARS), "code", folded=True)]
+    view.blocks = [
+        CardSection(artifact.code_file, clip(artifact.code, SHOWN_CHARS), "code", folded=True)
+    ]
     if isinstance(artifact, CodeTool):
         schema = clip(pretty(artifact.parameters_schema), SHOWN_CHARS)
-        view.blocks.append(Block("Schema", schema, folded=True))
+        view.blocks.append(CardSection("Schema", schema, folded=True))
     return view
 
 
@@ -46,7 +48,7 @@ def defined_card(
     facts: dict[str, str],
     warnings: Iterable[str],
     saved: SaveResult[Any] | None,
-) -> View:
+) -> CardBuilder:
     """Describe an artifact under the cell that defined it: no code, but what its save did."""
     view = _heading(artifact, runner, facts, warnings)
     if saved and runner.project:
@@ -56,8 +58,8 @@ def defined_card(
 
 def _heading(
     artifact: Artifact, runner: Runner, facts: dict[str, str], warnings: Iterable[str]
-) -> View:
-    view = View(artifact.key, [(artifact.kind, "muted"), _state(artifact)])
+) -> CardBuilder:
+    view = CardBuilder(artifact.key, [(artifact.kind, "muted"), _state(artifact)])
     view.summary = artifact.description or ""
     view.facts = facts
     if isinstance(artifact, CodeTool):
@@ -121,7 +123,7 @@ def _state(artifact: Artifact) -> tuple[str, Tone]:
     return ("archived version", "warn") if artifact.is_archived else ("saved", "good")
 
 
-def _tell_of_save(view: View, saved: SaveResult[Any], project: Project) -> None:
+def _tell_of_save(view: CardBuilder, saved: SaveResult[Any], project: Project) -> None:
     if is_old := saved.status == "superseded":
         view.warnings.append(f"{saved.message} Here, the name runs this cell's code.")
     else:
@@ -135,7 +137,7 @@ def _tell_of_save(view: View, saved: SaveResult[Any], project: Project) -> None:
             )
             view.warnings.append(stale)
     label = "From the current version to this one" if is_old else "Changes"
-    view.blocks = [Block(label, clip(saved.diff, SHOWN_CHARS), "diff", folded=is_old)]
+    view.blocks = [CardSection(label, clip(saved.diff, SHOWN_CHARS), "diff", folded=is_old)]
 
 
 def spell_grants(grants: Grants) -> str:

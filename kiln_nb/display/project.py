@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.words import and_more
 from kiln_core.calls.unmet import missing_grants, missing_packages
-from kiln_nb.display.card_builder import View
+from kiln_nb.display.card_builder import CardBuilder
 from kiln_nb.display.cards import spell_grants
 from kiln_nb.options import LIMITS
 from kiln_sandbox import Limits
@@ -25,14 +26,16 @@ MOST_COMPILED = 2_000  # Each version takes most of a millisecond.
 
 def project_card(
     project: Project, runner: Runner, listings: dict[str, list[Version]], taken: list[str]
-) -> View:
+) -> CardBuilder:
     """Describe the open project. `taken` are the saved names that could not be bound."""
     near = Path.cwd() in project.folder.parents
     facts = {
         "Folder": f".{os.sep}{os.path.relpath(project.folder)}" if near else str(project.folder)
     }
     for kind, listing in listings.items():
-        facts[f"{kind.capitalize()}s"] = _listed([v.key for v in listing if not v.archived])
+        facts[f"{kind.capitalize()}s"] = and_more(
+            [v.key for v in listing if not v.archived], SHOWN_NAMES
+        )
     usual = Limits()
     facts |= {
         "Sandbox": runner.enforced if runner.confined else "",
@@ -47,7 +50,7 @@ def project_card(
     warnings = [] if runner.confined else [runner.enforced]
     if taken:
         warnings.append(
-            f"Not bound, because the name is in use: {_listed(taken)}. "
+            f"Not bound, because the name is in use: {and_more(taken, SHOWN_NAMES)}. "
             f"`name = %kiln_get {taken[0]}` binds another."
         )
     warnings += _unmet(project, runner, listings)
@@ -62,7 +65,7 @@ def project_card(
     if more := len(problems[SHOWN_PROBLEMS:]):
         warnings.append(f"{more:,} more files have problems. `kiln-nb check` lists them all.")
     state = "created" if project.created else "opened"
-    view = View(
+    view = CardBuilder(
         project.name, [("project", "muted"), (state, "good")], facts=facts, warnings=warnings
     )
     if not read_code:
@@ -86,8 +89,3 @@ def _unmet(project: Project, runner: Runner, listings: dict[str, list[Version]])
     if more := len(said[SHOWN_PROBLEMS:]):
         said[SHOWN_PROBLEMS:] = [f"{more:,} more lack grants. `kiln-nb check` lists them all."]
     return said
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names[SHOWN_NAMES:])
-    return ", ".join(names[:SHOWN_NAMES]) + (f" and {more:,} more" if more else "")

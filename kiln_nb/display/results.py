@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from kiln_core.views.layout import excerpt
 from kiln_core.views.markup import clip, duration, pretty
-from kiln_nb.display.card_builder import Block, Tone, View
+from kiln_nb.display.card_builder import CardBuilder, CardSection, Tone
 
 if TYPE_CHECKING:
     from kiln_core.calls.results import CallResult, ToolCall
@@ -17,20 +17,22 @@ _FIGURES = "It showed a figure. Call it by its name in a cell to see that; a mod
 OUTCOMES = {"timeout": "timed out", "cancelled": "stopped", "machinery": "kiln-nb failed"}
 
 
-def result(call: CallResult) -> View:
+def result(call: CallResult) -> CardBuilder:
     failure = call.failure
     state: tuple[str, Tone] = (
         (OUTCOMES.get(failure.kind, "failed"), "bad") if failure else ("ok", "good")
     )
     if failure:
-        outcome = Block("", failure.traceback or str(failure), "failure")
+        outcome = CardSection("", failure.traceback or str(failure), "failure")
     else:
         scores = getattr(call, "scores", None)
-        outcome = Block("", pretty(scores, None) if scores else clip(call.output, SHOWN_CHARS))
+        outcome = CardSection(
+            "", pretty(scores, None) if scores else clip(call.output, SHOWN_CHARS)
+        )
     nested = [_spell(each) for each in call.tool_calls[:SHOWN_CALLS]]
     if more := len(call.tool_calls) - len(nested):
         nested.append(f"… and {more:,} more")
-    return View(
+    return CardBuilder(
         call.artifact.key,
         [state, (duration(call.seconds), "muted")],
         facts={
@@ -43,10 +45,10 @@ def result(call: CallResult) -> View:
         warnings=call.warnings,
         blocks=[
             outcome,
-            Block(
+            CardSection(
                 "Printed", excerpt(call.printed_by_tools + call.stdout + call.stderr, SHOWN_CHARS)
             ),
-            Block("Tools called", "\n".join(nested)),
+            CardSection("Tools called", "\n".join(nested)),
         ],
     )
 

@@ -36,7 +36,7 @@ class EditMagics(KilnMagics):
             session.new_cell(cell)
             authors = " and ".join(f"{each.id}, by {each.created_by}" for each in versions)
             notes = [f"The new cell merges the versions {authors}. Run it to save the merge."]
-            display.show(display.View(versions[0].key, notes=notes, warnings=conflicts))
+            display.show(display.CardBuilder(versions[0].key, notes=notes, warnings=conflicts))
 
     @line_magic
     @parsed_by(UPDATE)
@@ -48,7 +48,7 @@ class EditMagics(KilnMagics):
         from kiln_core.authoring import update_callers, update_files
         from kiln_core.views.markup import clip
         from kiln_nb import display
-        from kiln_nb.display.card_builder import Block
+        from kiln_nb.display.card_builder import CardSection
 
         runner = self.session.runner
         self.session.require_project()
@@ -59,5 +59,7 @@ class EditMagics(KilnMagics):
         counts += [counted(len(moved), "caller")] if moved else []
         title = f"Updated {' and '.join(counts)}" if counts else "Every caller is up to date"
         notes = [result.message for result in (*renewed, *moved)]
-        changes = [Block(each.artifact.key, clip(each.diff), "diff", True) for each in renewed]
-        display.show(display.View(title, notes=notes, blocks=changes))
+        changes = [
+            CardSection(each.artifact.key, clip(each.diff), "diff", True) for each in renewed
+        ]
+        display.show(display.CardBuilder(title, notes=notes, blocks=changes))

@@ -7,7 +7,7 @@ from typing import Any
 from kiln_core import CallResult, testing
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer
-from kiln_nb.display.card_builder import Block, View, show
+from kiln_nb.display.card_builder import CardBuilder, CardSection, show
 from kiln_nb.options import cell_line
 from kiln_nb.session import Session
 from kiln_nb.session.bound import Bound
@@ -58,8 +58,8 @@ def keep(
         return
     path = testing.append_test(session.runner, artifact, code, file)
     note = f"It is in {path.relative_to(session.require_project().folder.parent)}."
-    blocks = [Block("", code, "code")]
-    show(View(artifact.key, [("test saved", "good")], notes=[note], blocks=blocks))
+    blocks = [CardSection("", code, "code")]
+    show(CardBuilder(artifact.key, [("test saved", "good")], notes=[note], blocks=blocks))
 
 
 def _scorer_of(session: Session, report: Any, name: str | None, expected: object) -> CodeScorer:

@@ -131,14 +131,14 @@ def _entry(args: argparse.Namespace) -> dict[str, Any]:
 
 def _show_card(status: ServerStatus, taken: set[str]) -> None:
     from kiln_core.views.markup import clip
-    from kiln_nb.display.card_builder import View, show
+    from kiln_nb.display.card_builder import CardBuilder, show
 
     shadowed = [
         f"--uses {tool.name} means another tool here. For this one write {status.name}.{tool.name}."
         for tool in status.tools
         if tool.name in taken
     ]
-    view = View(
+    view = CardBuilder(
         status.name,
         [("MCP server", "muted"), ("saved", "good") if status.saved else ("not saved", "warn")],
         # Outputs are saved and shared, so a file beside the notebook is shown as typed.

@@ -74,7 +74,9 @@ class ProjectMagics(KilnMagics):
         session.own_grants.add(artifact, grants)
         granted = spell_grants(session.runner.grants_for(artifact)) or "nothing"
         display.show(
-            display.View(artifact.key, [(artifact.kind, "muted")], facts={"Granted": granted})
+            display.CardBuilder(
+                artifact.key, [(artifact.kind, "muted")], facts={"Granted": granted}
+            )
         )
 
 

@@ -11,7 +11,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.testing import TestRun, TestsFailed
 from kiln_core.testing.record.saving import check_save, saved_version
 from kiln_core.testing.run.bundle import has_tests
-from kiln_nb.display.card_builder import Tone, View, show
+from kiln_nb.display.card_builder import CardBuilder, Tone, show
 from kiln_nb.display.tests import view
 from kiln_nb.session import Session
 
@@ -97,7 +97,9 @@ def run_saved(session: Session, name: str | None, args: Sequence[str], junit: st
             for run in whole.runs
         }
         badges: list[tuple[str, Tone]] = [(whole.summary, "good" if whole.ok else "bad")]
-        show(View(project.name, badges, facts=facts, notes=whole.notes, warnings=whole.broken))
+        show(
+            CardBuilder(project.name, badges, facts=facts, notes=whole.notes, warnings=whole.broken)
+        )
         for run in whole.failed[:10]:
             show(view(run))
     if not whole.ok:

@@ -151,7 +151,7 @@ class Bound:
     def __repr__(self) -> str:
         return f"<{self.kind} {self.key}{'' if self.is_saved else ', a draft'}>"
 
-    def card(self) -> display.View:
+    def card(self) -> display.CardBuilder:
         """Describe the artifact, with its code and the warnings of its last call."""
         warnings = getattr(self.last, "warnings", [])
         return display.card(self.artifact, self.session.runner, self.facts(), warnings)
@@ -160,7 +160,9 @@ class Bound:
         try:
             return self.card().bundle()
         except KilnError as error:  # Its files have been broken or removed since it was bound.
-            return display.View(self.key, [(self.kind, "muted")], warnings=[str(error)]).bundle()
+            return display.CardBuilder(
+                self.key, [(self.kind, "muted")], warnings=[str(error)]
+            ).bundle()
 
 
 class _Callable(Bound):

@@ -15,7 +15,7 @@ from kiln_core.store.index import allowlist_in
 from kiln_core.store.names import is_same_name
 from kiln_core.store.tool_ids import parse_tool_id
 from kiln_core.views.markup import clip
-from kiln_nb.display.card_builder import View
+from kiln_nb.display.card_builder import CardBuilder
 from kiln_nb.widgets.offers import UnsavedOffers
 from kiln_nb.widgets.page import FieldError, Frame, Notice, Page
 
@@ -137,7 +137,7 @@ class BrowserPage(Page):
             and all(word in f"{problem.name} {problem}".casefold() for word in words)
         ]
 
-    def static(self) -> View:
+    def static(self) -> CardBuilder:
         project, current = self.session.project, self.matching()
         names = {
             f"{kind.title()}s": clip(", ".join(row.key for row in current if row.kind == kind))
@@ -145,7 +145,7 @@ class BrowserPage(Page):
         }
         title = project.name if project else "No project is open"
         notes = ["Run this cell to use the workbench."]
-        return View(title, [("workbench", "muted")], facts=names, notes=notes)
+        return CardBuilder(title, [("workbench", "muted")], facts=names, notes=notes)
 
     def edited(self, name: str) -> None:
         self.limit = PAGE_ROWS

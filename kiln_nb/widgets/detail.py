@@ -14,7 +14,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeTool
 from kiln_core.store.names import is_same_name
 from kiln_core.views import markup
-from kiln_nb.display.card_builder import View
+from kiln_nb.display.card_builder import CardBuilder
 from kiln_nb.display.cards import missing_tools
 from kiln_nb.session.unsaved import folder_of
 from kiln_nb.widgets.artifact_page import ArtifactPage
@@ -83,8 +83,8 @@ class DetailPage(ArtifactPage):
     def behaviour(self) -> object:
         return self.subject.now.behaviour
 
-    def static(self) -> View:
-        card: View = self.session.bound(self.shown).card()
+    def static(self) -> CardBuilder:
+        card: CardBuilder = self.session.bound(self.shown).card()
         return card
 
     def highlighted(self) -> Markup:

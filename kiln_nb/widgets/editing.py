@@ -17,7 +17,7 @@ from kiln_core.store import Artifact, SaveResult
 from kiln_core.store.merging import Merge, merge
 from kiln_core.store.names import identifier
 from kiln_core.store.versions import difference
-from kiln_nb.display.card_builder import View
+from kiln_nb.display.card_builder import CardBuilder
 from kiln_nb.session.grants import without
 from kiln_nb.session.unsaved import folder_of
 from kiln_nb.widgets.artifact_page import ArtifactPage
@@ -128,8 +128,8 @@ class Editor(ArtifactPage):
             return f"New {self.kind}"
         return f"{'Merge' if self.bases[1:] else 'Edit'} {self.bases[0].key}"
 
-    def static(self) -> View:
-        return View(self.title, notes=["Run this cell to use the form."])
+    def static(self) -> CardBuilder:
+        return CardBuilder(self.title, notes=["Run this cell to use the form."])
 
     def uses(self) -> list[str]:
         return super().uses() if self.shown else []

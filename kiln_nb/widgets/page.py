@@ -22,7 +22,7 @@ from uuid import uuid4
 from kiln_core.base.errors import KilnError
 from kiln_core.store.reading import stamp
 from kiln_core.views import markup
-from kiln_nb.display.card_builder import Tone, View
+from kiln_nb.display.card_builder import CardBuilder, Tone
 from kiln_nb.session.unsaved import folder_of
 from kiln_sandbox import Cancel, Grants, secrets
 from kiln_sandbox.outcome import SandboxError
@@ -147,9 +147,9 @@ class Page:
             return str(markup.render_file(TEMPLATES + self.template, page=self, bare=False))
         return str(markup.render_file(TEMPLATES + "page.html", page=self, bare=True))
 
-    def static(self) -> View:
+    def static(self) -> CardBuilder:
         """Return what a notebook shows in the page's place when there is no kernel."""
-        return View("kiln-nb", notes=["Run this cell to use the form."])
+        return CardBuilder("kiln-nb", notes=["Run this cell to use the form."])
 
     def marks(self) -> dict[str, str]:
         """Return what the browser needs to hand a later kernel the text that this one missed."""

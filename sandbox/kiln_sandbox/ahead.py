@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from kiln_sandbox.process import Process
-from kiln_sandbox.process_source import Source
+from kiln_sandbox.process_source import ProcessSource
 from kiln_sandbox.program import Program, quietly
 
 MOST_PROGRAMS = 16
@@ -32,7 +32,7 @@ Loading = Future[Process | None]
 
 @dataclass
 class _Queue:
-    source: Source
+    source: ProcessSource
     calls: int = 0
     is_suitable: bool | None = None
     loading: deque[Loading] = field(default_factory=deque)
@@ -52,7 +52,7 @@ class LoadedAhead:
         self._threads = ThreadPoolExecutor(_READY, "kiln-ahead")
 
     def take(
-        self, program: Program, source: Source, start: Callable[[], Process], timeout: float
+        self, program: Program, source: ProcessSource, start: Callable[[], Process], timeout: float
     ) -> Process | None:
         """Return a loaded process of this source if there is one, and start on the next."""
         with self._lock:
@@ -81,7 +81,7 @@ class LoadedAhead:
                 first.add_done_callback(_close)
         return process
 
-    def _queue(self, program: Program, source: Source) -> _Queue:
+    def _queue(self, program: Program, source: ProcessSource) -> _Queue:
         if (queue := self._queues.pop(program, None)) and queue.source is not source:
             queue.close()
             queue = None

@@ -17,7 +17,7 @@ from kiln_sandbox import selftest
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.outcome import SandboxError
 from kiln_sandbox.policy import Grants, Limits
-from kiln_sandbox.process_source import Gone, Source
+from kiln_sandbox.process_source import ProcessLost, ProcessSource
 from kiln_sandbox.startup import NotStarted
 
 Level = Literal["full", "basic", "portable"]
@@ -109,7 +109,7 @@ def _leak(level: Level) -> str:
     return ""
 
 
-def _new_source(level: Level, setup: Setup) -> Source:
+def _new_source(level: Level, setup: Setup) -> ProcessSource:
     if level == "full":
         from kiln_sandbox.linux.templates import FirstTemplate
 
@@ -136,7 +136,7 @@ class LevelChooser:
         self._best = best
         self._lock = threading.Lock()
         self._untried = set(selftest.PROBES)
-        self._tested: Source | None = None
+        self._tested: ProcessSource | None = None
 
     def confinement(self, setup: Setup) -> Confinement:
         """Return the level that holds, or raise for a fault that no lower level would escape."""
@@ -149,10 +149,10 @@ class LevelChooser:
                 try:
                     self._test(self.chosen.level, setup)
                 except selftest.SelfTestFailed as error:
-                    raise Gone(f"{error}.") from None
+                    raise ProcessLost(f"{error}.") from None
             return self.chosen
 
-    def make_source(self, setup: Setup) -> Source:
+    def make_source(self, setup: Setup) -> ProcessSource:
         level = self.confinement(setup).level
         if setup.fixed_hashes:  # The tested source is left for a program that can use it.
             return _new_source(level, setup)
@@ -166,7 +166,7 @@ class LevelChooser:
         if tested := self._take_tested():
             tested.retire()
 
-    def _take_tested(self) -> Source | None:
+    def _take_tested(self) -> ProcessSource | None:
         with self._lock:
             tested, self._tested = self._tested, None
         return tested
@@ -194,7 +194,7 @@ class LevelChooser:
             try:
                 self._test(level, attempt)
                 return None
-            except (Gone, selftest.SelfTestFailed) as error:
+            except (ProcessLost, selftest.SelfTestFailed) as error:
                 if isinstance(error, NotStarted) and not error.has_booted:
                     raise
                 reason = str(error)

@@ -41,7 +41,7 @@ class WithFiles(Arguments):
         self.files = files
 
 
-class Nested(Protocol):
+class NestedCallHandler(Protocol):
     """The handler of calls through `kiln.tools`, which answers or raises one of its exceptions.
 
     If it also has an `on_print` that is not None, that is given what the code prints as it runs.
@@ -61,7 +61,7 @@ class _NoTools:
         return []
 
 
-NO_TOOLS: Nested = _NoTools()
+NO_TOOLS: NestedCallHandler = _NoTools()
 
 
 def read_notes(text: str) -> dict[str, list[Any]]:

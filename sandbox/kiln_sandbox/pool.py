@@ -15,7 +15,7 @@ from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.outcome import Failure, StartFailed
 from kiln_sandbox.policy import Grants, Limits
-from kiln_sandbox.process_source import Gone, Source
+from kiln_sandbox.process_source import ProcessLost, ProcessSource
 from kiln_sandbox.program import Program
 
 MOST_TEMPLATES = 12
@@ -30,23 +30,23 @@ def new_interpreters() -> Iterator[None]:
         yield
 
 
-class Shelf:
+class SourceCache:
     """Process sources by key. The one that has gone unused longest is retired to make room."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._lock = threading.Lock()
-        self._sources: OrderedDict[Hashable, Source] = OrderedDict()
+        self._sources: OrderedDict[Hashable, ProcessSource] = OrderedDict()
         self._making: dict[Hashable, threading.Lock] = {}
 
-    def _find(self, key: Hashable) -> Source | None:
+    def _find(self, key: Hashable) -> ProcessSource | None:
         with self._lock:
             if (source := self._sources.get(key)) is None or source.retired:
                 return None
             self._sources.move_to_end(key)
             return source
 
-    def get(self, key: Hashable, make: Callable[[], Source]) -> Source:
+    def get(self, key: Hashable, make: Callable[[], ProcessSource]) -> ProcessSource:
         if (stack := _to_retire.get()) is not None:
             stack.callback((made := make()).retire)
             return made
@@ -90,10 +90,10 @@ class _Needs:
 
 
 class Pool:
-    def __init__(self, make_source: Callable[[Setup], Source]) -> None:
+    def __init__(self, make_source: Callable[[Setup], ProcessSource]) -> None:
         self._make_source = make_source
         self._installation = installation.current()
-        self._sources = Shelf(MOST_TEMPLATES)
+        self._sources = SourceCache(MOST_TEMPLATES)
         self._needs: WeakKeyDictionary[Program, _Needs] = WeakKeyDictionary()
         self._cold: tuple[str, ...] = ()
 
@@ -111,7 +111,7 @@ class Pool:
         files = tuple(map(_identity, paths))
         return Setup(self._installation, grants, limits, variables, files)
 
-    def source(self, program: Program, setup: Setup, cancel: Cancel | None) -> Source:
+    def source(self, program: Program, setup: Setup, cancel: Cancel | None) -> ProcessSource:
         if program.fixed_hashes:
             setup = replace(setup, fixed_hashes=True)
         while True:
@@ -125,7 +125,7 @@ class Pool:
                 if is_warm or (cold := source.warm(needs.modules, cancel)) is None:
                     source.get_ready(program.always_imports)
                     return source
-            except Gone:
+            except ProcessLost:
                 source.retire()
                 raise
             self.keep_cold([cold])

@@ -21,7 +21,7 @@ from kiln_sandbox.carried import CarriedFolder
 from kiln_sandbox.cleanup import has_exited, remove_tree
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.print_files import PrintFile
-from kiln_sandbox.process_source import ChildProcess, Gone, Source
+from kiln_sandbox.process_source import ChildProcess, ProcessLost, ProcessSource
 
 SPARES = 2
 MOST_SPARES = 12
@@ -106,7 +106,7 @@ class Interpreter(ChildProcess):
     def starting_pids(self) -> list[int]:
         return startup.with_children(self.pid)
 
-    def start_failure(self, is_stuck: bool) -> Gone:
+    def start_failure(self, is_stuck: bool) -> ProcessLost:
         def printed() -> bytes:
             self.drain()
             return bytes(self.stderr.head)
@@ -174,7 +174,7 @@ class Interpreter(ChildProcess):
             self.source.let_go()
 
 
-class Interpreters(Source):
+class Interpreters(ProcessSource):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         launch.make_room_for_descriptors()

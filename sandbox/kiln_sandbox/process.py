@@ -13,10 +13,10 @@ from kiln_sandbox import failures, messages, warden, wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.editable import FileStamp
 from kiln_sandbox.link import ChannelBroken, ProcessLink, encode
-from kiln_sandbox.messages import NO_TOOLS, Arguments, Nested, WithFiles
+from kiln_sandbox.messages import NO_TOOLS, Arguments, NestedCallHandler, WithFiles
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
 from kiln_sandbox.policy import MB
-from kiln_sandbox.process_source import TICK, ChildProcess, Gone
+from kiln_sandbox.process_source import TICK, ChildProcess, ProcessLost
 from kiln_sandbox.program import Program
 from kiln_sandbox.startup import TO_IMPORT, ImportFailed, StartupWatch
 
@@ -103,7 +103,7 @@ class Process:
         entry: str,
         arguments: Arguments | None = None,
         timeout: float = 60,
-        nested: Nested | None = None,
+        nested: NestedCallHandler | None = None,
         cancel: Cancel | None = None,
     ) -> Outcome:
         """Call a function of the program, or "module:function" with the program's globals first.
@@ -112,7 +112,7 @@ class Process:
         """
         try:
             return self.try_call(entry, arguments or {}, timeout, nested, cancel)
-        except Gone as error:
+        except ProcessLost as error:
             return Outcome(failure=Failure("crash", "Crash", str(error)))
 
     def try_call(
@@ -120,7 +120,7 @@ class Process:
         entry: str,
         arguments: Arguments,
         timeout: float,
-        nested: Nested | None,
+        nested: NestedCallHandler | None,
         cancel: Cancel | None,
         is_last: bool = False,
     ) -> Outcome:
@@ -133,7 +133,7 @@ class Process:
         entry: str,
         batch: Sequence[Arguments],
         timeout: float,
-        nested_for: Callable[[], Nested | None],
+        nested_for: Callable[[], NestedCallHandler | None],
         cancel: Cancel | None,
     ) -> Iterator[Outcome]:
         """Send a whole batch at once, and yield outcomes until it ends or the process does."""
@@ -151,7 +151,7 @@ class Process:
     def _request(self, entry: str, batch: list[Arguments], timeout: float, is_last: bool) -> bytes:
         if not self.alive or self._was_killed:
             self.close()
-            raise Gone("The process has already ended.")
+            raise ProcessLost("The process has already ended.")
         if len(batch) == 1 and isinstance(only := batch[0], WithFiles):
             self._put(only.files)
             batch = [dict(only)]
@@ -169,13 +169,13 @@ class Process:
                     file.write(data)
         except OSError as error:
             self.close()
-            raise Gone(f"Its files could not be written: {error.strerror}.") from None
+            raise ProcessLost(f"Its files could not be written: {error.strerror}.") from None
 
     def _finish(
         self,
         request: bytes | None,
         timeout: float,
-        nested: Nested | None,
+        nested: NestedCallHandler | None,
         cancel: Cancel | None,
         more: bool,
         is_last: bool = False,
@@ -233,7 +233,7 @@ class Process:
         return outcome
 
     def _await_ending(
-        self, started: float, nested: Nested | None, notes: dict[str, Any]
+        self, started: float, nested: NestedCallHandler | None, notes: dict[str, Any]
     ) -> tuple[int, str]:
         next_look = started + TICK
         while True:
@@ -257,7 +257,7 @@ class Process:
                 self._watch()
                 self._pass_on_printed(nested)
 
-    def _pass_on_printed(self, nested: Nested | None, is_last: bool = False) -> None:
+    def _pass_on_printed(self, nested: NestedCallHandler | None, is_last: bool = False) -> None:
         if on_print := getattr(nested, "on_print", None):
             if not is_last:
                 self.child.drain()
@@ -270,7 +270,9 @@ class Process:
             self._is_watched = True
             self.child.source.warden.send(warden.WATCH, self.pid)
 
-    def _handle(self, kind: int, text: str, nested: Nested | None, notes: dict[str, Any]) -> None:
+    def _handle(
+        self, kind: int, text: str, nested: NestedCallHandler | None, notes: dict[str, Any]
+    ) -> None:
         if kind == wire.NOTES:
             notes.update(messages.read_notes(text))
             return
@@ -322,7 +324,7 @@ class Process:
             awaiting = failures.authored_frames(notes.get("awaiting", []))
             return failures.timed_out(self.program, frames or awaiting, timeout)
         if how == "unread" and not self._may_have_run:
-            raise Gone("The process ended before it could be called.")
+            raise ProcessLost("The process ended before it could be called.")
         if how == "junk":
             return failures.crashed(self.program, [], None, "wrote to the sandbox's own descriptor")
         if exit_code is None:
@@ -331,7 +333,7 @@ class Process:
             return failures.crashed(self.program, [], None, "closed the sandbox's own descriptor")
         return failures.crashed(self.program, frames, exit_code)
 
-    def _last_words(self, nested: Nested | None) -> str:
+    def _last_words(self, nested: NestedCallHandler | None) -> str:
         """Say where an interrupted call was, and what it had printed."""
         self.child.ask_where()
         self.child.await_exit(0.05)

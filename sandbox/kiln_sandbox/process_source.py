@@ -20,7 +20,7 @@ TICK = 0.01
 """The seconds after which the warden watches a call. Shorter calls never wake it."""
 
 
-class Gone(Exception):
+class ProcessLost(Exception):
     """A process died before any of the author's code ran, so another may be tried."""
 
 
@@ -31,7 +31,7 @@ class ChildProcess(ABC):
     carried: CarriedFolder | None = None
     """The one folder of carried files that it may read."""
 
-    def __init__(self, source: "Source", channel: socket.socket, scratch: str) -> None:
+    def __init__(self, source: "ProcessSource", channel: socket.socket, scratch: str) -> None:
         self.source = source
         self.channel = channel
         self.scratch = scratch
@@ -43,7 +43,7 @@ class ChildProcess(ABC):
         """Return the processes that have work to do before this one is ready."""
 
     @abstractmethod
-    def start_failure(self, is_stuck: bool) -> Gone:
+    def start_failure(self, is_stuck: bool) -> ProcessLost:
         """Return the error that says why the process never became ready."""
 
     @abstractmethod
@@ -83,7 +83,7 @@ class ChildProcess(ABC):
         """End the process and its children, and remove the scratch folder."""
 
 
-class Source(ABC):
+class ProcessSource(ABC):
     """A maker of processes for one setup. Once retired, it closes when its last one is released."""
 
     warden: WardenLink
@@ -142,7 +142,7 @@ class Source(ABC):
     def hold(self) -> None:
         with self.lock:
             if self.retired:
-                raise Gone("The sandbox was closed.")
+                raise ProcessLost("The sandbox was closed.")
             self._users += 1
 
     def let_go(self) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kiln_sandbox.caches import caches
 from kiln_sandbox.failures import over_limit
 from kiln_sandbox.paths import is_below
-from kiln_sandbox.process_source import Source
+from kiln_sandbox.process_source import ProcessSource
 from kiln_sandbox.remedies import Action, Remedy
 from kiln_sandbox.secrets import mask
 
@@ -65,7 +65,10 @@ def _allowed_by(action: Action, target: str = "") -> Remedy:
 
 
 def explain(
-    source: Source, scratch: str, attempts: list[AccessAttempt], raised: FailureText | None = None
+    source: ProcessSource,
+    scratch: str,
+    attempts: list[AccessAttempt],
+    raised: FailureText | None = None,
 ) -> tuple[tuple[Refusal, ...], tuple[Refusal, ...]]:
     """Return two lists of advice: what bears on the failure, and that with every other refusal."""
     causes: list[Refusal] = []
@@ -112,7 +115,7 @@ def _is_related(attempt: AccessAttempt, error: str, line: int | None) -> bool:
 
 
 def _refused(
-    source: Source, scratch: str, attempts: list[AccessAttempt], error: str
+    source: ProcessSource, scratch: str, attempts: list[AccessAttempt], error: str
 ) -> Iterator[Refusal]:
     for access, target, *_ in attempts:
         if access == "variable" and target in os.environ:
@@ -130,7 +133,7 @@ def _refused(
         yield from _files(source, source.readable, scratch, attempts, error)
 
 
-def _network(source: Source, attempts: list[AccessAttempt], error: str) -> Iterator[Refusal]:
+def _network(source: ProcessSource, attempts: list[AccessAttempt], error: str) -> Iterator[Refusal]:
     hosts = [attempt.target for attempt in attempts if attempt.access == "net"]
     families = {attempt.target for attempt in attempts if attempt.access == "socket"}
     if str(int(socket.AF_UNIX)) in families and not hosts:
@@ -143,7 +146,7 @@ def _network(source: Source, attempts: list[AccessAttempt], error: str) -> Itera
 
 
 def _files(
-    source: Source,
+    source: ProcessSource,
     readable: tuple[str, ...],
     scratch: str,
     attempts: list[AccessAttempt],
@@ -189,7 +192,7 @@ def _existing_folder(path: str) -> str:
     return path
 
 
-def _caches(source: Source, error: str) -> Iterator[Refusal]:
+def _caches(source: ProcessSource, error: str) -> Iterator[Refusal]:
     given = dict(source.setup.variables)
     for cache in caches():
         if cache.variable in given or not re.search(cache.signs, error):
@@ -224,7 +227,7 @@ def _modules(error: str) -> Iterator[Refusal]:
             yield Refusal(INSTALL_IT)
 
 
-def _variables(source: Source, error: str, traceback: str) -> Iterator[Refusal]:
+def _variables(source: ProcessSource, error: str, traceback: str) -> Iterator[Refusal]:
     names = []
     if "ToolCallError: " not in error:  # Else they were read outside, where a key should stay.
         named = re.findall(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b", error)[:50]

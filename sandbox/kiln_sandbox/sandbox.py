@@ -12,12 +12,12 @@ from kiln_sandbox.ahead import LoadedAhead
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.levels import Confinement, Level, LevelChooser, level_asked_for
-from kiln_sandbox.messages import Arguments, Nested
+from kiln_sandbox.messages import Arguments, NestedCallHandler
 from kiln_sandbox.outcome import CANCELLED, Outcome, SandboxError, StartFailed, machinery_failure
 from kiln_sandbox.policy import Grants, Limits
-from kiln_sandbox.pool import Pool, Shelf
+from kiln_sandbox.pool import Pool, SourceCache
 from kiln_sandbox.process import Process
-from kiln_sandbox.process_source import Gone, Source
+from kiln_sandbox.process_source import ProcessLost, ProcessSource
 from kiln_sandbox.program import Program
 from kiln_sandbox.startup import ImportFailed, NotStarted
 
@@ -38,7 +38,7 @@ class _State:
         self.pid = os.getpid()
         self.levels = levels
         self.pool = Pool(levels.make_source)
-        self.loaded = Shelf(MOST_LOADED)
+        self.loaded = SourceCache(MOST_LOADED)
         self.unforkable: weakref.WeakSet[Program] = weakref.WeakSet()
         self.ahead = LoadedAhead()
         self.processes: set[Process] = set()
@@ -54,8 +54,7 @@ class _State:
 
 
 class Sandbox:
-    """A sandbox is safe from many threads, starts nothing until used, and may be used after
-    `close`.
+    """A sandbox is safe from many threads, starts nothing until used, and works after `close`.
 
     A self-test at first use decides how far code is confined; KILN_SANDBOX names the highest level
     to try. `confined=False` takes the portable level, and `confined=True` tests at once and raises
@@ -109,7 +108,7 @@ class Sandbox:
         timeout: float = 60,
         grants: Grants = NO_GRANTS,
         limits: Limits = DEFAULT_LIMITS,
-        nested: Nested | None = None,
+        nested: NestedCallHandler | None = None,
         cancel: Cancel | None = None,
     ) -> Outcome:
         """Call `entry` in a fresh process. Failures are returned, not raised."""
@@ -173,10 +172,10 @@ class Sandbox:
         setup = self.setup(grants, limits)
         return self._take(self._state.pool.source(program, setup, cancel), program, cancel)
 
-    def _take(self, source: Source, program: Program, cancel: Cancel | None) -> Process:
+    def _take(self, source: ProcessSource, program: Program, cancel: Cancel | None) -> Process:
         try:
             process = Process(source.take(source.folder_for(program)), program, cancel)
-        except Gone as error:
+        except ProcessLost as error:
             source.retire()
             if isinstance(error, ImportFailed) and not source.has_served:
                 self._state.pool.keep_cold(program.imports + program.learned)
@@ -196,7 +195,7 @@ class Sandbox:
     ) -> Process:
         from kiln_sandbox.linux.templates import FirstTemplate, LoadedTemplate, has_threads
 
-        def load() -> Source:
+        def load() -> ProcessSource:
             base = self._state.pool.source(program, setup, cancel)
             assert isinstance(base, FirstTemplate)
             worker = base.take(base.folder_for(program), as_template=True)
@@ -234,7 +233,7 @@ def _persist(attempt: Callable[[], T]) -> T:
     for _ in range(TRIES):
         try:
             return attempt()
-        except (Gone, OSError) as error:
+        except (ProcessLost, OSError) as error:
             reason = str(error)
             if isinstance(error, NotStarted) and error.is_stuck:
                 break

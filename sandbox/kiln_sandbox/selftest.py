@@ -9,7 +9,7 @@ from functools import cache
 from kiln_sandbox.paths import is_below
 from kiln_sandbox.policy import Grants
 from kiln_sandbox.process import Process
-from kiln_sandbox.process_source import Source
+from kiln_sandbox.process_source import ProcessSource
 from kiln_sandbox.program import Program
 
 PROBES = {
@@ -65,7 +65,7 @@ def probes_under(grants: Grants) -> set[str]:
     return {probe for probe in PROBES if not is_granted[probe]}
 
 
-def check(source: Source) -> None:
+def check(source: ProcessSource) -> None:
     """Run one test call. Raise SelfTestFailed, or ProcessLost if no process can be had."""
     probes = probes_under(source.setup.grants)
     with tempfile.TemporaryDirectory(prefix="kiln-nb-") as folder, socket.socket() as listener:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from kiln_sandbox.launch import BOOTED
-from kiln_sandbox.process_source import Gone
+from kiln_sandbox.process_source import ProcessLost
 from kiln_sandbox.secrets import mask
 
 _SAMPLE_SECONDS = 0.2
@@ -34,7 +34,7 @@ TO_START = TimeAllowance(asleep=3 if sys.platform == "linux" else 8, computing=4
 TO_IMPORT = TimeAllowance(asleep=10, computing=120, in_all=120)
 
 
-class NotStarted(Gone):
+class NotStarted(ProcessLost):
     """A process ended or got stuck while it was starting."""
 
     def __init__(self, message: str, is_stuck: bool, has_booted: bool = True) -> None:
@@ -43,7 +43,7 @@ class NotStarted(Gone):
         self.has_booted = has_booted
 
 
-class ImportFailed(Gone):
+class ImportFailed(ProcessLost):
     """A process ended or got stuck while it was importing ahead of its call."""
 
 

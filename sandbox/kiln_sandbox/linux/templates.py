@@ -28,7 +28,7 @@ from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
 from kiln_sandbox.linux.rules import FolderRuleset, Rules
 from kiln_sandbox.outcome import CANCELLED, StartFailed
-from kiln_sandbox.process_source import Gone, Source
+from kiln_sandbox.process_source import ProcessLost, ProcessSource
 from kiln_sandbox.program import Program
 from kiln_sandbox.readable import readable_paths
 from kiln_sandbox.startup import (
@@ -53,7 +53,7 @@ def landlock_abi() -> int:
     return landlockpy.abi_version()
 
 
-class Template(Source):
+class Template(ProcessSource):
     """A process that forks workers. It carries out orders in turn.
 
     That makes it safe to use a folder again: its last user is reaped by one order, and its next is
@@ -86,7 +86,7 @@ class Template(Source):
             self.control.sendmsg([order], [rights] if fds else [], socket.MSG_NOSIGNAL)
         except OSError as error:
             self.retire()
-            raise Gone(f"The sandbox's template process has died ({error}).") from error
+            raise ProcessLost(f"The sandbox's template process has died ({error}).") from error
 
     def _ask(
         self,
@@ -98,7 +98,7 @@ class Template(Source):
     ) -> bytes:
         """Give an order and wait until it is done. The answer is empty if it never is."""
         ours, theirs = socket.socketpair()
-        with ours, contextlib.suppress(Gone):
+        with ours, contextlib.suppress(ProcessLost):
             with theirs:
                 self._order(kind, name, ended, [theirs.fileno()])
             ours.settimeout(0.02)
@@ -183,7 +183,7 @@ class Template(Source):
                 self.reap(ended)
             ended = 0
         carried = child.carried
-        with self.lock, contextlib.suppress(Gone, OSError):
+        with self.lock, contextlib.suppress(ProcessLost, OSError):
             is_wanted = not self.retired and self._wants(carried)
             if is_wanted and len(self._spares[carried]) < self._wanted_spares:
                 self._fork_spare(carried, ended)
@@ -285,7 +285,7 @@ class FirstTemplate(Template):
             try:
                 with self.lock:
                     if self.reap(0) is None:  # So that no module is blamed for an earlier death.
-                        raise Gone("The sandbox's template process has died.")
+                        raise ProcessLost("The sandbox's template process has died.")
                     for name in missing:
                         answer = self._ask(wire.WARM, name, 0, TO_IMPORT, cancel).decode()
                         if answer in ("", wire.CANNOT_FORK) or has_threads(self.pid):
@@ -375,7 +375,7 @@ class LoadedTemplate(Template):
             parent, group = status.read().rpartition(b")")[2].split()[1:3]
             if (int(parent), int(group)) == (self.pid, pid):
                 return
-        raise Gone("A process of the loaded program is not where it should be.")
+        raise ProcessLost("A process of the loaded program is not where it should be.")
 
     def _close(self) -> None:
         super()._close()
