@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 
+from kiln_core.base.words import and_more
 from kiln_core.store import Artifact, Project
 from kiln_core.store.requirements import ELSEWHERE
 from kiln_sandbox import Failure, Grants, installation
@@ -32,8 +33,7 @@ def missing_packages(artifacts: Iterable[Artifact]) -> str:
                     unpublished[name] = None
     if not users:
         return ""
-    more = f" and {len(users) - 5} more" if len(users) > 5 else ""
-    who = ", ".join(list(users)[:5]) + more
+    who = and_more(list(users), 5)
     lines = [f"Not installed: {', '.join([*wanted, *unpublished])}, needed by {who}."]
     if unpublished:
         lines.append(f"Get {', '.join(unpublished)} from the author, who had it from no index.")

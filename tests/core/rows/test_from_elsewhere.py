@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from dev import peer_python
-from kiln_core.rows.header import Sought
+from kiln_core.rows.header import SoughtColumns
 from kiln_core.rows.reading import read_table
 from kiln_core.rows.table import BadRow, DataError
 from tests.core.scoring.scorers import scorer, scores_of, write_jsonl
@@ -48,9 +48,9 @@ def test_columns_reach_nested_fields(runner, tmp_path, form):
 
 def test_a_wrong_path_says_what_is_there_and_a_whole_name_wins():
     with pytest.raises(DataError, match="'response' has 'choices'"):
-        read_table(NESTED, Sought(frozenset({"response.text"})))
+        read_table(NESTED, SoughtColumns(frozenset({"response.text"})))
     both = [{"a.b": "flat", "a": {"b": "nested"}}]
-    assert list(read_table(both, Sought(frozenset({"a.b"}))).rows) == both
+    assert list(read_table(both, SoughtColumns(frozenset({"a.b"}))).rows) == both
 
 
 @pytest.fixture(scope="module")
