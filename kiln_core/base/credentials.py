@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from kiln_sandbox.secrets import mask, mask_only, remember
 
 SHORTEST_HIDDEN = 6  # Hiding "1" or "true" would ruin results and protect nothing.
-LOGGING_LIBRARIES = ("mcp", "client", "httpx", "httpx2", "httpcore2", "openai", "anthropic")
+LOGGING_LIBRARIES = ("mcp", "client", "httpx", "httpx2", "httpcore2")
 _CREDENTIAL = re.compile(
     r"(?i)(api.?key|access.key(.id)?|(?<![a-z])token|secret(.key)?|password|authorization|cookie)$"
 )

@@ -123,6 +123,7 @@ def without_scores(earlier: ScoredRow) -> ScoredRow:
         dict(earlier.input),
         {name: score for name, score in earlier.scores.items() if is_episode and name == REWARD},
         tuple(error for error in earlier.errors if not error.source),
+        earlier.printed,
         usage=usage or None,
         outputs=outputs,
     )

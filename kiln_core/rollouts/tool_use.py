@@ -67,7 +67,7 @@ class ToolUse(Analysis):
             _count(tools, f"{cells['world']}/" if in_worlds else "", cells)
             if not cells["tool_calls"]:
                 idle.append(row.row)
-            elif cells["tool_errors"]:
+            elif any(cells["tool_errors"].values()):
                 failing.append(row.row)
         self.tools = dict(tools)
         self.without_a_call = RowList(rows, idle, "No tool was called", show=ROWS_SHOWN)
