@@ -1,6 +1,7 @@
 """The built-in tools `llm` and `llm_judge`, with Kiln's ids, parameters and results."""
 
 import asyncio
+import atexit
 import json
 import os
 import time
@@ -91,6 +92,7 @@ class ModelSource(ToolSource):
         return {f"the model or address behind {name}": f"{model} at {endpoint.address}"}
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         while self._clients:
             self._loop.wait(self._clients.popitem()[1][0].close())
 
@@ -174,6 +176,7 @@ class ModelSource(ToolSource):
                 return kept
         if endpoint not in self._clients:
             slots = asyncio.Semaphore(_concurrency())
+            atexit.register(self.close)  # aiohttp complains of a session that is left open.
             self._clients[endpoint] = ModelClient(endpoint), slots
         client, slots = self._clients[endpoint]
         request = ModelRequest(messages, "code", settings=settings, schema=schema)
