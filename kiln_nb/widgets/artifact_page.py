@@ -309,7 +309,8 @@ class ArtifactPage(Page):
             panel.restore(text)
         self.reload()
         self.settle()
-        self.session.unsaved.drop(text.project, text.id)
+        if text.id != self.id:
+            self.session.unsaved.drop(text.project, text.id)
         self.unsaved_offers.catch_up()
         if text.has_masked_secret:
             self.tell("This text held a secret, which was not kept: look for ***.", "warn")

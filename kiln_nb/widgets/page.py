@@ -64,11 +64,11 @@ class Notice(NamedTuple):
     buttons: Sequence[Button] = ()
     diff: str = ""
     id: str = ""
-    """An id that tells this notice from another with the same words."""
+    """What the notice is about, if its buttons mean the same however its words change."""
 
     def token(self, button: Button) -> str:
         """Identify a button by all that was shown with it, so that it answers no later question."""
-        return str(zlib.crc32(ascii((self.text, self.diff, self.id, button.label)).encode()))
+        return str(zlib.crc32(ascii((self.id or (self.text, self.diff), button.label)).encode()))
 
 
 @dataclass

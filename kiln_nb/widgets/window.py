@@ -55,7 +55,7 @@ class Window:
         with lock, self.page.reporting():
             bare = UnsavedText(project=folder_of(session.project), **json.loads(about))
             kept = (text for text in session.unsaved.of(session.project) if text.id == bare.id)
-            Window(session).open_unsaved(next(kept, bare)).handle(edits)
+            Window(session).open_unsaved(next(kept, bare), keep_id=True).handle(edits)
             self.page.catch_up()
 
     def draw(self) -> None:
@@ -88,7 +88,7 @@ class Window:
     def open_servers(self, back: Page | None = None) -> Page:
         return self.show(ServersPage(self, back))
 
-    def open_unsaved(self, text: UnsavedText) -> Page:
+    def open_unsaved(self, text: UnsavedText, keep_id: bool = False) -> Page:
         """Open the page that a text was typed on, with the text, even if its artifact has gone."""
         page: Any
         bases = [found for id in text.bases if (found := self._saved(text.kind, id))]
@@ -113,6 +113,8 @@ class Window:
                 page.key_field: text.key,
                 "tab": "tests",
             }
+        if keep_id:  # A button that already offers the text goes on working.
+            page.id = text.id
         page.restore(text)
         return self.show(page)
 

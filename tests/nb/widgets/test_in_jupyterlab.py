@@ -282,7 +282,7 @@ def test_text_outlives_a_restart_even_if_it_was_typed_after_it(notebook, project
 
     form = Form(notebook, f"%kiln_project {project.folder}\n%kiln")
     expect(form.button("Continue")).to_have_count(1)
-    form.click("Refresh", "Continue")
+    form.click("Continue")
     expect(form["Test code"]).to_contain_text("test_late")
     form.button("Save").dblclick(delay=400)  # Its second half lands on the next page.
     form.shows("Saved test_tool.py beside it")

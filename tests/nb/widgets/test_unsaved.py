@@ -31,6 +31,15 @@ def test_every_tab_comes_back_after_a_restart(bench, project):
     assert "Not saved" not in bench.open().text
 
 
+def test_text_that_a_dead_kernel_missed_joins_what_it_had_kept(bench):
+    about = new_tool(bench).page["data-about"]
+    bench.restart()
+    listing = bench.open()
+    listing.window.keep_stranded(about, {"test code test_tool.py": "# Late."})
+    form = listing.click("Continue", "Tests")
+    assert (form.value("Code"), form.value("Test code")) == (CODE, "# Late.")
+
+
 def test_scores_come_back(bench):
     form = bench.open("New scorer", "Add a score", "Remove score 1")
     form.fill({"Score 1 name": "tone", "Score 1 type": "Five"})
