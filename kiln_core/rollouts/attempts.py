@@ -24,6 +24,7 @@ from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.columns import PACKED_TOOLS, record_failure
 from kiln_core.rollouts.models import AgentModel, Begin
 from kiln_core.rollouts.scorers import ConversationScorers, only_scoring_failed, without_scores
+from kiln_core.rollouts.simulation import SimulatedUser
 from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
 from kiln_core.rows.sinks import RedoneInput, encode
 from kiln_core.store import Artifact
@@ -58,6 +59,7 @@ class Attempts:
     scorers: ConversationScorers
     settings: object
     verbose: bool = False
+    user: SimulatedUser | None = None
     waits: ClassVar = True
 
     @property
@@ -70,7 +72,7 @@ class Attempts:
 
     @property
     def variables(self) -> Sequence[str]:
-        return self.model.variables
+        return [*self.model.variables, *(self.user.model.variables if self.user else ())]
 
     @property
     def pace(self) -> Pace:
@@ -91,8 +93,17 @@ class Attempts:
                     _give_memory_back()
                 yield _without_secrets(row, self.verbose)
 
-        with self.model.open() as begin, self.scorers.open(runner) as score:
+        with self._speakers() as begin, self.scorers.open(runner) as score:
             yield work
+
+    @contextmanager
+    def _speakers(self) -> Iterator[Begin]:
+        with self.model.open() as begin:
+            if self.user is None:
+                yield begin
+                return
+            with self.user.open() as meet:
+                yield lambda task, cancel: begin(task, cancel)._replace(user=meet(task, cancel))
 
     def _attempt(
         self, play: Play, begin: Begin, number: int, given: dict[str, Any], cancel: Cancel

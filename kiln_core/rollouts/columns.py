@@ -20,10 +20,12 @@ PACKED_TOOLS = "packed_tools"
 """The tools on offer, which any row needs for an export. They are compressed, being large."""
 RUN = "run"
 """The kind of task and the scores' types, so that an output file can be read by itself."""
+LAST_WORDS = "user_last_words"
+"""How a simulated user stopped, which the agent never saw. Only rows with a user have it."""
 HIDDEN = (PACKED_TOOLS, RUN)
 OWN = {
     *("task_input", "attempt", "output", "trace", "replies", "ended", "fault", "tries"),
-    *("tool_calls", "tool_errors", "bad_arguments", *HIDDEN),
+    *("tool_calls", "tool_errors", "bad_arguments", LAST_WORDS, *HIDDEN),
 }
 SUFFIX = "_original"
 """Is added to the name of a user's column that is also one of ours."""
@@ -32,6 +34,7 @@ CULPRITS = {
     "world": "the world failed",
     "data": "the task cannot be read",
     "model": "the model's service failed",
+    "user": "the simulated user failed",
     "tool": "a tool's service failed",
     "machinery": "the machinery failed",
 }
@@ -53,6 +56,9 @@ def record(row: ScoredRow, conversation: Conversation) -> None:
                 each for each in answer.result.warnings if each not in row.warnings
             )
             usage.update({f"tool_{name}": count for name, count in answer.result.usage.items()})
+    if user := conversation.user:
+        usage.update({f"user_{name}": count for name, count in user.usage.items()})
+        row.outputs = (row.outputs or {}) | {LAST_WORDS: user.last_words}
     row.usage = dict(usage) or None
     row.outputs = {
         "output": conversation.answer,

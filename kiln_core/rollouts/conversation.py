@@ -3,21 +3,31 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kiln_core.base.chat_messages import Message, arguments_of, text_of, without_thinking
-from kiln_core.base.faults import RECORDED_AS, Asker, fault_of_request
+from kiln_core.base.errors import KilnError, Misconfigured, Unavailable
+from kiln_core.base.faults import RECORDED_AS, Asker, fault_of_exception, fault_of_request
 from kiln_core.base.model_problems import ModelProblem
 from kiln_core.calls.results import CallResult
 from kiln_core.llm.exchange import ModelReply
+from kiln_core.rollouts.user import User
 from kiln_core.rows.results import RowError
 from kiln_core.worlds.settings import TurnLimits
 from kiln_sandbox import Cancel
 
 Ask = Callable[[Sequence[Message], Sequence[Message], Asker], ModelReply]
 """Gets a model's reply to the messages so far, given the tools' definitions."""
+NEEDS_A_USER = "This task has only an instruction for a simulated user. Give user= (--user)."
+
+
+class Speakers(NamedTuple):
+    """Those who take part in one conversation. With no user, the agent's first answer ends it."""
+
+    ask: Ask
+    user: User | None = None
 
 
 class Ending(StrEnum):
@@ -33,6 +43,9 @@ class Ending(StrEnum):
     MODEL_REFUSED = auto()
     REQUEST_REFUSED = auto()
     WORLD_STOPPED = auto()
+    USER_STOPPED = auto()
+    MAX_TURNS_REACHED = auto()
+    ENDING_TOOL_CALLED = auto()
 
 
 ENDINGS_IN_WORDS: dict[str, str] = {
@@ -46,6 +59,9 @@ ENDINGS_IN_WORDS: dict[str, str] = {
     Ending.MODEL_REFUSED: "it refused to answer",
     Ending.REQUEST_REFUSED: "the server refused a later turn",
     Ending.WORLD_STOPPED: "its call crashed or hung the world",
+    Ending.USER_STOPPED: "the user ended the conversation",
+    Ending.MAX_TURNS_REACHED: "it reached max_turns",
+    Ending.ENDING_TOOL_CALLED: "it called a tool that ends the conversation",
 }
 _ENDING_OF = {
     ModelProblem.CUT_OFF: Ending.MAX_TOKENS_REACHED,
@@ -71,6 +87,8 @@ class ToolAnswer:
     """The models, servers and libraries that the call used, which a resume compares."""
     result: CallResult | None = None
     """The whole result, if a code tool was called."""
+    ends: bool = False
+    """Whether the conversation ends once this turn's results are in."""
 
 
 class Toolbox(Protocol):
@@ -107,25 +125,76 @@ class Conversation:
     error: RowError | None = None
     """The failure of a service or of our machinery that cut the conversation short."""
     culprit: str | None = None
+    user: User | None = None
+    said: list[str] = field(default_factory=list)
+    """The messages with which the agent ended its turns, without its thinking."""
 
     @property
     def answer(self) -> str:
         """The model's last word without its thinking, or nothing if it had not got that far."""
-        last = self.messages[-1]
+        last = self.messages[-1] if self.messages else {"role": "user"}
+        if self.said and (last["role"] != "assistant" or last.get("tool_calls")):
+            return self.said[-1]
         is_unfinished = self.ended is Ending.UNREADABLE_TOOL_CALL or last.get("tool_calls")
         if not self.replies or last["role"] != "assistant" or is_unfinished:
             return ""
         return without_thinking(text_of(last)) or str(last.get("refusal") or "")
 
-    def run(self, ask: Ask, cancel: Cancel) -> None:
-        """Go on until the model answers or something ends it. `cancel` raises CancelledError."""
+    def run(self, speakers: Speakers, cancel: Cancel) -> None:
+        """Go on until the last answer, or something ends it. `cancel` raises CancelledError."""
+        self.user = speakers.user
+        if user := self.user:
+            self._hear(lambda: user.open(self.messages))
+        elif all(each["role"] == "system" for each in self.messages):
+            raise KilnError(NEEDS_A_USER)
         while not (self.ended or self.error):
             asker: Asker = "agent" if self.replies else "opening"
-            self._take(ask(self.messages, self.toolbox.definitions, asker), asker)
-            if not (self.ended or self.error):
-                self._make_calls(self.messages[-1]["tool_calls"], cancel)
-                reached = self.limits.first_reached(len(self.replies), len(self.calls))
-                self.ended = Ending(reached) if reached and not self.error else None
+            self._take(speakers.ask(self.messages, self.toolbox.definitions, asker), asker)
+            if self.ended or self.error:
+                return
+            if calls := self.messages[-1].get("tool_calls"):
+                self._make_calls(calls, cancel)
+                self.ended = None if self.error else self._ending_after(len(calls))
+            else:
+                self._end_turn()
+
+    def go_on(self, text: str, speakers: Speakers, cancel: Cancel) -> None:
+        """Add a message that a person wrote as the user, and let the agent take its turn."""
+        self.messages.append({"role": "user", "content": text})
+        self.ended = self.error = self.culprit = None
+        self.explanation = ""
+        self.run(speakers, cancel)
+
+    def _ending_after(self, new_calls: int) -> Ending | None:
+        if any(answer.ends for _, answer in self.calls[-new_calls:]):
+            return Ending.ENDING_TOOL_CALLED
+        limits, exchanges = self.limits, len(self.said)
+        if limits.max_messages is not None:
+            limits = replace(limits, max_messages=limits.max_messages - 2 * exchanges)
+        reached = limits.first_reached(len(self.replies) - exchanges, len(self.calls))
+        return Ending(reached) if reached else None
+
+    def _end_turn(self) -> None:
+        self.said.append(said := self.answer)
+        most = self.limits.max_messages
+        if not (user := self.user):
+            self.ended = Ending.TASK_COMPLETE
+        elif most is not None and 2 * len(self.replies) >= most:
+            self.ended = Ending.MAX_MESSAGES_REACHED
+        elif not self._hear(lambda: user.reply_to(said)) and not self.error:
+            self.ended = Ending.MAX_TURNS_REACHED if user.is_out_of_turns else Ending.USER_STOPPED
+
+    def _hear(self, speak: Callable[[], str | None]) -> bool:
+        """Add the user's next message, and return whether there was one."""
+        try:
+            text = speak()
+        except (Misconfigured, Unavailable) as error:
+            self.error = RowError("", *RECORDED_AS[fault_of_exception(error)], str(error))
+            self.culprit = "user"
+            return False
+        if text is not None:
+            self.messages.append({"role": "user", "content": text})
+        return text is not None
 
     def _take(self, reply: ModelReply, asker: Asker) -> None:
         self.usage.update(reply.usage)
@@ -140,8 +209,6 @@ class Conversation:
             self.replies.append(reply.details | {"usage": reply.usage})
         if reply.problem:
             self.ended = _ENDING_OF[reply.problem]
-        elif not self.messages[-1].get("tool_calls"):
-            self.ended = Ending.TASK_COMPLETE
 
     def _make_calls(self, calls: list[Message], cancel: Cancel) -> None:
         """Make a turn's calls in the order asked for, so that a turn always has one effect."""

@@ -78,7 +78,7 @@ class WorldTasks:
                 row.outputs = {"passes_untouched": passes}
                 if passes and not self.keep_untouched:
                     return
-                conversation = Conversation(opening, _WorldTools(episode), TurnLimits.of(config))
+                conversation = Conversation(opening, WorldTools(episode), TurnLimits.of(config))
                 conversation.run(begin(task, cancel), cancel)
                 if episode.failure and not conversation.error:
                     conversation.ended = Ending.WORLD_STOPPED
@@ -100,7 +100,9 @@ class WorldTasks:
     def _opening(self, task: WorldTask) -> list[Message]:
         asked = task.message
         asked = {"content": [{"text": asked}]} if isinstance(asked, str) else asked
-        given = [*task.conversation_history, asked | {"role": "user"}]
+        given = list(task.conversation_history)
+        if task.message:  # Otherwise a simulated user speaks first.
+            given.append(asked | {"role": "user"})
         kinds = {kind for message in given for block in message["content"] for kind in block}
         if media := kinds & {"image", "document", "video"}:
             raise KilnError(f"rollout sends only text, and this task holds a {min(media)} block.")
@@ -108,11 +110,11 @@ class WorldTasks:
         return [{"role": "system", "content": prompt}, *as_openai_messages(given)]
 
 
-class _WorldTools:
+class WorldTools:
     """An episode's endpoints, as a conversation's tools."""
 
     def __init__(self, episode: Episode) -> None:
-        self._episode = episode
+        self._episode, self.calls_made = episode, 0
 
     @cached_property
     def definitions(self) -> list[Message]:
@@ -121,8 +123,10 @@ class _WorldTools:
 
     def call(self, name: str, arguments: dict[str, Any], cancel: Cancel) -> ToolAnswer:
         step = self._episode.try_call(name, arguments, cancel)
+        self.calls_made += 1
         does_not_fit = step.status == UNPROCESSABLE or (step.status is None and not step.failure)
         answer = ToolAnswer(step.output, step.is_error, step.is_error and does_not_fit, step.stdout)
+        answer.ends = self._episode.is_ended_by(step)
         if step.failure and fault_after_agent(fault_of(step.failure)) is not Fault.AGENT:
             summary = f"The world {self._episode.world.key} stopped."
             answer.outside_error = _row_error(summary, step.failure)
@@ -135,13 +139,13 @@ def _take_verdict(row: ScoredRow, verdict: Verdict) -> None:
     row.printed += verdict.stdout
     row.outputs["verdict"] = verdict.result
     if failure := verdict.failure:
-        if fault_after_agent(fault_of(failure)) is not Fault.AGENT or verdict.failed_to_start:
+        if not verdict.counts:
             summary = f"The verifier {verdict.verifier.key} failed."
             return record_failure(row, "verifier", _row_error(summary, failure))
         row.outputs["verifier_error"] = failure.traceback
     elif verdict.warning:
         row.warnings += (verdict.warning,)
-        if verdict.result is not None:  # One that says nothing has not found the task done.
+        if not verdict.counts:
             unclear = RowError("", "result", "BadResult", verdict.warning)
             return record_failure(row, "verifier", unclear)
     row.scores[REWARD] = verdict.reward

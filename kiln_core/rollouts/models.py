@@ -14,7 +14,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Asker
 from kiln_core.llm.client import ModelClient, with_retries
 from kiln_core.llm.exchange import ModelReply, ModelRequest
-from kiln_core.rollouts.conversation import Ask
+from kiln_core.rollouts.conversation import Speakers
 from kiln_core.rollouts.endpoint import OpenAIEndpoint, ProviderModel
 from kiln_core.rollouts.strands_models import StrandsSpeaker
 from kiln_sandbox import Cancel
@@ -23,7 +23,7 @@ REQUEST_SECONDS = 600
 """How long one reply may take, and how long a busy service is waited for."""
 
 Send = Callable[[ModelRequest], Awaitable[ModelReply]]
-Begin = Callable[[Any, Cancel], Ask]
+Begin = Callable[[Any, Cancel], Speakers]
 """Readies the model for one conversation about a task."""
 
 
@@ -52,15 +52,15 @@ class AgentModel:
         if callable(source):
             # The user's model may block, or call our tools, so it stays off the shared loop.
             with closing(BackgroundLoop("kiln-users-model")) as own_loop:
-                yield lambda task, cancel: partial(
-                    _ask, own_loop, _StrandsSender(source, task, self.retries), {}, cancel
+                yield lambda task, cancel: Speakers(
+                    partial(_ask, own_loop, _StrandsSender(source, task, self.retries), {}, cancel)
                 )
             return
         endpoint, name = source.route()
         loop, client = shared_loop(), ModelClient(endpoint)
         send = partial(client.send, name, seconds=REQUEST_SECONDS, retries=self.retries)
         try:
-            yield lambda task, cancel: partial(_ask, loop, send, source.params, cancel)
+            yield lambda task, cancel: Speakers(partial(_ask, loop, send, source.params, cancel))
         finally:
             loop.wait(client.close())
 
@@ -123,7 +123,7 @@ def agent_model(
 
 
 def _maker(model: Any) -> Callable[[Any], Any]:
-    if _is_strands_model(model):
+    if is_strands_model(model):
         return lambda task: model
     if not callable(model):
         raise KilnError(
@@ -137,13 +137,13 @@ def _maker(model: Any) -> Callable[[Any], Any]:
     return lambda task: model()
 
 
-def _is_strands_model(model: Any) -> bool:
+def is_strands_model(model: Any) -> bool:
     models = sys.modules.get("strands.models")  # Whoever holds one has imported Strands.
     return models is not None and isinstance(model, models.Model)
 
 
 def _checked(model: Any) -> Any:
-    if not _is_strands_model(model):
+    if not is_strands_model(model):
         raise KilnError(
             "The function must make a Strands model, such as ScriptedModel([...]), and it made "
             f"a {type(model).__name__}."

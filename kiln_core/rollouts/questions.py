@@ -14,6 +14,7 @@ from kiln_core.rollouts.attempts import Play
 from kiln_core.rollouts.columns import OWN, PACKED_TOOLS, SUFFIX, pack_tools, record
 from kiln_core.rollouts.conversation import Conversation
 from kiln_core.rollouts.models import Begin
+from kiln_core.rollouts.simulation import INSTRUCTION
 from kiln_core.rollouts.toolbox import ChosenTools, RunnerTools
 from kiln_core.rows.arguments import BadArgument
 from kiln_core.rows.reading import read_table
@@ -30,6 +31,7 @@ from kiln_sandbox import Cancel
 TRANSCRIPT_BYTES = 4000
 GIVEN = ("task_input", "reference_data")
 NEEDS = Needs("", GIVEN, needed=frozenset({"task_input"}))
+NEEDS_WITH_A_USER = Needs("", GIVEN, needed=frozenset(), reference_keys=frozenset({INSTRUCTION}))
 ROLES = ("system", "user", "assistant")
 
 
@@ -37,15 +39,20 @@ class Questions:
     """Reads rows as they are needed, and names their columns as a rollout's output has them."""
 
     def __init__(
-        self, source: Any, columns: Mapping[str, str | None], file_options: Mapping[str, Any]
+        self,
+        source: Any,
+        columns: Mapping[str, str | None],
+        file_options: Mapping[str, Any],
+        has_user: bool,
     ) -> None:
+        needs = NEEDS_WITH_A_USER if has_user else NEEDS
         renames = {**columns, "output": None, "trace": None}  # The model gives those two.
-        self.table = read_table(source, columns_sought([NEEDS], renames), **file_options)
+        self.table = read_table(source, columns_sought([needs], renames), **file_options)
         unread = map(within_depth, self.table.rows)
         self.sample = list(islice(unread, SAMPLE_ROWS))
         if not self.sample:
             raise KilnError("There are no questions to ask: the rows are empty.")
-        self.feed, _ = plan_feed(self.table, self.sample, [NEEDS], renames)
+        self.feed, _ = plan_feed(self.table, self.sample, [needs], renames)
         self._rows = chain(self.sample, unread)
 
     def first(self) -> Row:
@@ -69,7 +76,7 @@ class Questions:
         else:
             others = given["reference_data"] or others
         asked = row.get(self.feed.columns["task_input"] or "")
-        question = asked if _is_conversation(asked) else given["task_input"]
+        question = asked if _is_conversation(asked) else given["task_input"] or ""
         return {"task_input": question, **_renamed(others)}
 
 
@@ -99,12 +106,16 @@ class QuestionTasks:
     def toolbox(self, runner: Engine) -> RunnerTools:
         return RunnerTools(runner, self.tools, call_timeout(self.config), self.config.get("reuse"))
 
-    def conversation(self, toolbox: RunnerTools, question: str | list[Message]) -> Conversation:
+    def conversation(
+        self, toolbox: RunnerTools, question: str | list[Message], has_user: bool = False
+    ) -> Conversation:
         """Make a conversation that is ready to run. The question may be a list of messages."""
         if isinstance(question, list):
             messages = [{"role": each["role"], "content": each["content"]} for each in question]
         elif question and question.strip():
             messages = [{"role": "user", "content": question}]
+        elif has_user:
+            messages = []
         else:
             raise KilnError("The question is empty, so there is nothing to ask.")
         if system := self.config.get("system_prompt"):
@@ -125,7 +136,8 @@ class QuestionTasks:
     ) -> None:
         if isinstance(given, BadRow):
             raise KilnError(given.problem)
-        conversation = self.conversation(toolbox, given["task_input"])
-        conversation.run(begin(dict(given), cancel), cancel)
+        speakers = begin(dict(given), cancel)
+        conversation = self.conversation(toolbox, given["task_input"], bool(speakers.user))
+        conversation.run(speakers, cancel)
         row.outputs = {PACKED_TOOLS: packed} if toolbox.definitions else {}
         record(row, conversation)

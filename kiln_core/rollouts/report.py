@@ -22,6 +22,7 @@ from kiln_core.report.groups import Groups
 from kiln_core.report.rows import RowList
 from kiln_core.rollouts.columns import (
     CULPRITS,
+    LAST_WORDS,
     OWN,
     PACKED_TOOLS,
     REWARD,
@@ -32,6 +33,7 @@ from kiln_core.rollouts.conversation import ENDINGS_IN_WORDS
 from kiln_core.rollouts.outcomes import Outcomes, count_outcomes, was_played
 from kiln_core.rollouts.report_rows import RolloutRows, read_rows
 from kiln_core.rollouts.scorers import ConversationScorers, Rescoring, as_input
+from kiln_core.rollouts.simulation import INSTRUCTION
 from kiln_core.rollouts.tool_use import NO_CALLS, ToolUse, answered_calls
 from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.rows.sinks import encode
@@ -101,7 +103,9 @@ class RolloutReport(Report):
         return self.by("world")
 
     def by_task(self) -> Groups:
-        return self.by(*WORLD_TASK) if self.in_worlds else self.by("task_input")
+        if self.in_worlds:
+            return self.by(*WORLD_TASK)
+        return self.by("task_input", *(name for name in self.task if name == INSTRUCTION))
 
     def compare(
         self,
@@ -186,7 +190,8 @@ class RolloutReport(Report):
                     }
                     line |= {**row.scores, "model": self.title}
                     for name in (*named, "ended", "replies"):
-                        line[name if name not in line else f"{name}_original"] = cells.get(name)
+                        if name != INSTRUCTION or LAST_WORDS not in cells:  # Then it is private.
+                            line[f"{name}_original" if name in line else name] = cells.get(name)
                     file.write(masked_json(line) + "\n")
         return Path(path)
 

@@ -19,6 +19,7 @@ from kiln_core.calls.reply_cache import cached_run
 from kiln_core.cluster import executor_for
 from kiln_core.llm.client import RETRIES
 from kiln_core.rollouts.attempts import Attempts, Tasks
+from kiln_core.rollouts.conversation import NEEDS_A_USER
 from kiln_core.rollouts.episodes import WorldTasks
 from kiln_core.rollouts.models import agent_model
 from kiln_core.rollouts.plan import EpisodePlan
@@ -27,6 +28,7 @@ from kiln_core.rollouts.report import RolloutReport
 from kiln_core.rollouts.report_rows import CONVERSATION_COLUMNS
 from kiln_core.rollouts.resuming import agent_conditions
 from kiln_core.rollouts.scorers import ConversationScorers
+from kiln_core.rollouts.simulation import SimulatedUser
 from kiln_core.rollouts.toolbox import ChosenTools
 from kiln_core.rows.files import DataFile
 from kiln_core.rows.reading import FORMATS
@@ -41,7 +43,7 @@ from kiln_core.worlds.settings import AgentWorldModelConfig, checked_settings
 from kiln_core.worlds.tasks import Task, WorldTask
 from kiln_sandbox import Cancel, Grants
 
-MAX_K, MAX_RETRIES = 10_000, 10
+MAX_K, MAX_RETRIES, MOST_TURNS = 10_000, 10, 10_000
 FILE_OPTIONS = {each.name for each in fields(DataFile)} - {"path"}
 
 
@@ -56,6 +58,8 @@ def rollout(
     *,
     tools: Any = None,
     scorers: Any = None,
+    user: Any = None,
+    max_turns: int | None = None,
     params: Mapping[str, Any] | None = None,
     columns: Mapping[str, str | None] | None = None,
     only: Iterable[str] | str | None = None,
@@ -83,6 +87,9 @@ def rollout(
             the worlds of the runner's project.
         tools: What the model may call for a question: tools, or their names.
         scorers: Score each conversation, as in `score_rows`.
+        user: A simulated user, who replies to each answer: a model, a list of texts, a function
+            of (instruction, messages), or a function that makes a user for a task.
+        max_turns: How many of that user's messages the agent answers. By default 30.
         params: Further fields of each request, such as {"temperature": 0.7}.
         columns: Renames, as in {"task_input": "question"}.
         only: Worlds, and tasks as "world/verifier".
@@ -100,6 +107,7 @@ def rollout(
     config = checked_settings(settings)
     _require_whole("k", k, 1, MAX_K)
     _require_whole("retries", retries, 0, MAX_RETRIES)
+    simulated = _simulated(user, max_turns, retries)
     in_worlds, tasks = _sort_out(tasks)
     read = Path(tasks).expanduser().resolve() if isinstance(tasks, str | os.PathLike) else None
     options = Options(
@@ -120,9 +128,16 @@ def rollout(
     else:
         _refuse("plain questions", only=only, keep_untouched=keep_untouched)
         work = _on_questions(
-            Questions(tasks, columns or {}, file_options), runner, tools, k, config
+            Questions(tasks, columns or {}, file_options, user is not None),
+            runner,
+            tools,
+            k,
+            config,
         )
-    agent = agent_model(model, params, retries, work.first_task)
+    first = work.first_task()
+    if isinstance(first, WorldTask) and not (first.message or simulated):
+        raise KilnError(NEEDS_A_USER)
+    agent = agent_model(model, params, retries, lambda: first)
     name = name or agent.name
     kind = "worlds" if in_worlds else "questions"
     scoring = ConversationScorers.of(runner, scorers, kind, name, config.get("reuse"))
@@ -133,12 +148,13 @@ def rollout(
     warnings: list[str] = []
 
     def deciding() -> Conditions:
-        return agent_conditions(model) | work.conditions | scoring.conditions()
+        of_user = simulated.conditions() if simulated else {}
+        return agent_conditions(model) | of_user | work.conditions | scoring.conditions()
 
     try:
         with cached_run(cache, options.out, overwrite, warnings) as cache_run:
             cached = scoring.cached_as(cache_run)
-            job = Attempts(agent, work.tasks, cached, stamp, bool(config.get("verbose")))
+            job = Attempts(agent, work.tasks, cached, stamp, bool(config.get("verbose")), simulated)
             rows = run_job(
                 runner, job, work.inputs, work.total, options, deciding, work.grants, about=about
             )
@@ -224,6 +240,14 @@ def _sort_out(tasks: Any) -> tuple[bool, Any]:
         rows: Iterator[Any] = ({"task_input": question} for question in tasks)
         return False, list(rows) if isinstance(tasks, Sequence) else rows
     return not first or isinstance(getattr(first[0], "artifact", first[0]), Task | Artifact), tasks
+
+
+def _simulated(user: Any, max_turns: int | None, retries: int) -> SimulatedUser | None:
+    if max_turns is not None:
+        _require_whole("max_turns", max_turns, 1, MOST_TURNS)
+        if user is None:
+            raise KilnError("max_turns goes with user=. To bound the calls, give max_tool_iters.")
+    return None if user is None else SimulatedUser.of(user, max_turns, retries)
 
 
 def _refuse(kind: str, **given: Any) -> None:

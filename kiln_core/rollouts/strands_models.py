@@ -26,7 +26,7 @@ class StrandsSpeaker:
                 [_spec(**tool["function"]) for tool in request.tools] or None,
                 system or None,
                 system_prompt_content=[{"text": system}] if system else None,
-                invocation_state={},
+                invocation_state={"replies": sum(n < len(request.messages) for n in self._written)},
                 model_state={},
             ):
                 stream.take(event)

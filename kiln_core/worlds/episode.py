@@ -108,6 +108,45 @@ class Episode(View):
         settings: dict[str, Any] = same | {"_stopped_at": self.started_at} | options
         return type(self)(self.runner, self.world, random_seed=random_seed, **settings)
 
+    def fork(self, cancel: Cancel | None = None) -> Self:
+        """Start another episode from this point, with its rows, clock, random state and calls.
+
+        Its verifiers and its changes still compare with this episode's start.
+        """
+        if not self.alive:
+            raise WorldError("This episode has ended, so there is nothing to fork.")
+        state = self._ask("kiln/snapshot", {"has_clock": self.clock is not None}, cancel)
+        rows = self.database()
+        clock = None if self.clock is None else self.started_at
+        branch = self.again(self.random_seed, _stopped_at=clock, reuse=self.reuse, cancel=cancel)
+        try:
+            # A reused process holds other episodes' variables too, so they cannot be told apart.
+            if state.pop("has_variables") and not (self.reuse or self.world.reuse):
+                branch._repeat(self.steps, cancel)
+            state["database"] = b"" if rows == branch._started and not branch.steps else rows
+            branch._ask("kiln/restore", state, cancel)
+        except BaseException:
+            branch.close()
+            raise
+        branch.steps, branch.clock, branch.started_at = [*self.steps], self.clock, self.started_at
+        branch.initial, branch._started = self.initial, self._started
+        return branch
+
+    def _ask(self, method: str, parameters: dict[str, Any], cancel: Cancel | None) -> Any:
+        result, outcome = self.connection.request(method, parameters, self.timeout, cancel)
+        if outcome.failure:
+            raise WorldFailed(f"The episode of {self.world.key} was not forked.", outcome.failure)
+        return result
+
+    def _repeat(self, steps: Sequence[Step], cancel: Cancel | None) -> None:
+        for step in steps:
+            if self.try_call(step.name, step.arguments, cancel).output != step.output:
+                raise WorldError(
+                    f"{self.world.key} keeps state in Python variables, so a fork makes the calls "
+                    f"again, and {step.name} then gave another result. Start the episode with "
+                    "now= and random_seed=, or keep that state in the database."
+                )
+
     def __enter__(self) -> Self:
         return self
 
@@ -176,6 +215,12 @@ class Episode(View):
         step.seconds = outcome.seconds
         self.steps.append(step)
         return step
+
+    def is_ended_by(self, step: Step) -> bool:
+        """Return whether a call succeeded that ends a conversation in this world."""
+        tool = self.tools_by_name().get(step.name) if self.world.ends else None
+        is_listed = tool and {tool.name, tool.operation_id} & set(self.world.ends)
+        return bool(is_listed) and not step.is_error
 
     def pass_time(self) -> None:
         """Move a pinned clock on by as much as one call does."""

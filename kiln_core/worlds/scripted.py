@@ -9,10 +9,11 @@ from strands.models import Model
 
 
 class ScriptedModel(Model):
-    """Each turn is a call `(name, arguments)`, a list of calls made at once, or the final text.
+    """Each turn is a call `(name, arguments)`, a list of calls made at once, or a text.
 
     A turn may also be a function that makes one of these from the messages so far. The
     conversation says which turn is next, so one model can serve many rollouts, even at once.
+    With a simulated user, the script goes on after a text.
     """
 
     def __init__(self, turns: Iterable[Any]) -> None:
@@ -31,7 +32,7 @@ class ScriptedModel(Model):
         raise NotImplementedError("A scripted model gives only text and tool calls.")
 
     async def stream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        taken = _turns_taken(messages)
+        taken = (kwargs.get("invocation_state") or {}).get("replies") or _turns_taken(messages)
         turn = self.turns[taken] if taken < len(self.turns) else ""
         turn = turn(messages) if callable(turn) else turn
         yield {"messageStart": {"role": "assistant"}}

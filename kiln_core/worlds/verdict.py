@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.chat_messages import Message
-from kiln_core.base.faults import fault_of
+from kiln_core.base.faults import Fault, fault_after_agent, fault_of
 from kiln_core.base.json_schema import as_json
 from kiln_core.store import Verifier
 from kiln_core.store.world_tasks import TaskData
@@ -79,6 +79,15 @@ class Verdict(View):
         if self.failure is None or self.failure.kind != "exception":
             return False
         return _OWN_FRAME.findall(self.failure.traceback)[:1] in ([], ["<module>"])
+
+    @property
+    def counts(self) -> bool:
+        """Whether the reward stands. A failure on what the agent left gives a true 0."""
+        if self.failure:
+            is_agents = fault_after_agent(fault_of(self.failure)) is Fault.AGENT
+            return is_agents and not self.failed_to_start
+        # One that says nothing has not found the task done.
+        return self.result is None or not self.warning
 
     @property
     def label(self) -> str:

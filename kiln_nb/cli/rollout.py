@@ -36,7 +36,14 @@ if TYPE_CHECKING:
 FOR_SCORING = ("workers", "out", "overwrite", "resume_anyway", "reuse", "cache")
 FOR_PLAYING = (
     *("tools", "only", "k", "name", "keep_untouched", "retries", "ray", *FILE_OPTIONS),
-    *("system_prompt", "max_tool_iters", "max_tool_calls", "tool_call_timeout"),
+    *(
+        "system_prompt",
+        "max_tool_iters",
+        "max_tool_calls",
+        "tool_call_timeout",
+        "user",
+        "max_turns",
+    ),
 )
 
 
@@ -81,6 +88,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--max-tool-iters", type=positive, metavar="N", help="turns with calls (default: 50)")
     add("--max-tool-calls", type=positive, metavar="N", help="calls in one attempt")
     add("--tool-call-timeout", type=positive, metavar="SECONDS", help="for each of them")
+    add("--user", metavar="PROVIDER:NAME", help="the model that plays the user")
+    add("--max-turns", type=positive, metavar="N", help="that user's messages (default: 30)")
     add_reading_flags(parser, "task_input=question")
 
     add = add_batch_flags(parser, "attempt")

@@ -25,7 +25,7 @@ class Chance:
 
     def __init__(self) -> None:
         self._seed = 0
-        self._draws: Counter[str] = Counter()
+        self.draws: Counter[str] = Counter()
         self._unseeded: list[tuple[Generator, object]] = []
         self._drawn: set[int] | None = set()
         self._take_over_python()
@@ -44,8 +44,8 @@ class Chance:
     def draw(self, size: int) -> bytes:
         """Return the next bytes. An import has a stream of its own, since it may be warm or not."""
         stream = imports.in_progress[-1] if imports.in_progress else ""
-        self._draws[stream] += 1
-        data = self._bytes(f"{stream} {self._draws[stream]}", size)
+        self.draws[stream] += 1
+        data = self._bytes(f"{stream} {self.draws[stream]}", size)
         if self._drawn is not None:
             self._drawn.add(int.from_bytes(data))
         return data
@@ -71,7 +71,7 @@ class Chance:
     def begin(self, seed: int) -> None:
         """Start an episode, or a verifier's run, from this seed."""
         self._seed = seed
-        self._draws.clear()
+        self.draws.clear()
         # Again each time, since the sandbox puts the real one back after a top level.
         os.urandom = random._urandom = self.draw  # type: ignore[attr-defined]
         for (_, reseed), _ in self._unseeded:

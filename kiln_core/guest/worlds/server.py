@@ -6,7 +6,9 @@ import os
 import random
 import sqlite3
 import stat
+import time
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from fastapi import FastAPI
 from kiln_core.guest.worlds import DATABASE, openapi, pending, pins, requests, routes, sql_functions
 from kiln_core.guest.worlds.forking import mappers_from_now_on, prepare_to_fork
 from kiln_core.guest.worlds.redirect import Redirect
+from kiln_core.guest.worlds.snapshots import Variables, put_rows
 from kiln_sandbox import loading
 from kiln_sandbox.inside.tracebacks import describe
 
@@ -58,13 +61,15 @@ class WorldServer:
         mappers = mappers_from_now_on()
         gc.disable()  # Nearly all that a top level makes, it keeps.
         try:
-            self.app = _app_of(vars(loading.load(code, filename, "world", first_line)))
+            namespace = vars(loading.load(code, filename, "world", first_line))
+            self.app = _app_of(namespace)
             self._prepare()
         finally:
             gc.enable()
         if self._pins.chance:
             self._pins.chance.end_top_level()
         self._state: dict[str, Any] = {}
+        self._variables = Variables(namespace, [vars(self.app.state), self._state])
         self._timers = pending.Timers()
         #: What each episode starts from. None if only one can, since the top level holds a file.
         self._database = Path(DATABASE).read_bytes() if self._lets_go_of_files() else None
@@ -107,6 +112,11 @@ class WorldServer:
             case "tools/call":
                 self._pins.advance_to(parameters["_meta"]["clock"])
                 return await self._call(message, parameters["name"], parameters["arguments"])
+            case "kiln/snapshot":
+                return _reply(message, self._snapshot(parameters["has_clock"]))
+            case "kiln/restore":
+                self._restore(**parameters)
+                return _reply(message, {})
             case "kiln/end":
                 return _reply(message, {"is_clean": await self._end_episode()})
             case "kiln/unreachable":
@@ -128,7 +138,27 @@ class WorldServer:
             self._pins.seed(random_seed)
         self._timers.watch()
         self._lifespan = self.app.router.lifespan_context(self.app)
-        self._state = dict(await self._lifespan.__aenter__() or {})
+        self._state.clear()
+        self._state.update(await self._lifespan.__aenter__() or {})
+
+    def _snapshot(self, has_clock: bool) -> Message:
+        chance = self._pins.chance
+        return {
+            "has_variables": self._variables.have_changed,
+            "clock": time.time() if has_clock else None,  # Sleeping may have moved it on.
+            "generators": self._variables.random_states(),
+            "draws": dict(chance.draws) if chance else {},
+        }
+
+    def _restore(
+        self, database: bytes, clock: float | None, generators: Message, draws: dict[str, int]
+    ) -> None:
+        if database:
+            put_rows(database)
+        self._pins.advance_to(clock)
+        self._variables.set_random_states(generators)
+        if self._pins.chance:
+            self._pins.chance.draws = Counter(draws)
 
     async def _end_episode(self) -> bool:
         """End the episode, and return whether this process can serve another."""

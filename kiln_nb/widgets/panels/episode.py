@@ -13,6 +13,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.views.markup import clip
 from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
 from kiln_nb.widgets.inputs import Inputs
+from kiln_nb.widgets.panels.talk import TalkPanel
 from kiln_nb.widgets.panels.tests import TestsPanel
 from kiln_nb.widgets.related import fingerprint, world_named
 from kiln_sandbox import Cancel
@@ -117,6 +118,7 @@ class EpisodePanel(WorldPanel):
 
     def on_end(self) -> None:
         episode, self.episode, self.changes, self.output = self.episode, None, Markup(), None
+        self.page.panel(TalkPanel).follow(None)
         if episode:
             episode.close()
 
@@ -132,6 +134,7 @@ class EpisodePanel(WorldPanel):
 
         def begun(episode: Episode, cancel: Cancel) -> None:
             self.episode, self._started_on = episode, basis
+            page.panel(TalkPanel).follow(episode, partial(setattr, self, "changes"))
             if cancel.is_set():
                 self.on_end()
             elif episode.tools:
@@ -167,7 +170,8 @@ class EpisodePanel(WorldPanel):
         verifier = page.artifact() if is_own else self.verifiers.get(page.values["verifier"])
         if not (self.episode and verifier):
             return
-        verify = partial(self.episode.verify, verifier, page.values["answer"])
+        trace = page.panel(TalkPanel).trace
+        verify = partial(self.episode.verify, verifier, page.values["answer"], trace=trace)
 
         def work(cancel: Cancel) -> Output:
             verdict = verify(cancel)

@@ -20,17 +20,25 @@ MODEL, QUESTION, SYSTEM = FIELDS = "model name", "model question", "model system
 MOST_TURNS = 10
 EXPECTABLE = ("exception", "arguments")
 
-_last_models: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
+last_models: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
+
+
+def model_suggestions() -> list[str]:
+    """List the beginnings of a model's name, one for each provider."""
+    from kiln_core.llm.providers import PROVIDERS
+
+    return [f"{provider}:" for provider in PROVIDERS]
 
 
 class ModelPanel(Panel):
     """The panel for trying a model. Its output's value is the `Transcript` of one conversation."""
 
     name, label = "model", "Try with a model"
+    suggestions = staticmethod(model_suggestions)
 
     def __init__(self, page: ArtifactPage) -> None:
         super().__init__(page)
-        page.values |= dict.fromkeys(FIELDS, "") | {MODEL: _last_models.get(page.session, "")}
+        page.values |= dict.fromkeys(FIELDS, "") | {MODEL: last_models.get(page.session, "")}
 
     def inputs(self) -> dict[str, Any]:
         return {name: self.page.values[name] for name in FIELDS}
@@ -38,12 +46,6 @@ class ModelPanel(Panel):
     def bring_up(self, field: str) -> None:
         if field in FIELDS:
             self.page.tab = self.name
-
-    def suggestions(self) -> list[str]:
-        """List the beginnings of a model's name, one for each provider."""
-        from kiln_core.llm.providers import PROVIDERS
-
-        return [f"{provider}:" for provider in PROVIDERS]
 
     def keepable(self) -> list[int]:
         """List the calls, counting from 1, that ran the present code and that a test can expect."""
@@ -62,7 +64,7 @@ class ModelPanel(Panel):
         if not question:
             raise FieldError(QUESTION, "Type what a user would ask.")
         tool, runner = self.page.artifact(), self.page.session.runner
-        _last_models[self.page.session] = model
+        last_models[self.page.session] = model
 
         def work(cancel: Cancel) -> Output:
             from kiln_core.rollouts import ask
