@@ -198,6 +198,7 @@ class Sandbox:
         def load() -> ProcessSource:
             base = self._state.pool.source(program, setup, cancel)
             assert isinstance(base, FirstTemplate)
+            base.warm([wire.OWN_DETAILS], cancel)  # It looks there to see if it can be forked.
             worker = base.take(base.folder_for(program), as_template=True)
             process = _load(Process(worker, program, cancel), timeout, cancel, wire.LOAD_TEMPLATE)
             if not has_threads(process.pid):
