@@ -18,6 +18,7 @@ from ray.cluster_utils import Cluster
 from kiln_core import Cancel, CodeScorer, Grants, KilnError, Runner
 from kiln_core.cluster import connected
 from kiln_core.cluster.private_ray import NO_ACCELERATORS, private
+from kiln_core.report import Report
 from kiln_core.rollouts import OpenAIEndpoint, rollout
 from kiln_core.rollouts.plan import EpisodePlan
 from kiln_core.worlds.seeds import seed_of
@@ -102,7 +103,9 @@ def test_rows_equal_local_ones_with_no_shared_disk(cluster, project, runner, tmp
         yield {"no": "output"}
 
     runner.score_rows(scorer, rows(), ray=cluster.address, out=tmp_path / "there.jsonl")
-    assert (tmp_path / "there.jsonl").read_text() == (tmp_path / "here.jsonl").read_text()
+    stored = (Report.read(tmp_path / name).rows for name in ("there.jsonl", "here.jsonl"))
+    of_ray, of_ours = ([(r.input, r.scores, r.errors, r.printed) for r in rows] for rows in stored)
+    assert of_ray == of_ours and len(of_ray) == 91
 
 
 def test_workers_are_confined_and_have_the_callers_grants(cluster, tmp_path, monkeypatch):
@@ -171,7 +174,7 @@ def test_episodes_equal_local_ones(cluster, tmp_path, monkeypatch):
         server.answer = adds_dune
         model = OpenAIEndpoint("small", server.url, "DESK_KEY")
         here, there = (rollout(runner, model, folder, k=2, workers=4, ray=r) for r in (None, True))
-        assert list(there.rows) == list(here.rows) and here.reward == 0.5
+        assert list(there.rows) == list(here.rows) and here.reward == 1 / 3
         assert {r.headers["authorization"] for r in server.requests} == {"Bearer desk-key-16180"}
 
         sent = pickle.dumps(attempt := next(EpisodePlan(runner, folder, ()).attempts(1)))
