@@ -61,7 +61,10 @@ class StartupWatch:
 
     def is_stuck(self) -> bool:
         now = time.monotonic()
-        if now - self._sampled < _SAMPLE_SECONDS:
+        # A sample reads every process's state. Many calls that start at once on a busy machine
+        # are merely queued, and sampling each of them would make the queue longer.
+        is_early = now - self._started < min(1.0, self._allowance.asleep / 3)
+        if is_early or now - self._sampled < _SAMPLE_SECONDS:
             return False
         is_runnable, computed = self._sample()
         self._computing += computed
