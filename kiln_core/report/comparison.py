@@ -320,7 +320,7 @@ class Comparison(Analysis):
     def _left_out(self, name: str, count: int) -> Note:
         change, text = self.scores[name], f"{name}: left out {counted(count, 'pair')}"
         if not (change.newly_failed or change.no_longer_failed or change.skipped_on_one_side):
-            return Note(f"{text} with no score on either side.")
+            return Note(f"{text} that neither side scored.")
         text += " with no score on one side."
         means = [_mean(self._old, self._names[name]), _mean(self._new, name)]
         if change.type != "label" and None not in means:

@@ -20,6 +20,7 @@ from kiln_core.store import CodeScorer
 from kiln_core.views.blocks import Cell
 from kiln_core.views.layout import as_html, line
 from kiln_nb.options import cell_line
+from kiln_nb.widgets.exporting import export
 from kiln_nb.widgets.page import Button, FieldError, Frame, Notice, Page
 from kiln_sandbox.secrets import mask
 
@@ -202,11 +203,7 @@ class ReviewControls:
         self._keep_test(scorer, partial(testing.from_row, runner, scorer, row, expected))
 
     def on_export(self) -> None:
-        try:
-            path = self.review.export(self.page.values["review export"].strip())
-        except KilnError as error:
-            raise FieldError("review export", str(error)) from None
-        self.page.tell(f"The labelled rows are in {path.expanduser().absolute()}.")
+        export(self.page, "review export", "The labelled rows are", self.review.export)
 
 
 class ReviewPage(Page):

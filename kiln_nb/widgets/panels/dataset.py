@@ -18,6 +18,7 @@ from kiln_nb.session.scoring_runs import ScoringRun, ScoringRuns
 from kiln_nb.session.unsaved import folder_of
 from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
 from kiln_nb.widgets.data_file import OPTIONS, PATH, DataFileFields, in_form_words
+from kiln_nb.widgets.exporting import export
 from kiln_nb.widgets.page import FieldError, Notice, lock
 from kiln_nb.widgets.panels.scorer_run import TaskChooser
 from kiln_nb.widgets.panels.tests import TestsPanel
@@ -153,6 +154,8 @@ class DatasetPanel(Panel):
     ) -> Output:
         from kiln_core.views.layout import as_html
 
+        if not run.is_task:  # A report that was read back does not know which file to spare.
+            report.rows.input_file = Path(run.source).resolve()
         comparison, html = None, Markup(report.html)
         if baseline:
             try:
@@ -243,24 +246,16 @@ class DatasetPanel(Panel):
         if self.output is None:
             return
         shown: ShownRun = self.output.value
-        path, report = Path(self.page.values[EXPORT].strip()), shown.report
+        path, report = Path(self.page.values[EXPORT].strip()).expanduser(), shown.report
         sections = [shown.comparison] if shown.comparison else []
-        writers: dict[str, Callable[[], Path]] = {
-            ".html": partial(report.to_html, path, *sections),
-            ".csv": partial(report.to_csv, path),
-            ".jsonl": partial(report.save, path),
+        writers: dict[str, Callable[[Path], Path]] = {
+            ".html": lambda to: report.to_html(to, *sections),
+            ".csv": report.to_csv,
+            ".jsonl": report.save,
         }
         if (write := writers.get(path.suffix.lower())) is None:
             raise FieldError(EXPORT, "Name the file .html, .csv or .jsonl.")
-        whole = path.expanduser().absolute()
-        if whole.resolve() == Path(shown.run.source).resolve():
-            raise FieldError(EXPORT, "That is the file that was scored. Choose another.")
-
-        def work(cancel: Cancel) -> Callable[[], None]:
-            write()
-            return partial(self.page.tell, f"The report is in {whole}.")
-
-        self.page.start("export", work)
+        export(self.page, EXPORT, "The report is", write)
 
 
 def _reworded(error: Exception, out: Path) -> str:

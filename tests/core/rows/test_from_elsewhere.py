@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dev import peer_python
 from kiln_core.rows.header import SoughtColumns
@@ -51,6 +53,16 @@ def test_a_wrong_path_says_what_is_there_and_a_whole_name_wins():
         read_table(NESTED, SoughtColumns(frozenset({"response.text"})))
     both = [{"a.b": "flat", "a": {"b": "nested"}}]
     assert list(read_table(both, SoughtColumns(frozenset({"a.b"}))).rows) == both
+
+
+@given(st.lists(st.text("ab.é 1", min_size=1) | st.integers(0, 3), min_size=1, max_size=5))
+def test_any_path_finds_the_value_at_its_end(steps):
+    cell, path = "found", ""
+    for step in reversed(steps):
+        cell = [None] * step + [cell] if isinstance(step, int) else {step: cell}
+        path = f"[{json.dumps(step, ensure_ascii=False)}]{path}"
+    [row] = read_table([{"cell": cell}], SoughtColumns(frozenset({f"cell{path}"}))).rows
+    assert row[f"cell{path}"] == "found"
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,11 @@ import subprocess
 import pytest
 from scipy import stats
 
-from kiln_core import Project
+from kiln_core import Project, testing
 from kiln_core.check import check
 from kiln_core.report import ReportError
 from kiln_core.scoring.values import BadScore, to_scores
+from kiln_nb.cli import main
 from tests.core.scoring.scorers import scorer, store_run
 
 TYPES = {"Chars": "number", "Short": "pass_fail", "Topic": "label"}
@@ -98,6 +99,14 @@ def test_each_type_has_its_summary_groups_and_comparison(runner, tmp_path):
         json.dumps(view.to_dict(), allow_nan=False)
     with pytest.raises(ReportError, match="no worst"):
         report.worst("topic")
+
+
+def test_a_labelled_row_becomes_a_test_that_passes(runner, project):
+    saved = project.scorers.save(scorer(CODE, scores=TYPES))
+    row = runner.score_rows(saved, ROWS[4:5]).row(0)
+    testing.append_test(runner, saved, testing.from_row(runner, saved, row))
+    assert 'scores["topic"] is None' in (saved.folder / "test_recorded.py").read_text()
+    assert main(["test", str(project.folder)]) == 0
 
 
 def test_kiln_opens_and_saves_a_project_with_such_scorers(runner, project, kiln_python):

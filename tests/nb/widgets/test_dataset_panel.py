@@ -72,7 +72,7 @@ def test_runs_are_kept_compared_and_exported(bench, project, tmp_path):
     form.click("Export").fill({"File for the report": "kept.jsonl"}).click("Export")
     assert "Change from the earlier run" in (tmp_path / "report.html").read_text()
     assert Report.read(tmp_path / "kept.jsonl").scores["exact"].mean == 1
-    form.fill({"File for the report": "rows.jsonl"}).click("Export")
+    form.fill({"File for the report": "rows.jsonl"}).click("Export", "Replace it")
     assert "was scored" in form.error("File for the report")
     assert "Out of date" in form.click("Open").part("Report")
     assert bench.run("exact_report.scores['exact'].mean") == 2 / 3
