@@ -13,7 +13,7 @@ from dev import peer_python
 
 TOPICS = [
     *("calls", "own_code", "endurance"),
-    *("notebook", "store", "workbench", "testing", "scoring", "reports"),
+    *("notebook", "store", "workbench", "testing", "scoring", "reports", "review"),
     *("mcp", "worlds", "episodes", "questions", "rollouts", "evaluations", "scale"),
 ]
 PEERS = {
