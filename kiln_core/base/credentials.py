@@ -67,8 +67,7 @@ def variable_name(*words: str) -> str:
 
 
 def mask_library_logs() -> None:
-    """Mask secrets in the client libraries' logs, which quote addresses and servers' stray
-    lines."""
+    """Mask secrets in the client libraries' logs, which quote addresses and stray output."""
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in LOGGING_LIBRARIES:
             logging.getLogger(name).addFilter(_mask_record)

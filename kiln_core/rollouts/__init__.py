@@ -1,4 +1,4 @@
-"""A model in front of your tools: on plain questions or in worlds, once or as a whole evaluation.
+"""Run a model on plain questions or in worlds, once or as a whole evaluation.
 
 `conversation` is the one agent loop. `questions` and `episodes` set it up for each kind of task,
 `attempts` makes each a row of a batch, and `report` says what became of them.

@@ -21,7 +21,7 @@ from kiln_core.base.masking import masked
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.scheduler import Work
 from kiln_core.calls.engine import Engine
-from kiln_core.rollouts.columns import PACKED_TOOLS, record_failure
+from kiln_core.rollouts.added_columns import PACKED_TOOLS, record_failure
 from kiln_core.rollouts.models import AgentModel, Begin
 from kiln_core.rollouts.scorers import ConversationScorers, only_scoring_failed, without_scores
 from kiln_core.rollouts.simulation import SimulatedUser
@@ -35,10 +35,10 @@ FIRST_WAIT_SECONDS = 0.25
 ROWS_BETWEEN_TRIMS = 100
 
 Play = Callable[[ScoredRow, Any, Begin, Cancel], None]
-"""Plays the task in one input, and fills in the row."""
+"""A function that plays the task in one input, and fills in the row."""
 
 
-class Tasks(Protocol):
+class PlayableTasks(Protocol):
     """How one kind of task is played: in worlds, or as plain questions. It can be pickled."""
 
     @property
@@ -51,11 +51,11 @@ class Tasks(Protocol):
 
 
 @dataclass(frozen=True)
-class Attempts:
-    """Plays and scores each row. Only a failure of our own machinery is played again."""
+class AttemptsJob:
+    """The job that plays and scores each row. Only a failure of our machinery is played again."""
 
     model: AgentModel
-    tasks: Tasks
+    tasks: PlayableTasks
     scorers: ConversationScorers
     settings: object
     verbose: bool = False

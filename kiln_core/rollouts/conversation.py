@@ -19,7 +19,7 @@ from kiln_core.worlds.settings import TurnLimits
 from kiln_sandbox import Cancel
 
 Ask = Callable[[Sequence[Message], Sequence[Message], Asker], ModelReply]
-"""Gets a model's reply to the messages so far, given the tools' definitions."""
+"""A function that gets a model's reply to the messages so far, given the tools' definitions."""
 NEEDS_A_USER = "This task has only an instruction for a simulated user. Give user= (--user)."
 
 
@@ -82,7 +82,7 @@ class ToolAnswer:
     has_bad_arguments: bool = False
     printed: str = ""
     outside_error: RowError | None = None
-    """Set if a service or our machinery failed, which ends the conversation with no score."""
+    """The failure of a service or of our machinery, which ends the conversation with no score."""
     used: tuple[str, ...] = ()
     """The models, servers and libraries that the call used, which a resume compares."""
     result: CallResult | None = None
@@ -131,7 +131,7 @@ class Conversation:
 
     @property
     def answer(self) -> str:
-        """The model's last word without its thinking, or nothing if it had not got that far."""
+        """The model's final answer without its thinking, or "" if it did not get that far."""
         last = self.messages[-1] if self.messages else {"role": "user"}
         if self.said and (last["role"] != "assistant" or last.get("tool_calls")):
             return self.said[-1]
@@ -211,7 +211,8 @@ class Conversation:
             self.ended = _ENDING_OF[reply.problem]
 
     def _make_calls(self, calls: list[Message], cancel: Cancel) -> None:
-        """Make a turn's calls in the order asked for, so that a turn always has one effect."""
+        """Make a turn's calls one by one in the order asked for, so that their effect is
+        repeatable."""
         for place, call in enumerate(calls):
             answer = self._answer(call, place, cancel)
             if cancel.is_set():

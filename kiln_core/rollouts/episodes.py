@@ -10,8 +10,14 @@ from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault, fault_after_agent, fault_of
 from kiln_core.batch import Pace
 from kiln_core.calls.engine import Engine
+from kiln_core.rollouts.added_columns import (
+    PACKED_TOOLS,
+    REWARD,
+    pack_tools,
+    record,
+    record_failure,
+)
 from kiln_core.rollouts.attempts import Play
-from kiln_core.rollouts.columns import PACKED_TOOLS, REWARD, pack_tools, record, record_failure
 from kiln_core.rollouts.conversation import Conversation, Ending, ToolAnswer, definition_of
 from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.plan import EpisodeInput

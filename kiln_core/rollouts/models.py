@@ -16,7 +16,7 @@ from kiln_core.llm.client import ModelClient, with_retries
 from kiln_core.llm.exchange import ModelReply, ModelRequest
 from kiln_core.rollouts.conversation import Speakers
 from kiln_core.rollouts.endpoint import OpenAIEndpoint, ProviderModel
-from kiln_core.rollouts.strands_models import StrandsSpeaker
+from kiln_core.rollouts.strands_models import StrandsAdapter
 from kiln_sandbox import Cancel
 
 REQUEST_SECONDS = 600
@@ -24,7 +24,7 @@ REQUEST_SECONDS = 600
 
 Send = Callable[[ModelRequest], Awaitable[ModelReply]]
 Begin = Callable[[Any, Cancel], Speakers]
-"""Readies the model for one conversation about a task."""
+"""A function that readies the model for one conversation about a task."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class AgentModel:
 
     @contextmanager
     def open(self) -> Iterator[Begin]:
-        """Give the way to begin conversations, which share one pool of connections."""
+        """Yield a function that begins conversations, which share one pool of connections."""
         source = self.source
         if callable(source):
             # The user's model may block, or call our tools, so it stays off the shared loop.
@@ -88,14 +88,15 @@ def _ask(
 
 
 class _StrandsSender:
-    """Makes its model on the event loop, so that the user's function never runs twice at once."""
+    """A sender that makes its model on the loop, so the user's function never runs twice at
+    once."""
 
     def __init__(self, make: Callable[[Any], Any], task: Any, retries: int) -> None:
         self._make, self._task, self._retries = make, task, retries
-        self._speaker: StrandsSpeaker | None = None
+        self._speaker: StrandsAdapter | None = None
 
     async def __call__(self, request: ModelRequest) -> ModelReply:
-        self._speaker = self._speaker or StrandsSpeaker(_checked(self._make(self._task)))
+        self._speaker = self._speaker or StrandsAdapter(_checked(self._make(self._task)))
         send = partial(self._speaker.reply, request)
         return await with_retries(send, REQUEST_SECONDS, self._retries)
 

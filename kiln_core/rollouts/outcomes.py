@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kiln_core.base.faults import Fault, fault_of
-from kiln_core.rollouts.columns import is_finished
+from kiln_core.rollouts.added_columns import is_finished
 from kiln_core.rows.results import ScoredRow
 
 

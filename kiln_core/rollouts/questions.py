@@ -10,8 +10,8 @@ from kiln_core.base.chat_messages import Message
 from kiln_core.base.errors import KilnError
 from kiln_core.batch import Pace
 from kiln_core.calls.engine import Engine
+from kiln_core.rollouts.added_columns import OWN, PACKED_TOOLS, SUFFIX, pack_tools, record
 from kiln_core.rollouts.attempts import Play
-from kiln_core.rollouts.columns import OWN, PACKED_TOOLS, SUFFIX, pack_tools, record
 from kiln_core.rollouts.conversation import Conversation
 from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.simulation import INSTRUCTION
@@ -35,8 +35,8 @@ NEEDS_WITH_A_USER = Needs("", GIVEN, needed=frozenset(), reference_keys=frozense
 ROLES = ("system", "user", "assistant")
 
 
-class Questions:
-    """Reads rows as they are needed, and names their columns as a rollout's output has them."""
+class QuestionReader:
+    """A reader of questions, which names their columns as a rollout's output has them."""
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ from kiln_core.report.comparison import Comparison
 from kiln_core.report.exports import replacing
 from kiln_core.report.groups import Groups
 from kiln_core.report.rows import RowList
-from kiln_core.rollouts.columns import (
+from kiln_core.rollouts.added_columns import (
     CULPRITS,
     LAST_WORDS,
     OWN,
@@ -45,7 +45,7 @@ CALLED_ANY, NO_FAILED_CALL = "called a tool", "no call went wrong"
 
 
 class RolloutReport(Report):
-    """A row is one attempt at a task, and its transcript is the column `trace`.
+    """A report in which each row is one attempt at a task, with its transcript in `trace`.
 
     In worlds its first score is `reward`. `runner` is the one that `rescore` uses.
     """
@@ -80,7 +80,7 @@ class RolloutReport(Report):
 
     @property
     def reward(self) -> float | None:
-        """The mean over the episodes that have one. Plain questions have only `scores`."""
+        """The mean reward of the episodes that have one. Plain questions have only `scores`."""
         return self.scores[REWARD].mean if REWARD in self.scores else None
 
     @cached_property

@@ -18,12 +18,12 @@ from kiln_core.calls.engine import Engine
 from kiln_core.calls.reply_cache import cached_run
 from kiln_core.cluster import executor_for
 from kiln_core.llm.client import RETRIES
-from kiln_core.rollouts.attempts import Attempts, Tasks
+from kiln_core.rollouts.attempts import AttemptsJob, PlayableTasks
 from kiln_core.rollouts.conversation import NEEDS_A_USER
 from kiln_core.rollouts.episodes import WorldTasks
 from kiln_core.rollouts.models import agent_model
 from kiln_core.rollouts.plan import EpisodePlan
-from kiln_core.rollouts.questions import Questions, QuestionTasks
+from kiln_core.rollouts.questions import QuestionReader, QuestionTasks
 from kiln_core.rollouts.report import RolloutReport
 from kiln_core.rollouts.report_rows import CONVERSATION_COLUMNS
 from kiln_core.rollouts.resuming import agent_conditions
@@ -82,7 +82,7 @@ def rollout(
     Args:
         model: "provider:name", an OpenAIEndpoint, a Strands model, or a function that makes a
             Strands model. A function that takes an argument is given the WorldTask or the row.
-        tasks: Questions, as anything that `score_rows` reads or a list of texts. Or worlds: a
+        tasks: QuestionReader, as anything that `score_rows` reads or a list of texts. Or worlds: a
             project, an AgentWorldModel folder, the path of either, or WorldTasks. By default
             the worlds of the runner's project.
         tools: What the model may call for a question: tools, or their names.
@@ -97,7 +97,7 @@ def rollout(
         keep_untouched: Also run and count the tasks that pass with nothing done.
         cache: Reuse the replies of the models that the scorers ask. The agent is always asked.
         retries: Further tries for a request that the service fails, or an attempt that we fail.
-        workers: Attempts at once. By default 32, or one for each core if that is more.
+        workers: AttemptsJob at once. By default 32, or one for each core if that is more.
         ray, out, overwrite, resume_anyway, progress, cancel: As for `score_rows`.
         other_options: `system_prompt`, `max_tool_iters` (50) and the environment's other settings,
             and the options with which `score_rows` reads a file.
@@ -128,7 +128,7 @@ def rollout(
     else:
         _refuse("plain questions", only=only, keep_untouched=keep_untouched)
         work = _on_questions(
-            Questions(tasks, columns or {}, file_options, user is not None),
+            QuestionReader(tasks, columns or {}, file_options, user is not None),
             runner,
             tools,
             k,
@@ -154,7 +154,9 @@ def rollout(
     try:
         with cached_run(cache, options.out, overwrite, warnings) as cache_run:
             cached = scoring.cached_as(cache_run)
-            job = Attempts(agent, work.tasks, cached, stamp, bool(config.get("verbose")), simulated)
+            job = AttemptsJob(
+                agent, work.tasks, cached, stamp, bool(config.get("verbose")), simulated
+            )
             rows = run_job(
                 runner, job, work.inputs, work.total, options, deciding, work.grants, about=about
             )
@@ -172,7 +174,7 @@ def rollout(
 class _Workload:
     """What a run needs to know of its tasks, of either kind."""
 
-    tasks: Tasks
+    tasks: PlayableTasks
     inputs: Iterator[dict[str, Any]]
     total: int | None
     first_task: Callable[[], Any]
@@ -200,7 +202,7 @@ def _in_worlds(
 
 
 def _on_questions(
-    questions: Questions, runner: Engine, tools: Any, k: int, config: dict[str, Any]
+    questions: QuestionReader, runner: Engine, tools: Any, k: int, config: dict[str, Any]
 ) -> _Workload:
     chosen, table = ChosenTools.of(runner, tools), questions.table
     conditions = {

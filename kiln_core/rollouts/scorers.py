@@ -12,7 +12,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.scheduler import Work
 from kiln_core.calls.engine import Engine
-from kiln_core.rollouts.columns import REWARD, RUN, is_finished, scorer_arguments
+from kiln_core.rollouts.added_columns import REWARD, RUN, is_finished, scorer_arguments
 from kiln_core.rows.columns import match_column
 from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.results import ScoreColumn, ScoredRow

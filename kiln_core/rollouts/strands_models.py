@@ -9,7 +9,7 @@ from kiln_core.base.model_problems import ModelProblem, problem_of_exception, pr
 from kiln_core.llm.exchange import ModelReply, ModelRequest, token_usage
 
 
-class StrandsSpeaker:
+class StrandsAdapter:
     """One conversation's use of a Strands model."""
 
     def __init__(self, model: Any) -> None:
@@ -19,7 +19,7 @@ class StrandsSpeaker:
 
     async def reply(self, request: ModelRequest) -> ModelReply:
         system = "\n".join(text_of(each) for each in request.messages if each["role"] == "system")
-        stream = _Stream()
+        stream = _StreamedReply()
         try:
             async for event in self._model.stream(
                 self._history(request.messages),
@@ -68,8 +68,9 @@ def _use(call: Message) -> Message:
 
 
 @dataclass
-class _Stream:
-    """Puts a model's events together, as Strands' blocks and as an OpenAI-style message."""
+class _StreamedReply:
+    """A reply put together from a model's events, as Strands' blocks and as an OpenAI-style
+    message."""
 
     blocks: list[Message] = field(default_factory=list)
     calls: list[Message] = field(default_factory=list)

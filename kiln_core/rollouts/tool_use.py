@@ -10,7 +10,7 @@ from kiln_core.base.words import counted, percent
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.rows import RowList
 from kiln_core.report.summary import count_cell
-from kiln_core.rollouts.columns import PACKED_TOOLS, is_finished, unpack_tools
+from kiln_core.rollouts.added_columns import PACKED_TOOLS, is_finished, unpack_tools
 from kiln_core.rollouts.report_rows import RolloutRows
 from kiln_core.views.blocks import Block, Heading, Note, Table, TableRow
 

@@ -23,7 +23,7 @@ class ScriptedModel(Model):
                 _calls_in(turn)
 
     def update_config(self, **model_config: Any) -> None:
-        """It has no settings."""
+        """Do nothing, since a scripted model has no settings."""
 
     def get_config(self) -> dict[str, Any]:
         return {"model_id": "scripted"}

@@ -18,7 +18,7 @@ _NODE = 0x010000000000  # What uuid1 takes for this machine's address.
 
 
 class Chance:
-    """Stands in for the system's entropy, which `secrets`, `uuid` and NumPy all draw on.
+    """A stand-in for the system's entropy, which `secrets`, `uuid` and NumPy all draw on.
 
     A generator to which the author gives a seed is left alone.
     """

@@ -28,7 +28,7 @@ OWN = {
     *("tool_calls", "tool_errors", "bad_arguments", LAST_WORDS, *HIDDEN),
 }
 SUFFIX = "_original"
-"""Is added to the name of a user's column that is also one of ours."""
+"""The suffix for a user's column whose name is also one of ours."""
 CULPRITS = {
     "verifier": "the verifier is broken",
     "world": "the world failed",
@@ -84,7 +84,7 @@ def record_failure(row: ScoredRow, culprit: str, error: RowError) -> None:
 
 
 def is_finished(cells: Mapping[str, Any]) -> bool:
-    """Whether a row's conversation came to an end that counts, so that it can be scored."""
+    """Tell whether a row's conversation came to an end that counts, so that it can be scored."""
     return bool(cells.get("ended")) and not cells.get("fault")
 
 
