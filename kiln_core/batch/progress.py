@@ -15,8 +15,10 @@ class Progress:
     The bar is not made sooner, because even a hidden one leaves widgets in a notebook.
     """
 
-    def __init__(self, done: int, total: int | None, *, shown: bool | OnProgress) -> None:
-        self._done, self._total = done, total
+    def __init__(
+        self, done: int, total: int | None, *, shown: bool | OnProgress, unit: str = "rows"
+    ) -> None:
+        self._done, self._total, self._unit = done, total, unit
         self._tell = shown if callable(shown) else None
         self._due = time.monotonic() + DELAY_SECONDS if shown else float("inf")
         self._bar: Any = None
@@ -34,7 +36,7 @@ class Progress:
             self._bar = tqdm(
                 total=self._total,
                 initial=self._done,
-                unit=" rows",
+                unit=f" {self._unit}",
                 smoothing=0.05,
                 leave=False,
                 disable=None,

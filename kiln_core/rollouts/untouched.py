@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from kiln_core.base.faults import fault_of
 from kiln_core.store import Verifier
+from kiln_core.worlds.checking.lazy_answers import IDLE_ANSWERS
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldFailed
-from kiln_core.worlds.world_check import IDLE_ANSWERS
 from kiln_sandbox import Cancel
 
 TASKS_REMEMBERED = 1024

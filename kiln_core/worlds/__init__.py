@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from kiln_core.store.databases import read_database as read_database
     from kiln_core.worlds.agent import AgentWorldModelTool as AgentWorldModelTool
     from kiln_core.worlds.changes import Changes as Changes
+    from kiln_core.worlds.checking.findings import WorldFinding as WorldFinding
+    from kiln_core.worlds.checking.findings import WorldCheck as WorldCheck
     from kiln_core.worlds.drafts import draft_verifier as draft_verifier
     from kiln_core.worlds.drafts import draft_world as draft_world
     from kiln_core.worlds.env import AgentWorldModelEnv as AgentWorldModelEnv
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from kiln_core.worlds.errors import WorldError as WorldError
     from kiln_core.worlds.errors import WorldFailed as WorldFailed
     from kiln_core.worlds.folder import AwmFolder as AwmFolder
+    from kiln_core.worlds.keeping import solved_by as solved_by
     from kiln_core.worlds.results import RewardResult as RewardResult
     from kiln_core.worlds.results import RolloutResult as RolloutResult
     from kiln_core.worlds.results import TerminationReason as TerminationReason
@@ -36,16 +39,16 @@ if TYPE_CHECKING:
     from kiln_core.worlds.transfer import export_folder as export_folder
     from kiln_core.worlds.transfer import import_folder as import_folder
     from kiln_core.worlds.verdict import Verdict as Verdict
-    from kiln_core.worlds.world_check import WorldCheck as WorldCheck
-    from kiln_core.worlds.world_check import WorldFinding as WorldFinding
-    from kiln_core.worlds.world_check import check_world as check_world
+            from kiln_core.worlds.world_check import check_world as check_world
 
 __all__, __getattr__ = exports(
     __name__,
     {
         ".agent": "AgentWorldModelTool",
         ".changes": "Changes",
-        ".world_check": "WorldFinding WorldCheck check_world",
+        ".world_check": "check_world",
+        ".checking.findings": "WorldFinding WorldCheck",
+        ".keeping": "solved_by",
         ".episode_connection": "WorldTool",
         ".drafts": "draft_verifier draft_world",
         ".env": "AgentWorldModelEnv",

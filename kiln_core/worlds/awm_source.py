@@ -5,10 +5,13 @@ it by rewriting the line that holds `uvicorn.run(app`. Most worlds already have 
 """
 
 import ast
+import json
 import re
+from collections.abc import Sequence
 
 from kiln_core.authoring.parsing import parse
-from kiln_core.guest.worlds import READ_ONLY
+from kiln_core.guest.worlds import ALWAYS_OFFERED, READ_ONLY
+from kiln_core.store.world_tasks import TaskData
 from kiln_sandbox.loading import source_lines
 
 _MARK = "# Send every connection to the database that the runner chose."
@@ -26,6 +29,18 @@ if __name__ == "__main__":
     import os, uvicorn
     host, port = os.environ.get("HOST", "127.0.0.1"), int(os.environ.get("PORT", 8000))
     uvicorn.run(app, host=host, port=port)
+"""
+_ONE_TASK = """
+
+def verify_task_completion(
+    initial_db_path, final_db_path, final_answer=None, _own=verify_task_completion
+):
+    task = __import__("json").loads({task!r})
+    given = _own({arguments})
+    if isinstance(given, dict) and "result" in given:
+        return given
+    reward = given.get("reward") if isinstance(given, dict) else given
+    return {{"result": "complete" if reward == 1 and reward is not True else "others"}}
 """
 _ENGINE_LINE = re.compile(r"\s*\w+ = (\w+\.)?create_engine\(.*\)\s*")
 _SERVING_LINE = re.compile(r"    uvicorn\.run\(app\b.*\)\s*")
@@ -51,6 +66,29 @@ def for_awm_runners(code: str) -> str:
         futures = [n for n in body if isinstance(n, ast.ImportFrom) and n.module == "__future__"]
         lines.insert(futures[-1].end_lineno or 0 if futures else 0, _REDIRECT)
     return "\n".join(lines)
+
+
+def for_one_task(code: str, parameters: Sequence[str], task: TaskData) -> str:
+    """Return a verifier with a task built in, which takes and returns what those runners expect."""
+    named = [name for name in parameters if name in (*ALWAYS_OFFERED, "task")]
+    arguments = ", ".join(f"{name}={name}" for name in named)
+    return code.rstrip() + "\n" + _ONE_TASK.format(task=json.dumps(task), arguments=arguments)
+
+
+def may_give_a_number(code: str) -> bool:
+    """Return whether a verifier's function may return anything but a dict with a "result"."""
+    functions = [n for n in parse(code).body if getattr(n, "name", "") == "verify_task_completion"]
+    nodes = [each for function in functions[-1:] for each in ast.iter_child_nodes(function)]
+    for node in nodes:
+        if isinstance(node, ast.Return) and node.value:
+            has_result = re.search(r"'result'|result=", ast.unparse(node.value))
+            if not (
+                has_result or (isinstance(node.value, ast.Name | ast.Call) and '"result"' in code)
+            ):
+                return True
+        elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            nodes += ast.iter_child_nodes(node)
+    return False
 
 
 def _all_match(lines: list[str], text: str, shape: re.Pattern[str]) -> bool:

@@ -1,15 +1,17 @@
-"""The rows that an episode changed."""
+"""Find and show the rows that an episode changed."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.guest.worlds.tables import MOST_ROWS
 from kiln_core.store import World
 from kiln_core.views.blocks import Block, Cell, Note, Table
 from kiln_core.views.view import View
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.programs import read_tables
+from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 PAGE = 4096
 KINDS = ("added", "changed", "removed")
 SHOWN_ROWS = 20
+KEPT_CHARS = 1000
 _TONES = {"added": "good", "changed": "warn", "removed": "bad"}
 
 
@@ -46,6 +49,24 @@ class TableChanges:
             was = {name: old for name, old in before.items() if after.get(name) != old}
             rows.append(("changed", after, was))
         return rows + [("removed", row, {}) for row in self.removed[:most]]
+
+    def beyond(self, other: "TableChanges") -> dict[str, int]:
+        """Count the further rows of each kind. A row with more columns changed is one too."""
+        counts = {kind: count - other.counts.get(kind, 0) for kind, count in self.counts.items()}
+        if max(other.counts.values(), default=0) <= MOST_ROWS:
+            theirs = {self._key_of(row): was.keys() for _, row, was in other.rows(MOST_ROWS) if was}
+            changed = [(row, was) for _, row, was in self.rows(MOST_ROWS) if was]
+            further = {
+                "changed": sum(
+                    bool(w.keys() - theirs.get(self._key_of(r), ())) for r, w in changed
+                ),
+                "removed": sum(row not in other.removed for row in self.removed),
+            }
+            counts |= {kind: max(count, counts.get(kind, 0)) for kind, count in further.items()}
+        return {kind: count for kind, count in counts.items() if count > 0}
+
+    def _key_of(self, row: dict[str, Any]) -> tuple[Any, ...]:
+        return tuple(map(row.get, self.key))
 
     def blocks(self, name: str) -> Iterator[Block]:
         """Show the first rows, with the key and the changed columns leftmost."""
@@ -90,6 +111,26 @@ class Changes(View):
     @classmethod
     def unreadable(cls, problem: str) -> "Changes":
         return cls(partial(_refuse, problem))
+
+    @classmethod
+    def from_excerpt(cls, excerpt: dict[str, Any]) -> "Changes":
+        return cls({name: TableChanges(**table) for name, table in excerpt.items()})
+
+    def excerpt(self) -> dict[str, Any]:
+        """Return, as JSON, each table's counts and its first rows, with long texts cut."""
+        return {
+            name: {kind: _cut(getattr(table, kind)[:SHOWN_ROWS]) for kind in table.counts}
+            | {"counts": table.counts, "key": table.key}
+            for name, table in self.tables.items()
+        }
+
+    def beyond(self, other: "Changes") -> dict[str, dict[str, int]]:
+        """Count, by table and kind, the rows that these changes touch and the other's do not."""
+        found = {
+            name: table.beyond(other.tables.get(name) or TableChanges())
+            for name, table in self.tables.items()
+        }
+        return {name: counts for name, counts in found.items() if counts}
 
     @property
     def tables(self) -> Tables:
@@ -142,6 +183,17 @@ class Changes(View):
         else:
             for name, table in self.tables.items():
                 yield from table.blocks(name)
+
+
+def _cut(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _cut(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_cut, value))
+    is_long = isinstance(value, str) and len(value) > KEPT_CHARS
+    return (
+        f"{mask(value)[:KEPT_CHARS]}…" if is_long else value
+    )  # Half a secret would not be masked.
 
 
 def _refuse(problem: str) -> Tables:

@@ -3,21 +3,26 @@
 import ast
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring import Draft, check_names, signature_of
 from kiln_core.authoring.advice import files_left_behind
 from kiln_core.authoring.drafts import build
 from kiln_core.authoring.gathering import StrPath
 from kiln_core.authoring.parsing import CodeError, parse
+from kiln_core.base.errors import KilnError
+from kiln_core.guest.worlds import ALSO_OFFERED, ALWAYS_OFFERED
 from kiln_core.store import Verifier, World
 from kiln_core.store.databases import MAX_SEED_BYTES, read_database
 from kiln_core.store.reading import read_code
+from kiln_core.store.world_tasks import TaskData
+from kiln_core.worlds.checking.endpoints import unreachable_endpoints
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.keeping import solved_by
 from kiln_core.worlds.seeds import seed_from_sql, settled
-from kiln_core.worlds.world_check import unreachable_endpoints
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
@@ -25,7 +30,6 @@ if TYPE_CHECKING:
 
 Seed = str | bytes | os.PathLike[str]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-VERIFIER_ARGUMENTS = ("initial_db_path", "final_db_path", "final_answer")
 
 
 def draft_world(
@@ -34,6 +38,9 @@ def draft_world(
     code: str,
     *,
     seed: Seed | None = None,
+    now: str | None = None,
+    system_prompt: str | None = None,
+    ends: Iterable[str] | None = None,
     timeout: int | None = None,
     files: Iterable[StrPath] | None = None,
     base: World | None = None,
@@ -44,15 +51,26 @@ def draft_world(
 ) -> Draft[World]:
     """Draft a world. With `probe` it is started once, so that its errors show now.
 
-    `seed` is SQL, a database's bytes, or the Path of either. Without one, `base`'s is kept.
+    `seed` is SQL, a database's bytes, or the Path of either. Without one, `base`'s is kept,
+    and so are its `now`, `system_prompt` and `ends`. An empty value removes any of those three.
     """
-    data = (base and base.seed) if seed is None else _seed_bytes(runner, name, seed)
-    world = build(World, name, code, (), timeout, base, first_line, files=files, seed=data or None)
+    given = {"now": now, "system_prompt": system_prompt, "ends": ends}
+    fields: dict[str, Any] = {
+        key: getattr(base, key, None) if v is None else v for key, v in given.items()
+    }
+    fields = {key: value for key, value in fields.items() if value}
+    data = (
+        (base and base.seed) if seed is None else _seed_bytes(runner, name, seed, fields.get("now"))
+    )
+    fields |= {"files": files, "seed": data or None}
+    world = build(World, name, code, (), timeout, base, first_line, **fields)
     warnings = check_names(world, outside or {}) + files_left_behind(world)
     _refuse_serving(world)
     if probe:
         with Episode(runner, world, cancel=cancel) as episode:
             warnings += map(str, unreachable_endpoints(episode))
+        if unknown := [each for each in world.ends if each not in episode.tools_by_name()]:
+            warnings.append(f"--ends names {unknown[0]}, which is not one of its tools.")
         if not episode.tools:
             warnings.append("It has no endpoints yet, so an agent would have no tools.")
     return Draft(world, warnings)
@@ -67,7 +85,7 @@ def _refuse_serving(world: World) -> None:
             raise CodeError(f"Line {line} starts a server, and a world needs none. {advice}", line)
 
 
-def _seed_bytes(runner: "Engine", name: str, seed: Seed) -> bytes:
+def _seed_bytes(runner: "Engine", name: str, seed: Seed, now: Any) -> bytes:
     if isinstance(seed, os.PathLike):
         path = Path(seed).expanduser().resolve()
         if path.suffix.lower() != ".sql":
@@ -78,7 +96,7 @@ def _seed_bytes(runner: "Engine", name: str, seed: Seed) -> bytes:
     if not isinstance(seed, str):
         raise WorldError(f"A seed is SQL, a database's bytes or a Path, not {type(seed).__name__}.")
     saved = runner.project.worlds.versions(name) if runner.project else []
-    return settled(seed_from_sql(seed), reversed(saved))
+    return settled(seed_from_sql(seed, now), reversed(saved))
 
 
 def draft_verifier(
@@ -88,31 +106,89 @@ def draft_verifier(
     *,
     world: str,
     task: str | None = None,
+    tasks: Iterable[TaskData] | None = None,
+    solution: Any = None,
+    answer: str | None = None,
     timeout: int | None = None,
     files: Iterable[StrPath] | None = None,
     base: Verifier | None = None,
     first_line: int = 1,
     outside: Mapping[str, object] | None = None,
 ) -> Draft[Verifier]:
-    """Draft a verifier, running no code. The default `task` is `base`'s, or else the docstring."""
-    verifier = build(Verifier, name, code, (), timeout, base, first_line, files=files, world=world)
-    if task is None:
+    """Draft a verifier, running none of its code. `solution` is an episode or a list of calls.
+
+    The default task is `base`'s, or else the docstring. A task that is given no solution keeps
+    the one that is saved for it, for as long as its text and its setup are the same.
+    """
+    if tasks is None and task is None:
+        tasks = base.tasks if base else None
         is_kept = base and base.task != task_in(base.code)
-        task = base.task if base and is_kept else task_in(code)
-    verifier.task = task
-    try:
-        signature_of(code, Verifier.entry_point).bind(**dict.fromkeys(VERIFIER_ARGUMENTS))
-    except TypeError as error:
-        wanted = f"{Verifier.entry_point}({', '.join(VERIFIER_ARGUMENTS)})"
-        raise CodeError(f"A verifier is called as {wanted}: {error}.") from None
+        task = "" if tasks else base.task if base and is_kept else task_in(code)
+    fields: dict[str, Any] = {"files": files, "world": world, "task": task or ""}
+    fields["tasks"] = [] if tasks is None else tasks
+    verifier = build(Verifier, name, code, (), timeout, base, first_line, **fields)
+    _check_parameters(code)
+    verifier = _with_saved_solutions(verifier, base or _saved(runner, verifier))
+    if isinstance(solution, Episode):
+        solved = solved_by(verifier, solution, answer)
+        verifier = verifier.changed(
+            tasks=solved.tasks, solution=solved.solution, answer=solved.answer
+        )
+    elif solution is not None or answer is not None:
+        calls = verifier.solution if solution is None else solution
+        verifier = verifier.changed(solution=calls, answer=answer)
     given = verifier.model_copy(update={"code": f"{verifier.code}\nimport json, sqlite3"})
     warnings = check_names(given, outside or {}) + files_left_behind(verifier)
-    if not task:
+    if not (verifier.task or verifier.tasks):
         warnings.append("It has no task to set an agent. Add --task TEXT, or a docstring.")
     return Draft(verifier, warnings)
 
 
+def _check_parameters(code: str) -> None:
+    signature, offered = signature_of(code, Verifier.entry_point), ALWAYS_OFFERED + ALSO_OFFERED
+    try:
+        signature.bind(**{name: None for name in offered if name in signature.parameters})
+    except TypeError as error:
+        raise CodeError(f"A verifier may take any of {', '.join(offered)}: {error}.") from None
+
+
+def _saved(runner: "Engine", verifier: Verifier) -> Verifier | None:
+    with suppress(KilnError):
+        return (
+            runner.project.verifiers.get(f"{verifier.world}/{verifier.key}")
+            if runner.project
+            else None
+        )
+    return None
+
+
+def _with_saved_solutions(verifier: Verifier, saved: Verifier | None) -> Verifier:
+    def identity(task: TaskData) -> tuple[object, ...]:
+        return (
+            task.get("task"),
+            task.get("user"),
+            task.get("setup"),
+            task["id"] if verifier.tasks else None,
+        )
+
+    solved = [task for task in (saved.all_tasks if saved else ()) if "solution" in task]
+    known = {identity(task): task for task in solved}
+
+    def kept(task: TaskData) -> TaskData:
+        found = {} if "solution" in task else known.get(identity(task), {})
+        return {
+            key: found[key] for key in ("solution", "answer") if key in found and key not in task
+        }
+
+    if not known:
+        return verifier
+    if verifier.tasks:
+        return verifier.changed(tasks=[task | kept(task) for task in verifier.tasks])
+    return verifier.changed(**kept(verifier.find_task()))
+
+
 def task_in(code: str) -> str:
+    """Return the docstring of a verifier's function."""
     for node in reversed(parse(code).body):
         if isinstance(node, _FUNCTIONS) and node.name == Verifier.entry_point:
             return ast.get_docstring(node) or ""

@@ -1,4 +1,4 @@
-"""Worlds and verifiers, read from an AgentWorldModel folder where it lies."""
+"""Read worlds and verifiers from an AgentWorldModel folder where it lies."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -93,13 +93,14 @@ class AwmFolder:
         """Return the key of a scenario, however its name is written, or raise UnknownScenario."""
         return self._envs.require(scenario)
 
-    def world(self, scenario: str) -> World:
+    def world(self, scenario: str, built_at: str | None = None) -> World:
+        """Return a world. If its database has to be built, `built_at` is the clock for that."""
         key = self.require(scenario)
         database = self.path / DATABASES / f"{key}.db"
         if database.exists():
             refuse_escape(database)
             return world_in(self._envs, key, seed_path=database)
-        return world_in(self._envs, key, given_seed=self._built_seed(key))
+        return world_in(self._envs, key, given_seed=self._built_seed(key, built_at))
 
     def description(self, scenario: str) -> str | None:
         if (file := self._optional(["gen_scenario.jsonl"], "description", "name")) is None:
@@ -109,7 +110,7 @@ class AwmFolder:
         self._skipped |= dict.fromkeys(file.problems)
         return None
 
-    def _built_seed(self, key: str) -> bytes:
+    def _built_seed(self, key: str, now: str | None) -> bytes:
         schemas = self._optional(["gen_db.jsonl"], "db_schema")
         samples = self._optional(["gen_sample.jsonl"], "sample_data")
         if not (schemas and samples and key in schemas.names and key in samples.names):
@@ -118,7 +119,7 @@ class AwmFolder:
                 f"{key} has no database: {DATABASES}/{key}.db is missing, and gen_db.jsonl and "
                 f"gen_sample.jsonl do not both describe it. {' '.join(unread)}".strip()
             )
-        return _build(schemas, samples, key)
+        return _build(schemas, samples, key, now)
 
     def verifiers(self, scenario: str) -> list[Verifier]:
         """Return a verifier for each task, in order. Of a task's rows, the first counts."""
@@ -156,13 +157,13 @@ class AwmFolder:
 
 
 @lru_cache(maxsize=16)
-def _build(schemas: ScenarioFile, samples: ScenarioFile, key: str) -> bytes:
+def _build(schemas: ScenarioFile, samples: ScenarioFile, key: str, now: str | None) -> bytes:
     try:
         tables = schemas.rows(key)[0][1]["db_schema"]["tables"]
         filled = samples.rows(key)[0][1]["sample_data"]["tables"]
         statements = [sql for table in tables for sql in (table["ddl"], *table.get("indexes", ()))]
         statements += [sql for table in filled for sql in table.get("insert_statements", ())]
-        return seed_from_statements(statements)
+        return seed_from_statements(statements, now)
     except (LookupError, TypeError, AttributeError) as error:
         raise WorldError(
             f"The rows for {key} in gen_db.jsonl and gen_sample.jsonl do not describe a database "

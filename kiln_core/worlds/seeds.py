@@ -1,5 +1,6 @@
-"""A world's seed: the database that it has, or one built from SQL."""
+"""Read the database that a world starts from, or build one from SQL."""
 
+import random
 import re
 import sqlite3
 import time
@@ -7,10 +8,13 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
+from kiln_core.guest.worlds import sql_functions
 from kiln_core.store.databases import MAX_SEED_BYTES, read_database, without_log
 from kiln_core.store.kinds import World
 from kiln_core.store.reading import refuse_escape
+from kiln_core.store.world_tasks import timestamp_of
 from kiln_core.worlds.errors import WorldError
+from kiln_core.worlds.settings import checked_pins
 
 SQL_SECONDS = 60
 _MARK = slice(68, 72)
@@ -38,11 +42,15 @@ def settled(seed: bytes, saved: Iterable[World]) -> bytes:
     return next((data for data in earlier if data[_MARK] == seed[_MARK]), seed)
 
 
-def seed_from_sql(sql: str) -> bytes:
-    """Run a script on an empty database. It can reach no file."""
+def seed_from_sql(sql: str, now: str | None = None) -> bytes:
+    """Run a script on an empty database. It can reach no file.
+
+    With `now`, that is the script's clock, and it builds the same seed every time.
+    """
+    now = checked_pins(now, None)[0]
     if "\n" not in sql and ";\r" in sql:  # SQLite would let a `--` comment run to the very end.
         sql = sql.replace("\r", "\n")
-    with closing(_blank()) as connection:
+    with closing(_blank(now)) as connection:
         for line, statement in _statements(sql.removeprefix("\ufeff")):
             try:
                 connection.execute(statement).fetchall()
@@ -55,26 +63,29 @@ def seed_from_sql(sql: str) -> bytes:
                 raise WorldError(
                     f"The seed's SQL fails at line {line}: {cause}.\n    {statement.strip()[:200]}"
                 ) from None
-        return _finished(connection, sql)
+        return _finished(connection, sql + (now or ""))
 
 
-def seed_from_statements(statements: list[str]) -> bytes:
+def seed_from_statements(statements: list[str], now: str | None = None) -> bytes:
     """Build a database as AgentWorldModel does, passing over any statement that fails."""
-    with closing(_blank()) as connection:
+    with closing(_blank(now)) as connection:
         for statement in statements:
             try:
                 connection.execute(statement)
             except (sqlite3.Error, ValueError):
                 continue
-        return _finished(connection, "".join(statements))
+        return _finished(connection, "".join(statements) + (now or ""))
 
 
-def _blank() -> sqlite3.Connection:
+def _blank(now: str | None) -> sqlite3.Connection:
     connection = sqlite3.connect(":memory:", isolation_level=None)
     connection.execute(f"PRAGMA max_page_count = {MAX_SEED_BYTES // 4096}")
     deadline = time.monotonic() + SQL_SECONDS
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
     connection.set_authorizer(_within_bounds)
+    if now:
+        sql_functions.use_clock(connection, lambda: timestamp_of(now))
+        sql_functions.use_chance(connection, random.Random(0).randbytes)
     return connection
 
 

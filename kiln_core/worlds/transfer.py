@@ -11,18 +11,26 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kiln_core.authoring import signature_of
 from kiln_core.base.errors import KilnError
 from kiln_core.base.words import counted
+from kiln_core.guest.worlds import ALSO_OFFERED, ALWAYS_OFFERED
 from kiln_core.store import Project, Verifier, World
+from kiln_core.store.world_tasks import TaskData
 from kiln_core.views.blocks import Block, Card, Note
 from kiln_core.views.view import View
-from kiln_core.worlds.awm_source import for_awm_runners
+from kiln_core.worlds.awm_source import for_awm_runners, for_one_task, may_give_a_number
 from kiln_core.worlds.datafile import scenario_key
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.folder import DATABASES, ENVS_FILE, VERIFIER_FILES, AwmFolder
-from kiln_core.worlds.seeds import seed_from_sql, seed_of, settled
+from kiln_core.worlds.programs import parameters_of
+from kiln_core.worlds.seed_dates import moment_of
+from kiln_core.worlds.seeds import seed_from_sql, seed_of
 
-SHOWN_PROBLEMS = 50
+SHOWN_PROBLEMS, SHOWN_CLOCKS = 50, 8
+LONG_AGO, RECENT = "1971-01-01T00:00:00", "1990"
+"""A seed that is built long ago shows which of its dates are written out: the recent ones."""
+UNDATED = "2026-01-01T12:00:00"
 
 
 @dataclass(repr=False)
@@ -58,13 +66,15 @@ def import_folder(
     """Save each world and its verifiers. No code is run, and a second import changes nothing."""
     source, done = AwmFolder(folder), Transfer("Imported", os.fspath(folder))
     statuses: Counter[str] = Counter()
+    clocks: list[str] = []
     for scenario in [source.require(name) for name in only] or source.scenarios:
         try:
-            found = source.world(scenario)
+            found, now = _dated(source, scenario)
             world = World(
                 name=found.name,
                 code=found.code,
-                seed=_seed_to_save(project, found),
+                seed=seed_of(found),
+                now=now,
                 description=source.description(scenario),
                 origin=found.origin,
             )
@@ -73,6 +83,7 @@ def import_folder(
             done.problems.append(f"{scenario}: {error}")
             continue
         done.worlds.append(world.key)
+        clocks += [f"{world.key} {now}"] if now else []
         for verifier in source.verifiers(scenario):
             try:
                 statuses[project.verifiers.save_version(verifier).status] += 1
@@ -88,12 +99,21 @@ def import_folder(
     done.notes = [
         f"{statuses[key]:,} of them {note}" for key, note in notes.items() if statuses[key]
     ]
+    if clocks:
+        listed = ", ".join(clocks[:SHOWN_CLOCKS]) + (", ..." if clocks[SHOWN_CLOCKS:] else "")
+        done.notes.append(f"Each clock is set from its seed, and --now changes it: {listed}.")
     return done
 
 
-def _seed_to_save(project: Project, world: World) -> bytes:
-    seed = seed_of(world)
-    return seed if world.seed_path else settled(seed, project.worlds.versions(world.key))
+def _dated(source: AwmFolder, scenario: str) -> tuple[World, str | None]:
+    """Return a world and the moment that its seed suggests, at which a missing seed is built."""
+    found = source.world(scenario, LONG_AGO)
+    now = moment_of(seed_of(found))
+    if found.seed_path:
+        return found, now
+    if now is None or now < RECENT:  # Any dates that it has come from the clock.
+        now = UNDATED
+    return source.world(scenario, now), now
 
 
 def export_folder(
@@ -142,20 +162,65 @@ def _export_world(folder: Path, world: World, verifiers: list[Verifier], done: T
     append(ENVS_FILE, {"scenario": scenario, "db_path": f"./{database}", "full_code": code})
     if world.description:
         append("gen_scenario.jsonl", {"name": scenario, "description": world.description})
-    numbered = _numbered(world, verifiers)
-    append("gen_tasks.jsonl", {"scenario": scenario, "tasks": [v.task for _, v in numbered]})
-    for index, verifier in numbered:
-        row = {"scenario": scenario, "task_idx": index, "task": verifier.task}
-        append(VERIFIER_FILES[0], row | {"verification": {"code": verifier.code}})
+    rows = [row for each in _in_order(world, verifiers) for row in _task_rows(each, done)]
+    append("gen_tasks.jsonl", {"scenario": scenario, "tasks": [row["task"] for row in rows]})
+    for index, row in enumerate(rows):
+        append(VERIFIER_FILES[0], {"scenario": scenario, "task_idx": index} | row)
+    done.notes += _left_behind(world, verifiers)
     done.worlds.append(world.key)
-    done.verifiers += len(verifiers)
 
 
-def _numbered(world: World, verifiers: list[Verifier]) -> list[tuple[int, Verifier]]:
-    """Number verifiers so that imported ones keep their order, and the author's own follow them."""
+def _task_rows(verifier: Verifier, done: Transfer) -> list[dict[str, Any]]:
+    """Return a row for each task that the format can hold, and note why it cannot hold the rest."""
+    parameters, rows = parameters_of(verifier), []
+    if unknown := [name for name in parameters if name in ALSO_OFFERED and name != "task"]:
+        done.problems.append(f"{verifier.key}: the format has no {unknown[0]} to give a verifier.")
+        return []
+    takes_the_usual = "task" not in parameters and (
+        set(parameters) >= set(ALWAYS_OFFERED)
+        or signature_of(verifier.code, verifier.entry_point).parameters.keys() > set(parameters)
+    )
+    needs_wrapping = not takes_the_usual or may_give_a_number(verifier.code)
+    for task in verifier.all_tasks:
+        if lacking := _lacking(task):
+            done.problems.append(f"{verifier.name_of(task)}: the format has no {lacking}.")
+            continue
+        code = for_one_task(verifier.code, parameters, task) if needs_wrapping else verifier.code
+        rows.append({"task": task["task"], "verification": {"code": code}})
+    done.verifiers += bool(rows)
+    return rows
+
+
+def _lacking(task: TaskData) -> str | None:
+    if task.get("setup"):
+        return "set-up SQL for one task"
+    return "simulated user" if task.get("user") and not task.get("task") else None
+
+
+def _left_behind(world: World, verifiers: list[Verifier]) -> list[str]:
+    """Say what the exported world and tasks will be without."""
+    tasks = [task for verifier in verifiers for task in verifier.all_tasks]
+    lost = {
+        "the pinned clock": world.now,
+        "system prompts": world.system_prompt or any(each.get("system_prompt") for each in tasks),
+        "the tools that end a conversation": world.ends,
+        "solutions": any(each.get("solution") is not None for each in tasks),
+        "simulated users": any(each.get("user") for each in tasks),
+        "partial rewards (less than 1 becomes 0)": any(
+            may_give_a_number(v.code) for v in verifiers
+        ),
+    }
+    named = ", ".join(name for name, is_lost in lost.items() if is_lost)
+    notes = [f"{world.key} loses what this format has no place for: {named}."] if named else []
+    carriers = [each.key for each in (world, *verifiers) if each.files]
+    return notes + [f"{key} carries files, which this format has no place for." for key in carriers]
+
+
+def _in_order(world: World, verifiers: list[Verifier]) -> list[Verifier]:
+    """Sort verifiers so that imported ones keep their order, and the author's own follow them."""
 
     def place(verifier: Verifier) -> tuple[float, str]:
         imported = re.fullmatch(rf"{re.escape(world.key)}_([0-9]+)", verifier.key)
         return int(imported[1]) if imported else float("inf"), verifier.key
 
-    return list(enumerate(sorted(verifiers, key=place)))
+    return sorted(verifiers, key=place)

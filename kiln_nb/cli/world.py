@@ -10,10 +10,15 @@ The exit status is 1 if anything was left out or found.
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.words import counted
 from kiln_nb.cli import print_json
 from kiln_nb.options import add_project_arguments, grants_from, limits_from, names
+
+if TYPE_CHECKING:
+    from kiln_core.worlds import WorldCheck
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -59,7 +64,7 @@ def _check(args: Namespace) -> int:
 
     source, checks = open_worlds(args.project), []
     with Runner(None, grants_from(args), limits_from(args), trust=args.trust) as runner:
-        for check in check_all(runner, source, args.only):
+        for check in check_all(runner, source, args.only, progress=True):
             checks.append(check)
             if not args.json:
                 _show(str(check))
@@ -72,7 +77,17 @@ def _check(args: Namespace) -> int:
     else:
         for problem in problems:
             _show(f"Not checked: {problem}")
+        if len(checks) > 1:
+            _show(_totals(checks))
     return int(not ok)
+
+
+def _totals(checks: list[WorldCheck]) -> str:
+    tasks, proven = sum(each.tasks for each in checks), sum(len(each.proven) for each in checks)
+    unknown = sum(len(each.not_proven) for each in checks)
+    findings = counted(sum(len(each.findings) for each in checks), "finding")
+    of_tasks = f"{proven:,} of {counted(tasks, 'task')} proven, and {unknown:,} with no solution"
+    return f"In all: {findings}. {of_tasks}."
 
 
 def _show(text: str) -> None:

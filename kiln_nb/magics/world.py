@@ -17,12 +17,24 @@ WORLD.add_argument(
     help="the database that each episode starts from: a variable that holds SQL, "
     "a .sql file or a SQLite file",
 )
+WORLD.add_argument("--now", metavar="TIME", help="pin its clock, in UTC, as in 2026-02-18T12:00:00")
+WORLD.add_argument("--system-prompt", metavar="VARIABLE", help="holds its agents' policy")
+WORLD.add_argument(
+    "--ends", type=names, action="extend", metavar="A,B", help="the tools that end a conversation"
+)
 
 VERIFIER = artifact_parser("%%kiln_verifier", uses=False)
 VERIFIER.add_argument("--world", metavar="NAME", help="its world, unless there is only one")
 VERIFIER.add_argument(
     "--task", metavar="TEXT", help="what the agent is asked (default: the function's docstring)"
 )
+VERIFIER.add_argument(
+    "--tasks", metavar="VARIABLE", help="holds many tasks, as a list of dicts, in place of --task"
+)
+VERIFIER.add_argument(
+    "--solution", metavar="EPISODE", help="a variable that holds an episode or a list of calls"
+)
+VERIFIER.add_argument("--answer", metavar="TEXT", help="the solution's final answer")
 
 WORLDS = MagicParser("%kiln_worlds")
 WORLDS.add_argument("action", choices=("import", "export"))
@@ -45,8 +57,20 @@ class WorldMagics(KilnMagics):
         """
         from kiln_core.worlds import draft_world
 
-        self.define("world", draft_world, args, cell, seed=self._seed(args.seed))
-        vars(self.session.shell.user_ns[args.name])["seed_flag"] = args.seed
+        own = {"seed": self._seed(args.seed), "now": args.now, "ends": args.ends}
+        own["system_prompt"] = self._variable("--system-prompt", args.system_prompt)
+        self.define("world", draft_world, args, cell, **own)
+        self._note_flags(args, "seed", "system_prompt")
+
+    def _variable(self, flag: str, name: str | None) -> Any:
+        if name is not None and name not in self.session.shell.user_ns:
+            raise UsageError(f"{flag}: the notebook has no variable named {name!r:.80}.")
+        return name and self.session.shell.user_ns[name]
+
+    def _note_flags(self, args: Namespace, *flags: str) -> None:
+        """Keep the names of the variables, with which %kiln_edit can write a draft's cell again."""
+        given = {f"--{flag.replace('_', '-')}": getattr(args, flag) for flag in flags}
+        self.session.shell.user_ns[args.name].variable_flags = given
 
     def _seed(self, word: str | None) -> Any:
         if word is None:
@@ -64,16 +88,22 @@ class WorldMagics(KilnMagics):
     def kiln_verifier(self, args: Namespace, cell: str) -> None:
         """Make a verifier from the cell's `verify_task_completion`, and bind NAME to it.
 
-        It takes initial_db_path, final_db_path and final_answer, and returns
-        {"result": "complete"} if the task was done. NAME(episode, final_answer) gives its verdict,
-        and `await NAME.rollout(model)` sets its task to an agent.
+        It takes any of initial_db_path, final_db_path, final_answer, task, trace and
+        solution_db_path. It returns {"result": "complete"} if the task was done, or a number from
+        0 to 1. NAME(episode, final_answer) gives its verdict, NAME.check() audits its tasks, and
+        `await NAME.rollout(model)` sets its task to an agent.
         """
         from kiln_core.worlds import draft_verifier
 
         world = self._world(args)
         if args.save and world not in self.session.require_project().worlds:
             raise UsageError(f"A verifier is saved in its world. Add --save to {world}'s cell.")
-        self.define("verifier", draft_verifier, args, cell, world=world, task=args.task)
+        own = {
+            name: self._variable(f"--{name}", getattr(args, name)) for name in ("tasks", "solution")
+        }
+        own |= {"world": world, "task": args.task, "answer": args.answer}
+        self.define("verifier", draft_verifier, args, cell, **own)
+        self._note_flags(args, "tasks", "solution")
 
     def _world(self, args: Namespace) -> str:
         session = self.session

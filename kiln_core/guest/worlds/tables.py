@@ -38,6 +38,13 @@ def samples(database: bytes, most: int) -> dict[str, dict[str, list[Any]]]:
     }
 
 
+def latest_dates(connection: sqlite3.Connection, table: str, column: str) -> list[str]:
+    """Return the latest of a column's values that begin like an ISO 8601 date."""
+    name, day = _quoted(column), "[12][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*"
+    select = f"SELECT {name} FROM {_quoted(table)} WHERE typeof({name}) = 'text' AND {name} GLOB ?"
+    return [text for (text,) in connection.execute(f"{select} ORDER BY 1 DESC LIMIT 1000", [day])]
+
+
 def changes(before: bytes, after: bytes) -> dict[str, Any]:
     """Return the rows that were added, removed and changed, by table. A primary key ties them."""
     connection = opened(main=after, earlier=before)
