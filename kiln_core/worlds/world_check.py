@@ -13,7 +13,7 @@ from kiln_core.batch.progress import Progress
 from kiln_core.store import Verifier, World
 from kiln_core.store.world_tasks import TaskData
 from kiln_core.worlds.checking.endpoints import try_endpoint, unreachable_endpoints
-from kiln_core.worlds.checking.findings import WorldFinding, WorldCheck
+from kiln_core.worlds.checking.findings import WorldCheck, WorldFinding
 from kiln_core.worlds.checking.near_misses import Material, TaskAudit
 from kiln_core.worlds.checking.stale_clock import stale_clock
 from kiln_core.worlds.episode import Episode

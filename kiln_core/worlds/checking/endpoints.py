@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kiln_core.store.world_tasks import Call
+from kiln_core.worlds.checking.findings import Proof, WorldFinding
 from kiln_core.worlds.checking.guessing import GUESS, Guesser, Samples
-from kiln_core.worlds.checking.findings import WorldFinding, Proof
-from kiln_core.worlds.episode_connection import GARBLED, WorldTool
 from kiln_core.worlds.episode import Episode
+from kiln_core.worlds.episode_connection import GARBLED, WorldTool
 from kiln_core.worlds.errors import WorldFailed
 from kiln_core.worlds.shown import brief
 from kiln_core.worlds.steps import Step

@@ -14,6 +14,7 @@ from kiln_core.store.world_tasks import Call, TaskData
 from kiln_core.worlds import solutions
 from kiln_core.worlds.changes import Changes, changes_between
 from kiln_core.worlds.checking import lazy_answers
+from kiln_core.worlds.checking.findings import Proof, WorldFinding
 from kiln_core.worlds.checking.guessing import (
     IS_ID,
     Guesser,
@@ -23,7 +24,6 @@ from kiln_core.worlds.checking.guessing import (
     name_at,
     replaced,
 )
-from kiln_core.worlds.checking.findings import WorldFinding, Proof
 from kiln_core.worlds.checking.lazy_answers import IDLE_ANSWERS, REFUSAL
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
