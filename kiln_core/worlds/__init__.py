@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from kiln_core.store.databases import read_database as read_database
     from kiln_core.worlds.agent import AgentWorldModelTool as AgentWorldModelTool
     from kiln_core.worlds.changes import Changes as Changes
-    from kiln_core.worlds.checking.findings import WorldFinding as WorldFinding
     from kiln_core.worlds.checking.findings import WorldCheck as WorldCheck
+    from kiln_core.worlds.checking.findings import WorldFinding as WorldFinding
     from kiln_core.worlds.drafts import draft_verifier as draft_verifier
     from kiln_core.worlds.drafts import draft_world as draft_world
     from kiln_core.worlds.env import AgentWorldModelEnv as AgentWorldModelEnv
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from kiln_core.worlds.transfer import export_folder as export_folder
     from kiln_core.worlds.transfer import import_folder as import_folder
     from kiln_core.worlds.verdict import Verdict as Verdict
-            from kiln_core.worlds.world_check import check_world as check_world
+    from kiln_core.worlds.world_check import check_world as check_world
 
 __all__, __getattr__ = exports(
     __name__,
