@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kiln_core.testing.plugin.stubs import RecordedToolCall as RecordedToolCall
     from kiln_core.testing.record.recording import from_call as from_call
     from kiln_core.testing.record.recording import from_episode as from_episode
+    from kiln_core.testing.record.recording import from_finding as from_finding
     from kiln_core.testing.record.recording import from_row as from_row
     from kiln_core.testing.record.saving import append_test as append_test
     from kiln_core.testing.record.saving import save_tests as save_tests
@@ -33,7 +34,7 @@ __all__, __getattr__ = exports(
         ".run.confined": "run_saved run_source",
         ".run.inline": "run_inline",
         ".run.whole_project": "run_project",
-        ".record.recording": "from_call from_episode from_row",
+        ".record.recording": "from_call from_episode from_finding from_row",
         ".run.results": "Case TestRun TestsFailed",
         ".record.saving": "append_test save_tests",
         ".plugin.any_order": "AnyOrder",

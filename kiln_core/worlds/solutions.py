@@ -147,7 +147,7 @@ def from_steps(replay: Playable, steps: Sequence[Step], answer: str) -> tuple[li
     again, renaming = play_again(replay, [step for step in steps if not step.is_error])
     for step in again:
         if step.is_error:
-            raise WorldError(f"The episode cannot be played again. {failing(step)}")
+            raise WorldError(f"The episode cannot be played again. {failing(step, 'The call')}")
     return [(step.name, step.arguments) for step in again], renaming.in_text(answer)
 
 
@@ -156,6 +156,6 @@ def went_alike(steps: Sequence[Step], others: Sequence[Step]) -> bool:
     return [step.is_error for step in steps] == [step.is_error for step in others]
 
 
-def failing(step: Step) -> str:
-    """Word the failure of a solution's call."""
-    return f"The solution's call {step.spelled} fails: {brief(str(step.failure or step.output))}"
+def failing(step: Step, subject: str = "The solution's call") -> str:
+    """Word the failure of a call."""
+    return f"{subject} {step.spelled} fails: {brief(str(step.failure or step.output))}"

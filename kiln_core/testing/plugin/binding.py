@@ -42,6 +42,11 @@ class ArtifactHooks:
         finally:
             self._current = None
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if self._current and self._current.seed_copy:
+            self._current.seed_copy.reset()
+
     # Both run inside anyio's and pytest-asyncio's hooks, so they see only what those left async.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:

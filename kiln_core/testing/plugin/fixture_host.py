@@ -37,7 +37,7 @@ class FixtureHost:
 
     def __call__(self, topic: str, details: Arguments, stubs: Stubs | None = None) -> Any:
         __tracebackhide__ = True
-        self.ran_elsewhere |= topic in ("run", "episode_start")
+        self.ran_elsewhere |= topic in ("run", "episode_start", "episode_check")
         if topic == "run":
             assert stubs is not None
             return self._run(stubs, **details)

@@ -100,14 +100,33 @@ class EpisodeInSandbox:
 
     def __init__(self, folder: Folder) -> None:
         self._ask = folder.ask
-        self._number = self._ask("episode_start", {})
+        self._number: int | None = None
 
     def __repr__(self) -> str:
         return "kiln_episode"
 
     def _do(self, action: str, **details: Any) -> Any:
         __tracebackhide__ = True
+        if self._number is None:
+            self.start()
         return self._ask(f"episode_{action}", {"number": self._number, **_plain(details)})
+
+    def start(
+        self,
+        task: str | int | None = None,
+        *,
+        verifier: str | None = None,
+        now: str | None = None,
+        random_seed: int | None = None,
+        setup: str | None = None,
+    ) -> None:
+        """Start afresh: for a verifier's task or after some SQL, and perhaps with pins."""
+        __tracebackhide__ = True
+        self.close()
+        given = {"task": task, "verifier": verifier, "setup": setup}
+        self._number = self._ask(
+            "episode_start", _plain(given | {"now": now, "random_seed": random_seed})
+        )
 
     def call(self, tool: str, /, **arguments: Any) -> Any:
         """Return the tool's reply, parsed if it is JSON. An error reply raises ToolCallError."""
@@ -135,13 +154,17 @@ class EpisodeInSandbox:
         __tracebackhide__ = True
         return self._do("query", sql=sql, parameters=parameters)
 
-    def verify(self, verifier: str | None = None, final_answer: str = "") -> float:
+    def verify(
+        self, verifier: str | None = None, final_answer: str = "", task: str | int | None = None
+    ) -> float:
         """Return the reward from the named verifier, or the one under test. Raise if it crashes."""
         __tracebackhide__ = True
-        return float(self._do("verify", verifier=verifier, answer=final_answer))
+        return float(self._do("verify", verifier=verifier, answer=final_answer, task=task))
 
     def close(self) -> None:
-        self._do("close")
+        if self._number is not None:
+            self._do("close")
+            self._number = None
 
 
 def _require_names(fixture: str, unnamed: tuple[Any, ...]) -> None:
@@ -158,7 +181,7 @@ def require_kind(folder: Folder | None, fixture: str, *kinds: str) -> Folder:
             "in the artifact's folder."
         )
     if folder.kind not in kinds:
-        other = "kiln_run or kiln_call" if fixture == "kiln_episode" else "kiln_episode"
+        other = "kiln_run or kiln_call" if "world" in kinds else "kiln_episode"
         raise KilnError(
             f"{fixture} is for a {' or '.join(kinds)}. For a {folder.kind}, use {other}."
         )

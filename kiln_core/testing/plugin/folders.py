@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kiln_core.testing.plugin.call_files import CallFiles
+    from kiln_core.testing.plugin.seeded import SeedCopy
     from kiln_core.testing.plugin.stubs import Ask
 
 KINDS = {
@@ -41,6 +42,9 @@ class Folder:
         self._search_path = [path]
         self._is_entered = False
         self._start = ""
+        self._while_entered = ExitStack()
+        self.seed_copy: SeedCopy | None = None
+        """The database of a world that a test has imported."""
 
     @cached_property
     def carried(self) -> list[str]:
@@ -84,13 +88,15 @@ class Folder:
         files.tests_start_in = self._start
         if "__file__" in code:
             module.__file__ = os.path.join(files.path, f"{self.kind}.py")
-        with ExitStack() as stack:
-            stack.enter_context(files.as_in_a_call())
-            if self.kind == "world" and "sql" in code:
-                from kiln_core.testing.plugin.seeded import on_a_copy
+        if self.kind == "world" and self.seed_copy is None and ("sql" in code or self.carried):
+            from kiln_core.testing.plugin.seeded import SeedCopy
 
-                stack.enter_context(on_a_copy(module, self.ask))
+            own = [self.code_path, *(os.path.join(files.path, name) for name in self.carried)]
+            self.seed_copy = self._while_entered.enter_context(SeedCopy(self.ask, own))
+        with files.as_in_a_call():
             exec(compile(code, self.code_path, "exec", dont_inherit=True), vars(module))
+        if self.seed_copy:
+            self.seed_copy.note_start()
         name = ENTRY_POINTS.get(self.kind, "")
         if isinstance(entry := vars(module).get(name), FunctionType):
             setattr(module, name, files.around(entry))
@@ -128,6 +134,8 @@ class Folder:
         sys.meta_path.insert(0, self)
         outer_bridge = surface.use_bridge(FakeToolBridge(self.ask))
         self._is_entered = True
+        if self.seed_copy:
+            self._while_entered.enter_context(self.seed_copy)
         try:
             with (
                 modules_replaced({**surface.MODULES, eval_helpers.MODULE: eval_helpers}),
@@ -139,6 +147,7 @@ class Folder:
                     self.call_files.tests_start_in = self._start
                 yield
         finally:
+            self._while_entered.close()
             self._is_entered = False
             surface.use_bridge(outer_bridge)
             sys.meta_path.remove(self)

@@ -149,3 +149,12 @@ def kiln_episode(request: pytest.FixtureRequest) -> Iterator[EpisodeInSandbox]:
     episode = EpisodeInSandbox(require_kind(_folder(request), "kiln_episode", "world", "verifier"))
     yield episode
     episode.close()
+
+
+@pytest.fixture
+def kiln_check(request: pytest.FixtureRequest) -> Callable[[], list[str]]:
+    """Run the world check, on the world or on this verifier, and return its findings as text."""
+    from kiln_core.testing.plugin.fixtures import require_kind
+
+    folder = require_kind(_folder(request), "kiln_check", "world", "verifier")
+    return lambda: list(folder.ask("episode_check", {}))

@@ -24,6 +24,7 @@ from kiln_core.testing.record.replaying import (
     has_sets,
     is_stamp,
     may_be_from_the_clock,
+    pinned,
     replays,
 )
 from kiln_sandbox.surface import EXCEPTIONS
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from kiln_core.report.rows import Row
     from kiln_core.rows.results import Score
     from kiln_core.runner import Runner
-    from kiln_core.worlds import Episode
+    from kiln_core.worlds import Episode, WorldFinding
 
 MOST_CHARS = 1_000_000
 _LOOSENED = "# ANY stands for what comes from the clock, or differed when this was run again."
@@ -132,19 +133,24 @@ def _expected(key: str, type: str, score: Score) -> Any:
 def from_episode(episode: Episode, name: str | None = None) -> str:
     """Write a test, for the episode's world, that repeats its calls and expects its verdicts.
 
-    The episode is played again, and only what repeats is asserted.
+    The test pins the clock and the random numbers. The episode is played again under those pins,
+    and only what repeats is asserted.
     """
     if not episode.steps and all(verdict.failure for verdict in episode.verdicts):
         raise KilnError(
             "This episode has no calls and no verdicts yet, so there is nothing to keep."
         )
+    again = pinned(episode)
+    episode = again or episode
     replayed = EpisodeReplays(episode)
     plays, names = replayed.plays, dict[int, str]()
 
     known = episode.initial + str([step.arguments for step in episode.steps]).encode()
 
     def is_fleeting(value: Any) -> bool:
-        return is_stamp(value) or may_be_from_the_clock(value, episode.world.code, known)
+        return not again and (
+            is_stamp(value) or may_be_from_the_clock(value, episode.world.code, known)
+        )
 
     def earlier(place: Place) -> Code:
         number, _, *keys = place
@@ -157,24 +163,20 @@ def from_episode(episode: Episode, name: str | None = None) -> str:
             rewards = [play.rewards[index] for play in plays]
             if verdict.after_steps == steps and None not in rewards:
                 answer = {"final_answer": verdict.final_answer} if verdict.final_answer else {}
-                verify = call("kiln_episode.verify", 4, verdict.verifier.key, **answer)
+                task = {"task": verdict.task["id"]} if verdict.verifier.tasks else {}
+                verify = call("kiln_episode.verify", 4, verdict.verifier.key, **answer, **task)
                 lines.append(_equal(verify, common(rewards, is_stamp)))
         return lines
 
     given = [replayed.arguments(number, earlier) for number in range(len(episode.steps))]
-    checks = verdicts_after(0)
+    start = {"now": episode.now, "random_seed": episode.random_seed, "setup": episode.setup or None}
+    checks = [*_start_with(start), *verdicts_after(0)]
     for number, (step, arguments) in enumerate(zip(episode.steps, given, strict=True)):
         replies = [play.replies[number] for play in plays]
         if all(replies):
             reply = names.get(number, "reply")
             checks.append(f"{reply} = {call('kiln_episode.call', 4, step.name, **arguments)}")
             checks.append(_equal(reply, common(replies, is_fleeting)[0]))
-        elif replies[0] and not any(replies[1:]):
-            raise KilnError(
-                f"Call {number + 1}, {step.name}, failed each time that the episode was played "
-                "again. If it takes an id that an earlier call made up, have that call return the "
-                "id as a value of its own, and not inside a sentence."
-            )
         else:
             if any(replies):
                 checks.append("with suppress(tools.ToolCallError):  # It fails only at times.")
@@ -185,6 +187,38 @@ def from_episode(episode: Episode, name: str | None = None) -> str:
     checks.append(_equal("kiln_episode.counts()", common([p.counts for p in plays], is_stamp)))
     last = episode.steps[-1].name if episode.steps else "untouched"
     return _function(name or f"{episode.world.key}_{last}", [], checks)
+
+
+def from_finding(finding: WorldFinding, name: str | None = None) -> str:
+    """Write a test, for the finding's world, that fails until the fault is mended."""
+    if (proof := finding.proof) is None:
+        raise KilnError(
+            f"No episode shows a {finding.kind} finding. `assert kiln_check() == []` covers it."
+        )
+    start: dict[str, Any] = {"now": proof.now, "random_seed": proof.random_seed}
+    if proof.task is not None:
+        start = {"task": proof.task, "verifier": proof.verifier} | start
+    checks = _start_with(start)
+    for position, (tool, arguments) in enumerate(proof.calls):
+        if proof.verifier is None:
+            checks += ["try:", f"    {call('kiln_episode.call', 8, tool, **arguments)}"]
+            checks += ["except tools.ToolCallError as error:  # A refusal is no fault."]
+            checks += ['    assert "Status code: 4" in str(error)']
+        elif position in proof.failed and finding.kind != "unsolved":
+            checks.append("with suppress(tools.ToolCallError):")
+            checks.append(f"    {call('kiln_episode.call', 8, tool, **arguments)}")
+        else:
+            checks.append(call("kiln_episode.call", 4, tool, **arguments))
+    if proof.verifier:
+        answer = {"final_answer": proof.answer} if proof.answer else {}
+        verify = call("kiln_episode.verify", 4, proof.verifier, **answer)
+        checks.append(f"assert {verify} {'==' if finding.kind == 'unsolved' else '<'} 1")
+    return _function(name or f"{finding.subject}_{finding.kind}", [], checks)
+
+
+def _start_with(settings: dict[str, Any]) -> list[str]:
+    given = {name: value for name, value in settings.items() if value is not None}
+    return [call("kiln_episode.start", 4, **given)] if given else []
 
 
 def _value(result: CallResult) -> Any:

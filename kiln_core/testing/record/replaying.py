@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from kiln_core.base.errors import KilnError
 from kiln_core.testing.record.literals import Code, call
 from kiln_sandbox.pool import new_interpreters
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 MOST_REPLAYS = 10
 REPLAY_SECONDS = 2
+PINNED_REPLAYS = 3
+"""These find what no pin holds, such as a duration."""
 SET_REPLAYS, SET_REPLAY_SECONDS = 12, 10
 """A set of two strings has the same order in half of all interpreters, so it takes many to tell."""
 _SETS = re.compile(r"\b(frozen)?set\b|\{[^{}:]*(,|\bfor\b)[^{}:]*\}|\.keys\(\) *[-&|^]")
@@ -47,12 +50,16 @@ def replays(runner: Engine, artifacts: Sequence[Artifact], replay: Callable[[], 
 
     Code that is granted the network or a write is never replayed, as its effects would be real.
     """
-    if any(grants.net or grants.write for grants in map(runner.grants_for, artifacts)):
+    if _has_real_effects(runner, artifacts):
         return []
     done = _repeat(replay, MOST_REPLAYS, REPLAY_SECONDS)
     codes = (code for each in artifacts for code in (each.code, *each.carried.sources))
     times = SET_REPLAYS if any(map(has_sets, codes)) else 1
     return done + _repeat(new_interpreters()(replay), times, SET_REPLAY_SECONDS)
+
+
+def _has_real_effects(runner: Engine, artifacts: Sequence[Artifact]) -> bool:
+    return any(grants.net or grants.write for grants in map(runner.grants_for, artifacts))
 
 
 def _repeat(replay: Callable[[], T], most: int, seconds: float) -> list[T]:
@@ -126,6 +133,37 @@ def is_stamp(value: Any) -> bool:
     return is_about_now(value) or (isinstance(value, str) and bool(_STAMP.search(value)))
 
 
+def pinned(episode: Episode) -> Episode | None:
+    """Play an episode again with its clock and random numbers pinned, unless its effects are real.
+
+    If it had no random seed, this finds one under which its calls and verdicts go as they did.
+    """
+    from kiln_core.worlds.solutions import Renaming, failing
+
+    if _has_real_effects(episode.runner, [episode.world, *(v.verifier for v in episode.verdicts)]):
+        return None
+    now = episode.now or datetime.fromtimestamp(episode.started_at, UTC)
+    for seed in range(MOST_REPLAYS) if episode.random_seed is None else [episode.random_seed]:
+        renaming = Renaming()
+        with episode.again(seed, now=now) as again:
+            for number in range(len(episode.steps) + 1):
+                for each in episode.verdicts:
+                    if each.after_steps == number:
+                        answer = renaming.in_text(each.final_answer)
+                        again.verify(each.verifier, answer, task=each.task)
+                for step in episode.steps[number : number + 1]:
+                    renaming.learn(step, again.try_call(step.name, renaming.apply(step.arguments)))
+        pairs = list(zip(episode.steps, again.steps, strict=True))
+        failed = [new for old, new in pairs if new.is_error and not old.is_error]
+        if not failed and [v.reward for v in again.verdicts] == [
+            v.reward for v in episode.verdicts
+        ]:
+            break
+    if failed:
+        raise KilnError(f"The episode cannot be played again. {failing(failed[0], 'The call')}")
+    return again
+
+
 class EpisodeReplays:
     """An episode and its replays, as `plays`. Each replay passes on the ids that it made up."""
 
@@ -137,7 +175,8 @@ class EpisodeReplays:
             for place, value in _leaves(reply, (number,)):
                 self._places.setdefault(repr(value), place)
         artifacts = [episode.world, *(verdict.verifier for verdict in episode.verdicts)]
-        self.plays += replays(episode.runner, artifacts, self._replay)
+        if not _has_real_effects(episode.runner, artifacts):
+            self.plays += _repeat(self._replay, PINNED_REPLAYS, REPLAY_SECONDS)
 
     def arguments(self, number: int, spell: Callable[[Place], Any]) -> dict[str, Any]:
         """Return a step's arguments, with `spell(place)` for each that an earlier reply made up."""
@@ -166,11 +205,11 @@ class EpisodeReplays:
         def this_time(value: Any, place: Place) -> Any:
             return value if (found := _at(replies, place)) is None else found
 
-        with type(first)(first.runner, first.world, timeout=first.timeout) as episode:
+        with first.again(first.random_seed) as episode:
             for number in range(len(first.steps) + 1):
                 for verdict in first.verdicts:
                     if verdict.after_steps == number:
-                        episode.verify(verdict.verifier, verdict.final_answer)
+                        episode.verify(verdict.verifier, verdict.final_answer, task=verdict.task)
                 for step in first.steps[number : number + 1]:
                     arguments = self._swapped(step.arguments, number, this_time)
                     again = episode.try_call(step.name, arguments)

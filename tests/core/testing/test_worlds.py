@@ -81,27 +81,31 @@ def close(number: int) -> dict:
 """
 
 
-def test_a_recorded_episode_asserts_only_what_repeats(project, runner):
+def test_a_recorded_episode_is_pinned_and_asserts_real_values(project, runner):
     world = saved(project, World(name="desk", code=CHANCE))
     with Episode(runner, world) as episode:
         episode.call("close", number=episode.call("open")["ticket"]["number"])
         test = testing.from_episode(episode)
-    assert 'number=reply_1["ticket"]["number"]' in test
-    assert '{"ticket": {"number": ANY, "state": "open"}, "at": ANY}' in test
-    assert "# ANY stands for" in test
+    assert "kiln_episode.start(now=" in test and "random_seed=0)" in test
+    assert "ANY" not in test
     assert testing.run_source(runner, world, test).ok
     changed = world.clone(code=CHANCE.replace('"state": "closed"', '"state": "shut"'))
     assert testing.run_source(runner, changed, test).summary == "1 failed"
 
 
-def test_an_episode_that_cannot_be_repeated_is_not_kept(runner):
+def test_an_id_inside_a_sentence_is_passed_on_and_a_call_that_fails_again_is_refused(runner):
+    def recorded(code):
+        with Episode(runner, world := World(name="desk", code=code)) as episode:
+            episode.call("close", number=episode.call("open")["said"].split()[1])
+            return world, testing.from_episode(episode)
+
     code = CHANCE.replace('"at": int(time.time())', '"said": f"Opened {number}"')
-    with Episode(
-        runner, World(name="desk", code=code.replace('"number": number, ', ""))
-    ) as episode:
-        episode.call("close", number=int(episode.call("open")["said"].split()[1]))
-        with pytest.raises(KilnError, match="Call 2, close, failed each time"):
-            testing.from_episode(episode)
+    code = code.replace('"number": number, ', "").replace("number: int", "number: str")
+    code = code.replace("random.randrange(10**9)", "str(random.randrange(10**9))")
+    assert testing.run_source(runner, *recorded(code)).ok
+    only_in_real_time = code.replace("number not in tickets", "time.time() % 1 == 0")
+    with pytest.raises(KilnError, match=r"cannot be played again\. The call close"):
+        recorded(only_in_real_time)
 
 
 def test_an_imported_world_works_on_a_copy_of_its_seed(runner, farm, monkeypatch):
@@ -112,3 +116,24 @@ def test_an_imported_world_works_on_a_copy_of_its_seed(runner, farm, monkeypatch
     for run_tests in (testing.run_inline, testing.run_source):
         assert run_tests(runner, world, test).coverage == "Every line was reached."
     assert world.seed == seed
+
+
+def test_an_imported_world_reaches_no_real_file_and_each_test_starts_from_the_seed(
+    project, farm, tmp_path
+):
+    real = tmp_path / "real.db"
+    code = WORLD.replace(", sqlite3", "").replace('"initial.db"', repr(str(real)))
+    code = code.replace("    with sqlite3", "    import sqlite3\n    with sqlite3")
+    world = saved(project, farm[0].clone(code=code))
+    tests = """
+        import sqlite3, pytest, world
+
+        @pytest.mark.parametrize("goat", ["Bo", "Cy"])
+        def test_it(goat, tmp_path):
+            assert world.feed(goat)["count"] == 2
+            own = sqlite3.connect(tmp_path / "own.db")
+            assert own.execute("select * from sqlite_master").fetchall() == []
+        """
+    (world.folder / "test_world.py").write_text(dedent(tests))
+    assert "2 passed" in plain_pytest(project.folder)
+    assert not real.exists()

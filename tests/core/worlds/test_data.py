@@ -197,13 +197,13 @@ def test_sql_that_is_not_repeatable_makes_no_new_version(project):
     assert [save(sql), save(sql), save(f"{sql} + 1")] == ["created", "unchanged", "updated"]
 
 
-def test_a_draft_verifier_takes_its_docstring_and_needs_the_three_arguments(runner):
+def test_a_draft_verifier_takes_its_docstring_and_only_the_arguments_on_offer(runner):
     code = HAS_DUNE.replace(":\n", ':\n    """Add it."""\n', 1)
     draft = draft_verifier(runner, "v", code, world="w", outside={"sqlite3": sqlite3})
     assert (draft.artifact.task, draft.warnings) == ("Add it.", [])
     with pytest.raises(ValueError, match="final_answer"):
         draft_verifier(
-            runner, "v", "def verify_task_completion(initial_db_path, final_db_path): 0", world="w"
+            runner, "v", "def verify_task_completion(initial_db_path, answer): 0", world="w"
         )
 
 

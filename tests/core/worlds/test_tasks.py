@@ -1,0 +1,177 @@
+"""Tasks as data, the one-line verifier, and where solutions come from."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kiln_core import Verifier
+from kiln_core.store import InvalidArtifact
+from kiln_core.worlds import (
+    AwmFolder,
+    Episode,
+    WorldError,
+    WorldTask,
+    draft_verifier,
+    export_folder,
+    import_folder,
+    solved_by,
+)
+from tests.core.worlds.samples import library, write_folder, write_lines
+from tests.core.worlds.shop import CANCEL, NOW, SAME, judge, shop
+
+BY_TITLE = """\
+def verify_task_completion(final_db_path, task):
+    titles = sqlite3.connect(final_db_path).execute("SELECT title FROM books").fetchall()
+    return sum((title,) in titles for title in task["titles"]) / len(task["titles"])
+"""
+TASKS = [
+    {"id": "one", "task": "Add Dune.", "titles": ["Dune"]},
+    {"id": 7, "task": "Add both.", "titles": ["Dune", "Ada"], "solution": [], "answer": ""},
+    {"task": "Add Emma.", "titles": ["Emma"], "setup": "DELETE FROM books"},
+]
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def by_title(**fields):
+    return Verifier(name="by_title", code=BY_TITLE, world="library", **{"tasks": TASKS} | fields)
+
+
+def test_the_new_fields_are_saved_and_make_versions(project):
+    project.worlds.save(library(now=NOW, system_prompt="Be kind.", ends=["lend"]))
+    world = project.worlds["library"]
+    assert (world.now, world.system_prompt, world.ends) == (NOW, "Be kind.", ["lend"])
+    assert project.worlds.save_version(world.clone(now=None)).status == "updated"
+    project.verifiers.save(by_title())
+    assert project.verifiers["by_title"].tasks == [*TASKS[:2], TASKS[2] | {"id": "2"}]
+    one = project.verifiers.save(by_title(tasks=[], task="Wait.", solution=[], answer=""))
+    assert (one.solution, one.answer) == ([], "")
+    assert project.verifiers.save_version(one.clone(solution=None)).status == "updated"
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(value=JSON)
+def test_any_json_in_a_task_comes_back_from_disk(tmp_path_factory, value):
+    tasks = [{"id": 1, "task": "Do.", "value": value, "solution": [("call", {"with": value})]}]
+    path = tmp_path_factory.mktemp("pair") / "v" / "verifier.kiln"
+    by_title(tasks=tasks).save_to_file(path)
+    assert Verifier.load_from_file(path).tasks == tasks
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"tasks": [{"id": 1, "task": "a"}, {"id": "1", "task": "b"}]}, "two tasks have the id"),
+        ({"tasks": [{"id": "a", "text": "b"}]}, "in the task 'a', there is no \"task\""),
+        ({"tasks": [{"task": "a", "solution": ["lend"]}]}, "call 1 must be a tool's name"),
+        ({"tasks": [{"task": "a", "price": float("nan")}]}, "not plain JSON"),
+        ({"tasks": {"task": "a"}}, "a list of dicts"),
+        ({"task": "Both."}, "go in each task's own dict"),
+    ],
+)
+def test_bad_tasks_are_refused(fields, message):
+    with pytest.raises(InvalidArtifact, match=message):
+        by_title(**fields)
+
+
+def test_one_verifier_serves_each_task_with_its_own_setup_and_reward(warm_runner):
+    world, verifier = library(), by_title()
+    with Episode(warm_runner, world) as episode:
+        episode.call("add_book", title="Dune")
+        assert [episode.verify(verifier, task=id).reward for id in ("one", 7)] == [1, 0.5]
+        with pytest.raises(KeyError, match="has 3 tasks, so name one"):
+            episode.verify(verifier)
+        with pytest.raises(WorldError, match="did not start from the setup"):
+            episode.verify(verifier, task="2")
+    with Episode(warm_runner, world, task=WorldTask(world=world, verifier=verifier, id="2")) as own:
+        assert (own.call("list_books"), own.verify(verifier).reward) == ([], 0)
+        assert not own.changes()
+    with pytest.raises(WorldError, match="setup SQL fails: no such table: shelves"):
+        Episode(warm_runner, world, task={"setup": "DELETE FROM shelves"})
+
+
+def test_a_verifier_may_read_the_conversation(warm_runner):
+    code = "def verify_task_completion(trace): return {'reward': 1, 'trace': trace}"
+    with Episode(warm_runner, library()) as episode:
+        episode.call("list_books")
+        verdict = episode.verify(Verifier(name="v", code=code, task="Look."), "Two.")
+    said = [(message["role"], message["content"]) for message in verdict.result["trace"]]
+    assert [said[0], said[2][0], said[3]] == [("user", "Look."), "tool", ("assistant", "Two.")]
+
+
+@pytest.mark.parametrize("now", [NOW, None])
+def test_same_changes_passes_over_made_up_values_and_nothing_else(warm_runner, now):
+    def reward(*calls, verifier=judge(SAME)):  # noqa: B008
+        with Episode(warm_runner, shop(now=now)) as episode:
+            for name, arguments in [("orders", {}), ("orders", {}), *calls]:
+                episode.call(name, arguments)
+            return episode.verify(verifier).reward
+
+    cancel, refund = CANCEL
+    slow = ("refund", refund[1] | {"days": 9})
+    assert [reward(cancel, refund), reward(refund, cancel)] == [1, 1]
+    assert [reward(cancel), reward(cancel, slow), reward(cancel, refund, refund)] == [0, 0, 0]
+    lenient = judge(SAME.replace("db_path)\n", "db_path, ignore=['refunds.due'])\n"))
+    assert reward(cancel, slow, verifier=lenient) == 1
+
+
+def test_an_episode_becomes_a_solution_with_the_ids_of_its_replay(warm_runner):
+    with Episode(warm_runner, shop()) as episode:
+        episode.try_call("cancel", {"order_id": 99})
+        code = episode.call("refund", order_id=1, amount=5)["code"]
+        episode.call("approve", code=code)
+    solved = solved_by(judge(SAME, solution=None), episode, f"It is {code}.")
+    (first, _), (second, given) = solved.solution
+    assert (first, second, solved.answer) == ("refund", "approve", f"It is {given['code']}.")
+    assert given["code"] != code
+    assert episode.verify(solved).complete
+
+
+def test_a_new_draft_keeps_the_saved_solution_of_the_same_task(project, runner):
+    project.worlds.save(shop())
+    saved = project.verifiers.save(judge(SAME))
+    for task, solution in ((saved.task, CANCEL), ("Another.", None)):
+        draft = draft_verifier(runner, saved.key, f"{SAME}\n# Edited", world="shop", task=task)
+        assert draft.artifact.solution == solution
+
+
+def test_an_export_builds_each_task_in_and_says_what_it_cannot_hold(warm_runner, project, tmp_path):
+    project.worlds.save(library(now=NOW))
+    project.verifiers.save(by_title())
+    project.verifiers.save(judge(SAME).changed(world="library"))
+    done = export_folder(project, tmp_path / "out")
+    assert done.problems == [
+        "by_title#2: the format has no set-up SQL for one task.",
+        "cancels: the format has no solution_db_path to give a verifier.",
+    ]
+    assert "the pinned clock, solutions, partial rewards" in done.notes[0]
+    tasks = list(AwmFolder(tmp_path / "out").tasks())
+    with Episode(warm_runner, tasks[0].world) as episode:
+        episode.call("add_book", title="Dune")
+        results = [episode.verify(task.verifier).result for task in tasks]
+    assert results == [{"result": "complete"}, {"result": "others"}]
+
+
+def test_an_import_sets_the_clock_and_builds_the_same_seed_twice(project, tmp_path):
+    folder = write_folder(tmp_path / "awm")
+    (folder / "databases" / "town_library.db").unlink()
+    ddl = (
+        "CREATE TABLE loans (created_at DEFAULT CURRENT_TIMESTAMP, due_at, luck DEFAULT (random()))"
+    )
+    inserts = [
+        "INSERT INTO loans (created_at, due_at) VALUES ('2025-05-04 09:30:00', '2030-01-01')",
+        "INSERT INTO loans (due_at) VALUES (date('now', '+7 days'))",
+    ]
+    tables = {"tables": [{"ddl": ddl, "insert_statements": inserts}]}
+    for name, key in (("gen_db.jsonl", "db_schema"), ("gen_sample.jsonl", "sample_data")):
+        write_lines(folder / name, json.dumps({"scenario": "town_library", key: tables}))
+    import_folder(project, folder)
+    world = project.worlds["town_library"]
+    assert world.now == "2025-05-04T10:00:00"
+    assert b"2025-05-11" in world.seed
+    assert "already in the project" in import_folder(project, folder).notes[0]
