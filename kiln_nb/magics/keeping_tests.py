@@ -48,10 +48,13 @@ def keep(
             artifact, code = held.artifact, testing.from_call(held, name, runner=session.runner)
         elif hasattr(held, "verdicts"):
             artifact, code = held.world, testing.from_episode(held, name)
+        elif hasattr(held, "proof"):
+            code = testing.from_finding(held, name)
+            artifact = session.find(held.proof.world, "world")
         else:
             raise KilnError(
                 f"{variable} is a {type(held).__name__}. Name a tool or scorer (for its last "
-                "call), a call's result, a conversation, a report or an episode."
+                "call), a call's result, a conversation, a report, an episode or a finding."
             )
     if not save:
         session.new_cell(f"{cell_line('%%kiln_test', artifact.key, {})}\n{code.rstrip()}")

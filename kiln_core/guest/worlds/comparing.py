@@ -3,7 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from kiln_core.guest.worlds import tables
 
 SAME_MOMENT = timedelta(hours=12)
 """How far apart two readings of the clock may be. A due date a day later is another date."""
+JUST_NOW = timedelta(minutes=5)
+"""A stamp from the very start of the episode may have been written again, unchanged."""
 SHOWN = 5
 
 unsteady: list[str] = []
@@ -122,16 +124,28 @@ class _Rows:
         yield earlier and self._key_of(row)
         for name, value in row.items():
             if name in self._unsteady:
-                yield value is None, earlier and earlier.get(name) == value
+                yield value is None
             elif name not in self._ignored:
                 yield value
 
     def _agree(self, row: tables.Row, other: tables.Row) -> bool:
-        return all(_is_near(row.get(name), other.get(name)) for name in self._unsteady)
+        earlier = self._earlier.get(self._key_of(row), {})
+        return all(_is_alike(row.get(n), other.get(n), earlier.get(n)) for n in self._unsteady)
 
 
-def _is_near(one: Any, other: Any) -> bool:
+def _is_alike(value: Any, solved: Any, earlier: Any) -> bool:
+    """Return whether two values that a world made up stand for the same change."""
+    ours, theirs = _as_moment(value), _as_moment(solved)
+    if ours and theirs:
+        return abs(ours - theirs) < (JUST_NOW if value == earlier else SAME_MOMENT)
+    return bool((value == earlier) == (solved == earlier))
+
+
+def _as_moment(value: Any) -> datetime | None:
+    if isinstance(value, float) and 1e9 < value < 4e9:  # A whole number this size may be an id.
+        return datetime.fromtimestamp(value, UTC)
     try:
-        return abs(datetime.fromisoformat(one) - datetime.fromisoformat(other)) < SAME_MOMENT
-    except (TypeError, ValueError):  # Not a moment, but an id or a token.
-        return True
+        moment = datetime.fromisoformat(value if value[4:5] == "-" else "")
+    except (TypeError, ValueError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -111,8 +111,11 @@ class _Ending:
             self.lines = [(number, source[number - 1].strip()) for number in self._numbers]
             named = re.findall(r"\w+", " ".join(text for _, text in self.lines))
             known = {name: frame.f_locals[name] for name in named if name in frame.f_locals}
+            brief = reprlib.Repr()
+            brief.maxlist = brief.maxtuple = brief.maxdict = 12
+            brief.maxstring, brief.maxlevel = 60, 2
             self.values = {
-                name: reprlib.repr(each)
+                name: brief.repr(each)
                 for name, each in known.items()
                 if not (callable(each) or name.endswith("_db_path"))
             }

@@ -17,7 +17,9 @@ from kiln_core.worlds.steps import Step
 from kiln_sandbox import Cancel
 
 _OUR_VALUES = re.compile(r"(UNIQUE|CHECK|FOREIGN KEY) constraint failed")
-_PARSING = re.compile(r"ValueError|JSONDecodeError|KeyError|LookupError|InvalidOperation")
+_WHATEVER_THE_VALUE = re.compile(
+    r"(Type|Name|Attribute|Operational|Programming|DetachedInstance|Validation)Error|NOT NULL"
+)
 
 
 def unreachable_endpoints(episode: Episode) -> list[WorldFinding]:
@@ -88,4 +90,6 @@ def _is_our_doing(step: Step) -> bool:
     """Return whether a write may have failed only because we made up a value that does not fit."""
     cause = str(step.failure or step.output)
     was_guessed = json.dumps(GUESS) in json.dumps(step.arguments)
-    return bool(_OUR_VALUES.search(cause) or (was_guessed and _PARSING.search(cause)))
+    return bool(
+        _OUR_VALUES.search(cause) or (was_guessed and not _WHATEVER_THE_VALUE.search(cause))
+    )

@@ -19,9 +19,7 @@ _READS_CLOCK = {"now", "utcnow", "today", "time", "current_date", "current_times
 _SQL_CLOCK = (
     r"((date|datetime|julianday|unixepoch|strftime)\(('[^']*',\s*)?'now'|current_(date|timestamp))"
 )
-_IN_SQL = re.compile(
-    rf"(?i)'now',\s*['?]-?|([<>]=?|between)\s*{_SQL_CLOCK}|{_SQL_CLOCK}\)?\s*[-<>]"
-)
+_IN_SQL = re.compile(rf"(?i)'now',\s*'-|([<>]=?|between)\s*{_SQL_CLOCK}|{_SQL_CLOCK}\)?\s*[-<>]")
 _IN_WORDS = re.compile(
     r"(?i)\b(today|tonight|tomorrow|yesterday|overdue|upcoming|\w+ ago|"
     r"(last|past|next|this|previous) (\w+ )?(hour|day|week|weekend|month|quarter|year)s?)\b"
