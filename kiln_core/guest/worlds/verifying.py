@@ -9,7 +9,7 @@ import reprlib
 import sqlite3
 import sys
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from kiln_core.guest.worlds import ALWAYS_OFFERED, SUFFIXES, comparing
@@ -117,7 +117,7 @@ class _Ending:
             self.values = {
                 name: brief.repr(each)
                 for name, each in known.items()
-                if not (callable(each) or name.endswith("_db_path"))
+                if not (callable(each) or isinstance(each, ModuleType) or name.endswith("_path"))
             }
         return self._on_step
 

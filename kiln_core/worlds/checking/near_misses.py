@@ -115,7 +115,7 @@ class TaskAudit:
 
     def _untouched(self, may_pass: bool) -> Iterator[WorldFinding]:
         passed = []
-        for answer in IDLE_ANSWERS if names(self._verifier, "final_answer") else IDLE_ANSWERS[:1]:
+        for answer in IDLE_ANSWERS:
             verdict = self._judge(self._start, answer)
             proof = self._proof(self._start, answer)
             if failure := verdict.failure:
