@@ -263,3 +263,12 @@ print(Sandbox(confined=False).run(Program("def run(): return 1"), "run", {}).out
 assert not [name for name in sys.modules if name.startswith("kiln_sandbox.linux")]
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
+
+
+def test_many_templates_leave_descriptors_that_select_can_use():
+    count = psutil.Process().num_fds
+    with opened("full") as sandbox:
+        before = count()
+        for extra in range(4):  # Other limits need another template.
+            runs_in(sandbox)("def run(): pass", limits=Limits(memory_mb=1000 + extra))
+        assert count() - before < 4 * 30

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import struct
+import weakref
 from collections.abc import Iterable, Iterator
 
 from landlockpy import AccessFS, AccessNet, Ruleset, Scope
@@ -41,32 +42,54 @@ class FolderRuleset(Ruleset):
     carried: CarriedFolder | None = None
 
 
+class _KeptPath:
+    """A descriptor of a file or folder, which closes when no template's rules refer to it."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = os.dup(fd)
+        weakref.finalize(self, os.close, self.fd).atexit = False
+
+
+# Templates read nearly the same hundred paths. With a descriptor each, a few templates would take
+# the caller past number 1023, where select() fails, and with it a notebook's `!ls`.
+_kept_paths = weakref.WeakValueDictionary[tuple[str, int, int], _KeptPath]()
+
+
 class Rules:
     """The rules for one template's processes. Each gets a copy, so the paths are kept open."""
 
     def __init__(
         self, readable: tuple[str, ...], writable: tuple[str, ...], editable: EditableInstalls
     ) -> None:
-        self._opened = contextlib.ExitStack()
+        self._kept: list[_KeptPath] = []
         self._editable = editable
         self.editable_code = editable.readable()
         with _empty_ruleset() as ruleset:
             self._handled = ruleset.handled_fs
         self._rules = [
-            *self._open(readable, _READ, self._opened),
-            *self._open((*writable, os.devnull), _WRITE, self._opened),
-            *self._open(filter(os.path.isdir, editable.roots), AccessFS.READ_DIR, self._opened),
+            *self._open(readable, _READ, keep=True),
+            *self._open((*writable, os.devnull), _WRITE, keep=True),
+            *self._open(filter(os.path.isdir, editable.roots), AccessFS.READ_DIR, keep=True),
         ]
 
-    def _open(
-        self, paths: Iterable[str], access: AccessFS, opened: contextlib.ExitStack
-    ) -> Iterator[bytes]:
+    def _open(self, paths: Iterable[str], access: AccessFS, keep: bool) -> Iterator[bytes]:
+        """Yield a rule for each path. Without `keep`, it holds only until the next is asked for."""
         on_folders = int(access & self._handled)
         on_files = on_folders & int(_ON_FILES)
         for path in paths:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                opened.callback(os.close, fd := os.open(path, os.O_PATH))
-                yield struct.pack("=Qi", on_folders if os.path.isdir(fd) else on_files, fd)
+                fd = os.open(path, os.O_PATH)
+                try:
+                    allowed = on_folders if os.path.isdir(fd) else on_files
+                    yield struct.pack("=Qi", allowed, self._keep(path, fd) if keep else fd)
+                finally:
+                    os.close(fd)
+
+    def _keep(self, path: str, fd: int) -> int:
+        status = os.fstat(fd)  # A file that has been replaced needs a descriptor of its own.
+        kept = _kept_paths.setdefault((path, status.st_dev, status.st_ino), _KeptPath(fd))
+        self._kept.append(kept)
+        return kept.fd
 
     def follow_edits(self) -> bool:
         """Catch up with the files of editable packages, and return whether they had changed."""
@@ -96,16 +119,13 @@ class Rules:
         fd = ruleset.fileno()
         for rule in self._rules:
             _add(fd, rule)
-        for path in readable:  # Too many to keep open.
-            with contextlib.ExitStack() as opened:
-                for rule in self._open([path], _READ, opened):
-                    _add(fd, rule)
+        for rule in self._open(readable, _READ, keep=False):  # Too many to keep open.
+            _add(fd, rule)
         ruleset.allow_path(folder, access)
         return ruleset
 
     def close(self) -> None:
-        self._rules = []
-        self._opened.close()
+        self._rules, self._kept = [], []
 
 
 def _add(ruleset: int, rule: bytes) -> None:
