@@ -7,9 +7,11 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from kiln_core.authoring.excerpts import Definition, excerpt
 from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse, undefined_names
@@ -50,6 +52,13 @@ def bring(subject: object, entry_point: str, given: Mapping[str, object]) -> Fun
         description = None
     module = _module_of(function)
     expression = module and _expression_for(function, module)
+    is_wrapped = subject is not function and inspect.unwrap(cast(Any, subject)) is function
+    is_in_module = module and expression and attrgetter(expression)(module) == subject
+    if is_wrapped and not (is_in_module or definition.decorator_list or inspect.ismethod(subject)):
+        raise CodeError(
+            f"{function.__name__} was wrapped after its definition, and the sandbox would run it "
+            "without the wrapper. Write a function with `def` that wraps it and calls it."
+        )
     if module and expression:
         code = wrapper_code(
             entry_point,
@@ -78,8 +87,14 @@ def bring(subject: object, entry_point: str, given: Mapping[str, object]) -> Fun
 
 def _function_in(subject: object) -> FunctionType:
     inner: Any = subject
-    if not inspect.isroutine(inspect.unwrap(inner)) or _package_of(type(subject)) in _FRAMEWORKS:
+    is_a_tool = _package_of(type(subject)) in _FRAMEWORKS
+    if is_a_tool or not (isinstance(inner, partial) or inspect.isroutine(inspect.unwrap(inner))):
         inner = next(filter(callable, (getattr(subject, name, None) for name in _HOLDERS)), None)
+    if isinstance(inner, partial):
+        raise CodeError(
+            "The sandbox would not have the arguments of a functools.partial. Give the function "
+            "itself, and fix its arguments with given={...}."
+        )
     if inspect.ismethod(inner) and isinstance(inner.__self__, type):
         inner = inner.__func__
     function = None if inspect.ismethod(inner) else inner and inspect.unwrap(inner)

@@ -101,6 +101,17 @@ assert kiln_nb.tool(shop_tools.Think.invoke, name="think")("hm") == "hm"
     assert "signature or docstring of cancel has changed" in kernel.fails("%kiln_update").error
 
 
+def test_a_wrapper_or_fixed_argument_is_never_dropped(kernel):
+    (kernel.folder / "sums.py").write_text(
+        "from functools import cache\ndef add(a: int, b: int = 1): return a + b\n"
+        "def double(a: int): return 2 * a\ndouble = cache(double)\n"
+    )
+    kernel.run("import kiln_nb, sums\nfrom functools import cache, partial")
+    assert "given=" in kernel.fails("kiln_nb.tool(partial(sums.add, b=5))").error
+    assert "without the wrapper" in kernel.fails("kiln_nb.tool(cache(sums.add))").error
+    kernel.run("assert kiln_nb.tool(sums.double)(4) == '8'")
+
+
 def test_another_librarys_decorator_is_left_out_of_a_cell(kernel):
     kernel.run('''
 import kiln_nb
