@@ -26,14 +26,16 @@ def _never_fetch(uri: str) -> NoReturn:
 class _PythonPattern:
     """The `pattern` keyword, read in Python's dialect as Kiln does, but with a time limit."""
 
-    def __init__(self, parent_schema: object, pattern: str, schema_path: object) -> None:
+    def __init__(self, parent_schema: Any, pattern: str, schema_path: object) -> None:
         import regex
 
         self.pattern = regex.compile(pattern)
+        self.format = parent_schema.get("format")
 
     def validate(self, value: object) -> None:
         if isinstance(value, str) and not self.pattern.search(value, timeout=_PATTERN_SECONDS):
-            raise ValueError(f"{json.dumps(value)} does not match {self.pattern.pattern}")
+            kind = f"is not a valid {self.format}: it " if self.format else ""
+            raise ValueError(f"{json.dumps(value)} {kind}does not match {self.pattern.pattern}")
 
 
 def _is_python_pattern(text: str) -> bool:

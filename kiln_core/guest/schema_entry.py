@@ -17,6 +17,8 @@ from kiln_core.guest import warm_pydantic  # noqa: F401
 from kiln_core.guest.annotations import BadAnnotation, check_convertible, needs_conversion
 
 DEFINITIONS = "#/$defs/"
+# Pydantic would read "2027" or "20270301" as seconds since 1970.
+STARTS_WITH_A_DATE = r"^\d{4}-\d{2}-\d{2}"
 _HEADING = r"(?:(?:Keyword |Other )?(?:Args|Arguments|Parameters|Params)|Raises)"
 _INDENTED = r"(?:\n*^[ \t]+.*)*"
 # What the schema says already, or a model cannot use, in the Google, NumPy and Sphinx styles.
@@ -152,7 +154,19 @@ class _Untitled(GenerateJsonSchema):
         generated.pop("discriminator", None)  # It names definitions, which are written out in full.
         if "format" in generated:  # A date or an id in a default is most often from the clock.
             generated.pop("default", None)
+        if schema["type"] in ("date", "datetime"):
+            generated["pattern"] = STARTS_WITH_A_DATE
+        elif schema["type"] in ("function-before", "function-wrap"):  # It may read other forms.
+            _allow_any_date(generated)
         return generated
+
+
+def _allow_any_date(node: Any) -> None:
+    if isinstance(node, dict) and node.get("pattern") == STARTS_WITH_A_DATE:
+        del node["pattern"]
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            _allow_any_date(child)
 
 
 def _schemas(annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -105,7 +105,7 @@ def test_the_schema_is_written_out_and_holds_nothing_from_the_clock(runner, quot
     assert schema["properties"]["seats"]["items"]["properties"] == {
         "title": {"type": "string"},
         "cabin": {"enum": ["first", "coach"], "type": "string", "default": "coach"},
-        "booked": {"format": "date-time", "type": "string"},
+        "booked": {"format": "date-time", "type": "string", "pattern": r"^\d{4}-\d{2}-\d{2}"},
     }
     assert schema["properties"]["count"] == {"type": "integer", "minimum": 1, "default": 3}
     assert "count" not in schema["required"]
@@ -117,7 +117,9 @@ def test_the_schema_is_written_out_and_holds_nothing_from_the_clock(runner, quot
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"day": "March 1st"}, "day: Input should be a valid date"),
+        ({"day": "March 1st"}, 'day: "March 1st" is not a valid date'),
+        ({"day": "2027-02-30"}, "day: Input should be a valid date"),
+        ({"seats": [{"title": "1A", "booked": "20270301"}]}, "is not a valid date-time"),
         ({"seats": [{"title": "cockpit"}]}, "seats.0.title: Value error, that seat is the pilot's"),
         ({"seats": [{"title": "1A", "cabin": "roof"}]}, "first"),
     ],
@@ -128,13 +130,25 @@ def test_a_bad_value_is_an_argument_error(runner, quote, change, words):
     assert "https://" not in failure.message
 
 
+def test_a_validator_may_read_other_forms_of_date(runner):
+    code = """
+from datetime import date, datetime
+from typing import Annotated
+from pydantic import BeforeValidator
+def run(day: Annotated[date | None, BeforeValidator(lambda text: datetime.strptime(text, "%Y"))]):
+    return str(day)
+"""
+    tool = authoring.draft_tool(runner, "year", code).artifact
+    assert runner.call(tool, {"day": "2027"}).output == "2027-01-01"
+
+
 def test_a_validation_error_in_the_body_is_the_authors(runner, quote):
     assert runner.call(quote, GOOD | {"count": 13}).failure.kind == "exception"
 
 
 def test_kiln_and_plain_pytest_give_run_the_same(runner, quote, kiln_python, tmp_path):
     (script := tmp_path / "in_kiln.py").write_text(IN_KILN)
-    calls = json.dumps([GOOD, GOOD | {"day": "March 1st"}])
+    calls = json.dumps([GOOD, GOOD | {"day": "2027-02-30"}])
     command = [kiln_python, script, runner.project.path, calls]
     replies = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
     assert [json.loads(reply) for reply in replies[::2]] == [TYPES, TYPES]
