@@ -10,7 +10,7 @@ OnProgress = Callable[[int, int | None], object]
 
 
 class Progress:
-    """Tells a function how far a run is, or shows a bar once the run has proved slow.
+    """A reporter of a run's progress: to a function, or by a bar once the run proves slow.
 
     The bar is not made sooner, because even a hidden one leaves widgets in a notebook.
     """

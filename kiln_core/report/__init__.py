@@ -5,7 +5,7 @@ SciPy and pandas load on first use.
 """
 
 from kiln_core.report.analysis import Analysis
-from kiln_core.report.cells import ReportError
+from kiln_core.report.cell_values import ReportError
 from kiln_core.report.report import Report
 from kiln_core.report.review import Review, Selection
 from kiln_core.report.rows import Row, RowList

@@ -9,7 +9,7 @@ import numpy as np
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.arrays import Floats
-from kiln_core.report.cells import ReportError
+from kiln_core.report.cell_values import ReportError
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.label_values import GivenLabels, as_categories, as_numbers, written_labels
 from kiln_core.report.repeats import PASS_MARKS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kiln_core.base.words import counted
-from kiln_core.report.cells import ReportError
+from kiln_core.report.cell_values import ReportError
 from kiln_core.report.rows import row_block
 from kiln_core.report.tally import Tally
 from kiln_core.rows.results import ScoredRows

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kiln_core.report.cells import spelled
+from kiln_core.report.cell_values import spelled
 from kiln_core.rows.results import ScoredRow
 
 Floats = NDArray[np.float64]

@@ -11,7 +11,7 @@ import numpy as np
 
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
-from kiln_core.report.cells import ReportError, spelled
+from kiln_core.report.cell_values import ReportError, spelled
 from kiln_core.report.intervals import Estimate, proportion
 from kiln_core.report.repeats import PASS_MARKS
 from kiln_core.report.rows import RowList, score_badge

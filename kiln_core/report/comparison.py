@@ -13,7 +13,7 @@ import numpy as np
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.arrays import Floats, Integers
-from kiln_core.report.cells import ReportError, short, shown
+from kiln_core.report.cell_values import ReportError, short, shown
 from kiln_core.report.intervals import Estimate, estimate, paired_shares
 from kiln_core.report.made_from import provenance
 from kiln_core.report.pairing import WHOLE_INPUT, ComparedReport, Pairing, pair

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from uuid import uuid4
 
 from kiln_core.report.arrays import batches, cells
-from kiln_core.report.cells import ReportError, masked_cell, masked_json, spelled
+from kiln_core.report.cell_values import ReportError, masked_cell, masked_json, spelled
 from kiln_core.rows.results import ScoreColumn, ScoredRow
 from kiln_sandbox.secrets import any_remembered, mask
 

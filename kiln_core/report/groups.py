@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from kiln_core.base.words import counted, percent
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.arrays import Integers, batches, cells, texts
-from kiln_core.report.cells import ReportError, plain, spelled
+from kiln_core.report.cell_values import ReportError, plain, spelled
 from kiln_core.report.intervals import Estimate, estimates
 from kiln_core.report.repeats import PASS_MARKS, Passes, attempts, passes, usual_attempts
 from kiln_core.report.rows import RowList

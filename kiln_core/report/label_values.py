@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kiln_core.report.arrays import Floats
-from kiln_core.report.cells import ReportError, require_columns, spelled
+from kiln_core.report.cell_values import ReportError, require_columns, spelled
 from kiln_core.rows.arguments import is_empty
 from kiln_core.rows.columns import listed
 from kiln_core.rows.results import ScoredRows

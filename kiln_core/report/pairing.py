@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from kiln_core.report.arrays import Integers, batches, distinct, keys, places
-from kiln_core.report.cells import ReportError
+from kiln_core.report.cell_values import ReportError
 from kiln_core.report.tally import Tally
 from kiln_core.rows.columns import listed
 from kiln_core.rows.results import ScoredRows

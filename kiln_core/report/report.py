@@ -15,7 +15,7 @@ from kiln_core.report.all_rows import ROWS_BY_DEFAULT, AllRows
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.audit import Audit
 from kiln_core.report.causes import Causes
-from kiln_core.report.cells import ReportError, masked_cell, masked_json, require_columns
+from kiln_core.report.cell_values import ReportError, masked_cell, masked_json, require_columns
 from kiln_core.report.comparison import Comparison, matching_scores
 from kiln_core.report.exports import RowTable, replacing
 from kiln_core.report.groups import Groups

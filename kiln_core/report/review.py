@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from kiln_core.report.agreement import Agreement, NothingToCompare
 from kiln_core.report.arrays import Integers, batches, texts
-from kiln_core.report.cells import ReportError, spelled
+from kiln_core.report.cell_values import ReportError, spelled
 from kiln_core.report.exports import RowTable, unused_name
 from kiln_core.report.groups import gather
 from kiln_core.report.label_values import as_numbers

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from kiln_core.base.words import counted
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.arrays import Integers
-from kiln_core.report.cells import masked_cell, plain, short, shown
+from kiln_core.report.cell_values import masked_cell, plain, short, shown
 from kiln_core.report.exports import RowTable
 from kiln_core.report.transcripts import message_blocks, messages_in
 from kiln_core.rows.results import Score, ScoreColumn, ScoredRow, ScoredRows

@@ -16,7 +16,7 @@ import numpy as np
 
 from kiln_core.base.state import state_folder
 from kiln_core.report.arrays import batches, texts
-from kiln_core.report.cells import ReportError
+from kiln_core.report.cell_values import ReportError
 from kiln_core.rows.results import ScoredRows
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kiln_core.base.words import counted, percent
 from kiln_core.report.arrays import Floats
-from kiln_core.report.cells import short
+from kiln_core.report.cell_values import short
 from kiln_core.report.intervals import Estimate, estimate
 from kiln_core.report.sample import Sample
 from kiln_core.report.tally import Flags, Tally

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from kiln_core.report.cells import spelled
+from kiln_core.report.cell_values import spelled
 from kiln_core.rows.columns import loosely
 from kiln_core.rows.results import ScoredRows
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kiln_core.base.words import counted
-from kiln_core.report.cells import plain, shown
+from kiln_core.report.cell_values import plain, shown
 from kiln_core.views.blocks import Block, Note, Text
 
 Message = dict[str, Any]

@@ -16,7 +16,7 @@ from kiln_sandbox import Cancel
 
 
 class Chat:
-    """The model's calls are the episode's, so they can be verified and kept like any others."""
+    """A person's conversation with a model, whose calls are the episode's like any others."""
 
     def __init__(self, episode: Episode) -> None:
         own = (episode.task or {}).get("system_prompt")

@@ -24,7 +24,7 @@ NEEDS_A_USER = "This task has only an instruction for a simulated user. Give use
 
 
 class Speakers(NamedTuple):
-    """Those who take part in one conversation. With no user, the agent's first answer ends it."""
+    """The agent and the user of a conversation. With no user, the first answer ends it."""
 
     ask: Ask
     user: User | None = None

@@ -15,7 +15,7 @@ from kiln_core.batch.job import Options, output_path, run_job
 from kiln_core.calls.engine import Engine
 from kiln_core.calls.reply_cache import cached_run
 from kiln_core.report import Report, ReportError
-from kiln_core.report.cells import masked_json
+from kiln_core.report.cell_values import masked_json
 from kiln_core.report.comparison import Comparison
 from kiln_core.report.exports import replacing
 from kiln_core.report.groups import Groups

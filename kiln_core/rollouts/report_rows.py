@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 
 from kiln_core.report import ReportError
-from kiln_core.report.cells import shown
+from kiln_core.report.cell_values import shown
 from kiln_core.report.report import stored_rows
 from kiln_core.rollouts.added_columns import HIDDEN, REWARD, RUN, scorer_arguments
 from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows

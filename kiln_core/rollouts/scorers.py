@@ -13,8 +13,8 @@ from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.scheduler import Work
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.added_columns import REWARD, RUN, is_finished, scorer_arguments
+from kiln_core.rows.argument_columns import ArgumentColumns
 from kiln_core.rows.columns import match_column
-from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.results import ScoreColumn, ScoredRow
 from kiln_core.rows.sinks import RedoneInput
 from kiln_core.rows.stamps import WENT_WITHOUT, Conditions

@@ -42,7 +42,7 @@ KINDS = (
 )
 
 Meet = Callable[[Any, Cancel], User]
-"""Makes the user for one conversation about a task."""
+"""A function that makes the user for one conversation about a task."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class SimulatedUser:
 
     @contextmanager
     def open(self) -> Iterator[Meet]:
-        """Give the way to make users, who share one pool of connections."""
+        """Yield a function that makes users, who share one pool of connections."""
         with self.model.open() as begin:
             yield partial(self._meet, begin, threading.Lock())
 
@@ -105,7 +105,7 @@ def instruction_in(task: Any) -> str:
 
 
 def _takes(function: Any, count: int, only: bool = False) -> bool:
-    """Return whether a function can be called with so many arguments, and perhaps no fewer."""
+    """Return whether a function takes `count` arguments and, with `only`, no fewer."""
     try:
         inspect.signature(function).bind(*range(count))
     except TypeError:

@@ -29,7 +29,7 @@ class _Answer:
 
 
 class Untouched:
-    """Runs a verifier on the untouched database once for each version of a task."""
+    """A check that runs a verifier on the untouched database, once for each version of a task."""
 
     def __init__(self) -> None:
         self._answer = lru_cache(TASKS_REMEMBERED)(lambda version: _Answer())
@@ -56,6 +56,6 @@ def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
 
 
 def _ignores_the_answer(code: str) -> bool:
-    """Whether a verifier surely never reads the final answer, as most do not."""
+    """Tell whether a verifier surely never reads the final answer, as most do not."""
     is_once = code.count("final_answer") == code.count("verify_task_completion") == 1
     return is_once and bool(_NAMES_IT.search(code)) and not _INDIRECT.search(code)

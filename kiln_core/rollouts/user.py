@@ -13,7 +13,8 @@ MAX_TURNS = 30
 
 @dataclass
 class User:
-    """Keeps the dialogue, in which the role "user" is the user's and "assistant" the agent's.
+    """A simulated user's dialogue, in which the role "user" is the user's and "assistant" the
+    agent's.
 
     `speak` gives the next message for the dialogue so far, or None if there is no more to say.
     """
@@ -30,7 +31,7 @@ class User:
         return sum(each["role"] == "user" for each in self.dialogue) >= self.max_turns
 
     def open(self, given: Iterable[Message] = ()) -> str | None:
-        """Hear a task's opening messages. If they do not end with the user's, return a first."""
+        """Hear a task's opening messages, and return the user's first if one is still needed."""
         self.dialogue = [
             {"role": each["role"], "content": text_of(each)}
             for each in given

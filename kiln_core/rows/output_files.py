@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from kiln_core.rows.argument_columns import ArgumentColumns
 from kiln_core.rows.arguments import ARGUMENTS
 from kiln_core.rows.columns import match_column
-from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.results import (
     RunDescription,
     RunRecord,

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from kiln_core.base.errors import KilnError
-from kiln_core.rows.feed import ArgumentColumns
+from kiln_core.rows.argument_columns import ArgumentColumns
 from kiln_core.store import SCORE_RANGES, CodeScorer
 
 BLOCK_BYTES = 64_000

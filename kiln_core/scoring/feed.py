@@ -4,8 +4,8 @@ import re
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
 
+from kiln_core.rows.argument_columns import ArgumentColumns
 from kiln_core.rows.columns import listed, match_column
-from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.header import SoughtColumns
 from kiln_core.rows.table import BadRow, DataError, InputTable, Row
 from kiln_core.scoring.needs import ARGUMENTS, Needs

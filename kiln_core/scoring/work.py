@@ -14,8 +14,8 @@ from kiln_core.base.faults import RECORDED_AS
 from kiln_core.batch import Chunk, Pace
 from kiln_core.batch.scheduler import Work
 from kiln_core.calls.reply_cache import CachedReplies, ReplyCache, using
+from kiln_core.rows.argument_columns import ArgumentColumns
 from kiln_core.rows.arguments import BadArgument
-from kiln_core.rows.feed import ArgumentColumns
 from kiln_core.rows.results import RowError, ScoreColumn, ScoredRow
 from kiln_core.rows.stamps import WENT_WITHOUT, Condition, Conditions, quick_digest
 from kiln_core.scoring.needs import needs_of

@@ -74,7 +74,7 @@ def in_form_words(message: str) -> str:
 
 
 def _read_preview(path: Path, names: list[str], options: dict[str, Any]) -> Preview:
-    from kiln_core.report.cells import shown
+    from kiln_core.report.cell_values import shown
     from kiln_core.rows.header import SoughtColumns
     from kiln_core.rows.nested import paths_in
     from kiln_core.rows.reading import options_for, read_table

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from kiln_core import testing
 from kiln_core.base.errors import KilnError
 from kiln_core.report import Review, Selection
-from kiln_core.report.cells import shown
+from kiln_core.report.cell_values import shown
 from kiln_core.report.made_from import provenance
 from kiln_core.report.review import PAGE_ROWS
 from kiln_core.report.rows import row_badges, row_fields, score_badge

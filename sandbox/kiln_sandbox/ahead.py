@@ -44,7 +44,7 @@ class _Queue:
 
 
 class LoadedAhead:
-    """Keeps processes loaded for the programs that were called most recently."""
+    """A supply of loaded processes for the programs that were called most recently."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -97,7 +97,7 @@ class LoadedAhead:
 
 
 def _load(start: Callable[[], Process], timeout: float) -> Process | None:
-    """Return None if the top level did anything that a call would have to report."""
+    """Start a process and run its top level. Return None if that failed, printed or was refused."""
     process = start()
     outcome = process.try_call("", {}, timeout, None, None)
     if outcome.failure or outcome.stdout or outcome.stderr or outcome.refusals:
@@ -112,7 +112,7 @@ def _close(loading: Loading) -> None:
 
 
 def only_declares(program: Program) -> bool:
-    """Return whether its top level and its helpers' define things, and do nothing else."""
+    """Return whether the top levels of a program and its helpers only define things."""
     files = program.files or {}
     sources = [program.source.encode(), *(files[name] for name in files if name.endswith(".py"))]
     try:
@@ -123,7 +123,7 @@ def only_declares(program: Program) -> bool:
 
 
 def _called(node: ast.AST) -> Iterator[str]:
-    """Yield the name of all that is called when this node is run, and not later."""
+    """Yield the name of each function that running this node calls at once."""
     callees = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", [])
     for callee in callees:
         if not isinstance(callee, ast.Call):  # That is met below, as a call of its own.

@@ -1,4 +1,4 @@
-"""Describe an episode's state for a fork of it, and take such a state on."""
+"""Describe an episode's state for a fork of it, and restore that state in the fork."""
 
 import hashlib
 import itertools
@@ -39,7 +39,7 @@ class Variables:
 
     @property
     def have_changed(self) -> bool:
-        """Whether any holds other data than when the top level ended. Generators do not count."""
+        """Tell whether any has changed since the top level ended, random generators apart."""
         return self._digest() != self._at_first
 
     def random_states(self) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class Variables:
         return digest.digest()
 
     def _data(self, value: Any, seen: set[int], depth: int) -> str:
-        """Spell out plain data and the author's own objects. Those of libraries give nothing."""
+        """Return plain data or an author's own object as text. A library's object gives none."""
         kind = type(value)
         if issubclass(kind, _PLAIN):
             return repr(value)

@@ -43,7 +43,7 @@ class Case(msgspec.Struct):
         return f"{self.outcome.upper()} {self.name}\n{body}".rstrip()
 
 
-class _Ending(msgspec.Struct):
+class _SessionEnd(msgspec.Struct):
     problem: str
     log: str
     warnings: list[str]
@@ -87,7 +87,7 @@ class TestRun:
             self.cases.append(heard)
 
     def end(self, ending: dict[str, Any]) -> None:
-        fields = msgspec.structs.asdict(msgspec.convert(ending, _Ending))
+        fields = msgspec.structs.asdict(msgspec.convert(ending, _SessionEnd))
         vars(self).update({name: masked(value, mask_pieces) for name, value in fields.items()})
 
     @property

@@ -22,7 +22,7 @@ MODEL, MESSAGE = "talk model", "talk message"
 
 
 class TalkPanel(Panel):
-    """Holds a conversation in the page's episode, and forgets it when that episode ends."""
+    """A conversation in the page's episode, which is forgotten when that episode ends."""
 
     name = "talk"
     suggestions = staticmethod(model_suggestions)
