@@ -1,0 +1,2 @@
+def score(output, reference_data):
+    return {"exact": float(output == reference_data["answer"])}
