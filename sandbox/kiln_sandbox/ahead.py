@@ -25,7 +25,7 @@ _DECLARING = """
     computed_field validate_call AfterValidator BeforeValidator StringConstraints TypeVar NewType
     conint confloat constr conlist Decimal compile frozenset property classmethod staticmethod
     cache lru_cache cached_property getLogger
-    vars globals update
+    vars globals
 """.split()  # noqa: SIM905
 Loading = Future[Process | None]
 
@@ -117,18 +117,40 @@ def only_declares(program: Program) -> bool:
     sources = [program.source.encode(), *(files[name] for name in files if name.endswith(".py"))]
     try:
         with quietly():
-            return all(each in _DECLARING for code in sources for each in _called(ast.parse(code)))
+            trees = list(map(ast.parse, sources))
+        harmless = set(_DECLARING).difference(*map(_given_new_meaning, trees))
+        return all(name in harmless for tree in trees for name in _called(tree))
     except (SyntaxError, ValueError, RecursionError):
         return False
+
+
+def _given_new_meaning(tree: ast.AST) -> Iterator[str]:
+    """Yield the names that the code defines, since the author's own `cache` could do anything."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.alias) and node.asname:
+            yield node.asname
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
 
 
 def _called(node: ast.AST) -> Iterator[str]:
     """Yield the name of each function that running this node calls at once."""
     callees = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", [])
     for callee in callees:
-        if not isinstance(callee, ast.Call):  # That is met below, as a call of its own.
+        # A callee that is a call is met below. So is the `vars()` of `vars().update`.
+        if not isinstance(callee, ast.Call) and not _updates_a_result(callee):
             yield getattr(callee, "id", getattr(callee, "attr", ""))
     later = node.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) else ()
     for child in () if isinstance(node, ast.Lambda) else ast.iter_child_nodes(node):
         if child not in later:
             yield from _called(child)
+
+
+def _updates_a_result(callee: ast.expr) -> bool:
+    return (
+        isinstance(callee, ast.Attribute)
+        and callee.attr == "update"
+        and isinstance(callee.value, ast.Call)
+    )

@@ -33,6 +33,22 @@ def test_a_top_level_that_reads_the_clock_runs_with_its_call(sandbox):
         assert sandbox.run(program, "run", {}).value >= before
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import time\ndef cache(): return time.time()\nAT = cache()",
+        "from time import time as field\nAT = field()",
+        "import rates\nrates.update()",
+    ],
+)
+def test_an_authors_function_is_no_declaration_whatever_its_name(code):
+    assert not only_declares(Program(MODEL + code))
+
+
+def test_the_lines_that_convert_typed_parameters_are_declarations():
+    assert only_declares(Program(f"{MODEL}import builtins\nvars(builtins).update(globals())"))
+
+
 def test_what_a_top_level_prints_reaches_every_call(sandbox):
     program = Program(f"{MODEL}import this\ndef run(): ...")
     assert all("Zen" in sandbox.run(program, "run", {}).stdout for _ in range(6))
