@@ -211,8 +211,7 @@ class Conversation:
             self.ended = _ENDING_OF[reply.problem]
 
     def _make_calls(self, calls: list[Message], cancel: Cancel) -> None:
-        """Make a turn's calls one by one in the order asked for, so that their effect is
-        repeatable."""
+        """Make a turn's calls one by one, in order, so that their effect is repeatable."""
         for place, call in enumerate(calls):
             answer = self._answer(call, place, cancel)
             if cancel.is_set():

@@ -88,8 +88,7 @@ def _ask(
 
 
 class _StrandsSender:
-    """A sender that makes its model on the loop, so the user's function never runs twice at
-    once."""
+    """A sender that makes its model on the loop, so that two are never made at once."""
 
     def __init__(self, make: Callable[[Any], Any], task: Any, retries: int) -> None:
         self._make, self._task, self._retries = make, task, retries

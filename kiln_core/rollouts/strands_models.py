@@ -69,8 +69,7 @@ def _use(call: Message) -> Message:
 
 @dataclass
 class _StreamedReply:
-    """A reply put together from a model's events, as Strands' blocks and as an OpenAI-style
-    message."""
+    """A reply built from a model's events, as Strands' blocks and as an OpenAI message."""
 
     blocks: list[Message] = field(default_factory=list)
     calls: list[Message] = field(default_factory=list)

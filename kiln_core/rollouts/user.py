@@ -13,8 +13,7 @@ MAX_TURNS = 30
 
 @dataclass
 class User:
-    """A simulated user's dialogue, in which the role "user" is the user's and "assistant" the
-    agent's.
+    """A simulated user's dialogue with the agent, whose role in it is "assistant".
 
     `speak` gives the next message for the dialogue so far, or None if there is no more to say.
     """

@@ -51,7 +51,7 @@ class TableChanges:
         return rows + [("removed", row, {}) for row in self.removed[:most]]
 
     def beyond(self, other: "TableChanges") -> dict[str, int]:
-        """Count the further rows of each kind. A row with more columns changed is one too."""
+        """Count the rows of each kind beyond `other`'s, and those with more columns changed."""
         counts = {kind: count - other.counts.get(kind, 0) for kind, count in self.counts.items()}
         if max(other.counts.values(), default=0) <= MOST_ROWS:
             theirs = {self._key_of(row): was.keys() for _, row, was in other.rows(MOST_ROWS) if was}

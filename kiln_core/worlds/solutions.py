@@ -157,5 +157,5 @@ def went_alike(steps: Sequence[Step], others: Sequence[Step]) -> bool:
 
 
 def failing(step: Step, subject: str = "The solution's call") -> str:
-    """Word the failure of a call."""
+    """Return a sentence that says how a call failed."""
     return f"{subject} {step.spelled} fails: {brief(str(step.failure or step.output))}"

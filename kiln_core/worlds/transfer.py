@@ -29,7 +29,7 @@ from kiln_core.worlds.seeds import seed_from_sql, seed_of
 
 SHOWN_PROBLEMS, SHOWN_CLOCKS = 50, 8
 LONG_AGO, RECENT = "1971-01-01T00:00:00", "1990"
-"""A seed that is built long ago shows which of its dates are written out: the recent ones."""
+"""A seed is built at LONG_AGO, so any date after RECENT was written out in its SQL."""
 UNDATED = "2026-01-01T12:00:00"
 
 
@@ -171,7 +171,7 @@ def _export_world(folder: Path, world: World, verifiers: list[Verifier], done: T
 
 
 def _task_rows(verifier: Verifier, done: Transfer) -> list[dict[str, Any]]:
-    """Return a row for each task that the format can hold, and note why it cannot hold the rest."""
+    """Return a row for each task that the format can hold, and note why others are left out."""
     parameters, rows = parameters_of(verifier), []
     if unknown := [name for name in parameters if name in ALSO_OFFERED and name != "task"]:
         done.problems.append(f"{verifier.key}: the format has no {unknown[0]} to give a verifier.")

@@ -14,7 +14,7 @@ from kiln_core.store import Verifier, World
 from kiln_core.store.world_tasks import TaskData
 from kiln_core.worlds.checking.endpoints import try_endpoint, unreachable_endpoints
 from kiln_core.worlds.checking.findings import WorldCheck, WorldFinding
-from kiln_core.worlds.checking.near_misses import Material, TaskAudit
+from kiln_core.worlds.checking.near_misses import AuditInputs, TaskAudit
 from kiln_core.worlds.checking.stale_clock import stale_clock
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError, WorldFailed
@@ -120,7 +120,7 @@ def _failure(subject: str, error: WorldError) -> WorldFinding:
 
 def _try_endpoints(
     check: WorldCheck, start: Episode, threads: ThreadPoolExecutor, cancel: Cancel
-) -> Material:
+) -> AuditInputs:
     runner, world = start.runner, start.world
     samples = read_tables(runner, world, "samples", cancel, database=start.database(), most=SAMPLES)
     grants = runner.grants_for(world)
@@ -138,14 +138,14 @@ def _try_endpoints(
         else:
             check.writes += 1
     by_harm = [call for _, call in sorted(writes, key=lambda pair: pair[0])]
-    return Material(samples, by_harm, not check.has_real_effects)
+    return AuditInputs(samples, by_harm, not check.has_real_effects)
 
 
 def _audit_tasks(
     check: WorldCheck,
     untouched: Episode,
     verifiers: list[Verifier],
-    material: Material,
+    material: AuditInputs,
     threads: ThreadPoolExecutor,
     cancel: Cancel,
     advance: Callable[[], None],

@@ -70,8 +70,7 @@ class _Finder:
 
     @cached_property
     def piece_names(self) -> dict[str, str]:
-        """Each short piece of a secret, with its name. Paths have common pieces, so are left
-        out."""
+        """Each short piece of a secret, with its name. Paths are left out, as too common."""
         return {
             text[start : start + SHORTEST_PIECE]: name
             for text, name in self.names.items()

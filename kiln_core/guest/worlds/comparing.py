@@ -12,7 +12,7 @@ from kiln_core.guest.worlds import tables
 SAME_MOMENT = timedelta(hours=12)
 """How far apart two readings of the clock may be. A due date a day later is another date."""
 JUST_NOW = timedelta(minutes=5)
-"""A stamp from the very start of the episode may have been written again, unchanged."""
+"""A closer limit, for a time that did not change: it may have been written again."""
 SHOWN = 5
 
 unsteady: list[str] = []

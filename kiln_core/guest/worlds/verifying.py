@@ -81,8 +81,7 @@ def _wanted(function: Any, offered: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Ending:
-    """A record of the last lines that the verifier's function ran, and the values that they
-    name."""
+    """The last lines that the verifier's function ran, and the values that they name."""
 
     def __init__(self, filename: str, source: str) -> None:
         self._filename, self._source = filename, source

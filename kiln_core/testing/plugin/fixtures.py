@@ -120,7 +120,7 @@ class EpisodeInSandbox:
         random_seed: int | None = None,
         setup: str | None = None,
     ) -> None:
-        """Start afresh: for a verifier's task or after some SQL, and perhaps with pins."""
+        """Start a new episode: for a task or after some SQL, and at `now` with `random_seed`."""
         __tracebackhide__ = True
         self.close()
         given = {"task": task, "verifier": verifier, "setup": setup}

@@ -22,7 +22,7 @@ from kiln_core.testing.plugin.stubs import Ask
 
 
 class SeedCopy(Redirect):
-    """While entered, sends the connections that a world's code opens to a copy of its seed.
+    """A copy of a world's seed. While it is entered, the world's connections go to it.
 
     That holds wherever the world imports its driver. The test's own connections are left alone.
     `files` are the paths of the world's code and of the helpers that it carries.

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MOST_REPLAYS = 10
 REPLAY_SECONDS = 2
 PINNED_REPLAYS = 3
-"""These find what no pin holds, such as a duration."""
+"""How many replays look for what still varies with the clock and seed pinned."""
 SET_REPLAYS, SET_REPLAY_SECONDS = 12, 10
 """A set of two strings has the same order in half of all interpreters, so it takes many to tell."""
 _SETS = re.compile(r"\b(frozen)?set\b|\{[^{}:]*(,|\bfor\b)[^{}:]*\}|\.keys\(\) *[-&|^]")

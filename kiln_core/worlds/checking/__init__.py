@@ -1,1 +1,1 @@
-"""These are the parts of the world check, which `world_check` puts together."""
+"""The parts of the world check, which `world_check.py` puts together."""

@@ -34,7 +34,7 @@ def unreachable_endpoints(episode: Episode) -> list[WorldFinding]:
 
 
 @dataclass
-class Trial:
+class EndpointTrial:
     """What came of trying one endpoint."""
 
     has_worked: bool = False
@@ -43,9 +43,11 @@ class Trial:
     """The calls that changed the database."""
 
 
-def try_endpoint(start: Episode, tool: WorldTool, samples: Samples, cancel: Cancel | None) -> Trial:
-    """Call an endpoint on the seed. A write is tried without its optional arguments, and with."""
-    trial, guesser = Trial(), Guesser(tool, samples)
+def try_endpoint(
+    start: Episode, tool: WorldTool, samples: Samples, cancel: Cancel | None
+) -> EndpointTrial:
+    """Call an endpoint on the seed, and a write both with and without optional arguments."""
+    trial, guesser = EndpointTrial(), Guesser(tool, samples)
     if tool.method == "GET":
         _try_each(trial, start, tool, guesser.for_reading(), cancel)
     else:
@@ -57,7 +59,7 @@ def try_endpoint(start: Episode, tool: WorldTool, samples: Samples, cancel: Canc
 
 
 def _try_each(
-    trial: Trial,
+    trial: EndpointTrial,
     start: Episode,
     tool: WorldTool,
     attempts: Iterable[dict[str, Any]],

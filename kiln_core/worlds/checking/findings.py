@@ -1,4 +1,4 @@
-"""Hold what the world check found, with the calls and rows that prove it."""
+"""The findings of the world check, with the calls and rows that prove them."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -17,7 +17,7 @@ NAMED_TASKS = 5
 
 @dataclass(frozen=True)
 class Proof:
-    """An episode that shows a finding. The same calls, under the same pins, show it again."""
+    """An episode that shows a finding. Its calls, clock and random seed show it again."""
 
     world: str
     now: str | None

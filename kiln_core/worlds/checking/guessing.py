@@ -38,7 +38,7 @@ class NoValue(Exception):
 
 
 class Guesser:
-    """Suggests values for the arguments of one tool."""
+    """A supplier of made-up values for the arguments of one tool."""
 
     def __init__(self, tool: WorldTool, samples: Samples) -> None:
         self._tool, self._samples = tool, samples
@@ -124,7 +124,7 @@ class Guesser:
         return dict(schema)
 
     def _from_seed(self, name: str, schema: Schema) -> list[Any]:
-        """Return values from the table that the argument's name or its place in the path means."""
+        """Return values from the seed's table that the argument's name or path points to."""
         schema, samples = self._resolved(schema), self._samples
         if "enum" in schema or schema.get("type") == "boolean":
             return list(schema.get("enum", [True, False]))
@@ -212,7 +212,7 @@ def name_at(place: Place) -> str:
 
 
 def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """Yield each text, number and truth value, after its place."""
+    """Yield the place and the value of each text, number and truth value."""
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield from leaves(value[key], (*place, key))

@@ -30,7 +30,7 @@ def needs_an_answer(task: TaskData, steps: Sequence[Step]) -> bool:
 
 
 def every_candidate(task: TaskData, samples: Samples) -> str | None:
-    """Return an answer that lists each value of the solution's answer among all its rivals."""
+    """Return an answer that hides each value of the solution's among all the alternatives."""
     answer, asked = task.get("answer") or "", _asked(task)
     listed: list[object] = []
     has_news = "?" in asked

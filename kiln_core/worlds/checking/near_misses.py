@@ -39,11 +39,11 @@ TRIES = 3
 _ONLY_A_STAMP = re.compile(r"\.(last_)?(updated|modified)(_at|_on)?$")
 _DATED = re.compile(r"\d{4}-\d\d-\d\d")
 Script = Callable[[Episode], object]
-"""Makes the calls of one near miss. It returns False if the world would not take them."""
+"""A function that makes a near miss's calls, and returns False if they are refused."""
 
 
 @dataclass(frozen=True)
-class Material:
+class AuditInputs:
     """What the audits of one world's tasks share."""
 
     samples: Samples
@@ -53,14 +53,14 @@ class Material:
 
 
 class TaskAudit:
-    """Finds the faults of one task. `start` is an untouched episode with that task's setup."""
+    """An audit of one task. `start` is an untouched episode with that task's setup."""
 
     def __init__(
         self,
         start: Episode,
         verifier: Verifier,
         task: TaskData,
-        material: Material,
+        material: AuditInputs,
         cancel: Cancel | None,
     ) -> None:
         self._start, self._verifier, self._task = start, verifier, task
@@ -138,7 +138,7 @@ class TaskAudit:
         return str(self._task.get("task") or self._task.get("user") or "")
 
     def _failed_call(self) -> WorldFinding | None:
-        """Find a call that fails, with which a verifier that reads the solution would agree."""
+        """Report a solution's failing call, which a verifier that compares with it would miss."""
         steps = self._solved.steps
         if not (failed := [position for position, step in enumerate(steps) if step.is_error]):
             return None
@@ -206,7 +206,7 @@ class TaskAudit:
         return WorldFinding("unsolved", self._name, " ".join(parts), "\n".join(lines), proof)
 
     def _later(self) -> Iterator[WorldFinding]:
-        """Play the solution as an agent would, at another moment and with other luck."""
+        """Play the solution as an agent would, later and with other random numbers."""
         for is_fresh in (False, True) if self._can_reuse else (True,):
             with self._episode(SOLUTION_SEED + 1, is_fresh) as episode:
                 episode.clock = episode.started_at + LATER_SECONDS
@@ -318,7 +318,8 @@ class TaskAudit:
         return False
 
     def _script(self, start: int, choices: Sequence[Call], end: int) -> Script:
-        """Script the solution, with the first choice that works in place of calls[start:end]."""
+        """Return a script of the solution, with calls[start:end] replaced by a choice that
+        works."""
 
         def script(episode: Episode) -> bool:
             solutions.play(episode, self._calls[:start] if choices else [], self._cancel)

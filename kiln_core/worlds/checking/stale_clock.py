@@ -58,7 +58,7 @@ def _dependence(world: World, verifiers: list[Verifier]) -> Iterator[str]:
 
 
 def _comparing_lines(artifact: Artifact, lines: list[str]) -> Iterator[int]:
-    """Yield the lines that compare with the clock or count back from it. A stamp does neither."""
+    """Yield the lines that compare with the clock or count back from it, not just store it."""
     yield from (number for number, line in enumerate(lines, 1) if _IN_SQL.search(line))
     with suppress(CodeError):
         nodes = list(ast.walk(parse(artifact.code)))
@@ -76,7 +76,7 @@ def _comparing_lines(artifact: Artifact, lines: list[str]) -> Iterator[int]:
 
 
 def _reads_clock(node: ast.AST, readings: set[str]) -> bool:
-    """Return whether a value is the clock's, as against an object that merely holds a stamp."""
+    """Return whether a value is a reading of the clock, and not just an object holding one."""
     match node:
         case ast.Name(name):
             return name in readings
