@@ -48,7 +48,8 @@ def row_badges(rows: ScoredRows, row: ScoredRow, most: int = BRIEF[0] // 2) -> l
 
 def row_preview(rows: ScoredRows, row: ScoredRow) -> str:
     """Return the text that stands for a row in a list: what was printed, or else its output."""
-    if row.printed.strip():
+    # What an agent's tools printed is no reason for a score, and would hide the agent's answer.
+    if row.printed.strip() and not ("ended" in row.input and row.input.get("tool_calls")):
         preview = f"printed: {row.printed}"
     else:
         output = row.input.get(rows.columns.get("output", ""), next(iter(row.input.values()), ""))

@@ -54,6 +54,9 @@ class QuestionReader:
             raise KilnError("There are no questions to ask: the rows are empty.")
         self.feed, _ = plan_feed(self.table, self.sample, [needs], renames)
         self._rows = chain(self.sample, unread)
+        self.has_reference = "reference_data" in columns or any(
+            self._named(row).keys() - {"task_input"} for row in self.sample
+        )
 
     def first(self) -> Row:
         return self._named(self.sample[0])

@@ -34,7 +34,7 @@ from kiln_core.rollouts.outcomes import Outcomes, count_outcomes, was_played
 from kiln_core.rollouts.report_rows import RolloutRows, read_rows
 from kiln_core.rollouts.scorers import ConversationScorers, Rescoring, as_input
 from kiln_core.rollouts.simulation import INSTRUCTION
-from kiln_core.rollouts.tool_use import NO_CALLS, ToolUse, answered_calls
+from kiln_core.rollouts.tool_use import NO_CALLS, ToolUse, answered_calls, ends_in_a_broken_call
 from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.rows.sinks import encode
 from kiln_core.views.blocks import Block, Heading, Note, Table
@@ -231,7 +231,7 @@ class RolloutReport(Report):
                     yield from groups.blocks(most=LINES_SHOWN)
         yield from self._ending_blocks()
         yield from self.tool_use.blocks()
-        if len(self) and not (self.scores or self.tool_use.conversations):
+        if len(self) and not self.scores:
             yield from RowList(self.rows, range(len(self)), "Answers").blocks()
 
     def _ending_blocks(self) -> Iterator[Block]:
@@ -277,9 +277,10 @@ def _tool_scores(tools: list[str], row: ScoredRow) -> dict[str, float]:
         return {}
     called = {name for name, _ in answered_calls(row.input)}
     scores = {f"called {name}": float(name in called) for name in tools}
+    is_broken = ends_in_a_broken_call(row.input)
     return scores | {
-        CALLED_ANY: float(bool(called)),
-        NO_FAILED_CALL: float(not row.input["tool_errors"]),
+        CALLED_ANY: float(bool(called) or is_broken),
+        NO_FAILED_CALL: float(not (row.input["tool_errors"] or is_broken)),
     }
 
 

@@ -44,6 +44,7 @@ from kiln_core.worlds.tasks import Task, WorldTask
 from kiln_sandbox import Cancel, Grants
 
 MAX_K, MAX_RETRIES, MOST_TURNS = 10_000, 10, 10_000
+REQUEST_FIELDS = {"temperature", "max_tokens", "top_p"}
 FILE_OPTIONS = {each.name for each in fields(DataFile)} - {"path"}
 
 
@@ -97,13 +98,17 @@ def rollout(
         keep_untouched: Also run and count the tasks that pass with nothing done.
         cache: Reuse the replies of the models that the scorers ask. The agent is always asked.
         retries: Further tries for a request that the service fails, or an attempt that we fail.
-        workers: AttemptsJob at once. By default 32, or one for each core if that is more.
+        workers: Attempts at once. By default 32, or one for each core if that is more.
         ray, out, overwrite, resume_anyway, progress, cancel: As for `score_rows`.
         other_options: `system_prompt`, `max_tool_iters` (50) and the environment's other settings,
             and the options with which `score_rows` reads a file.
     """
     settings: dict[str, Any] = dict(other_options)
     file_options = {name: settings.pop(name) for name in FILE_OPTIONS & settings.keys()}
+    for field_name in REQUEST_FIELDS & settings.keys():
+        raise KilnError(
+            f"{field_name} is the model's setting: give params={{{field_name!r}: ...}}."
+        )
     config = checked_settings(settings)
     _require_whole("k", k, 1, MAX_K)
     _require_whole("retries", retries, 0, MAX_RETRIES)
@@ -122,6 +127,8 @@ def rollout(
     )
     if tasks is None and (tools or columns):
         raise KilnError("Give the questions too: rollout(runner, model, rows, tools=[...]).")
+    if tools and in_worlds and isinstance(tasks, str) and not os.path.exists(tasks):
+        raise KilnError(f"There is no file {tasks!r:.80}. For one question, put it in a list.")
     if in_worlds:
         _refuse("worlds", tools=tools, columns=columns, **file_options)
         work = _in_worlds(runner, tasks, only, k, config, keep_untouched)
@@ -141,6 +148,12 @@ def rollout(
     name = name or agent.name
     kind = "worlds" if in_worlds else "questions"
     scoring = ConversationScorers.of(runner, scorers, kind, name, config.get("reuse"))
+    for scorer in () if work.has_reference else scoring.artifacts:
+        if "reference_data" in needs_of(scorer.code).needed:
+            raise KilnError(
+                f"The scorer {scorer.key} uses reference_data, but the questions have no other "
+                "column. Add one, or give reference_data a default in score()."
+            )
     stamp = json.dumps(
         [name, agent.described, config, keep_untouched], default=_kind, sort_keys=True
     )
@@ -182,6 +195,7 @@ class _Workload:
     grants: Sequence[Grants] = ()
     problems: Sequence[str] = ()
     data: str = ""
+    has_reference: bool = True
     notes: Callable[[list[Needs]], list[str]] = lambda needs: []
 
 
@@ -218,6 +232,7 @@ def _on_questions(
         questions.first,
         conditions,
         data=table.title,
+        has_reference=questions.has_reference,
         notes=lambda needs: [*table.notes, *lists_as_text(questions.feed, questions.sample, needs)],
     )
 

@@ -45,7 +45,7 @@ class Transcript(View):
     def call(self, number: int) -> CallResult:
         """Return the result of the call that is shown with this number, counting from 1."""
         if not self.calls:
-            raise KilnError("The model called no tool in this conversation.")
+            raise KilnError("No tool was run in this conversation.")
         if not 1 <= number <= len(self.calls):
             raise KilnError(f"There is no call {number}: the model made {len(self.calls)}.")
         if (result := self.calls[number - 1]) is None:

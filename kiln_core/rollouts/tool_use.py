@@ -11,6 +11,7 @@ from kiln_core.report.analysis import Analysis
 from kiln_core.report.rows import RowList
 from kiln_core.report.summary import count_cell
 from kiln_core.rollouts.added_columns import PACKED_TOOLS, is_finished, unpack_tools
+from kiln_core.rollouts.conversation import Ending
 from kiln_core.rollouts.report_rows import RolloutRows
 from kiln_core.views.blocks import Block, Heading, Note, Table, TableRow
 
@@ -46,6 +47,12 @@ def answered_calls(cells: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, An
     yield from answered[max(0, len(answered) - cells["tool_calls"]) :]
 
 
+def ends_in_a_broken_call(cells: Mapping[str, Any]) -> bool:
+    """Tell whether the model's last reply was a call that was cut off or could not be read."""
+    is_unanswered = any(message.get("tool_calls") for message in cells["trace"][-1:])
+    return is_unanswered or cells["ended"] == Ending.UNREADABLE_TOOL_CALL
+
+
 class ToolUse(Analysis):
     """Each tool's figures, as in `tool_use["weather"]`. In worlds a tool is called "world/tool"."""
 
@@ -65,10 +72,10 @@ class ToolUse(Analysis):
                 tools.update({each["function"]["name"]: ToolFigures() for each in offered})
             self.conversations += 1
             _count(tools, f"{cells['world']}/" if in_worlds else "", cells)
-            if not cells["tool_calls"]:
-                idle.append(row.row)
-            elif any(cells["tool_errors"].values()):
+            if any(cells["tool_errors"].values()) or ends_in_a_broken_call(cells):
                 failing.append(row.row)
+            elif not cells["tool_calls"]:
+                idle.append(row.row)
         self.tools = dict(tools)
         self.without_a_call = RowList(rows, idle, "No tool was called", show=ROWS_SHOWN)
         self.with_a_failed_call = RowList(rows, failing, "A call went wrong", show=ROWS_SHOWN)

@@ -45,12 +45,12 @@ class _Columns:
                 matched[name] = match
         return matched
 
-    def unfed(self, argument: str, matched: Mapping[str, str]) -> DataError:
+    def unfed(self, argument: str, matched: Mapping[str, str], may_default: bool) -> DataError:
         way_out = f'Name it with columns={{"{argument}": "NAME"}} (--column {argument}=NAME)'
         if taker := next((name for name in matched if matched[name] == argument), None):
             cause = f"The column {argument!r} was given to {taker!r}, so {argument} has none."
             return DataError(f"{cause} {way_out}.")
-        optional = "" if argument == "output" else f", or give {argument} a default in score()"
+        optional = f", or give {argument} a default in score()" if may_default else ""
         return self._missing(argument, f"{way_out}{optional}.")
 
     def _missing(self, column: str, way_out: str) -> DataError:
@@ -117,7 +117,8 @@ def plan_feed(
         supplied.add("reference_data")  # The other columns become it.
     for name in ARGUMENTS:
         if name in needed - supplied and (sample or columns.found):
-            raise columns.unfed(name, matched)
+            is_scored = any(needs.entry for needs in all_needs)  # Questions are read for no code.
+            raise columns.unfed(name, matched, may_default=is_scored and name != "output")
     sent = {name for needs in all_needs for name in needs.sent}
     for name in ("output", "task_input"):
         if name in sent and fed.get(name) in table.numeric:

@@ -68,6 +68,32 @@ def test_the_report_has_the_scores_and_how_each_tool_was_used(runner, model):
     assert report.by("answer")["cold"].scores["exact"].mean == 1
 
 
+def test_a_cut_off_call_went_wrong_and_does_not_blame_the_server(runner, model):
+    whole = rollout(runner, MODEL, ["Oslo"], tools=[WEATHER])
+    assert "Oslo → cold" in str(whole)  # The answer, and not what the tool printed.
+    model.answer = lambda request: calling(("weather", '{"city": "Os'), finish_reason="length")
+    cut = rollout(runner, MODEL, ["Oslo"], tools=[WEATHER])
+    assert cut.tool_use.with_a_failed_call.numbers == [0] and "No tool was called" not in str(cut)
+    scores = cut.compare(whole).scores
+    assert scores["called a tool"].difference.mean == 0
+    assert scores["no call went wrong"].difference.mean == -1
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (["Oslo"], {"scorers": EXACT}, "exact uses reference_data"),
+        ("Oslo", {"tools": [WEATHER]}, "put it in a list"),
+        (["Oslo"], {"temperature": 0}, "give params="),
+        ([{"question": "Oslo"}], {}, r"task_input=NAME\)\."),
+    ],
+)
+def test_unusable_questions_are_refused_with_the_way_out(runner, model, rows, options, message):
+    with pytest.raises(KilnError, match=message):
+        rollout(runner, MODEL, rows, **options)
+    assert not model.requests
+
+
 def test_with_no_tools_and_no_scorers_it_gives_answers(runner, model, tmp_path):
     chat = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Hello"}]
     report = rollout(runner, MODEL, ["One?", " ", chat], params={"seed": 1}, workers=1)
