@@ -83,7 +83,7 @@ def rollout(
     Args:
         model: "provider:name", an OpenAIEndpoint, a Strands model, or a function that makes a
             Strands model. A function that takes an argument is given the WorldTask or the row.
-        tasks: QuestionReader, as anything that `score_rows` reads or a list of texts. Or worlds: a
+        tasks: Questions, as anything that `score_rows` reads or a list of texts. Or worlds: a
             project, an AgentWorldModel folder, the path of either, or WorldTasks. By default
             the worlds of the runner's project.
         tools: What the model may call for a question: tools, or their names.
