@@ -318,8 +318,7 @@ class TaskAudit:
         return False
 
     def _script(self, start: int, choices: Sequence[Call], end: int) -> Script:
-        """Return a script of the solution, with calls[start:end] replaced by a choice that
-        works."""
+        """Script the solution, with the first choice that works in place of calls[start:end]."""
 
         def script(episode: Episode) -> bool:
             solutions.play(episode, self._calls[:start] if choices else [], self._cancel)
