@@ -392,7 +392,7 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
         ({"tools": ["add"]}, "tools does not apply"),
         ({"model": lambda: None}, "Strands"),
         ({"model": OpenAIEndpoint("m", "http://127.0.0.1:1", "UNSET_KEY")}, "UNSET_KEY"),
-        ({"max_turns": 3}, "no setting max_turns"),
+        ({"max_steps": 3}, "no setting max_steps"),
         ({"out": "out.csv"}, "JSON Lines"),
     ],
 )
