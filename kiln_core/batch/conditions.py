@@ -47,7 +47,7 @@ def stamp_of(
     conditions["Python"] = Condition("{}.{}".format(*sys.version_info), "text")
     conditions["the limits"] = Condition(repr(runner.limits), "digest", must_stay=False)
     identify = partial(_identify, runner)
-    codes = (code for each in artifacts for code in (each.code, *each.carried.sources))
+    codes = [code for each in artifacts for code in (each.code, *each.carried.sources)]
     conditions |= _code(artifacts) | _grants(grants) | files.conditions("\n".join(codes))
     for used in dict.fromkeys(name for code in codes for name in modules_used(code)):
         conditions |= identify(used)

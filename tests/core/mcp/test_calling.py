@@ -176,7 +176,7 @@ def test_a_busy_server_is_judged_only_once_no_call_waits_for_it(
 ):
     monkeypatch.setattr("kiln_core.mcp.connection.STUCK_SECONDS", 1.5)
     tools = {t.name: t for t in servers.add("plain", PLAIN | {"env": journal.entry["env"]}).tools}
-    context = SimpleNamespace(from_disk=False)
+    context = SimpleNamespace(from_disk=False, used=set())
     first = tools["pid"].invoke({}, context).result()
     patient = tools["sleep"].invoke({"seconds": 2}, context)
     abandoned = tools["sleep"].invoke({"seconds": abandoned_seconds}, context)

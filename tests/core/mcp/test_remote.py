@@ -11,7 +11,7 @@ from kiln_core.mcp.errors import ServerUnavailable
 from kiln_sandbox.surface import ToolCallError
 from tests.core.mcp.plain_server import answer
 
-TYPED = SimpleNamespace(from_disk=False)
+TYPED = SimpleNamespace(from_disk=False, used=set())
 
 
 def rpc_error(code, message):
