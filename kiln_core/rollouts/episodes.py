@@ -18,6 +18,7 @@ from kiln_core.rollouts.added_columns import (
     record_failure,
 )
 from kiln_core.rollouts.attempts import Play
+from kiln_core.rollouts.changed_rows import changed_rows
 from kiln_core.rollouts.conversation import Conversation, Ending, ToolAnswer, definition_of
 from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.plan import EpisodeInput
@@ -93,8 +94,8 @@ class WorldTasks:
                     answer, trace = conversation.answer, conversation.messages
                     verdict = episode.verify(verifier, answer, cancel, task=task.data, trace=trace)
                     _take_verdict(row, verdict)
+                    row.outputs |= changed_rows(episode, verdict.reward, cancel)
                     row.used = used_by(episode)
-                    row.warnings += episode.refusals
                     row.outputs[PACKED_TOOLS] = pack_tools(conversation.toolbox.definitions)
                 row.warnings += episode.refusals
         except WorldFailed as error:

@@ -25,6 +25,8 @@ class Outcomes:
     broken_verifiers: list[str] = field(default_factory=list)
     #: By "world/task", the episodes that earned 0 because the verifier failed on what they left.
     verifier_errors: Counter[str] = field(default_factory=Counter)
+    #: The numbers of the rewarded rows that changed more than their task's solution does.
+    beyond_solution: list[int] = field(default_factory=list)
     #: Episodes that were not run because their task passes with nothing done.
     left_out: int = 0
 
@@ -56,6 +58,8 @@ def count_outcomes(rows: Iterable[ScoredRow], in_worlds: bool) -> Outcomes:
                 untouched[task] = None
             if cells.get("fault") == "verifier":
                 broken[task] = None
+            if cells.get("beyond_solution"):
+                found.beyond_solution.append(row.row)
             if cells.get("verifier_error"):
                 found.verifier_errors[task] += 1
     found.passes_untouched, found.broken_verifiers = list(untouched), list(broken)

@@ -12,8 +12,10 @@ from kiln_core.report import ReportError
 from kiln_core.report.cell_values import shown
 from kiln_core.report.report import stored_rows
 from kiln_core.rollouts.added_columns import HIDDEN, REWARD, RUN, scorer_arguments
+from kiln_core.rollouts.changed_rows import CHANGES
 from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.views.layout import line
+from kiln_core.worlds.changes import Changes
 
 WORLD_COLUMNS = {"world", "task", "attempt"}
 CONVERSATION_COLUMNS = {name: name for name in ("task_input", "output", "trace")}
@@ -32,6 +34,9 @@ class RolloutRows(ScoredRows):
         view._adapt = _without_hidden
         view.columns = CONVERSATION_COLUMNS
         view.arguments = scorer_arguments
+        view.drawn = (
+            {CHANGES: lambda rows: Changes.from_excerpt(rows).blocks()} if in_worlds else {}
+        )
         view.caption = _episode_caption if in_worlds else _question_caption
         return view
 

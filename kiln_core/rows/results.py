@@ -213,6 +213,8 @@ class ScoredRows:
     #: Turns an input row into the arguments that a scorer is offered. Empty for a bad row.
     arguments: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
+    #: Draws the value of a column as blocks, where its JSON would be hard to read.
+    drawn: Mapping[str, Callable[[Any], Iterable[Any]]] = field(default_factory=dict, repr=False)
     #: The JSON of the inputs that the file holds masked, so that an audit scores the real ones.
     real_inputs: Mapping[int, bytes] = field(default_factory=dict, repr=False)
     #: Told of each file that is exported from these rows, which a resume must not take for input.

@@ -334,10 +334,16 @@ class Episode(View):
         key = self._known, self.now, moment, self.setup, json.dumps(calls)
         return solutions.kept(key, partial(solutions.solve, start, calls, unsteady_columns, cancel))
 
+    def changes_of(self, solved: Solved) -> Changes:
+        """Return the rows that a solution changes."""
+        if solved.changes is None:
+            solved.changes = changes_between(self.runner, self.world, solved.start, solved.database)
+        return solved.changes
+
     def is_unchanged_by(self, calls: Sequence[Call], cancel: Cancel | None = None) -> bool:
         """Return whether these calls would leave the rows as they were at the start."""
         solved = self.solved(calls, cancel)
-        return not (solved.broken_call or self.differences(solved, self._started, cancel))
+        return not (solved.broken_call or self.changes_of(solved))
 
     def differences(
         self,

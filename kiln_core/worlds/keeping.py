@@ -41,11 +41,12 @@ class KeptSolutions(View):
 
 
 def with_solutions(verifier: Verifier, found: Mapping[str, Solution]) -> Verifier:
-    """Return an unsaved copy of a verifier with these solutions, which are given by task id."""
+    """Return a copy of a verifier with these solutions, which are given by task id."""
+    copy = verifier.clone if verifier.path else verifier.changed
     own = {id: {"solution": calls, "answer": answer} for id, (calls, answer) in found.items()}
     if not verifier.tasks:
-        return verifier.clone(**own.get(verifier.key, {}))
-    return verifier.clone(tasks=[task | own.get(str(task["id"]), {}) for task in verifier.tasks])
+        return copy(**own.get(verifier.key, {}))
+    return copy(tasks=[task | own.get(str(task["id"]), {}) for task in verifier.tasks])
 
 
 def solved_by(

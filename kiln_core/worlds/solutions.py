@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from kiln_core.store.world_tasks import Call
+from kiln_core.worlds.changes import Changes
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.shown import brief
 from kiln_core.worlds.steps import Step
@@ -89,13 +90,16 @@ def play_again(
     return steps, renaming
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solved:
     """What a solution does. `unsteady` names the columns that it fills by clock or by chance."""
 
+    start: bytes
     steps: list[Step]
     database: bytes
     unsteady: list[str]
+    changes: Changes | None = None
+    """Its changed rows, once someone has asked for them."""
 
     @property
     def broken_call(self) -> Step | None:
@@ -114,6 +118,7 @@ def solve(
     `start` makes an episode from a random seed.
     """
     with closing(start(SOLUTION_SEED)) as episode:
+        first = episode.database()
         steps, database = play(episode, calls, cancel), episode.database()
     if calls:
         for seed in (SOLUTION_SEED + 1, SOLUTION_SEED):
@@ -122,8 +127,8 @@ def solve(
                 if went_alike(steps, play_again(episode, steps, cancel)[0]):
                     later = episode.database()
                     unsteady = [] if later == database else unsteady_columns(database, later)
-                    return Solved(steps, database, unsteady)
-    return Solved(steps, database, [])
+                    return Solved(first, steps, database, unsteady)
+    return Solved(first, steps, database, [])
 
 
 _kept: dict[Hashable, Solved] = {}
@@ -136,7 +141,7 @@ def kept(key: Hashable, find: Callable[[], Solved]) -> Solved:
         solved = find()
         if not any(step.failure for step in solved.steps):  # A crash or a timeout may not recur.
             with _keeping:
-                while _kept and sum(len(each.database) for each in _kept.values()) > KEPT_BYTES:
+                while _kept and sum(2 * len(each.database) for each in _kept.values()) > KEPT_BYTES:
                     del _kept[next(iter(_kept))]
                 _kept[key] = solved
     return solved

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring import CodeError
 from kiln_core.base.errors import KilnError
 from kiln_core.store import InvalidArtifact, Verifier, World
+from kiln_core.store.world_tasks import checked_now
 from kiln_nb.widgets.editing import Editor
 from kiln_nb.widgets.examples import SEED_STUB, VERIFIER_STUB, WORLD_STUB
 from kiln_nb.widgets.page import FieldError
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 
 class WorldForm(Editor):
     template, model, blank_code = "world_form.html", World, "app = None"
-    defining = ("name", "code", "timeout_seconds", "seed")
+    defining = ("name", "code", "timeout_seconds", "seed", "now")
 
     @property
     def world_key(self) -> str:
@@ -27,7 +30,7 @@ class WorldForm(Editor):
 
     def fill(self, artifact: Any) -> None:
         super().fill(artifact)
-        self.values |= {"seed": "", "seed file": ""}
+        self.values |= {"seed": "", "seed file": "", "now": getattr(artifact, "now", None) or ""}
         if artifact is None:
             self.values |= {"code": WORLD_STUB, "seed": SEED_STUB}
 
@@ -43,7 +46,13 @@ class WorldForm(Editor):
             raise FieldError("seed file", "Give the seed as SQL or as a file, not both.")
         seed, runner = Path(file) if file else sql if sql.strip() else None, self.session.runner
         try:
-            return draft_world(runner, name, code, seed=seed, probe=False, **self.settings())
+            now = checked_now(self.values["now"].strip() or None) or ""
+        except ValueError as error:
+            raise FieldError("now", f"{error}.") from None
+        try:
+            return draft_world(
+                runner, name, code, seed=seed, now=now, probe=False, **self.settings()
+            )
         except (CodeError, InvalidArtifact, FieldError):
             raise
         except KilnError as error:
@@ -57,7 +66,7 @@ class WorldForm(Editor):
 
 class VerifierForm(Editor):
     template, model, blank_code = "world_form.html", Verifier, VERIFIER_STUB
-    defining = ("name", "code", "timeout_seconds", "its world", "task")
+    defining = ("name", "code", "timeout_seconds", "its world", "task", "solutions")
 
     @property
     def world_key(self) -> str:
@@ -78,6 +87,7 @@ class VerifierForm(Editor):
 
     def fill(self, artifact: Any) -> None:
         super().fill(artifact)
+        self.values["solutions"] = ""  # JSON, by task id, of those kept since the last save.
         if artifact:
             self.values |= {"its world": artifact.world or "", "task": artifact.task}
         else:
@@ -91,16 +101,19 @@ class VerifierForm(Editor):
 
     def draft(self, code: str) -> Draft[Verifier]:
         from kiln_core.worlds import draft_verifier
+        from kiln_core.worlds.keeping import with_solutions
 
         name = self.typed_name("lends_a_book")
         if not self.world_key:
             raise FieldError("its world", "Make a world first, for it to verify.")
-        if not (task := self.values["task"]).strip():
+        task = None if self.origin and self.origin.tasks else self.values["task"]
+        if task is not None and not task.strip():
             raise FieldError("task", "Say what the agent is asked to do.")
-        runner = self.session.runner
-        return draft_verifier(
-            runner, name, code, world=self.world_key, task=task, **self.settings()
-        )
+        given = {"world": self.world_key, "task": task, **self.settings()}
+        made = draft_verifier(self.session.runner, name, code, **given)
+        kept = json.loads(self.values["solutions"] or "{}")
+        found = {id or made.artifact.key: solution for id, solution in kept.items()}
+        return replace(made, artifact=with_solutions(made.artifact, found)) if found else made
 
     def try_loading(self, artifact: Any, cancel: Cancel) -> None:
         """Run nothing, as under a cell: a verifier's top level may need its databases."""

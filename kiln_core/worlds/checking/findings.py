@@ -15,8 +15,8 @@ SHOWN_FINDINGS = 50
 NAMED_TASKS = 5
 
 
-@dataclass(frozen=True)
-class Proof:
+@dataclass(frozen=True, repr=False)
+class Proof(View):
     """An episode that shows a finding. Its calls, clock and random seed show it again."""
 
     world: str

@@ -1,6 +1,5 @@
 """Audit one task: its solution must earn the reward, and no near miss of that solution may."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -77,11 +76,6 @@ class TaskAudit:
     def _solved(self) -> Solved:
         return self._start.solved(self._calls, self._cancel)
 
-    @cached_property
-    def _solution_changes(self) -> Changes:
-        start = self._start
-        return changes_between(start.runner, start.world, start.database(), self._solved.database)
-
     def findings(self) -> Iterator[WorldFinding]:
         has_solution = self._task.get("solution") is not None
         if not has_solution and names(self._verifier, "solution_db_path"):
@@ -95,7 +89,7 @@ class TaskAudit:
             yield failed
 
     def _with_solution(self) -> Iterator[WorldFinding]:
-        changes_nothing = not self._solution_changes
+        changes_nothing = not self._start.changes_of(self._solved)
         yield from (untouched := list(self._untouched(may_pass=changes_nothing)))
         solution, writing = self._play_solution()
         verdict = self._judge(solution, self._answer)
@@ -310,7 +304,7 @@ class TaskAudit:
 
     def _reaches_other_rows(self, beyond: Changes) -> bool:
         for name, table in beyond.tables.items():
-            own = self._solution_changes.tables.get(name)
+            own = self._start.changes_of(self._solved).tables.get(name)
             touched = [*own.added, *(pair["after"] for pair in own.changed)] if own else []
             before = [*table.removed, *(pair["before"] for pair in table.changed)]
             if table.added or any(row not in touched for row in before):
@@ -365,7 +359,7 @@ class TaskAudit:
             episode.world.key,
             episode.now,
             episode.random_seed,
-            [(step.name, json.loads(json.dumps(step.arguments))) for step in episode.steps],
+            [(step.name, step.arguments) for step in episode.steps],
             [position for position, step in enumerate(episode.steps) if step.is_error],
             self._verifier.key,
             self._task["id"] if self._verifier.tasks else None,

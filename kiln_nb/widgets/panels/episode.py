@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
     from kiln_core.worlds import Episode, WorldTool
+
+LISTED_TASKS = 500
 
 
 class WorldPanel(Panel):
@@ -41,7 +44,7 @@ class WorldPanel(Panel):
         """Open the verifier or the world of this name, or else show where the code has the name."""
         page = self.page
         for other in page.related:
-            if other.key == name and other.kind in ("world", "verifier"):
+            if other.key == name.partition("#")[0] and other.kind in ("world", "verifier"):
                 page.frame.open_artifact(other)
                 return
         lines = enumerate(page.code.split("\n"), 1)
@@ -89,10 +92,25 @@ class EpisodePanel(WorldPanel):
     def tool_options(self) -> list[tuple[str, str]]:
         return [(tool.name, tool.name) for tool in self._tools()]
 
+    @property
+    def tasks(self) -> dict[str, tuple[Any, dict[str, Any]]]:
+        """The first tasks of each verifier, with that verifier, by the task's name."""
+        return {
+            verifier.name_of(task): (verifier, task)
+            for verifier in self.verifiers.values()
+            for task in verifier.all_tasks[:LISTED_TASKS]
+        }
+
+    @property
+    def task(self) -> dict[str, Any] | None:
+        """The task that is chosen."""
+        chosen = self.tasks.get(self.page.values["verifier"])
+        return chosen[1] if chosen else None
+
     def task_options(self) -> Iterator[tuple[str, str]]:
-        for name, verifier in self.verifiers.items():
-            task = clip(" ".join(verifier.task.split()), 1000)
-            yield name, f"{name}: {task[:90]}{'…' if task[90:] else ''}" if task else name
+        for name, (_, task) in self.tasks.items():
+            text = clip(" ".join((task.get("task") or task.get("user") or "").split()), 1000)
+            yield name, f"{name}: {text[:90]}{'…' if text[90:] else ''}" if text else name
 
     def inputs(self) -> dict[str, Any]:
         typed = {name: self.page.values[name] for name in ("verifier", "answer")}
@@ -103,8 +121,8 @@ class EpisodePanel(WorldPanel):
         self.output = None  # Its episode has ended.
 
     def reload(self) -> None:
-        if self.page.values["verifier"] not in self.verifiers:
-            self.page.values["verifier"] = next(iter(self.verifiers), "")
+        if self.page.values["verifier"] not in (tasks := self.tasks):
+            self.page.values["verifier"] = next(iter(tasks), "")
 
     def edited(self, field: str) -> None:
         if field == "world tool":
@@ -131,6 +149,7 @@ class EpisodePanel(WorldPanel):
         world, basis, runner = self.world(), self._world_basis(), page.session.runner
         self.on_end()
         self.reload()
+        task = self.task
 
         def begun(episode: Episode, cancel: Cancel) -> None:
             self.episode, self._started_on = episode, basis
@@ -142,7 +161,7 @@ class EpisodePanel(WorldPanel):
                 self.edited("world tool")
 
         def work(cancel: Cancel) -> Callable[[], None]:
-            return partial(begun, Episode(runner, world, cancel=cancel), cancel)
+            return partial(begun, Episode(runner, world, task=task, cancel=cancel), cancel)
 
         page.start("begin", work)
 
@@ -165,13 +184,45 @@ class EpisodePanel(WorldPanel):
 
         self.page.start("run", work)
 
+    def _chosen(self) -> tuple[Any, str | int | None]:
+        """Return the verifier as it is now, and the id of the chosen task if it has several."""
+        page = self.page
+        verifier, task = self.tasks.get(page.values["verifier"], (None, {}))
+        verifier = page.artifact() if page.kind == "verifier" else verifier
+        return verifier, task.get("id") if verifier and verifier.tasks else None
+
+    def on_solve(self) -> None:
+        """Keep the episode as the chosen task's solution, in the form or in a new version."""
+        from kiln_core.worlds import solved_by
+
+        page, episode, (verifier, task) = self.page, self.episode, self._chosen()
+        if not (episode and verifier) or self.is_of_an_old_world:
+            raise KilnError("This episode is out of date. Start again, then keep it.")
+        solve = partial(solved_by, verifier, episode, page.values["answer"], task)
+
+        def done(solved: Any) -> None:
+            said, found = (
+                f"Kept this episode as the solution of {solved.key}.",
+                solved.find_task(task),
+            )
+            if page.is_form and page.kind == "verifier":
+                kept = json.loads(page.values["solutions"] or "{}")
+                kept[str(found["id"]) if solved.tasks else ""] = found["solution"], found["answer"]
+                page.values["solutions"] = json.dumps(kept)
+                said += " It is not saved yet."
+            else:
+                page.session.define(solved, bool(verifier.path), show=False, if_free=True)
+                page.reload()
+            page.tell(said, "good")
+
+        page.start("keep", lambda cancel: partial(done, solve()))
+
     def on_verify(self) -> None:
-        page, is_own = self.page, self.page.kind == "verifier"
-        verifier = page.artifact() if is_own else self.verifiers.get(page.values["verifier"])
+        page, is_own, (verifier, task) = self.page, self.page.kind == "verifier", self._chosen()
         if not (self.episode and verifier):
             return
-        trace = page.panel(TalkPanel).trace
-        verify = partial(self.episode.verify, verifier, page.values["answer"], trace=trace)
+        given = {"trace": page.panel(TalkPanel).trace, "task": task}
+        verify = partial(self.episode.verify, verifier, page.values["answer"], **given)
 
         def work(cancel: Cancel) -> Output:
             verdict = verify(cancel)
@@ -201,3 +252,10 @@ class CheckPanel(WorldPanel):
         check = partial(check_world, self.page.session.runner, self.world())
         verifiers = list(self.verifiers.values())
         self.produce("check", lambda cancel: Output(check(verifiers, cancel), Markup()))
+
+    def on_keep(self, position: str) -> None:
+        """Keep a finding as a test, which fails until the fault is mended."""
+        if not (check := self.fresh):
+            raise KilnError("These findings are out of date. Check again, then keep one.")
+        record = partial(testing.from_finding, check.findings[int(position)])
+        self.page.panel(TestsPanel).add_recorded(record)

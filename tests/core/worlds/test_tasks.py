@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kiln_core import Verifier
+from kiln_core import Runner, Verifier
+from kiln_core.rollouts import rollout
 from kiln_core.store import InvalidArtifact
 from kiln_core.worlds import (
     AwmFolder,
     Episode,
+    ScriptedModel,
     WorldError,
     WorldTask,
     draft_verifier,
@@ -175,3 +177,34 @@ def test_an_import_sets_the_clock_and_builds_the_same_seed_twice(project, tmp_pa
     assert world.now == "2025-05-04T10:00:00"
     assert b"2025-05-11" in world.seed
     assert "already in the project" in import_folder(project, folder).notes[0]
+
+
+def test_a_report_shows_changed_rows_flags_damage_and_gives_solutions(warm_runner, project):
+    project.worlds.save(shop())
+    lax = """rows("SELECT 1 FROM orders WHERE id = 1 AND status = 'cancelled'")"""
+    asked = [{"id": name, "task": f"Cancel order 1, {name}."} for name in ("tidy", "wild", "idle")]
+    project.verifiers.save(judge(lax, tasks=asked))
+    project.verifiers.save(judge(SAME, "waits", solution=[]))
+    scripts = {"tidy": CANCEL[:1], "wild": [*CANCEL, ("cancel", {"order_id": 2})]}
+    runner = Runner(project, trust=True, sandbox=warm_runner.sandbox)
+
+    def run():
+        return rollout(runner, lambda task: ScriptedModel([*scripts.get(task.id, ()), "Done."]))
+
+    report = run()
+    rewards = {row.input["task"]: row.scores["reward"] for row in report.rows}
+    assert rewards == {"cancels#tidy": 1, "cancels#wild": 1, "cancels#idle": 0, "waits": 1}
+    assert "orders: 2 changed" in str(report.row(1))
+    kept = report.keep_solutions()
+    assert (kept.kept, list(kept.skipped)) == (
+        ["shop/cancels#tidy", "shop/cancels#wild"],
+        ["shop/cancels#idle"],
+    )
+    saved = project.verifiers["cancels"]
+    assert saved.find_task("tidy")["solution"] == CANCEL[:1]
+    project.verifiers.save(saved.clone(tasks=[each | {"solution": CANCEL[:1]} for each in asked]))
+    report = run()
+    assert report.outcomes.beyond_solution == [1]
+    beyond = report.row(1).input["beyond_solution"]
+    assert beyond == {"orders": {"changed": 1}, "refunds": {"added": 1}}
+    assert "changed more than the task's solution does: row 1." in str(report)
