@@ -81,12 +81,8 @@ def opened(**databases: bytes) -> sqlite3.Connection:
         if data:
             connection.deserialize(data, name=name)
     connection.execute("PRAGMA query_only = ON")
-    connection.text_factory = _leniently
+    connection.text_factory = lambda data: data.decode(errors="replace")
     return connection
-
-
-def _leniently(data: bytes) -> str:
-    return data.decode(errors="replace")
 
 
 def names(connection: sqlite3.Connection, side: str) -> list[str]:
@@ -111,9 +107,16 @@ def rows_apart(
     connection: sqlite3.Connection, table: str, side: str, other: str
 ) -> tuple[list[Row], list[Row]]:
     """Return the rows of a table that only `side` has, and those that only `other` has."""
-    (columns, ours), (other_columns, theirs) = (
-        _contents(connection, each, table) for each in (side, other)
-    )
+    try:
+        columns = other_columns = list(columns_of(connection, side, table))
+        if columns != list(columns_of(connection, other, table)) or "_rowid_" in columns:
+            raise sqlite3.OperationalError
+        ours = _unlike(connection, table, columns, side, other)
+        sizes = {_size(connection, each, table) for each in (side, other)}
+        theirs = _unlike(connection, table, columns, other, side) if ours or len(sizes) > 1 else []
+    except sqlite3.OperationalError:  # It has no row ids to pair by, or its columns have changed.
+        columns, ours = _contents(connection, side, table)
+        other_columns, theirs = _contents(connection, other, table)
     if ours == theirs:
         return [], []
     here, there = Counter(ours), Counter(theirs)
@@ -121,6 +124,23 @@ def rows_apart(
         [_row(columns, values) for values in (here - there).elements()],
         [_row(other_columns, values) for values in (there - here).elements()],
     )
+
+
+def _unlike(
+    connection: sqlite3.Connection, table: str, columns: list[str], side: str, other: str
+) -> list[tuple[Any, ...]]:
+    """Return the rows that the other side lacks under the same row id. Most never reach Python."""
+    names, table = list(map(_quoted, columns)), _quoted(table)
+    ours, theirs = (", ".join(f"{alias}.{name}" for name in names) for alias in "ab")
+    exactly = ", ".join(f"a.{name} COLLATE BINARY" for name in names)
+    return connection.execute(
+        f"SELECT {ours} FROM {side}.{table} a LEFT JOIN {other}.{table} b ON a._rowid_ = b._rowid_ "
+        f"WHERE b._rowid_ IS NULL OR ({exactly}) IS NOT ({theirs}) ORDER BY a._rowid_"
+    ).fetchall()
+
+
+def _size(connection: sqlite3.Connection, side: str, table: str) -> int:
+    return int(connection.execute(f"SELECT count(*) FROM {side}.{_quoted(table)}").fetchone()[0])
 
 
 def _quoted(name: str) -> str:
@@ -133,14 +153,7 @@ def _contents(
     if not (columns := list(columns_of(connection, side, table))):
         return [], []
     select = f"SELECT {', '.join(map(_quoted, columns))} FROM {side}.{_quoted(table)}"
-    try:
-        connection.text_factory = str  # Twice as quick, but it refuses text that is not UTF-8.
-        return columns, connection.execute(select).fetchall()
-    except sqlite3.OperationalError:
-        connection.text_factory = _leniently
-        return columns, connection.execute(select).fetchall()
-    finally:
-        connection.text_factory = _leniently
+    return columns, connection.execute(select).fetchall()
 
 
 def _row(columns: list[str], values: tuple[Any, ...]) -> Row:

@@ -170,7 +170,7 @@ class Guesser:
         if not IS_ID.search(name) and "enum" not in schema:
             found = self._from_seed(name, schema)[:2] if isinstance(value, str) and found else []
         if "enum" not in schema:
-            found = [*found[: TRIES - 1], *_nearby(value)]
+            found = [*found[: TRIES - 1], *_nearby(value, bool(IS_ID.search(name)))]
         # One that holds the other could be right too, as "Emma" is for "Emma, by Jane Austen".
         mine = str(value).casefold()
         return [
@@ -185,9 +185,10 @@ def _overlap(one: str, other: str) -> bool:
     return one == other or (min(len(one), len(other)) > 3 and (one in other or other in one))
 
 
-def _nearby(value: Any) -> list[Any]:
-    if not isinstance(value, str):
-        return [value + 1, value - 1] if value > 1 else [value + 1]
+def _nearby(value: Any, is_id: bool) -> list[Any]:
+    if not isinstance(value, str):  # A verifier may rightly let an amount be a little out.
+        near = [value + 1, value - 1] if value > 1 else [value + 1]
+        return near if is_id else [2 * value + 1, value // 2, *near]
     try:
         return [f"{date.fromisoformat(value[:10]) + timedelta(days=1)}{value[10:]}"]
     except (ValueError, OverflowError):

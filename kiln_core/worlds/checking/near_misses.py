@@ -342,7 +342,8 @@ class TaskAudit:
             self.near_misses += not (is_fresh and self._can_reuse)
             if not self._judge(episode, self._answer).complete:
                 return None
-        stamps = list(filter(_ONLY_A_STAMP.search, solved.unsteady))
+        columns = [f"{t}.{c}" for t, table in self._material.samples.items() for c in table]
+        stamps = list(filter(_ONLY_A_STAMP.search, columns))
         if not start.differences(solved, final, self._cancel, [*self._ignored, *stamps]):
             return None
         beyond = changes_between(start.runner, start.world, solved.database, final)

@@ -54,7 +54,7 @@ def test_a_missing_call_and_a_wrong_argument_are_found_with_their_rows(faults):
     assert less.proof.calls == CANCEL[:1]
     assert less.proof.rows["refunds"]["counts"] == {"removed": 1}
     (wrong,) = faults("any_amount", "accepts_wrong")
-    assert "amount=6 in place of 5, in call 2" in wrong.message
+    assert "amount=11 in place of 5, in call 2" in wrong.message
     assert not faults("any_amount", "accepts_less")
 
 

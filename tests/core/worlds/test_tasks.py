@@ -1,12 +1,16 @@
 """Tasks as data, the one-line verifier, and where solutions come from."""
 
 import json
+import sqlite3
+from collections import Counter
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kiln_core import Runner, Verifier
+from kiln_core.guest.worlds import tables
 from kiln_core.rollouts import rollout
 from kiln_core.store import InvalidArtifact
 from kiln_core.worlds import (
@@ -208,3 +212,22 @@ def test_a_report_shows_changed_rows_flags_damage_and_gives_solutions(warm_runne
     beyond = report.row(1).input["beyond_solution"]
     assert beyond == {"orders": {"changed": 1}, "refunds": {"added": 1}}
     assert "changed more than the task's solution does: row 1." in str(report)
+
+
+ROWS = st.lists(st.tuples(st.sampled_from([None, "a", "A", 1]), st.integers(0, 2)), max_size=5)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(ROWS, ROWS)
+def test_the_rows_apart_are_the_difference_of_two_multisets(ours, theirs):
+    def database(rows):
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("CREATE TABLE t (a COLLATE NOCASE, b)")
+            connection.executemany("INSERT INTO t VALUES (?, ?)", rows)
+            connection.commit()
+            return connection.serialize()
+
+    with closing(tables.opened(main=database(ours), other=database(theirs))) as both:
+        found = tables.rows_apart(both, "t", "main", "other")
+    counted = [Counter(tuple(row.values()) for row in rows) for rows in found]
+    assert counted == [Counter(ours) - Counter(theirs), Counter(theirs) - Counter(ours)]
