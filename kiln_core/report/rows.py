@@ -64,7 +64,10 @@ def row_fields(rows: ScoredRows, row: ScoredRow, *, full: bool) -> list[Block]:
     first = [rows.columns[name] for name in ("task_input", "output") if name in rows.columns]
     values = {name: row.input[name] for name in first if name in row.input} | row.input
     for name, value in list(values.items())[:fields]:
-        if messages := messages_in(value):
+        if value and name in rows.drawn:
+            blocks = list(rows.drawn[name](value))
+            body.append(Fold("", (), name, blocks, in_text=len(blocks), open=full))
+        elif messages := messages_in(value):
             turns = message_blocks(messages, fields, limit if full else limit // 2)
             size = [Cell(counted(len(messages), "message"))]
             body.append(Fold("", size, name, turns, in_text=len(turns), open=full))

@@ -34,10 +34,12 @@ from kiln_core.rollouts.outcomes import Outcomes, count_outcomes, was_played
 from kiln_core.rollouts.report_rows import RolloutRows, read_rows
 from kiln_core.rollouts.scorers import ConversationScorers, Rescoring, as_input
 from kiln_core.rollouts.simulation import INSTRUCTION
+from kiln_core.rollouts.solving import keep_solutions
 from kiln_core.rollouts.tool_use import NO_CALLS, ToolUse, answered_calls, ends_in_a_broken_call
 from kiln_core.rows.results import ScoreColumn, ScoredRow, ScoredRows
 from kiln_core.rows.sinks import encode
 from kiln_core.views.blocks import Block, Heading, Note, Table
+from kiln_core.worlds.keeping import KeptSolutions
 
 WORLD_TASK = ("world", "task")
 LINES_SHOWN = 10
@@ -177,6 +179,16 @@ class RolloutReport(Report):
         rows.cautions += warnings
         return RolloutReport(rows, self.title, in_worlds=self.in_worlds, runner=runner)
 
+    def keep_solutions(self, *rows: int, replace: bool = False) -> KeptSolutions:
+        """Save passing episodes in the project, as the solutions of tasks that have none.
+
+        Given rows' numbers, it keeps just those. They, or `replace`, replace a task's solution.
+        """
+        if not (self.in_worlds and self.runner):
+            raise ReportError("Solutions need a run in worlds, and a runner: read(path, runner).")
+        chosen = [self.rows.take([self.row(number).number])[0] for number in rows]
+        return keep_solutions(self.runner, chosen or self.rows, replace or bool(rows))
+
     def to_trajectories(self, path: str | PathLike[str]) -> Path:
         """Write JSON Lines of OpenAI-style `messages` and `tools`, for the rows that count."""
         named = (*WORLD_TASK, "attempt") if self.in_worlds else (*self.task, "attempt")
@@ -218,6 +230,9 @@ class RolloutReport(Report):
         if found.passes_untouched:
             fate = "left out of the figures" if found.left_out else "counted all the same"
             yield _listed(found.passes_untouched, f"Passing on an untouched database, and {fate}")
+        if found.beyond_solution:
+            numbers = [f"row {number}" for number in found.beyond_solution]
+            yield _listed(numbers, "Rewarded, but changed more than the task's solution does")
         if found.broken_verifiers:
             yield _listed(found.broken_verifiers, "With a broken verifier")
         if zeros := found.verifier_errors.total():

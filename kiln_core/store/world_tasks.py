@@ -37,8 +37,10 @@ def timestamp_of(now: str) -> float:
 
 def checked_solution(given: Any) -> list[Call] | None:
     """Return a solution as a list of (name, arguments). It may be given as an episode."""
-    if given is None:
-        return None
+    return None if given is None else list(map(tuple, _as_json(_calls_in(given), "a call")))
+
+
+def _calls_in(given: Any) -> list[Call]:
     if hasattr(given, "as_solution"):
         given = given.as_solution()
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
@@ -49,7 +51,7 @@ def checked_solution(given: Any) -> list[Call] | None:
     for number, call in enumerate(given, 1):
         match call:
             case [str(name), Mapping() as arguments]:
-                calls.append((name, _as_json(dict(arguments), f"call {number}")))
+                calls.append((name, dict(arguments)))
             case _:
                 raise ValueError(
                     f"call {number} must be a tool's name and a dict of arguments, not {call!r:.60}"
@@ -87,12 +89,10 @@ def _checked_task(task: TaskData) -> TaskData:
             raise ValueError(f'"{key}" must be text, not {type(task[key]).__name__}')
     if not (task.get("task") or task.get("user")):
         raise ValueError('there is no "task": the text that the agent is given')
-    solution = checked_solution(task.get("solution"))
-    plain: TaskData = _as_json(task | {"solution": None}, "a value")
-    if solution is None:
-        del plain["solution"]
-        return plain
-    return plain | {"solution": solution}
+    if task.get("solution") is None:
+        return dict(_as_json({k: v for k, v in task.items() if k != "solution"}, "a value"))
+    plain: TaskData = _as_json(task | {"solution": _calls_in(task["solution"])}, "a value")
+    return plain | {"solution": list(map(tuple, plain["solution"]))}
 
 
 def _as_json(value: Any, what: str) -> Any:

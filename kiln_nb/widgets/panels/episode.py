@@ -221,11 +221,11 @@ class EpisodePanel(WorldPanel):
         page, is_own, (verifier, task) = self.page, self.page.kind == "verifier", self._chosen()
         if not (self.episode and verifier):
             return
-        given = {"trace": page.panel(TalkPanel).trace, "task": task}
+        given: dict[str, Any] = {"trace": page.panel(TalkPanel).trace, "task": task}
         verify = partial(self.episode.verify, verifier, page.values["answer"], **given)
 
         def work(cancel: Cancel) -> Output:
-            verdict = verify(cancel)
+            verdict = verify(cancel=cancel)
             line = verdict.failure.line if verdict.failure and is_own else 0
             return Output(verdict, verdict.html, failed_line=line or 0)
 
