@@ -23,7 +23,7 @@ from kiln_core.rollouts.conversation import Conversation, Ending, ToolAnswer, de
 from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.plan import EpisodeInput
 from kiln_core.rollouts.resuming import used_by
-from kiln_core.rollouts.untouched import CannotVerify, Untouched
+from kiln_core.rollouts.untouched import CannotVerify, UntouchedCheck
 from kiln_core.rows.results import RowError, ScoredRow
 from kiln_core.store import Artifact
 from kiln_core.worlds.episode import Episode
@@ -59,12 +59,12 @@ class WorldTasks:
     )
 
     def player(self, runner: Engine) -> Play:
-        return partial(self._play, runner, Untouched())
+        return partial(self._play, runner, UntouchedCheck())
 
     def _play(
         self,
         runner: Engine,
-        untouched: Untouched,
+        untouched: UntouchedCheck,
         row: ScoredRow,
         attempt: EpisodeInput,
         begin: Begin,

@@ -28,7 +28,7 @@ class _Answer:
     finding_out: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Untouched:
+class UntouchedCheck:
     """A check that runs a verifier on the untouched database, once for each version of a task."""
 
     def __init__(self) -> None:
