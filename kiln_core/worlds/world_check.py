@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kiln_core.base.errors import KilnError
 from kiln_core.batch.progress import Progress
@@ -158,13 +158,16 @@ def _audit_tasks(
             if task.get("setup"):
                 start = untouched.again(SOLUTION_SEED, task=task, cancel=cancel)
                 start.close()
-            own = TaskAudit(start, verifier, task, material, cancel)
+            own = TaskAudit(start, verifier, task, material, cancel, over_near_misses)
             return list(own.findings()), own.near_misses
         except WorldError as error:
             return [_failure(verifier.name_of(task), error)], 0
 
     tasks = [(verifier, task) for verifier in verifiers for task in verifier.all_tasks]
-    for (verifier, task), (findings, tried) in zip(tasks, threads.map(audit, tasks), strict=True):
+    # The threads share out either the tasks or one task's near misses: doing both could deadlock.
+    maps: list[Callable[..., Any]] = [threads.map, map] if len(tasks) > 1 else [map, threads.map]
+    over_tasks, over_near_misses = maps
+    for (verifier, task), (findings, tried) in zip(tasks, over_tasks(audit, tasks), strict=True):
         check.tasks += 1
         check.near_misses += tried
         check.findings += findings

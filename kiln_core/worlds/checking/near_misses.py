@@ -1,6 +1,7 @@
 """Audit one task: its solution must earn the reward, and no near miss of that solution may."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -52,7 +53,10 @@ class AuditInputs:
 
 
 class TaskAudit:
-    """An audit of one task. `start` is an untouched episode with that task's setup."""
+    """An audit of one task. `start` is an untouched episode with that task's setup.
+
+    `each` maps a function over near misses, and may do so on several threads.
+    """
 
     def __init__(
         self,
@@ -61,7 +65,9 @@ class TaskAudit:
         task: TaskData,
         material: AuditInputs,
         cancel: Cancel | None,
+        each: Callable[..., Iterator[Proof | None]] = map,
     ) -> None:
+        self._each = each
         self._start, self._verifier, self._task = start, verifier, task
         self._material, self._cancel = material, cancel
         self._name = verifier.name_of(task)
@@ -70,11 +76,16 @@ class TaskAudit:
         self._tools = start.tools_by_name()
         self._can_reuse = False
         self._ignored: list[str] = []
+        self._counting = threading.Lock()
         self.near_misses = 0
 
     @cached_property
     def _solved(self) -> Solved:
         return self._start.solved(self._calls, self._cancel)
+
+    def _count(self) -> None:
+        with self._counting:
+            self.near_misses += 1
 
     def findings(self) -> Iterator[WorldFinding]:
         has_solution = self._task.get("solution") is not None
@@ -215,7 +226,7 @@ class TaskAudit:
 
     def _lazy(self, solution: Episode, changes_nothing: bool) -> Iterator[WorldFinding]:
         def passes(episode: Episode, answer: str) -> bool:
-            self.near_misses += 1
+            self._count()
             return self._judge(episode, answer).complete
 
         def finding(episode: Episode, answer: str, what: str) -> WorldFinding:
@@ -234,10 +245,12 @@ class TaskAudit:
             yield finding(solution, listed, "an answer that lists every candidate")
 
     def _less(self, writing: list[int]) -> Iterator[WorldFinding]:
-        for position in writing:
+        def without(position: int) -> Proof | None:
             rest = [step for n, step in enumerate(self._solved.steps) if n != position]
-            script = partial(solutions.play_again, earlier=rest, cancel=self._cancel)
-            if proof := self._paid(script):
+            return self._paid(partial(solutions.play_again, earlier=rest, cancel=self._cancel))
+
+        for position, proof in zip(writing, self._each(without, writing), strict=True):
+            if proof:
                 call = brief(spelled_call(*self._calls[position]), 120)
                 message = f"It passes without call {position + 1} of the solution, {call}."
                 yield WorldFinding("accepts_less", self._name, message, self._asked, proof)
@@ -245,12 +258,21 @@ class TaskAudit:
     def _wrong(self, writing: list[int]) -> Iterator[WorldFinding]:
         by_call = [[(n, *leaf) for leaf in self._dictated(n)] for n in writing]
         in_turn = filter(None, chain.from_iterable(zip_longest(*by_call)))
-        for position, place, value in sorted(islice(in_turn, MOST_ARGUMENTS), key=lambda e: e[0]):
+        chosen = sorted(islice(in_turn, MOST_ARGUMENTS), key=lambda leaf: leaf[0])
+
+        def changed(leaf: tuple[int, Place, Any]) -> Proof | None:
+            position, place, value = leaf
             name, arguments = self._calls[position]
             others = self._guesser(name).others(place, value)[:TRIES]
             calls = [(name, replaced(arguments, place, other)) for other in others]
-            if proof := self._paid(self._script(position, calls, position + 1)):
-                other = others[calls.index(proof.calls[position])]
+            return self._paid(self._script(position, calls, position + 1))
+
+        for (position, place, value), proof in zip(
+            chosen, self._each(changed, chosen), strict=True
+        ):
+            if proof:
+                name, arguments = proof.calls[position]
+                other = dict(leaves(arguments))[place]
                 change = f"{'.'.join(map(str, place))}={brief(repr(other), 60)}"
                 message = (
                     f"It passes with {change} in place of {brief(repr(value), 60)}, in call "
@@ -296,8 +318,11 @@ class TaskAudit:
                 extras[name] = [(name, replaced(arguments, place, other)) for other in others]
         known = [[call] for call in self._material.writes]
         end = len(self._calls)
-        for calls in [*extras.values(), *known][:MOST_DAMAGE]:
-            if proof := self._paid(self._script(end, calls, end), self._reaches_other_rows):
+        scripts = [
+            self._script(end, calls, end) for calls in [*extras.values(), *known][:MOST_DAMAGE]
+        ]
+        for proof in self._each(partial(self._paid, counts=self._reaches_other_rows), scripts):
+            if proof:
                 call = brief(spelled_call(*proof.calls[-1]), 160)
                 message = f"It passes when the solution is followed by {call}."
                 yield WorldFinding("accepts_damage", self._name, message, self._asked, proof)
@@ -339,7 +364,8 @@ class TaskAudit:
             with self._episode(is_fresh=is_fresh) as episode:
                 if script(episode) is False or (final := episode.database()) == solved.database:
                     return None
-            self.near_misses += not (is_fresh and self._can_reuse)
+            if not (is_fresh and self._can_reuse):
+                self._count()
             if not self._judge(episode, self._answer).complete:
                 return None
         columns = [f"{t}.{c}" for t, table in self._material.samples.items() for c in table]
