@@ -14,7 +14,17 @@ from dev import peer_python
 TOPICS = [
     *("calls", "own_code", "endurance"),
     *("notebook", "store", "workbench", "testing", "scoring", "reports", "review"),
-    *("mcp", "worlds", "episodes", "tasks", "questions", "rollouts", "evaluations", "scale"),
+    *(
+        "mcp",
+        "worlds",
+        "episodes",
+        "tasks",
+        "questions",
+        "rollouts",
+        "evaluations",
+        "trainers",
+        "scale",
+    ),
 ]
 PEERS = {
     "kiln": "kiln-ai",

@@ -1,13 +1,15 @@
-"""Serve a project's current tools over MCP, each call confined.
+"""Serve a project's current tools over MCP, or its worlds' tasks over OpenEnv, all confined.
 
     kiln-nb serve demo --print-config     what to paste into a client, which then starts this
     kiln-nb serve demo --http             listen on 127.0.0.1, and print the settings for that
+    kiln-nb serve demo --openenv          offer tasks, episodes and rewards to a trainer
 
-Clients are told when a save changes the list of tools.
+MCP clients are told when a save changes the list of tools.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import sys
@@ -15,12 +17,16 @@ from argparse import ArgumentParser, Namespace
 
 from kiln_core.base.errors import KilnError
 from kiln_nb.cli import print_json
-from kiln_nb.options import LIMITS, add_project_arguments, add_serving_flags, runner_from
+from kiln_nb.options import LIMITS, add_project_arguments, add_serving_flags, positive, runner_from
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kiln_core.serving.service import Service
     from kiln_core.store import Project
+
+FOR_OPENENV = ("host", "user", "max_turns", "max_steps", "max_sessions", "idle_timeout")
+FOR_MCP = ("http", "print_config", "tools", "reuse")
+MAX_SESSIONS = 256
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,9 +38,70 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="print the settings with which a client starts this server itself, and exit",
     )
+    add = parser.add_argument_group("for a trainer").add_argument
+    add("--openenv", action="store_true", help="serve the tasks of the worlds, or of --world")
+    add("--host", metavar="ADDRESS", help="listen here, and not on 127.0.0.1")
+    add("--user", metavar="PROVIDER:NAME", help="the model that plays the user")
+    add("--max-turns", type=positive, metavar="N", help="that user's messages (default: 30)")
+    add("--max-steps", type=positive, metavar="N", help="actions in an episode (default: 200)")
+    add("--max-sessions", type=positive, metavar="N", help="at once (default: 256)")
+    add("--idle-timeout", type=positive, metavar="SECONDS", help="frees a session (default: 600)")
 
 
 def run(args: Namespace) -> int:
+    for name in FOR_MCP if args.openenv else FOR_OPENENV:
+        if getattr(args, name):
+            verb = "does not go" if args.openenv else "goes"
+            raise KilnError(f"--{name.replace('_', '-')} {verb} with --openenv.")
+    return _serve_openenv(args) if args.openenv else _serve_mcp(args)
+
+
+def _serve_openenv(args: Namespace) -> int:
+    from contextlib import nullcontext
+    from importlib.util import find_spec
+
+    from kiln_core.base.extras import needs_extra
+    from kiln_core.base.words import counted
+    from kiln_core.llm.client import RETRIES
+    from kiln_core.rollouts.simulation import SimulatedUser
+    from kiln_core.serving import TOKEN_VARIABLE
+    from kiln_core.serving.guarded import IDLE_SECONDS, GuardedServer
+    from kiln_core.serving.listening import LOOPBACK
+    from kiln_core.serving.training import MAX_STEPS, ServedTasks
+
+    if args.max_turns and not args.user:
+        raise KilnError("--max-turns goes with --user.")
+    if find_spec("openenv") is None:
+        raise KilnError(needs_extra("openenv"))
+    # OpenEnv imports Gradio if it can, for a web page that we do not serve. That takes seconds.
+    sys.modules.setdefault("gradio", None)  # type: ignore[arg-type]
+    from kiln_core.serving.openenv_app import openenv_app
+
+    user = SimulatedUser.of(args.user, args.max_turns, RETRIES) if args.user else None
+    with runner_from(args) as runner, user.open() if user else nullcontext() as meet:
+        assert runner.project
+        tasks = ServedTasks(runner, runner.project, args.world, meet, args.max_steps or MAX_STEPS)
+        for problem in tasks.problems:
+            print(f"Not served: {problem}", file=sys.stderr)
+        idle = args.idle_timeout or IDLE_SECONDS
+        with GuardedServer(
+            openenv_app(tasks, args.max_sessions or MAX_SESSIONS, idle),
+            args.port or 0,
+            host=args.host or LOOPBACK,
+            require_token=not args.no_token,
+            idle_seconds=idle,
+        ) as server:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            is_secret = server.token and os.environ.get(TOKEN_VARIABLE)
+            url = f"{server.address}/${TOKEN_VARIABLE}" if is_secret else server.url
+            count = counted(len(tasks.by_name), "task")
+            print(f"Serving {count} over OpenEnv. Ctrl+C stops it.", file=sys.stderr)
+            print(json.dumps({"url": url}) if args.json else url, flush=True)
+            server.wait()
+    return 0
+
+
+def _serve_mcp(args: Namespace) -> int:
     from kiln_core.serving.tools import service_for
 
     if args.http and args.print_config:
@@ -87,8 +154,6 @@ def _serve_stdio(service: Service) -> None:
 
 
 def _serve_http(service: Service, args: Namespace) -> None:
-    import json
-
     from kiln_core.serving import TOKEN_VARIABLE
     from kiln_core.serving.http import HttpServer
 
