@@ -265,7 +265,7 @@ setup.installation.readable
 sys.platform = "darwin"
 sys.modules["landlockpy"] = sys.modules["pyseccomp"] = None
 source = levels._new_source("basic", setup)
-rules = source.confinement("/scratch", [])
+rules = source.confinement("/scratch", [], None)
 source.retire()
 for rule in rules["seatbelt"]:
     nono_py.CapabilitySet().platform_rule(rule)
