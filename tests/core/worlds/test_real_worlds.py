@@ -19,7 +19,8 @@ def test_the_check_finds_the_known_faults(outside_data, warm_runner):
     checks = list(check_all(warm_runner, AwmFolder(outside_data("AWM_DATA"))))
     assert [check.tools for check in checks] == [26, 18, 17, 10, 21, 23, 11, 17]
     findings = [finding for check in checks for finding in check.findings]
-    assert Counter(f.kind for f in findings) == {"passes_untouched": 4, "hidden_endpoint": 5}
+    known = {"passes_untouched": 4, "hidden_endpoint": 5, "write_fails": 8, "stale_clock": 4}
+    assert Counter(f.kind for f in findings) == known
     assert sum("Done." in finding.message for finding in findings) == 3
 
 
