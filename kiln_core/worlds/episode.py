@@ -304,6 +304,7 @@ class Episode(View):
             evidence.solved = None if calls is None else self.solved(calls, cancel)
             if problem := unsolved(evidence):
                 return Verdict(verifier, answer, None, problem, "", len(self.steps), task=task)
+            evidence.clock_gap = self._clock_gap(evidence.solved) if evidence.solved else 0
         verdict = verify(self.runner, verifier, evidence, cancel, self.reuse, explain)
         verdict.after_steps = len(self.steps)
         return verdict
@@ -320,15 +321,25 @@ class Episode(View):
             )
         return found
 
+    @property
+    def _solved_at(self) -> float:
+        """The Unix time at which solutions are played."""
+        is_shared = self.clock is None and not self.setup
+        return self.started_at - (self.started_at % SOLUTION_SECONDS if is_shared else 0)
+
+    def _clock_gap(self, solved: Solved) -> float:
+        """Return how many seconds apart the clock may have been for this episode and a solution."""
+        ended = time.time() if self.clock is None else self.clock
+        slept = sum(int(step.seconds) for step in (*self.steps, *solved.steps))
+        return ended - self._solved_at + len(solved.steps) * TICK_SECONDS + slept
+
     def solved(self, calls: Sequence[Call], cancel: Cancel | None = None) -> Solved:
         """Return what these calls do, when played from this episode's start."""
-        moment = self.started_at
-        if self.clock is None and not self.setup:
-            moment -= moment % SOLUTION_SECONDS
+        moment = self._solved_at
 
-        def unsteady_columns(first: bytes, second: bytes) -> list[str]:
+        def unsteady_columns(first: bytes, second: bytes) -> dict[str, str]:
             given = {"first": first, "second": second}
-            return list(read_tables(self.runner, self.world, "unsteady_columns", cancel, **given))
+            return dict(read_tables(self.runner, self.world, "unsteady_columns", cancel, **given))
 
         start = partial(self.again, _stopped_at=moment, reuse=self.reuse, cancel=cancel)
         key = self._known, self.now, moment, self.setup, json.dumps(calls)
@@ -356,7 +367,8 @@ class Episode(View):
         if final == solved.database:
             return {}
         databases = {"initial": self._started, "final": final, "solved": solved.database}
-        given = databases | {"ignore": list(ignore), "unsteady": solved.unsteady}
+        leeway = {"unsteady": solved.unsteady, "clock_gap": self._clock_gap(solved)}
+        given = databases | leeway | {"ignore": list(ignore)}
         return dict(read_tables(self.runner, self.world, "differences", cancel, **given))
 
     def as_solution(self) -> list[Call]:

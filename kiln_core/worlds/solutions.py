@@ -97,7 +97,7 @@ class Solved:
     start: bytes
     steps: list[Step]
     database: bytes
-    unsteady: list[str]
+    unsteady: dict[str, str]
     changes: Changes | None = None
     """Its changed rows, once someone has asked for them."""
 
@@ -110,7 +110,7 @@ class Solved:
 def solve(
     start: Callable[[int], Playable],
     calls: Sequence[Call],
-    unsteady_columns: Callable[[bytes, bytes], list[str]],
+    unsteady_columns: Callable[[bytes, bytes], dict[str, str]],
     cancel: Cancel | None,
 ) -> Solved:
     """Play a solution, and then again a little later and with other luck.
@@ -126,9 +126,9 @@ def solve(
                 episode.clock = (episode.clock or 0) + LATER_SECONDS
                 if went_alike(steps, play_again(episode, steps, cancel)[0]):
                     later = episode.database()
-                    unsteady = [] if later == database else unsteady_columns(database, later)
+                    unsteady = {} if later == database else unsteady_columns(database, later)
                     return Solved(first, steps, database, unsteady)
-    return Solved(first, steps, database, [])
+    return Solved(first, steps, database, {})
 
 
 _kept: dict[Hashable, Solved] = {}

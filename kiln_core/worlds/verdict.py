@@ -148,6 +148,7 @@ class Evidence:
     task: TaskData
     trace: list[Message] | None = None
     solved: Solved | None = None
+    clock_gap: float = 0
     pins: dict[str, Any] = field(default_factory=dict)
 
     def pin(self, clock: float | None, is_utc: bool, random_seed: int | None) -> None:
@@ -188,10 +189,11 @@ def verify(
     offered: dict[str, Any] = {"final_answer": evidence.answer, "trace": evidence.trace}
     if names(verifier, "task"):
         offered["task"] = as_json(evidence.task)
-    files, unsteady = {"initial.db": evidence.initial, "final.db": evidence.final}, []
+    files, unsteady = {"initial.db": evidence.initial, "final.db": evidence.final}, {}
     if evidence.solved:
         files["solution.db"], unsteady = evidence.solved.database, evidence.solved.unsteady
     given = {"offered": offered, "pins": evidence.pins, "unsteady": unsteady, "explain": explain}
+    given["clock_gap"] = evidence.clock_gap
     program = verifier_program(verifier, bool(evidence.pins))
     ran = runner.run(
         verifier,

@@ -27,13 +27,14 @@ def verify(
     compiled: CodeType | None,
     offered: dict[str, Any],
     pins: dict[str, Any],
-    unsteady: list[str],
+    unsteady: dict[str, str],
+    clock_gap: float,
     explain: bool,
 ) -> dict[str, Any]:
     """Call the verifier. The caller has put initial.db, final.db and perhaps solution.db here."""
     names = filter(os.path.exists, ("initial.db", "final.db", "solution.db"))
     paths = {name.replace(".db", "_db_path"): os.path.abspath(name) for name in names}
-    comparing.unsteady = unsteady
+    comparing.unsteady, comparing.clock_gap = unsteady, clock_gap
     try:
         if pins:
             _pin(**pins)

@@ -107,6 +107,9 @@ class TaskAudit:
         if not verdict.complete:
             yield self._unsolved(solution, self._answer)
             return
+        if names(self._verifier, "solution_db_path") and (stale := self._stale_id(writing)):
+            yield stale
+            return
         if isinstance(verdict.result, dict) and isinstance(verdict.result.get("ignored"), list):
             self._ignored = list(map(str, verdict.result["ignored"]))
         if untouched:  # It pays for nothing at all, so every near miss would be a finding.
@@ -151,6 +154,31 @@ class TaskAudit:
         step = steps[failed[0]]
         detail = step.failure.traceback if step.failure else ""
         return WorldFinding("unsolved", self._name, solutions.failing(step), detail, proof)
+
+    def _stale_id(self, writing: list[int]) -> WorldFinding | None:
+        """Report a write that misses its row, since the world now makes up another id for it."""
+        solved = self._solved
+        told = {key: v for key, v in self._task.items() if key not in ("solution", "answer")}
+        known = " ".join(str(value) for _, value in leaves(told))
+        for position, step in enumerate(solved.steps if solved.unsteady else ()):
+            tool = self._tools.get(step.name)
+            is_idle_write = tool and tool.method != "GET" and position not in writing
+            for place, value in leaves(step.arguments) if is_idle_write else ():
+                if (
+                    isinstance(value, str)
+                    and self._names_a_row(step.name, place)
+                    and not re.search(rf"(?<!\w){re.escape(value)}(?!\w)", known)
+                    and value.encode(errors="replace") not in solved.start
+                ):
+                    message = (
+                        f"The solution's call {step.spelled} changes nothing, and {value!r} is not "
+                        "in the task, the seed or an earlier reply. If the world now makes up "
+                        "other ids, play the task and keep its solution again."
+                    )
+                    proof = replace(self._proof(self._start, self._answer), calls=self._calls)
+                    return WorldFinding("unsolved", self._name, message, self._asked, proof)
+            known += f" {step.output}"
+        return None
 
     def _play_solution(self) -> tuple[Episode, list[int]]:
         """Play the solution, and find which calls write, and whether a process can be reused.

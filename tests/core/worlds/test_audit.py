@@ -3,7 +3,7 @@
 import pytest
 
 from kiln_core import Grants, Runner, testing
-from kiln_core.worlds import check_world
+from kiln_core.worlds import Episode, check_world
 from tests.core.worlds.shop import CANCEL, CODE, NOW, SAME, judge, shop
 
 CANCELLED = """rows("SELECT 1 FROM orders WHERE id = 1 AND status = 'cancelled'")"""
@@ -115,3 +115,14 @@ def test_no_call_is_made_up_where_it_would_have_real_effects(warm_runner, tmp_pa
         check = check_world(runner, shop(), FAULTY[:1])
     assert (check.findings, check.writes, check.proven) == ([], 0, [])
     assert "its grants make them real" in check.summary
+
+
+def test_a_solution_whose_made_up_id_is_out_of_date_is_not_proven(warm_runner):
+    quiet = CODE.replace("cursor.rowcount == 0", "False")
+    with Episode(warm_runner, shop(quiet)) as episode:
+        episode.call("approve", episode.call("refund", order_id=1, amount=5))
+        verifier = judge(SAME, solution=episode.as_solution())
+    assert check_world(warm_runner, shop(quiet), [verifier]).proven == ["cancels"]
+    edited = shop(quiet.replace("str(uuid.uuid4())", "uuid.uuid4().hex"))
+    check = check_world(warm_runner, edited, [verifier])
+    assert not check.proven and "keep its solution again" in check.findings[0].message

@@ -25,7 +25,7 @@ from kiln_core.worlds import (
     solved_by,
 )
 from tests.core.worlds.samples import library, write_folder, write_lines
-from tests.core.worlds.shop import CANCEL, NOW, SAME, judge, shop
+from tests.core.worlds.shop import CANCEL, CODE, NOW, SAME, judge, shop
 
 BY_TITLE = """\
 def verify_task_completion(final_db_path, task):
@@ -124,6 +124,29 @@ def test_same_changes_passes_over_made_up_values_and_nothing_else(warm_runner, n
     assert [reward(cancel), reward(cancel, slow), reward(cancel, refund, refund)] == [0, 0, 0]
     lenient = judge(SAME.replace("db_path)\n", "db_path, ignore=['refunds.due'])\n"))
     assert reward(cancel, slow, verifier=lenient) == 1
+
+
+@pytest.mark.parametrize(
+    ("due", "now"),
+    [
+        ("datetime('now', ?)", NOW),
+        ("datetime('now', ?)", None),
+        ("CAST(strftime('%s', 'now', ?) AS INTEGER)", NOW),
+        ("strftime('%s', 'now', ?) * 1000", NOW),
+    ],
+)
+def test_same_changes_refuses_a_time_that_is_an_hour_off(warm_runner, due, now):
+    code = CODE.replace("datetime('now', ?)", due).replace("} days", "} hours")
+
+    def reward(hours, waited=0):
+        with Episode(warm_runner, shop(code, now=now)) as episode:
+            for _ in range(waited):
+                episode.pass_time()
+            episode.call("cancel", order_id=1)
+            episode.call("refund", order_id=1, amount=5, days=hours)
+            return episode.verify(judge(SAME)).reward
+
+    assert [reward(3), reward(3, waited=900), reward(4), reward(2)] == [1, 1, 0, 0]
 
 
 def test_an_episode_becomes_a_solution_with_the_ids_of_its_replay(warm_runner):
