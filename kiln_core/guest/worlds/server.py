@@ -153,7 +153,9 @@ class WorldServer:
     def _restore(
         self, database: bytes, clock: float | None, generators: Message, draws: dict[str, int]
     ) -> None:
-        if database:
+        if database and self._lets_go_of_files():
+            Path(DATABASE).write_bytes(database)  # Several times as fast as SQLite's own copy.
+        elif database:
             put_rows(database)
         self._pins.advance_to(clock)
         self._variables.set_random_states(generators)

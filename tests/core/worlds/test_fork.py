@@ -83,3 +83,13 @@ def test_python_variables_come_along_or_the_fork_is_refused(warm_runner):
         episode.call("remember")
         with pytest.raises(WorldError, match="now= and random_seed="):
             episode.fork()
+
+
+def test_a_connection_that_the_world_keeps_open_sees_the_forks_rows(warm_runner):
+    code = DICE.code.replace('with sqlite3.connect("dice.db") as db', "with db")
+    world = World(name="kept", seed=SEED, code=code + 'db = sqlite3.connect("dice.db")\n')
+    with Episode(warm_runner, world, **PINS) as episode:
+        episode.call("note", text="a")
+        with episode.fork() as branch:
+            assert branch.call("note", text="b") == episode.call("note", text="b")
+            assert notes(branch) == ["seed", "a", "b"]
