@@ -48,7 +48,8 @@ def of_archiving(project: Project, artifact: Artifact) -> list[str]:
 def of_renaming(project: Project, old: Artifact, new: Artifact) -> list[str]:
     """Say what is affected if `new` takes over from `old` under another name or elsewhere."""
     said = []
-    if callers := _callers(project, old):
+    versions = project.tools.versions(old.key) if isinstance(old, CodeTool) else []
+    if callers := listed(caller.key for each in versions for caller in callers_of(project, each)):
         said.append(f"These call it as {old.key}, and keep that version until moved: {callers}.")
     if isinstance(old, Verifier):
         said += _of_losing_the_name(project, old)

@@ -7,10 +7,13 @@ from collections.abc import Iterator, Mapping
 from kiln_core.authoring.parsing import parse
 
 _STUBS = ("kiln_tools.set", "kiln_tools.set_error", "kiln_tools.expect")
+_NAMES_CALLED = re.compile(
+    r"kiln_tools\.calls\[-?\d+\]\.name|\[(\w+)\.name for \1 in kiln_tools\.calls\]"
+)
 
 
 def with_tools_renamed(code: str, names: Mapping[str, str]) -> str:
-    """Return the code with each `tools.old` and each stub of "old" under that tool's new name."""
+    """Rename each `tools.old`, each stub of "old", and each check that "old" was called."""
     try:
         tree = parse(code)
     except (SyntaxError, ValueError):
@@ -33,13 +36,17 @@ def _mentions(tree: ast.AST) -> Iterator[tuple[int, int, str]]:
         elif isinstance(node, ast.alias) and node.asname and node.name in modules:
             modules.add(node.asname)
     for node in ast.walk(tree):
-        found: ast.expr | None = None
+        found: list[tuple[ast.expr, object]] = []
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) in modules:
-            found, name = node, node.attr
+            found = [(node, node.attr)]
         elif isinstance(node, ast.Call) and ast.unparse(node.func) in _STUBS and node.args:
-            found, name = node.args[0], str(getattr(node.args[0], "value", ""))
-        if found and found.end_lineno and found.end_col_offset:
-            yield found.end_lineno, found.end_col_offset, name
+            found = [(node.args[0], getattr(node.args[0], "value", ""))]
+        elif isinstance(node, ast.Compare) and _NAMES_CALLED.fullmatch(ast.unparse(node.left)):
+            expected = ast.walk(node.comparators[0])
+            found = [(each, each.value) for each in expected if isinstance(each, ast.Constant)]
+        for place, name in found:
+            if place.end_lineno and place.end_col_offset:
+                yield place.end_lineno, place.end_col_offset, str(name)
 
 
 def names_as_text(code: str, name: str) -> bool:

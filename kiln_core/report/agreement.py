@@ -11,7 +11,13 @@ from kiln_core.report.analysis import Analysis
 from kiln_core.report.arrays import Floats
 from kiln_core.report.cell_values import ReportError
 from kiln_core.report.intervals import Estimate, estimate
-from kiln_core.report.label_values import GivenLabels, as_categories, as_numbers, written_labels
+from kiln_core.report.label_values import (
+    GivenLabels,
+    as_categories,
+    as_numbers,
+    first_spellings,
+    written_labels,
+)
 from kiln_core.report.repeats import PASS_MARKS
 from kiln_core.report.rows import RowList, score_badge
 from kiln_core.report.sample import Sample, is_whole
@@ -143,6 +149,7 @@ class Agreement(Analysis):
         return levels != labels, gaps
 
     def _compare_categories(self, scores: Floats, labels: Floats) -> tuple[Flags, Floats]:
+        scores = np.array(first_spellings(self._names), float)[scores.astype(int)]
         names, cells = self._names, Counter(zip(labels.data, scores.data, strict=True))
         self.confusion = {(names[int(a)], names[int(b)]): n for (a, b), n in sorted(cells.items())}
         commonest = Counter(labels.data) + Counter(scores.data)

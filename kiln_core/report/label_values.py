@@ -115,16 +115,21 @@ def as_categories(
 ) -> tuple[Floats, list[str]]:
     """Number each row's label by its place in `known`, whatever its case. Add any that are new."""
     renamed = {_folded(spelled(old)): spelled(new) for old, new in values.items()}
-    places = {_folded(name): place for place, name in reversed(list(enumerate(known)))}
-    exact = {name: place for place, name in enumerate(known)}
+    places = dict(zip(map(_folded, known), first_spellings(known), strict=True))
     labels, names = np.full(count, nan), list(known)
     for row, label in written:
         if label := renamed.get(_folded(label), label).strip():
             if _folded(label) not in places:
                 places[_folded(label)] = len(names)
                 names.append(label)
-            labels[row] = exact.get(label, places[_folded(label)])
+            labels[row] = places[_folded(label)]
     return labels, names
+
+
+def first_spellings(names: list[str]) -> list[int]:
+    """Return, for each name, the place of the first that differs from it at most in case."""
+    places: dict[str, int] = {}
+    return [places.setdefault(_folded(name), place) for place, name in enumerate(names)]
 
 
 def _folded(text: str) -> str:

@@ -13,7 +13,7 @@ from kiln_core.rows.header import (
     HEADER_SEARCH_LINES,
     Candidate,
     SoughtColumns,
-    find_header,
+    likeliest_header,
     skipped_note,
 )
 from kiln_core.rows.table import DataError, InputTable
@@ -72,7 +72,7 @@ def _separators(file: DataFile, start: list[str]) -> str:
 def _header(
     file: DataFile, start: list[str], sought: SoughtColumns
 ) -> tuple[Candidate | None, str]:
-    """Return the header and its separator. Where none has the columns, it is the first line."""
+    """Return the header and its separator."""
     separators = _separators(file, start)
     found: dict[int, tuple[Candidate, str]] = {}
     quotes = 0
@@ -92,8 +92,7 @@ def _header(
         quotes += line.count('"')
     if not found:
         return None, separators[0]
-    header = find_header([candidate for candidate, _ in found.values()])
-    return found[header.line if header else min(found)]
+    return found[likeliest_header([candidate for candidate, _ in found.values()]).line]
 
 
 def _candidate(

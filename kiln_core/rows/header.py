@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from kiln_core.rows.columns import loosely
@@ -71,6 +72,20 @@ def find_header(candidates: Sequence[Candidate]) -> Candidate | None:
     if below and below.fit == best.fit and _titles(below) != _titles(best):
         return below  # A row of labels for people, and then one of names for programs.
     return best
+
+
+def likeliest_header(candidates: Sequence[Candidate]) -> Candidate:
+    """Return the header or, where no row has the columns, the first row that is not a title."""
+    if header := find_header(candidates):
+        return header
+    for above, row in pairwise(candidates):
+        if above.fit.is_wide or not above.cells[0].strip():
+            break
+        # Otherwise the rows may be one column of text that has commas in it.
+        is_set_apart = len(above.cells) == len(row.cells) or row.line > above.last_line + 1
+        if row.fit.is_wide and is_set_apart:
+            return row
+    return candidates[0]
 
 
 def _is_like(row: Candidate, header: Candidate) -> bool:

@@ -70,7 +70,7 @@ def _require_in_sample(table: InputTable, path: str, steps: list[str], sample: l
         except _NoField as problem:
             problems.append(problem)
     if problems and len(problems) == len(sample):
-        raise DataError(f"The first rows of {table.name} have no {path!r}: {problems[0]}.")
+        raise DataError(f"{table.name} has no {path!r} in its first rows: {problems[0]}.")
 
 
 def _with_fields(row: Row, routes: Mapping[str, list[str]]) -> Row:

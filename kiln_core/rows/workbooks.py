@@ -14,6 +14,7 @@ from kiln_core.rows.header import (
     Candidate,
     SoughtColumns,
     find_header,
+    likeliest_header,
     skipped_note,
 )
 from kiln_core.rows.sheet_xml import SheetDetails, sheet_details
@@ -31,7 +32,7 @@ def read_workbook(file: DataFile, sought: SoughtColumns) -> InputTable:
     }
     name = _only_sheet_that_fits(file, candidates)
     sheet, details = sheets[name], sheet_details(file, name)
-    header = find_header(candidates[name]) or next(iter(candidates[name]), None)
+    header = likeliest_header(candidates[name]) if candidates[name] else None
     first, left = header.line if header else 0, _left(sheet)
     body = [list(map(_cell_text, cells[left:])) for cells in _cells(sheet, details, first)]
     above = (" ".join(filter(None, row.cells)) for row in candidates[name] if row.line < first)

@@ -73,8 +73,8 @@ class ScoringRuns:
 
     def before(self, run: ScoringRun) -> ScoringRun | None:
         """Return the last run before this one that finished the same data."""
-        same = (each for each in self.all() if each.is_finished and each.source == run.source)
-        return next((each for each in same if each.id < run.id), None)
+        same = (each for each in self.all() if each.is_finished and each.data == run.data)
+        return next((each for each in same if each.source == run.source and each.id < run.id), None)
 
     def keep(self, run: ScoringRun) -> None:
         state_folder("runs", self._folder.name)

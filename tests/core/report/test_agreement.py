@@ -59,3 +59,10 @@ def test_no_labels_is_an_error_not_a_figure():
         report_of([1, 0], label=["", ""]).agreement("label")
     with pytest.raises(ReportError, match="Name the column"):
         report_of([1, 0]).agreement()
+
+
+def test_a_scorers_own_spellings_of_a_label_are_one_class():
+    scored = [{"scores": {"ok": text}} for text in ("Yes", "yes", "YES", "no")]
+    found = report_of(scored, kind="label", label=["yes", "Yes", "yes", "yes"]).agreement("label")
+    assert (found.rate.mean, found.disagreements.numbers) == (0.75, [3])
+    assert found.confusion == {("Yes", "Yes"): 3, ("Yes", "no"): 1}

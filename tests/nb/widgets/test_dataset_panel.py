@@ -123,3 +123,34 @@ def test_a_review_of_labels_in_a_cell(bench):
     assert form.page.find("b") is None and "labelled new" in form.part("Agreement")
     [cell] = form.cells
     assert cell.startswith("%%kiln_test kind") and 'scores["kind"] == "new"' in cell
+
+
+def test_a_title_hides_no_column_and_each_sheet_has_its_own_earlier_run(bench, project, tmp_path):
+    project.scorers.save(scorer())
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        for name, rows in {"June": SHEET, "July": [SHEET[0], ["3+3?", "6", "6"]]}.items():
+            sheet = book.add_worksheet(name)
+            for number, cells in enumerate([["Results"], *rows]):
+                sheet.write_row(number, 0, cells)
+    form = fill(open_form(bench, "book.xlsx"), {"Sheet": "June"})
+    assert "Question Model answer Gold" in form.part("Preview")
+    form.fill(COLUMNS).click("Score the file")
+    assert "earlier run" not in fill(form, {"Sheet": "July"}).click("Score the file").part("Report")
+    report = fill(form, {"Sheet": "June"}).click("Score the file").part("Report")
+    assert "Change from the earlier run" in report
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("Results\n\nReply,Gold\n4,4\n", ["Reply", "Gold"]),
+        ("Results;\nReply;Gold\n4;4\n", ["Reply", "Gold"]),
+        ("Reply\nYes, sir\nNo, sir\n", ["Reply"]),
+        (",Reply\n0,Yes\n1,No\n", ["column_1", "Reply"]),
+    ],
+)
+def test_the_columns_on_offer_are_never_a_title(bench, project, tmp_path, text, columns):
+    project.scorers.save(scorer())
+    (tmp_path / "rows.csv").write_text(text)
+    form = open_form(bench, "rows.csv")
+    assert form.window.page.panels["dataset"].file.preview.columns == columns

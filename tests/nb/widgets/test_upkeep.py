@@ -2,6 +2,7 @@
 
 import json
 
+from kiln_core.authoring.renaming import with_tools_renamed
 from kiln_nb.widgets.tool_form import function_name_for
 from tests.core.mcp.helpers import DESK
 from tests.core.store.samples import scorer, tool, verifier, world
@@ -150,3 +151,20 @@ def test_a_server_that_has_stopped_is_not_shown_as_connected(bench):
     assert "own connected" in page.click("Add the server").part("Servers")
     bench.run("%kiln_serve stop")
     assert "own not connected" in bench.open("MCP servers").part("Servers")
+
+
+def test_a_rename_names_the_callers_of_earlier_versions_too(bench, project):
+    bench.run(DOUBLE)
+    bench.run(CALLER)
+    bench.run(DOUBLE + "\n# A second edit.")
+    form = bench.open("double", "Edit", "1. Define").fill({"Function name": "twice"})
+    assert ": caller." in form.click("Save").notices
+
+
+def test_a_callers_tests_expect_the_new_name_and_keep_their_data():
+    test = """
+assert kiln_tools.calls[0].name == "{0}"
+assert [call.name for call in kiln_tools.calls] == ["{0}", "other", "{0}"]
+assert kiln_tools.calls[0].arguments["text"] == "old"
+"""
+    assert with_tools_renamed(test.format("old"), {"old": "new"}) == test.format("new")
