@@ -21,12 +21,14 @@ from kiln_core.cluster.private_ray import NO_ACCELERATORS, private
 from kiln_core.report import Report
 from kiln_core.rollouts import OpenAIEndpoint, rollout
 from kiln_core.rollouts.plan import EpisodePlan
+from kiln_core.worlds import ScriptedModel, tasks_of
 from kiln_core.worlds.seeds import seed_of
 from kiln_sandbox.cleanup import has_exited
 from tests.core.llm.model_server import JUDGED, ModelServer, calling
 from tests.core.mcp.helpers import DESK, eventually, make_tool
 from tests.core.rollouts.samples import ALWAYS, BROKEN, NEVER, adds_dune, folder_of
 from tests.core.worlds.samples import HAS_DUNE
+from tests.core.worlds.shop import CANCEL, SAME, judge, shop
 
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, **NO_ACCELERATORS}
 QUICK_TO_NOTICE = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
@@ -181,6 +183,15 @@ def test_episodes_equal_local_ones(cluster, tmp_path, monkeypatch):
     seed = seed_of(attempt.task.world)
     shutil.rmtree(folder)
     assert seed_of(pickle.loads(sent).task.world) == seed
+
+
+def test_pinned_episodes_repeat_on_workers(cluster):
+    verifier = judge(SAME, tasks=[{"task": "Cancel order 1.", "solution": CANCEL}])
+    model, tasks = ScriptedModel([*CANCEL, "Done."]), tasks_of(shop(), verifier)
+    with Runner(trust=True) as runner:
+        here, there = (rollout(runner, model, tasks, random_seed=7, ray=r) for r in (None, True))
+    assert list(there.rows) == list(here.rows) and here.reward == 1
+    assert here.row(0).input["changes"]["refunds"]["added"][0]["due"] == "2026-02-21 12:00:01"
 
 
 def test_what_cannot_travel_is_named(cluster):
