@@ -61,7 +61,7 @@ class SimulatedUser:
             model = agent_model(given, None, retries, lambda: None)
         else:
             model = AgentModel(lambda made: made, {}, retries)
-            if not callable(given):
+            if not callable(given) or inspect.iscoroutinefunction(given):
                 _check(given)
         return cls(given, model, max_turns or MAX_TURNS)
 
@@ -117,6 +117,11 @@ def _check(user: Any) -> Any:
     if isinstance(user, list | tuple):
         if not user or not all(isinstance(line, str) and line.strip() for line in user):
             raise KilnError(f"The user's script is a list of one or more texts, not {user!r:.60}.")
+    elif inspect.iscoroutinefunction(user):
+        raise KilnError(
+            "The user's function cannot be async. Write it with def: each conversation has a "
+            "thread of its own, so it may wait."
+        )
     elif not (is_strands_model(user) or (callable(user) and _takes(user, 2))):
         raise KilnError(f"{KINDS} Here it is a {type(user).__name__}.")
     return user

@@ -114,6 +114,14 @@ def test_the_user_is_a_script_or_a_function(play, user):
     ]
 
 
+def test_an_async_user_is_refused_before_the_run(play):
+    async def user(instruction, messages):
+        return "A seat."
+
+    with pytest.raises(KilnError, match="cannot be async"):
+        play(user=user)
+
+
 def test_what_ends_a_conversation(play):
     talkative = ["A seat."] * 9
     cut = only(play(user=talkative, max_turns=2))
