@@ -40,7 +40,7 @@ def clip(value: object, limit: int = 2000) -> str:
 
 def prose(message: str) -> Markup:
     """Return a message of ours as HTML, with what it puts in backticks set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", text(message)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(text(message))))
 
 
 def pretty(value: object, indent: int | None = 2) -> str:

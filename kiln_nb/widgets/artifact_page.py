@@ -357,6 +357,7 @@ class ArtifactPage(Page):
                 panel.take_over(before.panels[name])
         self.settle()
         before.settle()
+        self.unsaved_offers.catch_up()  # The text of the page before may have just been saved.
 
     def leave(self) -> None:
         super().leave()

@@ -31,3 +31,7 @@ def test_code_is_numbered_from_its_first_line():
     page = markup.code('\ndef f():\r\n    """a\n    b"""\n', first_line=8, marked=[9])
     assert visible(page).splitlines() == [" 8  ", " 9  def f():", '10      """a', '11      b"""']
     assert re.search(r'kiln-marked"><span class="kiln-gutter"> 9', page)
+
+
+def test_backticks_become_code_and_their_text_is_escaped_once():
+    assert markup.prose("Run `a < b` & go.") == "Run <code>a &lt; b</code> &amp; go."

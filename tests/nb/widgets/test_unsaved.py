@@ -104,3 +104,10 @@ def test_with_no_state_folder_the_form_says_so_and_the_kernel_keeps_the_text(ben
     monkeypatch.setenv("KILN_NB_STATE", str(bench.folder / "project.kiln" / "state"))
     assert "will not outlive this kernel" in new_tool(bench).notices
     assert bench.open("Continue").value("Code") == CODE
+
+
+def test_text_that_was_just_saved_is_not_offered(bench):
+    form, drawn = new_tool(bench), []
+    form.window.on_draw = lambda: drawn.append(form.window.page.html())
+    form.click("Save")
+    assert "Saved shout" in drawn[-1] and "Not saved yet" not in drawn[-1]
