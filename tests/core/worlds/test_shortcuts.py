@@ -27,7 +27,7 @@ from tests.sandbox.test_calls import JSON
 SERVE = """
 import asyncio, sys, fastapi.routing
 from kiln_core.guest.worlds import server, warm_up
-world = server.Server(sys.argv[1], "<world>", 1, b"", False)
+world = server.WorldServer(sys.argv[1], "<world>", 1, b"", False, None, False)
 call = {"name": "add_book", "arguments": {"title": "Dune"}}
 reply = asyncio.run(world.handle({"id": 1, "method": "tools/call", "params": call}))
 is_ours = getattr(fastapi.routing, "_extract_endpoint_context", None) is warm_up._place_of
