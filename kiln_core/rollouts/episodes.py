@@ -84,6 +84,7 @@ class WorldTasks:
                 passes = untouched.passes(attempt["version"], episode, verifier, cancel)
                 row.outputs = {"passes_untouched": passes}
                 if passes and not self.keep_untouched:
+                    row.used = used_by(episode, verifier)
                     return
                 conversation = Conversation(opening, WorldTools(episode), TurnLimits.of(config))
                 conversation.run(begin(task, cancel), cancel)
@@ -95,7 +96,7 @@ class WorldTasks:
                     verdict = episode.verify(verifier, answer, cancel, task=task.data, trace=trace)
                     _take_verdict(row, verdict)
                     row.outputs |= changed_rows(episode, verdict.reward, cancel)
-                    row.used = used_by(episode)
+                    row.used = used_by(episode, verifier)
                     row.outputs[PACKED_TOOLS] = pack_tools(conversation.toolbox.definitions)
                 row.warnings += episode.refusals
         except WorldFailed as error:

@@ -9,6 +9,7 @@ from typing import Any
 from kiln_core.batch.packages import modules_used
 from kiln_core.rollouts.endpoint import OpenAIEndpoint, ProviderModel
 from kiln_core.rows.stamps import Condition, Conditions
+from kiln_core.store import Verifier
 from kiln_core.worlds.episode import Episode
 
 _NAMES_A_KEY = re.compile(r"(?i)(key|token|secret|password)$")
@@ -23,9 +24,9 @@ def agent_conditions(model: Any) -> Conditions:
     return {"the agent": Condition(repr(_outline(model, set())))}
 
 
-def used_by(episode: Episode) -> tuple[str, ...]:
-    """Name the libraries that an episode's world and verifiers import."""
-    artifacts = [episode.world, *(verdict.verifier for verdict in episode.verdicts)]
+def used_by(episode: Episode, verifier: Verifier) -> tuple[str, ...]:
+    """Name the libraries that an episode's world and its verifier import."""
+    artifacts = episode.world, verifier
     codes = (code for each in artifacts for code in (each.code, *each.carried.sources))
     stated = (name for code in codes for name in modules_used(code))
     editable = [*episode.connection.process.editable_imports]

@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kiln_core import Grants, Limits, Runner
+from kiln_core import Grants, Limits, Runner, Verifier, World
 from kiln_core.batch import OutputError, granted_files, packages
 from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, rollout
+from kiln_core.worlds import ScriptedModel, WorldTask
 from kiln_sandbox import secrets
 from tests.core.batch.first_format import runs
 from tests.core.llm.model_server import JUDGED, ModelServer
@@ -247,6 +248,15 @@ def test_editable_packages_behind_a_world_and_a_verifier_are_recorded(tmp_path):
         found = json.loads(pathlib.Path("e.jsonl").read_text())["made_with"]["conditions"]
     """)
     assert {"the editable package stock", "the editable package marks"} <= found.keys()
+
+
+def test_an_episode_that_is_left_out_records_its_verifiers_packages(runner, out):
+    world = World(name="w", code="import fastapi\napp = fastapi.FastAPI()")
+    check = "import yaml\ndef verify_task_completion(final_db_path): return {'result': 'complete'}"
+    task = WorldTask(world=world, verifier=Verifier(name="v", task="Go.", code=check))
+    report = rollout(runner, ScriptedModel(["Done."]), [task], out=out)
+    assert report.outcomes.passes_untouched
+    assert "the package pyyaml" in json.loads(out.read_text())["made_with"]["conditions"]
 
 
 def test_a_judge_may_get_a_new_key_but_no_new_model_or_address(score, monkeypatch):
