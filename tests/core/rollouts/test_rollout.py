@@ -57,6 +57,7 @@ def test_the_report_keeps_the_agents_failures_apart_from_the_tasks(warm_runner, 
     assert report.reward == 0.5
     assert report.by_task()["town_library", "town_library_0"].scores["reward"].mean == 1
     assert vars(report.outcomes) == {
+        "beyond_solution": [],
         "endings": {"task_complete": 4},
         "faults": {"verifier": 2},
         "retried": 0,
