@@ -64,7 +64,7 @@ def row_fields(rows: ScoredRows, row: ScoredRow, *, full: bool) -> list[Block]:
     first = [rows.columns[name] for name in ("task_input", "output") if name in rows.columns]
     values = {name: row.input[name] for name in first if name in row.input} | row.input
     for name, value in list(values.items())[:fields]:
-        if value and name in rows.drawn:
+        if name in rows.drawn and value:
             blocks = list(rows.drawn[name](value))
             body.append(Fold("", (), name, blocks, in_text=len(blocks), open=full))
         elif messages := messages_in(value):

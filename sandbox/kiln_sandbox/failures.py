@@ -64,6 +64,12 @@ def raised(report: dict[str, Any], hints: tuple[str, ...], limits: Limits) -> Fa
     )
 
 
+def has_alarm_rung(stderr: PrintedText) -> bool:
+    """Tell whether a process that times itself has ended because its time was up."""
+    start = _DUMP.search(stderr.tail)
+    return bool(start and start[0].startswith(b"Timeout"))
+
+
 def take_stack(stderr: PrintedText) -> Frames:
     """Remove a dying process's stack dump from its printed text, and return the author's frames."""
     if not (start := _DUMP.search(stderr.tail)):

@@ -315,6 +315,8 @@ class Process:
         self.has_spawned = True  # We can no longer be sure that it did not.
         exit_code = child.exit_code()
         child.drain()
+        # In a batch, its own alarm may have started a moment before our clock.
+        is_late = is_late or failures.has_alarm_rung(child.stderr)
         frames = failures.take_stack(child.stderr)
         if self._was_killed:
             return CANCELLED

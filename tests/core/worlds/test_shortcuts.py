@@ -19,7 +19,7 @@ from kiln_core.guest.worlds.forking import FORKS_BEFORE_COMPILING
 from kiln_core.guest.worlds.requests import indented
 from kiln_core.worlds import AgentWorldModelEnv, Episode, ScriptedModel, WorldTask, seed_from_sql
 from kiln_core.worlds.programs import verifier_program
-from kiln_core.worlds.verdict import verify
+from kiln_core.worlds.verdict import Evidence, verify
 from kiln_sandbox import Program
 from tests.core.worlds.samples import LIBRARY, SEED, library, verifier
 from tests.sandbox.test_calls import JSON
@@ -28,7 +28,7 @@ SERVE = """
 import asyncio, sys, fastapi.routing
 from kiln_core.guest.worlds import server, warm_up
 world = server.WorldServer(sys.argv[1], "<world>", 1, b"", False, None, False)
-call = {"name": "add_book", "arguments": {"title": "Dune"}}
+call = {"name": "add_book", "arguments": {"title": "Dune"}, "_meta": {"clock": None}}
 reply = asyncio.run(world.handle({"id": 1, "method": "tools/call", "params": call}))
 is_ours = getattr(fastapi.routing, "_extract_endpoint_context", None) is warm_up._place_of
 print(reply["result"]["_meta"]["status"], is_ours)
@@ -89,7 +89,8 @@ def test_a_verifier_gets_the_exact_bytes_of_a_database_that_grew_or_shrank(warm_
         "return [open(p, 'rb').read().hex() for p in (initial_db_path, final_db_path)]"
     )
     for pair in ((small, large), (large, small), (b"", small), (small, small)):
-        assert verify(warm_runner, reader, *pair).result == [data.hex() for data in pair]
+        evidence = Evidence(*pair, answer="", task={})
+        assert verify(warm_runner, reader, evidence).result == [data.hex() for data in pair]
 
 
 def test_a_subclass_can_call_the_world_as_it_cleans_up_and_add_tools_as_it_goes(warm_runner):
@@ -143,7 +144,7 @@ app.get("/modules", operation_id="modules")(lambda: list(sys.modules))
 def test_compiling_on_many_threads_leaves_the_users_warnings_on():
     def prepare(number):
         Program("x = 1\n" * 200)
-        verifier_program(verifier(f"return {number}"))
+        verifier_program(verifier(f"return {number}"), is_pinned=False)
 
     before, interval = list(warnings.filters), sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
