@@ -157,7 +157,12 @@ def test_compiling_on_many_threads_leaves_the_users_warnings_on():
 
 
 @given(JSON)
+@example([float("inf")])
 @example({"": [1e-7, 1e16, -0.0, 10**30, "\u2028\0", {}, [[]]]})
 def test_a_result_is_indented_exactly_as_json_does_it(value):
     compact = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    assert indented(compact) == json.dumps(value, indent=2, ensure_ascii=False)
+    try:
+        expected = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    except ValueError:  # NaN and the infinities are not JSON, so such a reply stays as written.
+        expected = compact
+    assert indented(compact) == expected
