@@ -36,7 +36,7 @@ PEERS = {
 HEAD = """\
 # Benchmarks
 
-`python dev.py benchmark` prints this page, in about 30 minutes, and `python dev.py benchmark calls`
+`python dev.py benchmark` prints this page, in about 45 minutes, and `python dev.py benchmark calls`
 one section. Those on real worlds need `AWM_DATA`; see [development](development.md). Confinement is
 on, and each peer is timed in the same run. Use an idle machine: on a shared one, times and ratios
 move by a third between runs.

@@ -7,8 +7,9 @@ rate does not depend on how many there are. It runs 32 of them, four from each w
 random start delay of 0 to 5 s is left out. The two take turns, and each rate is the median of
 three rounds. The rewards must agree.
 
-With a process for each episode the target is missed. Each fork copies the pages that it touches,
-and compiles its SQL afresh; only `reuse` avoids those.
+The target is missed. Each fork copies the pages that it touches, and compiles its SQL afresh.
+`reuse` avoids those only when a process comes free, and here 32 of a world's 40 episodes start at
+once. With a model that answers at once, give `reuse` a small `workers` too, such as 4.
 """
 
 import json
