@@ -14,6 +14,7 @@ from kiln_core.base.chat_messages import Message
 from kiln_core.base.json_schema import as_json, schema_problem
 from kiln_core.base.words import counted
 from kiln_core.calls.nested_tools import ANY_ARGUMENTS, CallContext, NestedTool
+from kiln_core.calls.printing import StreamPrinter
 from kiln_core.store import Verifier, World
 from kiln_core.store.world_tasks import Call, TaskData, timestamp_of
 from kiln_core.views.blocks import Block, Card, Note
@@ -32,6 +33,7 @@ from kiln_core.worlds.tasks import WorldTask
 from kiln_core.worlds.verdict import Evidence, Verdict, names, unsolved, verify
 from kiln_sandbox import Cancel, Failure, failures
 from kiln_sandbox.inside.result_text import BadResult
+from kiln_sandbox.printed import OnPrint
 from kiln_sandbox.refusals import bearing_on
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.surface import ToolCallError, ToolTimeout
@@ -186,15 +188,19 @@ class Episode(View):
         if listed and (unknown := [key for key in arguments if key not in known]):
             takes = ", ".join(listed)
             print(f"{name} lists no argument {unknown[0]!r}. It takes {takes}.", file=sys.stderr)
-        step = self.try_call(name, arguments)
-        print(step.stdout, end="")
+        with closing(StreamPrinter(self.runner.limits.printed_chars)) as printer:
+            step = self.try_call(name, arguments, on_print=printer)
         if step.is_error:
             summary = f"{name} failed." if step.failure and not step.status else step.output
             raise WorldFailed(mask(summary), step.failure)
         return step.value
 
     def try_call(
-        self, name: str, arguments: Mapping[str, Any] | None = None, cancel: Cancel | None = None
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        cancel: Cancel | None = None,
+        on_print: OnPrint | None = None,
     ) -> Step:
         """Call a tool as an agent does. An error is returned in the step, and not raised."""
         try:
@@ -203,7 +209,9 @@ class Episode(View):
             return Step(name, {}, f"Input validation error: {error}", is_error=True)
         parameters = {"name": name, "arguments": plain, "_meta": {"clock": self.clock}}
         self.pass_time()
-        result, outcome = self.connection.request("tools/call", parameters, self.timeout, cancel)
+        result, outcome = self.connection.request(
+            "tools/call", parameters, self.timeout, cancel, on_print
+        )
         step = Step(name, plain, "", True, None, outcome.failure, outcome.stdout + outcome.stderr)
         if not step.failure:
             try:
@@ -212,7 +220,7 @@ class Episode(View):
                 step.is_error, step.failure = True, GARBLED
         if step.failure and step.status is None:
             step.output = f"Tool call failed: {step.failure.traceback}"
-        step.seconds = outcome.seconds
+        step.seconds, step.remedies = outcome.seconds, outcome.remedies
         self.steps.append(step)
         return step
 

@@ -19,7 +19,9 @@ from kiln_core.store.databases import read_whole
 from kiln_core.worlds import programs
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_sandbox import Cancel, Failure, Outcome, Process
+from kiln_sandbox.messages import NoTools
 from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.printed import OnPrint
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
@@ -138,7 +140,12 @@ class EpisodeConnection:
         return self.process.alive and self._if_dropped.alive
 
     def request(
-        self, method: str, parameters: dict[str, Any], timeout: float, cancel: Cancel | None = None
+        self,
+        method: str,
+        parameters: dict[str, Any],
+        timeout: float,
+        cancel: Cancel | None = None,
+        on_print: OnPrint | None = None,
     ) -> tuple[Any, Outcome]:
         """Return the result of one request, which is None if the outcome has a failure."""
         message = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": parameters}
@@ -147,9 +154,9 @@ class EpisodeConnection:
                 stopped = f"This episode has stopped earlier. {self.failure}"
                 ended = Failure("crash", CLOSED.type, stopped) if self.failure else CLOSED
                 return None, Outcome(failure=ended)
-            outcome = Outcome(failure=CANCELLED)
+            outcome, nested = Outcome(failure=CANCELLED), NoTools(on_print)
             try:
-                outcome = self.process.call("handle", {"message": message}, timeout, cancel=cancel)
+                outcome = self.process.call("handle", {"message": message}, timeout, nested, cancel)
             finally:
                 if not self.alive:
                     self.failure = outcome.failure

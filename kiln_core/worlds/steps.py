@@ -10,6 +10,7 @@ from kiln_core.views.blocks import Block
 from kiln_core.views.view import View
 from kiln_core.worlds.shown import brief, call_block, spelled_call
 from kiln_sandbox import Failure
+from kiln_sandbox.remedies import Remedy
 
 UNPROCESSABLE = 422
 
@@ -29,6 +30,8 @@ class Step(View):
     failure: Failure | None = None
     stdout: str = ""
     seconds: float = 0.0
+    remedies: tuple[Remedy, ...] = ()
+    """The grants that would allow what the sandbox refused this call."""
 
     @property
     def value(self) -> Any:

@@ -18,6 +18,7 @@ from kiln_core.worlds.shown import OUTPUT_CHARS, TRACEBACK_CHARS, badge, brief, 
 from kiln_core.worlds.solutions import Solved, failing
 from kiln_sandbox import Cancel, Failure
 from kiln_sandbox.messages import WithFiles
+from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class Verdict(View):
     """The last lines that the verifier's function ran, if an explanation was asked for."""
     values: dict[str, str] = field(default_factory=dict)
     """The values of the variables that those lines name."""
+    remedies: tuple[Remedy, ...] = ()
+    """The grants that would allow what the sandbox refused the verifier."""
 
     @property
     def _number(self) -> float | None:
@@ -207,7 +210,7 @@ def verify(
     failure, printed = ran.failure and as_authored(ran.failure), ran.stdout + ran.stderr
     verdict = Verdict(verifier, evidence.answer, said.get("result"), failure, printed)
     verdict.refusals, verdict.editable_imports = ran.refusals, ran.editable_imports
-    verdict.task = evidence.task
+    verdict.task, verdict.remedies = evidence.task, tuple(ran.needed)
     with suppress(LookupError, TypeError, ValueError):  # The verifier could have sent anything.
         verdict.lines = [(int(number), str(text)) for number, text in said["lines"]]
         verdict.values = {name: str(text) for name, text in dict(said["values"]).items()}

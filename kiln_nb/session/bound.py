@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, Unpack
 from kiln_core import agents, authoring
 from kiln_core.authoring.gathering import named_files
 from kiln_core.base.errors import KilnError
+from kiln_core.calls.printing import StreamPrinter
 from kiln_nb import display
 from kiln_nb.display.cards import parameters_of
 from kiln_nb.options import cell_line, grant_flags
-from kiln_nb.session.printing import CellPrinter
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
@@ -199,7 +199,7 @@ class _Callable(Bound):
 
     def _printing(self, call: Callable[..., T], /, *values: Any, **named: Any) -> T:
         """Make a call whose printed text appears in the cell as it runs."""
-        with closing(CellPrinter(self.session.runner.limits.printed_chars)) as printer:
+        with closing(StreamPrinter(self.session.runner.limits.printed_chars)) as printer:
             return self._wait(call, *values, on_print=printer, **named)
 
     def _by_name(self, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -224,7 +224,7 @@ class BoundTool(_Callable):
         """Make the same call, for use with `await` and `asyncio.gather`."""
         runner = self.session.runner
         named = self._by_name(values, arguments)
-        with closing(CellPrinter(runner.limits.printed_chars)) as printer:
+        with closing(StreamPrinter(runner.limits.printed_chars)) as printer:
             result = await runner.acall(self.artifact, named, on_print=printer)
         return self._output(result)
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from kiln_core.store import Artifact
 from kiln_core.store.names import NOTES_FILE
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from kiln_sandbox.remedies import Remedy
 
 P = TypeVar("P", bound="Panel")
+Text = TypeVar("Text", str, Markup)
 
 
 @dataclass
@@ -83,17 +84,20 @@ class Panel:
         made_from: dict[str, Any] = {"basis": self.page.basis(), "inputs": self.inputs()}
 
         def show(output: Output) -> None:
-            self.output = replace(output, **made_from)
+            html = self.page.without_advice(output.remedies, output.html)
+            self.output = replace(output, html=html, **made_from)
             self.page.line = 0 if self.out_of_date else output.failed_line
 
         self.page.start(job, lambda cancel: partial(show, work(cancel)))
 
-    def offers(self) -> Iterator[Notice]:
-        """Yield a notice with a button for each remedy of an output that is not out of date."""
+    def output_offers(self) -> Iterator[Notice]:
+        """Yield the buttons for the remedies of an output that is not out of date."""
         if self.output and not self.out_of_date:
-            for artifact, remedy in self.output.remedies:
-                if buttons := self.page.buttons_for(remedy, artifact):
-                    yield Notice("", "warn", buttons)
+            yield from self.page.offers_for(self.output.remedies)
+
+    def offers(self) -> Iterator[Notice]:
+        """Yield every notice of this panel whose buttons may be clicked now."""
+        return self.output_offers()
 
     def edited(self, field: str) -> None:
         """React to a new value in one of the page's fields."""
@@ -267,11 +271,18 @@ class ArtifactPage(Page):
         """Return the buttons for a remedy, which is meant for `artifact` or else the page's own."""
         return buttons_for(self, remedy, artifact or self.shown)
 
-    def without_advice(self, remedies: list[tuple[Artifact, Remedy]], text: str) -> str:
-        """Take out of a text the advice about flags that this page has buttons for."""
+    def offers_for(self, remedies: list[tuple[Artifact, Remedy]]) -> Iterator[Notice]:
+        """Yield a wordless notice with the buttons of each remedy that has any."""
+        for artifact, remedy in remedies:
+            if buttons := self.buttons_for(remedy, artifact):
+                yield Notice("", "warn", buttons)
+
+    def without_advice(self, remedies: list[tuple[Artifact, Remedy]], text: Text) -> Text:
+        """Take out of text or HTML the advice about flags that this page has buttons for."""
         for artifact, remedy in remedies:
             if self.buttons_for(remedy, artifact):
-                text = text.replace(remedy.advice, "")
+                advice = escape(remedy.advice) if isinstance(text, Markup) else remedy.advice
+                text = text.replace(advice, "")
         return text
 
     # Unsaved text

@@ -82,9 +82,6 @@ class PageJob:
     """The end of what its call has printed so far."""
     printed_when_drawn: str = ""
 
-    def on_print(self, stream: str, text: str) -> None:
-        self.printed = (self.printed + text)[-SHOWN_PRINTED_CHARS:]
-
 
 class Frame(Protocol):
     """What shows a page, and leads to the others. Each `open_` method returns the page it opens."""
@@ -256,6 +253,11 @@ class Page:
             job.drawn.set()
 
         threading.Thread(target=run, name="kiln-form", daemon=True).start()
+
+    def show_printed(self, stream: str, text: str) -> None:
+        """Show more of what the job's call is printing."""
+        if job := self.job:
+            job.printed = (job.printed + text)[-SHOWN_PRINTED_CHARS:]
 
     # Errors and notices
 

@@ -10,6 +10,7 @@ from kiln_sandbox import failures, refusals, wire
 from kiln_sandbox.inside.showing import MOST_FIGURES
 from kiln_sandbox.link import ChannelBroken
 from kiln_sandbox.outcome import Outcome
+from kiln_sandbox.printed import OnPrint
 from kiln_sandbox.process_source import ChildProcess
 from kiln_sandbox.secrets import mask
 from kiln_sandbox.surface import ToolCallError, ToolNotAllowed, ToolTimeout
@@ -53,7 +54,12 @@ class NestedCallHandler(Protocol):
     def list_tools(self) -> list[dict[str, Any]] | Future[list[dict[str, Any]]]: ...
 
 
-class _NoTools:
+class NoTools:
+    """The handler for code that may call no tools."""
+
+    def __init__(self, on_print: OnPrint | None = None) -> None:
+        self.on_print = on_print
+
     def call(self, name: str, arguments: Arguments, positional: bool) -> NoReturn:
         raise ToolNotAllowed(name, f"{name} cannot be called: this code may call no tools.")
 
@@ -61,7 +67,7 @@ class _NoTools:
         return []
 
 
-NO_TOOLS: NestedCallHandler = _NoTools()
+NO_TOOLS: NestedCallHandler = NoTools()
 
 
 def read_notes(text: str) -> dict[str, list[Any]]:

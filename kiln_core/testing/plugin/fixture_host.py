@@ -18,6 +18,7 @@ from kiln_core.runner import Runner
 from kiln_core.store import Artifact, CodeScorer, CodeTool, Project, Verifier, World
 from kiln_core.testing.plugin.stubs import Arguments, to_plain
 from kiln_sandbox import Cancel, surface
+from kiln_sandbox.remedies import Remedy
 
 Stubs = Callable[[str, Arguments], Any]
 MODELS: dict[str, type[Artifact]] = {m.kind: m for m in (CodeTool, CodeScorer, World, Verifier)}
@@ -32,6 +33,7 @@ class FixtureHost:
     def __init__(self, runner: Runner, artifact: Artifact, drafts: Sequence[Artifact] = ()) -> None:
         self.runner, self.artifact, self._drafts = runner, artifact, drafts
         self.ran_elsewhere = False
+        self.remedies: list[Remedy] = []
         self._cancel = Cancel()
         self._episodes: Any = None
 
@@ -94,6 +96,7 @@ class FixtureHost:
         else:
             assert isinstance(artifact, CodeTool)
             result = self.runner.call(artifact, arguments, reuse=False, **options)
+        self.remedies += result.needed
         copied = ("output", "error", "value", "stdout", "stderr", "warnings")
         return {name: getattr(result, name) for name in copied} | {
             "scores": getattr(result, "scores", {}),

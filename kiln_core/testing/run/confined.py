@@ -103,6 +103,7 @@ def _run(
             _conclude(run, process.call(f"{DRIVER}:main", job, time_limit, questions, cancel))
     except (StartFailed, msgspec.ValidationError) as error:
         run.problem = str(error)
+    run.remedies = tuple(dict.fromkeys([*run.remedies, *host.remedies]))
     run.ran_elsewhere, run.seconds = host.ran_elsewhere, time.monotonic() - started
     return run
 
@@ -111,6 +112,7 @@ def _conclude(run: TestRun, outcome: Outcome) -> None:
     if outcome.failure is None:
         run.end(outcome.value)
         run.warnings += outcome.refusals
+        run.remedies = outcome.remedies
     elif case := run.running:
         case.outcome, case.detail = "error", outcome.failure.traceback
         run.cases.append(case)

@@ -18,6 +18,7 @@ from kiln_sandbox.secrets import mask, mask_pieces
 
 if TYPE_CHECKING:
     from kiln_core.store import Artifact
+    from kiln_sandbox.remedies import Remedy
 
 Outcome = Literal["failed", "error", "passed", "skipped", "xfailed"]
 _ORDER = ("failed", "error", "passed", "skipped", "xfailed")
@@ -76,6 +77,8 @@ class TestRun:
     seconds: float = 0.0
     running: Case | None = None
     args_refused: bool = False
+    remedies: tuple[Remedy, ...] = ()
+    """What would allow the things that its tests, or their kiln_run calls, were refused."""
 
     def hear(self, event: str, case: dict[str, Any]) -> None:
         """Check and record an event from the harness, which the tests may have tampered with."""

@@ -14,13 +14,17 @@ from kiln_core.base.errors import KilnError
 from kiln_core.views.markup import clip
 from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
 from kiln_nb.widgets.inputs import Inputs
+from kiln_nb.widgets.page import Notice
 from kiln_nb.widgets.panels.talk import TalkPanel
 from kiln_nb.widgets.panels.tests import TestsPanel
 from kiln_nb.widgets.related import fingerprint, world_named
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
+    from kiln_core.store import Artifact
     from kiln_core.worlds import Episode, WorldTool
+    from kiln_core.worlds.steps import Step
+    from kiln_sandbox.remedies import Remedy
 
 LISTED_TASKS = 500
 
@@ -67,9 +71,11 @@ class EpisodePanel(WorldPanel):
         page.values |= {"world tool": "", "verifier": "", "answer": ""}
 
     def _world_basis(self) -> object:
-        page = self.page
-        worlds = [fingerprint(each) for each in page.related if each.kind == "world"]
-        return page.behaviour() if page.kind == "world" else worlds
+        page, grants_for = self.page, self.page.session.runner.grants_for
+        if page.kind == "world":
+            return page.behaviour(), page.shown and grants_for(page.shown)
+        worlds = [each for each in page.related if each.kind == "world"]
+        return [(fingerprint(world), grants_for(world)) for world in worlds]
 
     @property
     def is_of_an_old_world(self) -> bool:
@@ -111,6 +117,22 @@ class EpisodePanel(WorldPanel):
         for name, (_, task) in self.tasks.items():
             text = clip(" ".join((task.get("task") or task.get("user") or "").split()), 1000)
             yield name, f"{name}: {text[:90]}{'…' if text[90:] else ''}" if text else name
+
+    def _needed_by(self, step: Step) -> list[tuple[Artifact, Remedy]]:
+        assert self.episode
+        return [(self.episode.world, remedy) for remedy in step.remedies]
+
+    def step_html(self, step: Step) -> Markup:
+        return self.page.without_advice(self._needed_by(step), step.html)
+
+    def step_offers(self) -> Iterator[Notice]:
+        """Yield the buttons that would allow what the last call was refused."""
+        if self.episode and self.episode.steps and not self.is_of_an_old_world:
+            yield from self.page.offers_for(self._needed_by(self.episode.steps[-1]))
+
+    def offers(self) -> Iterator[Notice]:
+        yield from super().offers()
+        yield from self.step_offers()
 
     def inputs(self) -> dict[str, Any]:
         typed = {name: self.page.values[name] for name in ("verifier", "answer")}
@@ -175,7 +197,7 @@ class EpisodePanel(WorldPanel):
             return
 
         def work(cancel: Cancel) -> Callable[[], None]:
-            failure = episode.try_call(name, arguments, cancel).failure
+            failure = episode.try_call(name, arguments, cancel, self.page.show_printed).failure
             return partial(called, episode.changes().html, failure and failure.line)
 
         def called(changes: Markup, line: Any) -> None:
@@ -227,7 +249,8 @@ class EpisodePanel(WorldPanel):
         def work(cancel: Cancel) -> Output:
             verdict = verify(cancel=cancel)
             line = verdict.failure.line if verdict.failure and is_own else 0
-            return Output(verdict, verdict.html, failed_line=line or 0)
+            needed = [(verifier, remedy) for remedy in verdict.remedies]
+            return Output(verdict, verdict.html, needed, line or 0)
 
         self.produce("verify", work)
 

@@ -35,18 +35,11 @@ class RunPanel(Panel):
         """Make a call on a thread, and show its result."""
 
         def work(cancel: Cancel) -> Output:
-            assert self.page.job
-            result = call(cancel=cancel, on_print=self.page.job.on_print)
+            result = call(cancel=cancel, on_print=self.page.show_printed)
             view = display.result(result)
             view.title = "Result"
             view.facts.pop("Arguments", None)
             needed = [(artifact, remedy) for remedy, artifact in result.needed.items()]
-            reword = partial(self.page.without_advice, needed)
-            view.warnings = list(map(reword, view.warnings))
-            view.blocks = [
-                each if each.label == "Printed" else each._replace(text=reword(each.text))
-                for each in view.blocks
-            ]
             line = result.failure and result.failure.line
             return Output(result, view.html, needed, line or 0)
 

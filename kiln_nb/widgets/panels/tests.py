@@ -184,7 +184,13 @@ class TestsPanel(Panel):
                 run.cases = [c for c in run.cases if PurePosixPath(c.file).name not in unsaved]
             for verifier in verifiers:
                 runs[f"Tests of {verifier.key}"] = testing.run_saved(runner, verifier, **options)
-            return Output(runs, Markup().join(_card(title, run) for title, run in runs.items()))
+            html = Markup().join(_card(title, run) for title, run in runs.items())
+            needed = {
+                (run.artifact.key, remedy): (run.artifact, remedy)
+                for run in runs.values()
+                for remedy in run.remedies
+            }
+            return Output(runs, html, list(needed.values()))
 
         self.produce("test", work)
 

@@ -159,7 +159,7 @@ def test_a_worlds_page_follows_a_cell_and_runs_its_verifiers_tests(notes):
     assert "1 failed" in page.click("Run tests").part("Test results")
     with pytest.raises(KilnError, match="1 failed"):
         notes.run("%kiln_test notes")
-    assert "still runs the earlier version" in page.click("Episode").text
+    assert "still runs as it did then" in page.click("Episode").text
     assert "spoilt" in page.click("Open in a cell").cells[-1]
 
 

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from kiln_sandbox import levels
+from tests.core.worlds.shop import CODE, judge, shop
 from tests.nb.widgets.test_following import CALLER
 from tests.nb.widgets.test_tool_pages import DOUBLE
 
@@ -81,3 +82,40 @@ def test_a_cell_prints_as_the_call_runs_each_line_once(kernel, tmp_path):
     whole = "".join(printed)
     assert whole.startswith("[slow] token ***SHOP_TOKEN*** is in\n[slow] xxx")
     assert whole.endswith("x the end\n") and whole.count("is in") == 1 and len(whole) < 66_000
+
+
+def reading(path):
+    """A shop whose `orders` prints a line, and then waits for a file and reads it."""
+    body = f"""print("looking")
+    while not os.path.exists({str(path)!r}):
+        time.sleep(0.02)
+    return open({str(path)!r}).read()"""
+    return shop("import os, time\n" + CODE.replace('return run("SELECT * FROM orders")', body))
+
+
+@pytest.mark.skipif(bool(levels.obstacle("full")), reason="nothing is refused here")
+def test_a_worlds_call_prints_as_it_runs_and_its_refusals_have_buttons(bench, project, tmp_path):
+    note = tmp_path / "it's a note.txt"
+    project.worlds.save(reading(note))
+    project.verifiers.save(judge(f"open({str(note)!r}).read()"))
+    page = bench.open("shop", "Start an episode").click("Call", wait=False)
+    while "looking" not in page.look(wait=False).text.partition("Printed so far")[2]:
+        assert page.window.page.job
+        time.sleep(0.02)
+    note.write_text("let in")
+    assert "refused to read" in page.look().part("Calls") and "--allow" not in page.text
+    assert "Out of date" in page.click(f"Let shop read {note}").text
+    assert "let in" in page.click("Start again", "Call").part("Calls")
+    assert "verifier failed" in page.click("Verify").part("Verdict") and "--allow" not in page.text
+    assert "complete" in page.click(f"Let cancels read {note}", "Verify").part("Verdict")
+
+
+@pytest.mark.skipif(bool(levels.obstacle("full")), reason="nothing is refused here")
+@pytest.mark.parametrize("call", ["tool.run(n=1)", "kiln_run(n=1).output"])
+def test_a_button_grants_what_a_test_was_refused(bench, tmp_path, call):
+    (note := tmp_path / "note.txt").write_text("in")
+    bench.run(DOUBLE.replace("n * 2", f"open({str(note)!r}).read()"))
+    test = f"import tool\ndef test_it(kiln_run):\n    assert {call} == 'in'\n"
+    page = bench.open("double", "Tests").fill({"Test code": test}).click("Run tests")
+    assert "1 failed" in page.part("Last run")
+    assert "1 passed" in page.click(f"Let double read {note}", "Run tests").part("Last run")
