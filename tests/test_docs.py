@@ -9,15 +9,25 @@ import pytest
 from systems.pages.execute import execute, python_blocks
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
 
 
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+def test_the_readme_finds_the_failure_that_it_then_fixes(tmp_path):
+    cells = execute(README, tmp_path).cells
+    shown = [
+        output.data["text/plain"] for cell in cells for output in cell.outputs if "data" in output
+    ]
+    assert any("There are 3." in text and "strawberry" in text for text in shown)
+    assert any("0.500" in text and "Alabama" in text for text in shown)
+    assert shown[-1] == "'4'"
+
+
+@pytest.mark.parametrize("page", list(filter(python_blocks, MANUAL)), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path):
     assert execute(page, tmp_path).cells[-1].execution_count == len(python_blocks(page))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -3,15 +3,59 @@
 This file is copied to each system and run by its Python, so it imports nothing of the checkout.
 """
 
+import json
+import os
 import re
 import sys
+import threading
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+
+
+class LetterCounter(BaseHTTPRequestHandler):
+    """A stand-in for the README's model, which calls the tool and then repeats its result."""
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        last = request["messages"][-1]
+        if last["role"] == "tool":
+            message, reason = {"content": f"There are {last['content']}."}, "stop"
+        else:
+            asked = re.findall(r"(\w)'s are in (\w+)", last["content"])[0]
+            arguments = json.dumps({"letter": asked[0], "word": asked[1]})
+            function = {"name": request["tools"][0]["function"]["name"], "arguments": arguments}
+            call = {"id": "call_1", "type": "function", "function": function}
+            message, reason = {"tool_calls": [call]}, "tool_calls"
+        choice = {"message": {"role": "assistant", **message}, "finish_reason": reason}
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"choices": [choice]}).encode())
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+@contextmanager
+def environment_for(page: Path) -> Iterator[dict[str, str]]:
+    """Yield the kernel's variables. For the README, they lead to a model on loopback."""
+    if page.name != "README.md":
+        yield dict(os.environ)
+        return
+    with ThreadingHTTPServer(("127.0.0.1", 0), LetterCounter) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            address = f"http://127.0.0.1:{server.server_port}"
+            yield os.environ | {"OLLAMA_BASE_URL": address, "no_proxy": "127.0.0.1"}
+        finally:
+            server.shutdown()
 
 
 def python_blocks(page: Path) -> list[str]:
@@ -32,7 +76,8 @@ def execute(page: Path, folder: Path, seconds_a_cell: int = 150) -> nbformat.Not
         kernel_name="python3",
         extra_arguments=["--log-level=ERROR"],
     )
-    client.execute(cwd=str(folder))
+    with environment_for(page) as variables:
+        client.execute(cwd=str(folder), env=variables)
     for cell in notebook.cells:
         has_raised = any(output.output_type == "error" for output in cell.get("outputs", ()))
         assert has_raised == ("raises-exception" in cell.metadata.get("tags", ())), cell.source
