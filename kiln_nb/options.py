@@ -32,7 +32,7 @@ def names(text: str) -> list[str]:
 
 
 def variables(text: str) -> list[str]:
-    """Split a list of variables. NAME=VALUE stays whole, to be refused without showing VALUE."""
+    """Split a list of variables. NAME=VALUE stays whole, so that its refusal can hide VALUE."""
     return [text] if "=" in text else names(text)
 
 
@@ -78,6 +78,11 @@ def cell_line(magic: str, name: str, flags: Mapping[str, object]) -> str:
             joint = "=" if str(value).startswith("-") else " "
             words.append(flag if value is True else f"{flag}{joint}{shlex.quote(str(value))}")
     return " ".join(words)
+
+
+def cell_of_tests(name: str, code: str) -> str:
+    """Write a cell that runs this code as the tests of an artifact."""
+    return f"{cell_line('%%kiln_test', name, {})}\n{code.rstrip()}"
 
 
 def add_limit_flags(parser: ArgumentParser) -> None:

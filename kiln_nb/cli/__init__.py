@@ -57,6 +57,11 @@ def print_json(value: object) -> None:
     print(json.dumps(masked(value), indent=2, default=str))
 
 
+def printable(text: str) -> str:
+    """Escape control codes, so that a project's files cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def _fail(message: str, as_json: bool) -> int:
     from kiln_sandbox.secrets import mask
 

@@ -36,7 +36,25 @@ def add_batch_flags(parser: ArgumentParser, unit: str) -> Callable[..., Any]:
     add("--resume-anyway", action="store_true", help="resume --out whatever has changed since")
     add("--html", metavar="FILE", help="save the report as one page")
     add("--csv", metavar="FILE", help=f"save a line for each {unit}")
+    add(
+        "--min",
+        action="append",
+        default=[],
+        type=_minimum,
+        metavar="[SCORE=]MEAN",
+        help="fail if this score's mean is lower (default: the first score, or a world's reward)",
+    )
     return add
+
+
+def _minimum(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        if math.isfinite(float(value)):
+            return name, float(value)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"expected a number, as in 0.9 or exact=0.9, not {text!r}")
 
 
 def add_reading_flags(parser: ArgumentParser, example: str) -> None:
@@ -45,8 +63,7 @@ def add_reading_flags(parser: ArgumentParser, example: str) -> None:
     add(
         "--column",
         action="append",
-        default=[],
-        type=_pair,
+        type=name_and_value,
         metavar="NAME=COLUMN",
         help=f"feed an argument from a column, as in {example}",
     )
@@ -60,15 +77,23 @@ def add_reading_flags(parser: ArgumentParser, example: str) -> None:
     add("--sheet", metavar="NAME", help="of a workbook that has several")
 
 
-def _pair(text: str) -> tuple[str, str | None]:
+def name_and_value(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
-    return name, value or None
+    return name, value
 
 
-def check_minimums(minimums: list[tuple[str, float]], known: dict[str, ScoreColumn]) -> None:
-    """Refuse a --min that names no score, or that its score cannot reach."""
+def columns_from(args: Namespace) -> dict[str, str | None]:
+    """Return the `columns` that --column gives. An empty value means no column."""
+    return {name: column or None for name, column in args.column or ()}
+
+
+def checked_minimums(
+    given: list[tuple[str, float]], known: dict[str, ScoreColumn]
+) -> list[tuple[str, float]]:
+    """Name the score of each --min, and refuse one that its score cannot reach."""
+    minimums = [(name or next(iter(known)), least) for name, least in given]
     for name, minimum in minimums:
         if name not in known:
             raise KilnError(f"--min names {name!r}, and the scores are {', '.join(known)}.")
@@ -79,6 +104,7 @@ def check_minimums(minimums: list[tuple[str, float]], known: dict[str, ScoreColu
             raise KilnError(
                 f"{name} runs from {low:g} to {high:g}, so it cannot reach {minimum:g}."
             )
+    return minimums
 
 
 def refuse_shared_files(args: Namespace, own: dict[str, str | None]) -> None:
@@ -111,7 +137,7 @@ def failures_of(report: Report, minimums: list[tuple[str, float]]) -> list[str]:
 
 
 def regressions_in(comparison: Comparison) -> list[str]:
-    """Word each score that fell by more than noise, or that could not be compared."""
+    """Return a sentence for each score that fell by more than noise, and one if none compared."""
     failures = []
     for name, change in comparison.scores.items():
         if change.is_regression:

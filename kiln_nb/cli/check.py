@@ -9,7 +9,7 @@ from collections import Counter
 from textwrap import indent
 
 from kiln_core.base.words import counted
-from kiln_nb.cli import print_json
+from kiln_nb.cli import print_json, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +42,3 @@ def run(args: argparse.Namespace) -> int:
     verdict = ", ".join(f"{n:,} {category}" for category, n in totals.items()) or "nothing wrong"
     print(printable(f"{project.name} ({', '.join(held) or 'no artifacts'}): {verdict}."))
     return int(not ok)
-
-
-def printable(text: str) -> str:
-    """Escape control codes, so that a project's files cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -11,17 +11,18 @@ Exits with 1 if any row has an error or a mean is below its --min, and with 130 
 from __future__ import annotations
 
 import json
-import math
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 
 from kiln_core.base.errors import KilnError
 from kiln_nb.cli.batches import (
     FILE_OPTIONS,
     add_batch_flags,
     add_reading_flags,
-    check_minimums,
+    checked_minimums,
+    columns_from,
     conclude,
     failures_of,
+    name_and_value,
     refuse_shared_files,
 )
 from kiln_nb.options import add_sandbox_flags, grants_from, limits_from, names, positive
@@ -36,14 +37,8 @@ if TYPE_CHECKING:
 FOR_SCORING = ("workers", "out", "overwrite", "resume_anyway", "reuse", "cache")
 FOR_PLAYING = (
     *("tools", "only", "k", "name", "keep_untouched", "retries", "ray", *FILE_OPTIONS),
-    *(
-        "system_prompt",
-        "max_tool_iters",
-        "max_tool_calls",
-        "tool_call_timeout",
-        "user",
-        "max_turns",
-    ),
+    *("system_prompt", "max_tool_iters", "max_tool_calls", "tool_call_timeout"),
+    *("user", "max_turns"),
 )
 
 
@@ -78,7 +73,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--param",
         action="append",
-        default=[],
         type=_parameter,
         metavar="NAME=VALUE",
         help="add to each request, as in temperature=0.7",
@@ -93,37 +87,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_reading_flags(parser, "task_input=question")
 
     add = add_batch_flags(parser, "attempt")
-    add(
-        "--min",
-        action="append",
-        default=[],
-        type=_minimum,
-        metavar="[SCORE=]MEAN",
-        help="fail if this score's mean is lower (default: the reward, or the first score)",
-    )
     add("--compare", metavar="FILE.jsonl", help="also compare with another run's --out")
     add("--trajectories", metavar="FILE.jsonl", help="save messages and tools with scores")
     add_sandbox_flags(parser)
 
 
 def _parameter(text: str) -> tuple[str, object]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    name, value = name_and_value(text)
     try:
         return name, json.loads(value)
     except ValueError:
         return name, value
-
-
-def _minimum(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    try:
-        if math.isfinite(float(value)):
-            return name, float(value)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"expected a number, as in 0.9 or exact=0.9, not {text!r}")
 
 
 def run(args: Namespace) -> int:
@@ -145,8 +119,8 @@ def run(args: Namespace) -> int:
             report = earlier.rescore(args.scorers, **options)
         else:
             minimums = _minimums(args, runner, in_worlds=not args.rows)
-            options |= _given(args, FOR_PLAYING) | {"columns": dict(args.column)}
-            options |= {"scorers": args.scorers, "params": dict(args.param)}
+            options |= _given(args, FOR_PLAYING) | {"columns": columns_from(args)}
+            options |= {"scorers": args.scorers, "params": dict(args.param or ())}
             report = rollout(runner, _model(args), tasks, **options)
     return _conclude(args, report, baseline, minimums)
 
@@ -157,7 +131,9 @@ def _given(args: Namespace, flags: tuple[str, ...]) -> dict[str, Any]:
 
 def _check_flags(args: Namespace) -> None:
     if args.rescore:
-        if unused := _given(args, ("model", "url", "rows", *FOR_PLAYING)):
+        if unused := _given(
+            args, ("model", "url", "key_env", "param", "rows", "column", *FOR_PLAYING)
+        ):
             flag = next(iter(unused)).replace("_", "-")
             raise KilnError(f"--rescore plays nothing, so leave out --{flag}.")
         if not args.scorers:
@@ -196,9 +172,7 @@ def _minimums(args: Namespace, runner: Runner, in_worlds: bool) -> list[tuple[st
     known = ConversationScorers.of(runner, args.scorers, kind, "").columns
     if args.min and not known:
         raise KilnError("--min needs a score. Give --scorers.")
-    minimums = [(name or next(iter(known)), least) for name, least in args.min]
-    check_minimums(minimums, known)
-    return minimums
+    return checked_minimums(args.min, known)
 
 
 def _conclude(

@@ -11,15 +11,15 @@ Exits with 1 if any row has an error, a mean is below its --min, or a score is l
 
 from __future__ import annotations
 
-import math
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from kiln_core.base.errors import KilnError
 from kiln_nb.cli.batches import (
     FILE_OPTIONS,
     add_batch_flags,
     add_reading_flags,
-    check_minimums,
+    checked_minimums,
+    columns_from,
     conclude,
     failures_of,
     refuse_shared_files,
@@ -51,14 +51,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--task", metavar="NAME", help="score this task's stored runs instead of a file")
     add("--save-runs", action="store_true", help="save their scores as Kiln eval runs")
-    add(
-        "--min",
-        action="append",
-        default=[],
-        type=_minimum,
-        metavar="SCORE=MEAN",
-        help="fail if this score's mean is lower",
-    )
     add("--reuse", action=BooleanOptionalAction, help="let one process serve many rows")
     add("--workers", type=positive, metavar="N", help="rows at once")
 
@@ -70,16 +62,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--by", metavar="COLUMN", help="also give the means of each group")
     add("--labels", metavar="COLUMN", help="also give the agreement with these labels")
     add("--audit", action="store_true", help="also try lazy outputs on the scorers")
-
-
-def _minimum(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
-    try:
-        if math.isfinite(float(value)):
-            return name, float(value)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"expected a score and a number, as in exact=0.9, not {text!r}")
 
 
 def run(args: Namespace) -> int:
@@ -96,11 +78,11 @@ def run(args: Namespace) -> int:
     with runner_from(args) as runner:
         assert runner.project is not None
         scorers = [runner.project.scorers[name] for name in args.scorers]
-        check_minimums(args.min, score_columns(name_scorers(runner, scorers)))
+        minimums = checked_minimums(args.min, score_columns(name_scorers(runner, scorers)))
         rows = args.data or runner.project.tasks[args.task]
         options = {name: getattr(args, name) for name in PASSED_ON}
-        report = runner.score_rows(scorers, rows, columns=dict(args.column), **options)
-        failures = failures_of(report, args.min)
+        report = runner.score_rows(scorers, rows, columns=columns_from(args), **options)
+        failures = failures_of(report, minimums)
         try:
             views = {} if report.rows.interrupted else _views(report, args)
         except KilnError as error:  # A mistyped column must not cost the scores.

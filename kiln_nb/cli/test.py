@@ -9,8 +9,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from kiln_nb.cli import print_json
-from kiln_nb.cli.check import printable
+from kiln_nb.cli import print_json, printable
 from kiln_nb.options import (
     add_project_arguments,
     grants_from,
@@ -70,7 +69,7 @@ def _test(runner: Runner, args: Namespace) -> int:
             known = [each.key for collection in project.collections for each in collection]
             raise NotFound.among("artifact", name, known)
         artifacts.append(artifact)
-    artifacts = project.verifiers.added_to(artifacts) if project else artifacts
+    artifacts = project.verifiers.added_to(artifacts)
     whole = run_project(
         runner, artifacts or None, args.rest, time_limit=args.time_limit, progress=progress
     )

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.words import counted
-from kiln_nb.cli import print_json
+from kiln_nb.cli import print_json, printable
 from kiln_nb.options import add_project_arguments, grants_from, limits_from, names
 
 if TYPE_CHECKING:
@@ -91,6 +91,4 @@ def _totals(checks: list[WorldCheck]) -> str:
 
 
 def _show(text: str) -> None:
-    from kiln_nb.cli.check import printable
-
     print(printable(text), flush=True)

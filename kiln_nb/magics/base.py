@@ -6,6 +6,7 @@ import argparse
 import functools
 import inspect
 import keyword
+import os
 import re
 import shlex
 from argparse import Namespace
@@ -22,14 +23,11 @@ from kiln_nb.options import add_grant_flags, grants_from, names, positive
 
 if TYPE_CHECKING:
     from kiln_core.authoring import Draft
+    from kiln_core.store import Artifact
     from kiln_nb.session import Session
 
-LIST_FLAGS = (
-    ["--uses"],
-    ["--with"],
-    ["--env"],
-    ["--scores"],
-)  # Their commas may have a space after them.
+# The commas in the values of these flags may have a space after them.
+LIST_FLAGS = {"--uses", "--with", "--env", "--scores", "--ends", "--only", "--tools", "--expect"}
 VARIABLE = re.compile(r"\$(\w+)|\$?\{(\w+)\}")
 
 
@@ -63,7 +61,7 @@ class KilnMagics(Magics):
                 args.name,
                 code,
                 timeout=args.timeout,
-                files=args.files,
+                files=_paths(args.files, base),
                 base=base,
                 first_line=first_line,
                 outside=session.shell.user_ns,
@@ -88,6 +86,16 @@ class KilnMagics(Magics):
         return base, None if all(version.is_archived for version in versions) else versions
 
 
+def _paths(given: list[str], base: Artifact | None) -> list[str]:
+    """Split the values of --with at their commas, unless a comma is part of a file's name."""
+    carried = [f"{name}/" for name in base.files] if base else []
+
+    def is_one_path(text: str) -> bool:
+        return os.path.exists(text) or any(name.startswith(f"{text}/") for name in carried)
+
+    return [path for text in given for path in ([text] if is_one_path(text) else names(text))]
+
+
 class MagicParser(argparse.ArgumentParser):
     """The parser of a magic's line. `prog` is the magic as typed, such as "%%kiln_tool"."""
 
@@ -109,7 +117,8 @@ class MagicParser(argparse.ArgumentParser):
             while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
                 if (word := lexer.get_token()) is None:
                     break
-                if words[-2:-1] in LIST_FLAGS and words[-1].endswith(",") and word[:1] != "-":
+                is_in_list = len(words) > 1 and words[-2] in LIST_FLAGS and words[-1].endswith(",")
+                if is_in_list and not word.startswith("-"):
                     words[-1] += word
                 else:
                     words.append(word)
@@ -170,8 +179,7 @@ def artifact_parser(prog: str, *, uses: bool = True) -> MagicParser:
     add(
         "--with",
         dest="files",
-        type=names,
-        action="extend",
+        action="append",
         default=[],
         metavar="PATH",
         help="a data file or folder to carry; modules that the code imports need no flag",

@@ -1,3 +1,5 @@
+"""%kiln_edit and %kiln_update, which make new versions of saved artifacts."""
+
 from argparse import Namespace
 
 from IPython.core.magic import line_magic, magics_class

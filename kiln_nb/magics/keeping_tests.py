@@ -8,7 +8,7 @@ from kiln_core import CallResult, testing
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer
 from kiln_nb.display.card_builder import CardBuilder, CardSection, show
-from kiln_nb.options import cell_line
+from kiln_nb.options import cell_of_tests
 from kiln_nb.session import Session
 from kiln_nb.session.bound import Bound
 
@@ -57,7 +57,7 @@ def keep(
                 "call), a call's result, a conversation, a report, an episode or a finding."
             )
     if not save:
-        session.new_cell(f"{cell_line('%%kiln_test', artifact.key, {})}\n{code.rstrip()}")
+        session.new_cell(cell_of_tests(artifact.key, code))
         return
     path = testing.append_test(session.runner, artifact, code, file)
     note = f"It is in {path.relative_to(session.require_project().folder.parent)}."

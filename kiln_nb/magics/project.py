@@ -1,3 +1,5 @@
+"""%kiln_project, %kiln_get and %kiln_grant."""
+
 import os
 from argparse import Namespace
 from typing import Any

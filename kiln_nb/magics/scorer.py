@@ -1,3 +1,5 @@
+"""%%kiln_scorer."""
+
 from argparse import ArgumentTypeError, Namespace
 
 from IPython.core.magic import cell_magic, magics_class

@@ -1,3 +1,5 @@
+"""%%kiln_tool."""
+
 import json
 from argparse import Namespace
 from typing import Any

@@ -1,3 +1,5 @@
+"""%kiln, which shows the workbench."""
+
 from argparse import Namespace
 
 from IPython.core.magic import line_magic, magics_class

@@ -1,3 +1,5 @@
+"""%%kiln_world, %%kiln_verifier and %kiln_worlds."""
+
 from __future__ import annotations
 
 from argparse import Namespace

@@ -17,14 +17,14 @@ from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound
 from kiln_nb.session.bound import Bound
 from kiln_nb.session.grants import Key, OwnGrants
-from kiln_nb.session.session import BOUND, Session
+from kiln_nb.session.session import BOUND, Session, offer_if_draft
 from kiln_sandbox.secrets import mask
 
 Place = str | os.PathLike[str] | Project | None
 
 
 class ScriptSession:
-    """What a Session is to a notebook, for a program that has no kernel."""
+    """The project, runner and defined names of a script, which has no kernel for a Session."""
 
     cell_number = 0
 
@@ -51,9 +51,7 @@ class ScriptSession:
     ) -> Bound:
         saved = authoring.save(self.runner, artifact, replace) if save else None
         artifact = saved.artifact if saved else artifact
-        if isinstance(artifact, CodeTool):
-            self.runner.catalog.drafts.pop(artifact.key, None)
-            self.runner.catalog.drafts.update({} if saved else {artifact.key: artifact})
+        offer_if_draft(self.runner, artifact)
         self.runner.permissions.note(artifact)
         bound = BOUND[artifact.kind](self, artifact.kind, artifact.key, artifact)
         self.defined[artifact.kind, artifact.key], bound.saved = bound, saved
@@ -72,7 +70,7 @@ def _session(place: Place) -> Session | ScriptSession:
     folder = place.folder if isinstance(place, Project) else place
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is None:
-        return _script_session(Path(folder).absolute() if folder else None)
+        return _script_session(Path(folder).expanduser().resolve() if folder else None)
     if "kiln_nb" not in shell.extension_manager.loaded:
         shell.extension_manager.load_extension("kiln_nb")
     session = Session.of(shell)

@@ -34,6 +34,14 @@ BOUND: dict[str, type[Bound]] = {
 }
 
 
+def offer_if_draft(runner: Runner, artifact: Artifact) -> None:
+    """Let other code call a draft tool by name, until it is saved."""
+    if isinstance(artifact, CodeTool) and artifact.path is None:
+        runner.catalog.drafts[artifact.key] = artifact
+    elif isinstance(artifact, CodeTool):
+        runner.catalog.drafts.pop(artifact.key, None)
+
+
 class Session:
     """The open project, its runner, and what this kernel has defined, granted and typed."""
 
@@ -96,7 +104,7 @@ class Session:
             drafts = [bound.artifact for bound in self.defined.values()]
             self.own_grants = self.own_grants.moved_to(self.runner, drafts)
             for draft in drafts:
-                self._offer(draft)
+                offer_if_draft(self.runner, draft)
         elif self.project.trust and not project.trust:
             self._stop_runner()  # With it go the servers that only trust allowed.
         self.project.trust, self.project.created = project.trust, project.created
@@ -207,7 +215,7 @@ class Session:
         If the save is refused, the name stays bound to the draft. With `if_free`, a variable or a
         builtin of that name is left alone.
         """
-        in_notebook = not if_free or self._is_free(artifact.key)
+        in_notebook = not if_free or self.is_free(artifact.key)
         warnings = [*warnings, *(self._hidden_by(artifact.key) if in_notebook else ())]
         bound = self._bind(artifact, in_notebook)
         if save:
@@ -221,15 +229,8 @@ class Session:
             display.show(card)
         return bound
 
-    def define_unless_taken(self, artifact: Artifact) -> bool:
-        """Define an artifact, leaving its name alone if a builtin or a variable has it.
-
-        Return whether the name was bound.
-        """
-        self._bind(artifact, is_free := self._is_free(artifact.key))
-        return is_free
-
-    def _is_free(self, name: str) -> bool:
+    def is_free(self, name: str) -> bool:
+        """Return whether binding this name would hide no builtin and no variable of the user's."""
         present = self.shell.user_ns.get(name, vars(builtins).get(name))
         return present is None or isinstance(present, Bound)
 
@@ -272,16 +273,9 @@ class Session:
         self.defined[key] = bound
         if in_notebook:
             self.shell.user_ns[artifact.key] = bound
-        self._offer(artifact)
+        offer_if_draft(self.runner, artifact)
         self.runner.permissions.note(artifact)
         return bound
-
-    def _offer(self, artifact: Artifact) -> None:
-        """Let other code call a draft tool by name, until it is saved."""
-        if isinstance(artifact, CodeTool) and artifact.path is None:
-            self.runner.catalog.drafts[artifact.key] = artifact
-        elif isinstance(artifact, CodeTool):
-            self.runner.catalog.drafts.pop(artifact.key, None)
 
     # Cells
 

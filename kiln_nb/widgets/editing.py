@@ -305,7 +305,8 @@ class Editor(ArtifactPage):
         if self._newer:
             yield self._newer
         elif now and not now.current:
-            what = now.problem or f"{now.artifact.key} has been {_FATES[now.state]}."
+            fate = "deleted" if now.state == "gone" else "archived"
+            what = now.problem or f"{now.artifact.key} has been {fate}."
             yield Notice(f"{what} What you typed is still here.", "warn")
         yield from super().banners()
 
@@ -419,7 +420,8 @@ class Editor(ArtifactPage):
         self, artifact: Artifact, typed: dict[str, Any], said: str, warnings: list[str]
     ) -> None:
         """Bind the name and go to its page, unless more has been typed since `typed`."""
-        if not self.session.define_unless_taken(artifact):
+        self.session.define(artifact, show=False, if_free=True)
+        if not self.session.is_free(artifact.key):
             taken = f"The name {artifact.key} is in use in the notebook, and was left alone."
             warnings = [*warnings, taken]
         now = self.typed()
@@ -438,6 +440,3 @@ class Editor(ArtifactPage):
             cause, remedy = foreseen.get(warning, ("", None))
             buttons = page.buttons_for(remedy) if remedy else []
             page.tell(cause if buttons else warning, "warn", *buttons)
-
-
-_FATES = {"archived": "archived", "gone": "deleted"}

@@ -19,7 +19,7 @@ from kiln_core.report.rows import row_badges, row_fields, score_badge
 from kiln_core.store import CodeScorer
 from kiln_core.views.blocks import Cell
 from kiln_core.views.layout import as_html, line
-from kiln_nb.options import cell_line
+from kiln_nb.options import cell_of_tests
 from kiln_nb.widgets.exporting import export
 from kiln_nb.widgets.page import Button, FieldError, Frame, Notice, Page
 from kiln_sandbox.secrets import mask
@@ -239,7 +239,7 @@ class ReviewPage(Page):
 
     def _put_in_cell(self, scorer: CodeScorer, record: Callable[[], str]) -> None:
         def insert(test: str) -> None:
-            cell = f"{cell_line('%%kiln_test', scorer.key, {})}\n{test.rstrip()}"
+            cell = cell_of_tests(scorer.key, test)
             if self.frame.insert_cell(cell):
                 self.tell("The test is in a new cell below.")
             else:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from kiln_core import authoring
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, Eval, KilnTask, score_key
+from kiln_nb.widgets.calling_editor import CallingEditor
 from kiln_nb.widgets.examples import SCORER_EXAMPLES, scorer_stub
 from kiln_nb.widgets.page import Button, FieldError, Notice
-from kiln_nb.widgets.picker import CallingEditor
 
 if TYPE_CHECKING:
     from kiln_core.authoring import Draft

@@ -16,10 +16,10 @@ from kiln_core.authoring.gathering import gather
 from kiln_core.base.errors import KilnError
 from kiln_core.store import CodeTool, InvalidArtifact
 from kiln_core.store.carried import CarriedFiles
+from kiln_nb.widgets.calling_editor import CallingEditor
 from kiln_nb.widgets.examples import PYTHON_TYPES, TOOL_EXAMPLES, tool_stub
 from kiln_nb.widgets.page import FieldError
 from kiln_nb.widgets.parameters import AS_TEXT, JSON_FIELD, Parameters, type_of
-from kiln_nb.widgets.picker import CallingEditor
 
 if TYPE_CHECKING:
     from kiln_core.authoring import Description, Draft

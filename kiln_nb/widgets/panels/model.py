@@ -16,7 +16,8 @@ from kiln_sandbox import Cancel
 if TYPE_CHECKING:
     from kiln_nb.session import Session
 
-MODEL, QUESTION, SYSTEM = FIELDS = "model name", "model question", "model system prompt"
+MODEL, QUESTION = "model name", "model question"
+FIELDS = MODEL, QUESTION, "model system prompt"
 MOST_TURNS = 10
 EXPECTABLE = ("exception", "arguments")
 
@@ -28,6 +29,14 @@ def model_suggestions() -> list[str]:
     from kiln_core.llm.providers import PROVIDERS
 
     return [f"{provider}:" for provider in PROVIDERS]
+
+
+def chosen_model(page: ArtifactPage, field: str) -> str:
+    """Return the model that a field names, which the session's later forms then start with."""
+    if not (model := str(page.values[field]).strip()):
+        raise FieldError(field, "Name a model, such as openai:gpt-4.1 or ollama:qwen3.")
+    last_models[page.session] = model
+    return model
 
 
 class ModelPanel(Panel):
@@ -58,13 +67,11 @@ class ModelPanel(Panel):
         ]
 
     def on_ask(self) -> None:
-        model, question, system = (self.page.values[name].strip() for name in FIELDS)
-        if not model:
-            raise FieldError(MODEL, "Name a model, such as openai:gpt-4.1 or ollama:qwen3.")
+        model = chosen_model(self.page, MODEL)
+        question, system = (self.page.values[name].strip() for name in FIELDS[1:])
         if not question:
             raise FieldError(QUESTION, "Type what a user would ask.")
         tool, runner = self.page.artifact(), self.page.session.runner
-        last_models[self.page.session] = model
 
         def work(cancel: Cancel) -> Output:
             from kiln_core.rollouts import ask

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from kiln_core.base.chat_messages import Message
 from kiln_nb.widgets.artifact_page import ArtifactPage, Panel
 from kiln_nb.widgets.page import FieldError
-from kiln_nb.widgets.panels.model import last_models, model_suggestions
+from kiln_nb.widgets.panels.model import chosen_model, last_models, model_suggestions
 from kiln_sandbox import Cancel
 
 if TYPE_CHECKING:
@@ -53,14 +53,11 @@ class TalkPanel(Panel):
         from kiln_core.rollouts.chat import Chat
 
         page = self.page
-        model, text = page.values[MODEL].strip(), page.values[MESSAGE].strip()
-        if not model:
-            raise FieldError(MODEL, "Name a model, such as openai:gpt-4.1 or ollama:qwen3.")
+        model, text = chosen_model(page, MODEL), page.values[MESSAGE].strip()
         if not text:
             raise FieldError(MESSAGE, "Type what the user says.")
         if not self._episode:
             return
-        last_models[page.session] = model
         chat = self.chat = self.chat or Chat(self._episode)
         replies = len(chat.conversation.replies)
 

@@ -97,3 +97,11 @@ def test_a_mistake_costs_no_request(server, capsys, flags, said):
     assert main([*server.words, *flags.split()]) == 1
     errors = capsys.readouterr().err
     assert said in errors and "abc123" not in errors and not server.requests
+
+
+def test_rescoring_refuses_a_flag_that_it_would_ignore(capsys):
+    assert (
+        main(["rollout", "--rescore", "a.jsonl", "--scorers", "exact", "--param", "temperature=0"])
+        == 1
+    )
+    assert "leave out --param" in capsys.readouterr().err

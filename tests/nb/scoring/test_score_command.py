@@ -37,6 +37,7 @@ def test_compare_fails_on_a_regression_and_not_on_noise(score, project, tmp_path
 
 def test_min_is_a_gate_on_the_mean(score):
     assert score("exact rows.jsonl --min exact=0.6")[0] == 0
+    assert "mean of exact" in score("exact rows.jsonl --min 0.61")[2]
     status, printed, _ = score("exact rows.jsonl --min exact=0.61 --json")
     assert (status, json.loads(printed)["failures"]) == (
         1,

@@ -24,3 +24,15 @@ def test_a_form_carries_the_files_that_are_picked_and_converts_types(bench, proj
     assert bench.run("quote(day='2027-03-01')") == "aa3"
     form.click("Edit", "Stop carrying prices.csv", "Save")
     assert list(project.tools["quote"].files) == ["rates.py"]
+
+
+def test_a_file_with_a_comma_in_its_name_is_carried_and_edited(bench, project, tmp_path):
+    for name in ("a.txt", "b.txt", "fares, 2027.csv"):
+        (tmp_path / name).write_text(name)
+    flags = "--save --with a.txt, b.txt --with 'fares, 2027.csv'"
+    bench.run(f"%%kiln_tool fare {flags}\ndef run():\n    'Give a fare.'")
+    first = project.tools["fare"]
+    assert list(first.files) == ["a.txt", "b.txt", "fares, 2027.csv"]
+    (tmp_path / "fares, 2027.csv").unlink()  # As in a clone.
+    bench.run(bench.session.bound(first).cell())
+    assert project.tools["fare"].id == first.id

@@ -1,6 +1,6 @@
 """A world's page keeps an episode as a solution, and a finding as a test."""
 
-from tests.core.worlds.shop import judge, shop
+from tests.core.worlds.shop import CODE, judge, shop
 
 CANCELLED = """rows("SELECT 1 FROM orders WHERE id = 1 AND status = 'cancelled'")"""
 
@@ -23,3 +23,8 @@ def test_a_solution_is_kept_and_audited(bench):
     form.click("cancels#please", "Edit").fill({"Timeout": "30"}).click("Save")
     edited = project.verifiers["cancels"]
     assert (edited.timeout_seconds, edited.tasks) == (30, saved.tasks)
+
+
+def test_a_list_of_ending_tools_may_have_spaces(bench):
+    bench.run(f"%%kiln_world shop --ends cancel, refund\n{CODE}")
+    assert list(bench.session.find("shop").ends) == ["cancel", "refund"]

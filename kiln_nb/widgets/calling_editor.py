@@ -1,4 +1,4 @@
-"""Choose the tools that an artifact may call."""
+"""The part of a tool's or a scorer's form in which the tools that it may call are chosen."""
 
 from __future__ import annotations
 
