@@ -12,7 +12,7 @@ _LINES = """\
 import builtins, pydantic  # noqa
 
 if __name__ == "builtins":  # In the Kiln app, that is where pydantic looks for this file's names.
-    vars(builtins).update(globals() | vars(builtins))
+    vars(builtins).update(globals() | vars(builtins))  # pragma: no cover
 run = pydantic.validate_call(run)
 """
 _ADDED = re.compile(

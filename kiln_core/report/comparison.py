@@ -176,8 +176,8 @@ class _ScorePairs:
             float(after[scored].mean()) if has_means else None,
             *self._difference(delta, steps),
             flipped=self._list(flipped, "Flipped rows"),
-            better=self._list(flipped[steps > 0], "Higher than the baseline"),
-            worse=self._list(flipped[steps < 0], "Lower than the baseline"),
+            better=self._list(flipped[steps > 0], f"Higher than the baseline in {self.name}"),
+            worse=self._list(flipped[steps < 0], f"Lower than the baseline in {self.name}"),
             newly_failed=self._list(
                 np.sort(self.after.failed_rows[more_errors > 0]),
                 "Errors that the baseline did not have",

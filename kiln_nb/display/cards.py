@@ -66,7 +66,7 @@ def _heading(
         view.summary, view.parameters = clip(artifact.tool_description), parameters_of(artifact)
         view.facts["Notes"] = clip(artifact.description or "")
         if has_conversion(artifact.code):
-            view.facts["Types"] = "made by a last line, run = pydantic.validate_call(run)"
+            view.facts["Types"] = "arguments arrive as objects, through pydantic.validate_call"
     if isinstance(artifact, CodeScorer) and not_in_kiln(artifact.scores):
         view.facts["In Kiln"] = "it opens but cannot run, since Kiln has no numbers or labels"
     view.facts |= {
@@ -177,6 +177,8 @@ def _spell_type(schema: Any) -> str:
             return f"array[{_spell_type(schema['items'])}]"
         case "object" if schema.get("properties"):
             return f"{{{', '.join(schema['properties'])}}}"
+        case "string" if "format" in schema:
+            return f"string ({schema['format']})"
         case list(types):
             return " | ".join(types)
         case type:

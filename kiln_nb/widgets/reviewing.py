@@ -19,6 +19,7 @@ from kiln_core.report.rows import row_badges, row_fields, score_badge
 from kiln_core.store import CodeScorer
 from kiln_core.views.blocks import Cell
 from kiln_core.views.layout import as_html, line
+from kiln_nb.display.card_builder import CardBuilder
 from kiln_nb.options import cell_of_tests
 from kiln_nb.widgets.exporting import export
 from kiln_nb.widgets.page import Button, FieldError, Frame, Notice, Page
@@ -215,6 +216,10 @@ class ReviewPage(Page):
         super().__init__(frame)
         self.title, self.made_from = review.report.title, provenance(review.report.rows)
         self.controls = ReviewControls(self, review, self._scorer, self._put_in_cell)
+
+    def static(self) -> CardBuilder:
+        notes = ["Run this cell to read and label the rows."]
+        return CardBuilder(self.title, [("review", "muted")], notes=notes)
 
     def banners(self) -> Iterator[Notice]:
         return self.controls.notices()

@@ -82,6 +82,13 @@ def brief(output):
     assert "no option 'svae'" in kernel.fails("kiln_nb.tool(svae=True)").error
 
 
+def test_tests_need_not_reach_the_lines_that_convert_arguments(kernel):
+    cell = "%%kiln_tool year\nfrom datetime import date\ndef run(day: date): return day.year"
+    assert "string (date)" in kernel.run(cell).text
+    test = "%%kiln_test year\nimport tool\ndef test_it(): assert tool.run('2027-03-01') == 2027"
+    assert "every line reached" in kernel.run(test).text
+
+
 def test_functions_and_tools_of_a_module_are_imported_as_they_are(kernel):
     (file := kernel.folder / "shop_tools.py").write_text(SHOP)
     kernel.run("""
