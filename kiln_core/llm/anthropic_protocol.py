@@ -1,6 +1,7 @@
 """Write requests and read replies in Anthropic's Messages API."""
 
 import json
+import re
 from typing import Any
 
 from kiln_core.base.chat_messages import Message, arguments_to_send, text_of
@@ -22,14 +23,17 @@ def headers(endpoint: Endpoint) -> dict[str, str]:
 def write(endpoint: Endpoint, model: str, request: ModelRequest) -> dict[str, Any]:
     turns: list[Message] = []
     body = {"model": model, "max_tokens": MAX_TOKENS, "messages": turns, **request.settings}
+    system = []
     for message in request.messages:
         role = "assistant" if message["role"] == "assistant" else "user"
         if message["role"] == "system":
-            body["system"] = text_of(message)
+            system.append(text_of(message))
         elif turns and turns[-1]["role"] == role:  # One turn holds the results of all its calls.
             turns[-1]["content"] += _blocks(message)
-        else:
-            turns.append({"role": role, "content": _blocks(message)})
+        elif blocks := _blocks(message):  # The API refuses an empty turn, even one that it wrote.
+            turns.append({"role": role, "content": blocks})
+    if system:
+        body["system"] = "\n\n".join(system)
     if request.tools:
         body["tools"] = [_tool(**tool["function"]) for tool in request.tools]
     if request.schema and (schema := closed(request.schema)):
@@ -42,17 +46,31 @@ def _tool(name: str, description: str, parameters: dict[str, Any]) -> Message:
 
 
 def _blocks(message: Message) -> list[Message]:
-    text = text_of(message)
     if message["role"] == "tool":
-        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text}
-        return [result | {"is_error": bool(message.get("is_error"))}]
+        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
+        return [result | {"content": text_of(message), "is_error": bool(message.get("is_error"))}]
     if BLOCKS in message:
         return list(message[BLOCKS])
-    blocks: list[Message] = [{"type": "text", "text": text}] if text.strip() else []
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [text_of(message)]
+    blocks = [block for block in map(_block, parts) if block.get("text") != ""]
     for call in message.get("tool_calls", ()):
         use = {"type": "tool_use", "id": call["id"], "name": call["function"]["name"]}
         blocks.append(use | {"input": arguments_to_send(call)})
     return blocks
+
+
+def _block(part: Any) -> Message:
+    """Turn a part of a message into a block. One of an unknown kind is left to the API to judge."""
+    match part:
+        case str(text) | {"text": str(text)}:
+            return {"type": "text", "text": text if text.strip() else ""}
+        case {"image_url": {"url": str(url)} | str(url)}:
+            if inline := re.fullmatch("data:([^;,]+);base64,(.*)", url, re.DOTALL):
+                source = {"type": "base64", "media_type": inline[1], "data": inline[2]}
+                return {"type": "image", "source": source}
+            return {"type": "image", "source": {"type": "url", "url": url}}
+    return part if isinstance(part, dict) else {"type": "text", "text": str(part)}
 
 
 def read(body: Any) -> ModelReply:

@@ -162,14 +162,8 @@ class ModelSource(ToolSource):
         messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
         entry = None
         if context.replies:
-            asked = [
-                endpoint.provider,
-                endpoint.url,
-                model,
-                messages,
-                schema,
-                sorted(settings.items()),
-            ]
+            where = endpoint.provider, endpoint.url, model
+            asked = [*where, messages, schema, sorted(settings.items())]
             entry = context.replies.entry(json.dumps(asked), context.warnings)
             if (kept := await asyncio.to_thread(entry.take)) is not None:
                 context.usage[REUSED] += 1

@@ -38,9 +38,9 @@ def write(endpoint: Endpoint, model: str, request: ModelRequest) -> dict[str, An
 
 def _to_send(message: Message) -> Message:
     sent = {key: value for key, value in message.items() if key in SENT_BACK and value is not None}
-    sent.setdefault("content", None)
     if calls := message.get("tool_calls"):
         sent["tool_calls"] = [_call_to_send(call) for call in calls]
+    sent.setdefault("content", None if calls else "")  # Only beside calls may it be null.
     return sent
 
 

@@ -5,6 +5,7 @@ requests at once costs more than all the rest of a rollout.
 """
 
 import io
+import re
 import ssl
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -59,7 +60,9 @@ class JsonPoster:
             ) as response:
                 text = (await response.read()).decode(errors="replace")
         except aiohttp.ClientError as error:
-            raise NoAnswer(f"the connection failed: {error}") from None
+            # aiohttp quotes a proxy's address with its password, and sandboxed code reads this.
+            cause = re.sub(r"(?<=//).*@", "", str(error))
+            raise NoAnswer(f"the connection failed: {cause}") from None
         except TimeoutError:
             raise NoAnswer(f"it gave no answer in {seconds:.0f} s") from None
         return HttpAnswer(response.status, text, response.headers.get("Retry-After", ""))

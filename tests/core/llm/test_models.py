@@ -372,6 +372,15 @@ def test_a_proxy_and_a_password_are_used_and_a_redirect_is_not_followed(runner, 
     assert request.headers["authorization"] == "Basic bWU6aHVudGVyMjI="
 
 
+@pytest.mark.parametrize("password", ["hunter22", "hunter#22"])
+def test_a_proxys_password_never_reaches_the_code(runner, model, monkeypatch, password):
+    monkeypatch.setenv("OLLAMA_BASE_URL", model.url.replace("http:", "https:"))
+    monkeypatch.setenv("https_proxy", model.url.replace("//", f"//me:{password}@"))
+    monkeypatch.setenv("no_proxy", "")
+    error = ask(runner, "ollama")  # The server answers CONNECT with an error.
+    assert "the connection failed" in error and "hunter" not in error
+
+
 def test_a_servers_certificate_is_checked(runner, monkeypatch, tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -100,6 +100,32 @@ def test_anthropic_gets_its_signed_thinking_back_and_results_in_one_turn(runner,
     assert model.requests[0].headers["anthropic-version"]
 
 
+def test_anthropic_gets_every_system_message_and_picture(runner, model):
+    pictures = ["data:image/png;base64,AAAA", f"{model.url}/cat.png"]
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in pictures]
+    opening = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": [{"type": "text", "text": "Which?"}, *parts]},
+    ]
+    play(runner, "anthropic:m", [{"task_input": opening}], system_prompt="Be exact.")
+    body = model.requests[0].body
+    assert body["system"] == "Be exact.\n\nBe brief."
+    assert body["messages"][0]["content"] == [
+        {"type": "text", "text": "Which?"},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
+        {"type": "image", "source": {"type": "url", "url": pictures[1]}},
+    ]
+
+
+def test_an_empty_reply_goes_back_in_a_form_that_the_provider_takes(runner, model):
+    model.script = [completion(None), "3", message("") | {"content": []}, "3"]
+    for name in ("openai:m", "anthropic:m"):
+        play(runner, name, user=["Well?"])
+    to_openai, to_anthropic = (model.requests[n].body["messages"] for n in (1, 3))
+    assert to_openai[1] == {"role": "assistant", "content": ""}
+    assert [(turn["role"], len(turn["content"])) for turn in to_anthropic] == [("user", 2)]
+
+
 @pytest.mark.parametrize("provider", OVERFLOWS)
 def test_an_overflow_is_the_agents_doing_only_once_it_has_acted(runner, model, provider):
     model.script = [calling(ADD), OVERFLOWS[provider], OVERFLOWS[provider], "3"]
