@@ -28,8 +28,7 @@ class AllRows(View):
         self._rows, self._tally, self._most = rows, tally, most
 
     def _order(self) -> list[int]:
-        ranged = [name for name, column in self._rows.scores.items() if column.has_range]
-        lowest, _ = self._tally.lowest(ranged, self._most)
+        lowest, _ = self._tally.lowest(self._rows.ranged_scores, self._most)
         failed = self._tally.causes.all_rows()[: self._most]
         others = np.arange(min(len(self._rows), self._most))
         return list(dict.fromkeys([*failed, *lowest.tolist(), *others.tolist()]))[: self._most]

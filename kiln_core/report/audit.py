@@ -115,8 +115,7 @@ class Audit(Analysis):
             raise ReportError("An audit runs the scorers again, and this report has none to run.")
         if not 1 <= sample <= MAX_SAMPLE:
             raise ReportError(f"sample is from 1 to {MAX_SAMPLE:,} rows, not {sample}.")
-        names = [name for name, column in rows.scores.items() if column.has_range]
-        if not names:
+        if not (names := rows.ranged_scores):
             raise ReportError("An audit needs a score with a best value, not a number or a label.")
         missing = [np.isnan(tally.scores[name].whole()) for name in names]
         scored = np.flatnonzero(~np.all(missing, axis=0))

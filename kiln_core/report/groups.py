@@ -181,7 +181,7 @@ class Groups(Analysis):
             yield Note(f"These are the lowest {most}; to_pandas() has every group.")
 
     def _first_columns(self, groups: list[Group], name: str) -> dict[str, Any]:
-        """Make the columns that each table starts with. Spaces keep users' titles from ours."""
+        """Make each table's first columns. A leading space keeps a user's title apart from ours."""
         return {
             **{
                 f" {title}": [group.values[place] or "(blank)" for group in groups]

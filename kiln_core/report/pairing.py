@@ -1,4 +1,4 @@
-"""Decide which rows of two reports belong together. Position is never evidence of it."""
+"""Pair the rows of two reports by their content, and never by their position."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The report on one run, and the questions that can be put to it."""
+"""The report on one run, from which every other view of its rows is made."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ class Report(Analysis):
             )
         if score and not self.rows.scores[score].has_range:
             return RowList(self.rows, self.tally.ascending(score), "Smallest first", show=show)
-        numbers, _ = self.tally.lowest([name for name in names if name in self._ranged])
+        numbers, _ = self.tally.lowest(names if score else self.rows.ranged_scores)
         return RowList(self.rows, numbers, "Worst rows", show=show)
 
     def review(self, score: str | None = None) -> Any:
@@ -259,10 +259,6 @@ class Report(Analysis):
             raise ReportError(f"There is no row {number}: the {len(self):,} rows count from 0.")
         return number
 
-    @property
-    def _ranged(self) -> list[str]:
-        return [name for name, column in self.rows.scores.items() if column.has_range]
-
     def _table(self) -> RowTable:
         return RowTable(self.rows, self.tally.columns, self.rows.scores, self.tally.printed)
 
@@ -279,7 +275,7 @@ class Report(Analysis):
 
     @cached_property
     def _repeats(self) -> Repeats | None:
-        repeats = self.repeats() if self.tally.repeated and self._ranged else None
+        repeats = self.repeats() if self.tally.repeated and self.rows.ranged_scores else None
         return repeats if repeats and max(repeats.ks) > 1 else None
 
     def facts(self) -> dict[str, Any]:
@@ -342,7 +338,7 @@ class Report(Analysis):
                 for name, total in tally.usage.items()
             ]
             yield Table(["", "in all", "each"], lines)
-        worst, short = tally.lowest(self._ranged, most=ROWS_SHOWN)
+        worst, short = tally.lowest(rows.ranged_scores, most=ROWS_SHOWN)
         if short:
             yield from RowList(rows, worst, "Worst rows").blocks(among=short)
 

@@ -28,6 +28,7 @@ from kiln_core.rows.results import Score, ScoredRow
 PAGE_ROWS = 12
 MOST_CHOICES = 9
 MOST_GROUPS = 200
+ORDERS = ("input", "lowest", "highest")
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,12 @@ class Selection:
     group: tuple[str, str] | None = None
     #: Words that must all be in a row's cells, labels, errors or printed text, in any case.
     search: str = ""
-    #: "input", "lowest" or "highest".
+    #: One of `ORDERS`.
     order: str = "input"
 
 
 class Review:
-    """A place in a list of a report's rows, and their labels for one score at a time.
+    """The state of a review: the listed rows, the open one, and the labels for the chosen score.
 
     A row stays listed when a label takes it out of the selection, until `select` is next called.
     """
@@ -94,9 +95,11 @@ class Review:
         self.score = self.report.score_names(score or self.score)[0]
         if selection.show not in self.filters():
             raise ReportError(f"show is one of {listed(self.filters())}, not {selection.show!r}.")
+        if selection.order not in ORDERS:
+            raise ReportError(f"order is one of {listed(ORDERS)}, not {selection.order!r}.")
         kept = self._kept(selection.show)
         if selection.group:
-            column, value = selection.group
+            [column], value = self.report.group_columns(selection.group[:1]), selection.group[1]
             kept &= self._flags(self._groups(column).get((value,), []))
         if words := tuple(selection.search.casefold().split()):
             kept &= self._found(words)

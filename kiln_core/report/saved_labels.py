@@ -4,6 +4,7 @@ A label belongs to its row's content: it holds a digest of the columns that the 
 finds the row again in any order, under any scorer, and after more columns have been added.
 """
 
+import codecs
 import os
 from array import array
 from collections import defaultdict
@@ -125,7 +126,7 @@ class RowLabels:
             return False
         self._read_to, self._unreadable = self._read_to + len(added), ""
         decode = msgspec.json.Decoder(SavedLabel).decode
-        for line in filter(bytes.strip, added.splitlines()):
+        for line in filter(bytes.strip, added.removeprefix(codecs.BOM_UTF8).splitlines()):
             try:
                 self._apply(decode(line))
             except (msgspec.DecodeError, UnicodeError):

@@ -1,4 +1,4 @@
-"""Make the one pass that every report needs. It keeps scores and tasks, and no row's input."""
+"""Read a report's rows once, and keep their scores, tasks and errors, but not their input."""
 
 from array import array
 from collections import Counter

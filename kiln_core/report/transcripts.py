@@ -5,11 +5,10 @@ from typing import Any
 
 import msgspec
 
+from kiln_core.base.chat_messages import Message
 from kiln_core.base.words import counted
 from kiln_core.report.cell_values import plain, shown
 from kiln_core.views.blocks import Block, Note, Text
-
-Message = dict[str, Any]
 
 
 def messages_in(value: Any) -> list[Message]:

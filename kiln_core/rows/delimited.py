@@ -175,10 +175,10 @@ class _DelimitedReader:
                 ) from None
 
     def refuse_if_joined(self) -> None:
-        """Stop if the file is also a whole table with its quotes taken as text, and differs so.
+        """Stop if the file also reads as a whole, but different, table when quotes are just text.
 
-        That is what `"\\t".join` writes. Commas are seldom joined that way, and are common in
-        quoted text, so with them a record must have swallowed a whole line.
+        `"\\t".join` writes such files. That is rare with commas, so a comma-separated file is
+        doubted only if one of its records has swallowed a whole line.
         """
         separator, (span, line) = self._separator, self._longest_record
         is_tabs = separator == "\t"

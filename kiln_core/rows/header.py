@@ -15,7 +15,7 @@ HEADER_SEARCH_LINES = 100
 
 @dataclass(frozen=True)
 class SoughtColumns:
-    """The columns that will be used. A header has every `required` one, and maybe the others."""
+    """The columns that the scorers use. A header must have all the `required` ones."""
 
     required: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()

@@ -3,7 +3,9 @@
 import json
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,8 +24,14 @@ _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError
 
 
 def is_json_log(file: DataFile) -> bool:
+    """Tell whether a JSON file is a log, as Inspect writes it or with its keys in another order."""
     with file.text() as text:
-        return bool(_JSON_LOG.match(text.read(500)))
+        if _JSON_LOG.match(start := text.read(500)):
+            return True
+        if re.match(r"\s*\{\s*\n", start):  # An object of many lines is never a row of JSON Lines.
+            with suppress(json.JSONDecodeError, RecursionError):
+                return {"version", "status", "eval"} <= set(json.loads(start + text.read()))
+    return False
 
 
 def read_json_log(file: DataFile) -> InputTable:
@@ -49,7 +57,7 @@ def read_eval_log(file: DataFile, sought: SoughtColumns) -> InputTable:
     def load(archive: zipfile.ZipFile, name: str) -> Any:
         try:
             return json.loads(archive.read(name))
-        except (zipfile.BadZipFile, ZstdError, EOFError) as error:
+        except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError) as error:
             raise ValueError(f"{name} is damaged: {error}") from None
 
     try:

@@ -22,6 +22,11 @@ from kiln_core.rows.stamps import OutputError
 from kiln_core.store import SCORE_RANGES
 
 UNFINISHED_RUN = "The run that wrote this file did not finish."
+NOT_AN_OUTPUT_FILE = (
+    "{} is not a saved report. Give a file that out= (--out) or report.save() wrote, as it was "
+    "written. The tables that to_jsonl and to_csv export cannot be read back, because they do not "
+    "say which columns are scores. To score a file's rows, use score_rows."
+)
 GUESSED_TYPES = (
     "This file is from kiln-nb 0.1.0, which recorded neither the scores' types nor the data, "
     "the versions and the date. The types are inferred from the values."
@@ -72,8 +77,12 @@ def _checked_rows(path: Path) -> Iterator[ScoredRow]:
                 try:
                     row = decode_row(line)
                 except msgspec.DecodeError:
-                    if number and not line.endswith(b"\n"):
+                    if not number:
+                        raise OutputError(NOT_AN_OUTPUT_FILE.format(path)) from None
+                    if not line.endswith(b"\n"):
                         return  # The run was killed in the middle of this line.
+                    if not line.strip() and not any(map(bytes.strip, file)):
+                        return  # An editor left blank lines at the end.
                     raise
                 if row.row != number:
                     raise msgspec.DecodeError

@@ -25,8 +25,8 @@ Score = float | str | None
 class RowError(msgspec.Struct, omit_defaults=True):
     """Why a row lacks one scorer's scores, or all of them when `source` is empty.
 
-    `kind` is a sandbox failure's kind, or "input" for a row that could not be read. Only
-    "machinery" says nothing of the row or the code: we failed, or a service did.
+    `kind` is a sandbox failure's kind, "input" for a row that could not be used, or "machinery"
+    when kiln-nb or a service failed. `base.faults` decides from it whose fault the error is.
     """
 
     source: str
@@ -212,7 +212,6 @@ class ScoredRows:
     rescore: Callable[[Iterable[Mapping[str, Any]]], ScoredRows] | None = None
     #: Turns an input row into the arguments that a scorer is offered. Empty for a bad row.
     arguments: Callable[[dict[str, Any]], dict[str, Any]] = dict
-
     #: Draws the value of a column as blocks, where its JSON would be hard to read.
     drawn: Mapping[str, Callable[[Any], Iterable[Any]]] = field(default_factory=dict, repr=False)
     #: The JSON of the inputs that the file holds masked, so that an audit scores the real ones.
@@ -238,6 +237,11 @@ class ScoredRows:
 
     def __iter__(self) -> Iterator[ScoredRow]:
         return map(_widened, self._source)
+
+    @property
+    def ranged_scores(self) -> list[str]:
+        """The names of the scores that have a best value, unlike numbers and labels."""
+        return [name for name, column in self.scores.items() if column.has_range]
 
     def as_stored(self) -> Iterator[ScoredRow]:
         """Yield the rows with their input and their outputs apart."""

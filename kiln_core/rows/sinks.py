@@ -60,7 +60,7 @@ class Sink(Protocol):
         """Return the result for this input, if an earlier run parked one."""
 
     def weigh(self, row: dict[str, Any]) -> int:
-        """Estimate how many bytes are spared by not reading this input yet."""
+        """Estimate how many bytes this input takes while its row is in progress."""
 
     def extend(self, rows: list[ScoredRow]) -> None:
         """Take the next rows."""
@@ -73,7 +73,7 @@ class Sink(Protocol):
 
 
 class MemorySink:
-    """A sink that keeps rows in a list. An interrupt marks a slow row that others have passed."""
+    """A sink that keeps rows in a list. An interrupt marks an overtaken row as unfinished."""
 
     # Nothing passes from one run to the next.
     waiting = 0

@@ -88,9 +88,17 @@ def test_a_report_is_read_back_with_its_data_versions_and_date(runner, project, 
         assert live.compare(path).scores["exact"].verdict == "the same"
         page = report.to_html(tmp_path / "report.html").read_text()
         assert all(part in page for part in ("sums.jsonl", "exact (v2, ", str(date.today())))
+    saved.write_bytes(saved.read_bytes().replace(b"\n", b"\r\n") + b"\r\n \r\n")
+    assert Report.read(saved).scores == live.scores
+    saved.write_bytes(saved.read_bytes().replace(b"\n", b"\n\n"))
     out.write_bytes(out.read_bytes()[:-20])
     assert "first 5 of 6 rows" in str(Report.read(out))
-    for path, said in [(data, "Line 1 of"), (tmp_path / "absent.jsonl", "Cannot read")]:
+    for path, said in [
+        (data, "not a saved report"),
+        (Report.read(out).to_jsonl(tmp_path / "table.jsonl"), r"report\.save\(\).*to_jsonl"),
+        (saved, "Line 2 of"),
+        (tmp_path / "absent.jsonl", "Cannot read"),
+    ]:
         with pytest.raises(ReportError, match=said):
             Report.read(path)
 

@@ -69,3 +69,15 @@ def test_a_damaged_line_loses_only_its_own_label():
     assert second.labels == {0: "pass", 2: "pass", 9: "fail"}
     with pytest.warns(UserWarning, match="2 of the lines"):
         assert second.report.labels() == second.labels
+
+
+def test_labels_survive_an_editor_that_adds_a_byte_order_mark():
+    Review(report_of(VALUES, INPUTS)).label(0, "pass")
+    labels_file().write_text(labels_file().read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert report_of(VALUES, INPUTS).labels() == {0: "pass"}
+
+
+@pytest.mark.parametrize("wrong", [{"order": "worst"}, {"group": ("nothing", "a")}])
+def test_a_misspelt_selection_is_refused(wrong):
+    with pytest.raises(ReportError, match=r"'worst'|'nothing'"):
+        Review(report_of(VALUES, INPUTS)).select(Selection(**wrong))

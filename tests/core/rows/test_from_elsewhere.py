@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -102,3 +103,21 @@ def test_a_log_that_is_cut_short_says_so(logs, tmp_path):
         (cut := tmp_path / log.name).write_bytes(log.read_bytes()[:3000])
         with pytest.raises(DataError, match="Inspect log"):
             read_table(cut)
+
+
+def test_a_log_is_read_after_a_formatter_has_sorted_its_keys(logs, tmp_path):
+    log = json.loads(logs[1].read_bytes())
+    (tidied := tmp_path / "log.json").write_text(json.dumps(log, indent=2, sort_keys=True))
+    assert list(read_table(tidied).rows) == list(read_table(logs[1]).rows)
+
+
+def test_a_damaged_sample_of_a_deflated_log_costs_only_its_row(logs, tmp_path):
+    log, path = json.loads(logs[1].read_bytes()), tmp_path / "log.eval"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for number, sample in enumerate(log.pop("samples")[:2]):
+            archive.writestr(f"samples/{number}.json", json.dumps(sample))
+        archive.writestr("header.json", json.dumps(log))
+    before, name, after = path.read_bytes().partition(b"samples/0.json")
+    path.write_bytes(before + name + b"\xff" + after[1:])  # No block of deflate starts so.
+    damaged, whole = read_table(path).rows
+    assert "samples/0.json is damaged" in damaged.problem and not isinstance(whole, BadRow)

@@ -85,7 +85,7 @@ def test_questions_are_asked_with_tools_and_scored_again(server, project, monkey
         ("--key-env sk-abc123", "NAME of the variable"),
         ("--out a.jsonl --trajectories a.jsonl", "its own file"),
         ("--compare absent.jsonl", "Cannot read"),
-        ("--compare awm/gen_envs.jsonl", "Line 1 of"),
+        ("--compare awm/gen_envs.jsonl", "not a saved report"),
         ("--tools add", "goes with --rows"),
         ("--min 2", "cannot reach 2"),
         ("--min exact=1", "the scores are reward"),

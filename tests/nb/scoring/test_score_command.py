@@ -32,7 +32,7 @@ def test_compare_fails_on_a_regression_and_not_on_noise(score, project, tmp_path
         ended, printed, errors = score("exact rows.jsonl --reuse --compare before.jsonl")
         assert (ended, "exact fell from 0.667" in errors) == (status, bool(status))
         assert "Lower than the baseline" in printed
-    assert "Line 1 of" in score("exact before.jsonl --compare rows.jsonl")[2]
+    assert "not a saved report" in score("exact before.jsonl --compare rows.jsonl")[2]
 
 
 def test_min_is_a_gate_on_the_mean(score):
