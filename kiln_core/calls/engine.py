@@ -15,6 +15,7 @@ from kiln_core.calls.catalog import Catalog
 from kiln_core.calls.permissions import Permissions
 from kiln_core.calls.results import CallResult
 from kiln_core.calls.reuse import IdleProcesses, owner_of
+from kiln_core.calls.stateless import doubt_about
 from kiln_core.calls.unmet import missing_grants, with_missing_packages
 from kiln_core.store import Artifact, CodeTool, NotFound, Project
 from kiln_core.store.carried import CarriedFiles
@@ -25,6 +26,7 @@ from kiln_sandbox.outcome import CANCELLED, StartFailed
 from kiln_sandbox.printed import OnPrint
 from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.secrets import mask
+from kiln_sandbox.series import Series
 
 MOST_CALLS = 64
 T = TypeVar("T")
@@ -46,6 +48,12 @@ def program_of(artifact: Artifact, entry: str = "") -> Program:
     driver, first_line = entry.rpartition(":")[0], artifact.origin.first_line
     files = artifact.carried
     return _program(artifact.code, files, artifact.kind, artifact.key, first_line, driver)
+
+
+def is_stateless(artifact: Artifact, entry: str) -> bool:
+    """Tell whether a new namespace is as clean a start for this artifact as a new process is."""
+    is_plain_entry = entry.rpartition(":")[0] in ("", "kiln_core.guest.scorer_entry")
+    return is_plain_entry and not artifact.carried and doubt_about(artifact.code) is None
 
 
 class Engine:
@@ -78,6 +86,7 @@ class Engine:
         self._max_calls = max_calls
         self._turns = threading.Semaphore(max_calls)
         self._reuse = IdleProcesses(sandbox)
+        self._stateless = IdleProcesses(sandbox, anew=True)
         self._told_of_needs: set[str] = set()
         if project:
             weakref.finalize(self, project.subscribe(self.permissions.note))
@@ -98,6 +107,7 @@ class Engine:
     def release(self) -> None:
         """End this engine's kept processes and connections, and leave its sandbox warm."""
         self._reuse.close()
+        self._stateless.close()
         self.catalog.close()
 
     @cached_property
@@ -199,18 +209,20 @@ class Engine:
         cancel: Cancel | None = None,
         parent: Caller | None = None,
         on_print: OnPrint | None = None,
+        series: Series | None = None,
     ) -> CallResult:
         """Run an artifact of any kind, or a `program` of ours with its rights, unchecked."""
         entry = entry or artifact.entry_point
         timeout = timeout or artifact.timeout_seconds
         if reuse is None:
             reuse = artifact.reuse and program is None and entry == artifact.entry_point
+        kept = self._kept_for(artifact, entry, reuse, series) if reuse or not program else None
         program = program or program_of(artifact, entry)
         caller = Caller(self, artifact, timeout, self._admit(artifact), stubs, parent, on_print)
         grants = self.grants_for(artifact)
         try:
-            if reuse:
-                (outcome,) = self._reuse.run(
+            if kept:
+                (outcome,) = kept.run(
                     artifact,
                     program,
                     entry,
@@ -223,7 +235,7 @@ class Engine:
                 )
             else:
                 outcome = self.sandbox.run(
-                    program, entry, arguments, timeout, grants, self.limits, caller, cancel
+                    program, entry, arguments, timeout, grants, self.limits, caller, cancel, series
                 )
         finally:
             caller.close()
@@ -237,13 +249,20 @@ class Engine:
         entry: str | None = None,
         reuse: bool | None = None,
         cancel: Cancel | None = None,
+        series: Series | None = None,
     ) -> Iterator[CallResult]:
-        """Run one call after another. With `reuse` they go to the process all at once."""
-        if not (artifact.reuse if reuse is None else reuse):
-            for arguments in batch:
-                yield self.run(artifact, arguments, entry=entry, reuse=False, cancel=cancel)
-            return
+        """Run one call after another. Where one process may serve them, they go to it at once.
+
+        Batches that share a `series` share a slow top level, unless `reuse` makes that needless.
+        """
         entry, timeout = entry or artifact.entry_point, artifact.timeout_seconds
+        reuse = artifact.reuse if reuse is None else reuse
+        if not (kept := self._kept_for(artifact, entry, reuse, series)):
+            for arguments in batch:
+                yield self.run(
+                    artifact, arguments, entry=entry, reuse=False, cancel=cancel, series=series
+                )
+            return
         from_disk, stale = self._admit(artifact), self._stale(artifact)
         caller = Caller(self, artifact, timeout, from_disk)
 
@@ -253,15 +272,26 @@ class Engine:
             return caller
 
         program, grants = program_of(artifact, entry), self.grants_for(artifact)
-        outcomes = self._reuse.run(
+        outcomes = kept.run(
             artifact, program, entry, batch, grants, self.limits, timeout, next_caller, cancel
         )
         try:
             for index, outcome in enumerate(outcomes):
                 caller.close()
+                if series and not reuse:
+                    series.note(outcome)
                 yield self._with_needs(caller.result(outcome, batch[index], stale))
         finally:
             caller.close()
+
+    def _kept_for(
+        self, artifact: Artifact, entry: str, reuse: bool, series: Series | None
+    ) -> IdleProcesses | None:
+        """Return the kept processes that may serve a call, or None if it needs one of its own."""
+        if reuse:
+            return self._reuse
+        is_forked = series and series.is_slow and not series.obstacle
+        return self._stateless if not is_forked and is_stateless(artifact, entry) else None
 
     def start(
         self,

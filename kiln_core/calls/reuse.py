@@ -1,4 +1,4 @@
-"""Keep processes for `reuse=True`, which run an artifact's top level once for many calls."""
+"""Keep processes between calls: for `reuse=True`, and for code that can keep no state."""
 
 import os
 import threading
@@ -13,6 +13,7 @@ from kiln_sandbox.process_source import ProcessLost
 from kiln_sandbox.sandbox import TRIES
 
 MOST_IDLE = 64
+MOST_IDLE_STATELESS = 16
 
 
 def owner_of(artifact: Artifact, entry: str = "") -> Hashable:
@@ -20,10 +21,14 @@ def owner_of(artifact: Artifact, entry: str = "") -> Hashable:
 
 
 class IdleProcesses:
-    """The idle processes that are kept for reuse. Calls that overlap get a process each."""
+    """The idle processes that are kept for reuse. Calls that overlap get a process each.
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    With `anew` they are for stateless code, whose top level runs in a new namespace for each call.
+    """
+
+    def __init__(self, sandbox: Sandbox, anew: bool = False) -> None:
+        self._sandbox, self._anew = sandbox, anew
+        self._most = MOST_IDLE_STATELESS if anew else MOST_IDLE
         self._lock = threading.Lock()
         self._idle: list[tuple[Hashable, Process]] = []
         self._pid = os.getpid()
@@ -50,9 +55,17 @@ class IdleProcesses:
                     raise StartFailed(CANCELLED)
                 idle = self.take(owner, program, self._sandbox.setup(grants, limits))
                 process = idle or self._sandbox.start(program, grants, limits, cancel=cancel)
-                for outcome in process.call_each(entry, batch[done:], timeout, nested_for, cancel):
-                    done += 1
-                    if done == len(batch):
+                is_used = idle is not None
+                left = batch[done:]
+                for outcome in process.call_each(
+                    entry, left, timeout, nested_for, cancel, self._anew
+                ):
+                    if self._anew and is_used and _may_be_from_wear(outcome):
+                        break  # The call has had no effect, so a new process can make it again.
+                    done, is_used = done + 1, True
+                    if self._anew and _has_worn(process, outcome, done == len(batch)):
+                        process.close()
+                    elif done == len(batch):
                         self.keep(owner, process)
                     yield outcome
                 continue
@@ -88,7 +101,7 @@ class IdleProcesses:
         if process.alive:
             with self._lock:
                 self._idle.append((owner, process))
-                oldest = self._idle.pop(0)[1] if len(self._idle) > MOST_IDLE else None
+                oldest = self._idle.pop(0)[1] if len(self._idle) > self._most else None
             if oldest:
                 oldest.close()
 
@@ -97,3 +110,15 @@ class IdleProcesses:
             idle, self._idle = self._idle, []
         for _, process in idle:
             process.close()
+
+
+def _may_be_from_wear(outcome: Outcome) -> bool:
+    """Tell whether earlier calls may have caused a failure, such as by the garbage they left."""
+    return outcome.failure is not None and outcome.failure.kind in ("limit", "crash", "machinery")
+
+
+def _has_worn(process: Process, outcome: Outcome, is_last: bool) -> bool:
+    """Tell whether a stateless program's process should serve no more calls."""
+    # Python gives some warnings only once. And a long call may have left the process large, and
+    # has the warden sampling it.
+    return bool(outcome.stderr) or (is_last and process.is_watched)

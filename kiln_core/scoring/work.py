@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,10 +24,13 @@ from kiln_core.store import CodeScorer
 from kiln_core.store.reading import read_record
 from kiln_sandbox import Cancel
 from kiln_sandbox.secrets import mask
+from kiln_sandbox.series import Series
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
     from kiln_core.calls.results import CallResult
+
+COSTLY_SETUP = 0.02
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,15 @@ def score_columns(scorers: Sequence[RunScorer]) -> dict[str, ScoreColumn]:
     }
 
 
+class _OpenRun:
+    """What the workers of one process share while they score rows."""
+
+    def __init__(self, runner: Engine, cache: ReplyCache | None, series: dict[str, Series]) -> None:
+        self.runner, self.cache, self.series = runner, cache, series
+        self.unexplained = dict(series)
+        """The scorers whose set-up, if it cannot be shared, no row has warned of yet."""
+
+
 @dataclass(frozen=True)
 class Scoring:
     """The batch job that scores rows. It holds all that this takes, except the runner."""
@@ -122,24 +134,21 @@ class Scoring:
 
     @contextmanager
     def open(self, runner: Engine) -> Iterator[Work]:
-        with closing(ReplyCache(self.cache_run)) if self.cache_run else nullcontext() as cache:
-            yield partial(self._run, runner, cache)
+        with ExitStack() as stack:
+            cache = (
+                stack.enter_context(closing(ReplyCache(self.cache_run))) if self.cache_run else None
+            )
+            series = {each.source: stack.enter_context(closing(Series())) for each in self.scorers}
+            yield partial(self._run, _OpenRun(runner, cache, series))
 
-    def _run(
-        self, runner: Engine, cache: ReplyCache | None, chunk: Chunk, cancel: Cancel
-    ) -> Iterator[ScoredRow]:
+    def _run(self, run: _OpenRun, chunk: Chunk, cancel: Cancel) -> Iterator[ScoredRow]:
         rows = [ScoredRow(number, row, {}) for number, row in chunk]
         for named in self.scorers[:-1]:
-            rows = list(self._score_with(runner, cache, named, rows, cancel))
-        return self._score_with(runner, cache, self.scorers[-1], rows, cancel)
+            rows = list(self._score_with(run, named, rows, cancel))
+        return self._score_with(run, self.scorers[-1], rows, cancel)
 
     def _score_with(
-        self,
-        runner: Engine,
-        cache: ReplyCache | None,
-        named: RunScorer,
-        rows: list[ScoredRow],
-        cancel: Cancel,
+        self, run: _OpenRun, named: RunScorer, rows: list[ScoredRow], cancel: Cancel
     ) -> Iterator[ScoredRow]:
         """Add one scorer's outcome to each row, and yield it. Bad rows come first."""
         needs = needs_of(named.scorer.code)
@@ -153,8 +162,14 @@ class Scoring:
                 yield row
         if not readable or cancel.is_set():
             return
+        series = run.series[named.source]
         run_each = partial(
-            runner.run_each, named.scorer, entry=needs.entry, reuse=self.reuse, cancel=cancel
+            run.runner.run_each,
+            named.scorer,
+            entry=needs.entry,
+            reuse=self.reuse,
+            cancel=cancel,
+            series=series,
         )
 
         def run_cached(cache: ReplyCache) -> Iterator[CallResult]:
@@ -164,10 +179,13 @@ class Scoring:
                 yield result
 
         may_ask = named.scorer.uses or named.scorer.tool_allowlist
-        results = run_cached(cache) if cache and may_ask else run_each(arguments)
+        results = run_cached(run.cache) if run.cache and may_ask else run_each(arguments)
         for row, result in zip(readable, results, strict=False):
             if result.failure and (cancel.is_set() or result.failure.kind == "cancelled"):
                 return  # Being stopped is not this row's result, so a resume must try it again.
+            is_costly = series.obstacle and series.setup_seconds >= COSTLY_SETUP
+            if is_costly and run.unexplained.pop(named.source, None):
+                result.warnings = [*result.warnings, _cost_of_setup(series)]
             self._record(named, row, result)
             yield row
 
@@ -194,6 +212,15 @@ class Scoring:
             row.used += result.used
         if result.usage:
             row.usage = dict(Counter(row.usage) + Counter(result.usage))
+
+
+def _cost_of_setup(series: Series) -> str:
+    seconds = series.setup_seconds
+    return (
+        f"The scorer's top level takes {seconds:.2g} s and runs again for every row, because "
+        f"{series.obstacle}. With --reuse (reuse=True) rows share a process, which would save "
+        f"{seconds * 1000:,.0f} s of work in every 1,000."
+    )
 
 
 def _number_for_text(named: RunScorer, result: CallResult) -> str | None:

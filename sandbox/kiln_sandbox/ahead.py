@@ -9,6 +9,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from kiln_sandbox.process import Process
@@ -113,15 +114,24 @@ def _close(loading: Loading) -> None:
 
 def only_declares(program: Program) -> bool:
     """Return whether the top levels of a program and its helpers only define things."""
-    files = program.files or {}
-    sources = [program.source.encode(), *(files[name] for name in files if name.endswith(".py"))]
     try:
-        with quietly():
-            trees = list(map(ast.parse, sources))
+        trees = syntax_trees(program)
         harmless = set(_DECLARING).difference(*map(_given_new_meaning, trees))
-        return all(name in harmless for tree in trees for name in _called(tree))
-    except (SyntaxError, ValueError, RecursionError):
+        return all(name in harmless for tree in trees for name in called_at_once(tree))
+    except RecursionError:
         return False
+
+
+def syntax_trees(program: Program) -> list[ast.Module]:
+    """Parse a program and its helpers. One that cannot be parsed cannot run, so it is left out."""
+    files, trees = program.files or {}, []
+    for source in (
+        program.source.encode(),
+        *(files[name] for name in files if name.endswith(".py")),
+    ):
+        with suppress(SyntaxError, ValueError), quietly():
+            trees.append(ast.parse(source))
+    return trees
 
 
 def _given_new_meaning(tree: ast.AST) -> Iterator[str]:
@@ -135,7 +145,7 @@ def _given_new_meaning(tree: ast.AST) -> Iterator[str]:
             yield node.id
 
 
-def _called(node: ast.AST) -> Iterator[str]:
+def called_at_once(node: ast.AST) -> Iterator[str]:
     """Yield the name of each function that running this node calls at once."""
     callees = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", [])
     for callee in callees:
@@ -145,7 +155,7 @@ def _called(node: ast.AST) -> Iterator[str]:
     later = node.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) else ()
     for child in () if isinstance(node, ast.Lambda) else ast.iter_child_nodes(node):
         if child not in later:
-            yield from _called(child)
+            yield from called_at_once(child)
 
 
 def _updates_a_result(callee: ast.expr) -> bool:

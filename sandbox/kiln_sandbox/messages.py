@@ -22,6 +22,7 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError,
 _NOTES: dict[str, tuple[int, Callable[[Any], Any]]] = {
     "converted": (64, str),
     "imports": (5000, str),
+    "setup": (1, lambda milliseconds: min(abs(int(milliseconds)), 10**9) / 1000),
     "figures": (MOST_FIGURES, base64.b64decode),
     "attempts": (
         64,
@@ -55,19 +56,18 @@ class NestedCallHandler(Protocol):
 
 
 class NoTools:
-    """The handler for code that may call no tools."""
+    """The handler for code that may call no tools. It notes whether the code tried to."""
 
     def __init__(self, on_print: OnPrint | None = None) -> None:
-        self.on_print = on_print
+        self.on_print, self.was_asked = on_print, False
 
     def call(self, name: str, arguments: Arguments, positional: bool) -> NoReturn:
+        self.was_asked = True
         raise ToolNotAllowed(name, f"{name} cannot be called: this code may call no tools.")
 
     def list_tools(self) -> list[dict[str, Any]]:
+        self.was_asked = True
         return []
-
-
-NO_TOOLS: NestedCallHandler = NoTools()
 
 
 def read_notes(text: str) -> dict[str, list[Any]]:
@@ -91,6 +91,7 @@ def read_ending(kind: int, text: str, notes: dict[str, Any], child: ChildProcess
     outcome = _read_ending(kind, text, notes, child)
     if notes:
         outcome.figures = tuple(each for each in notes.get("figures", ()) if each.startswith(_PNG))
+        outcome.setup_seconds = sum(notes.get("setup", ()))
     return outcome
 
 

@@ -69,6 +69,8 @@ class Outcome:
     """The editable packages that the program has imported, also through installed libraries."""
     figures: tuple[bytes, ...] = ()
     """The Matplotlib figures that the code showed, as PNG files."""
+    setup_seconds: float = 0.0
+    """How long the top level took in this call, if that was longer than a fork takes."""
 
     @property
     def value(self) -> Any:

@@ -1,6 +1,7 @@
 """A conversation with one sandboxed process: requests, nested calls, and how each call ends."""
 
 import contextlib
+import marshal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from kiln_sandbox import failures, messages, warden, wire
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.editable import FileStamp
 from kiln_sandbox.link import ChannelBroken, ProcessLink, encode
-from kiln_sandbox.messages import NO_TOOLS, Arguments, NestedCallHandler, WithFiles
+from kiln_sandbox.messages import Arguments, NestedCallHandler, NoTools, WithFiles
 from kiln_sandbox.outcome import CANCELLED, Failure, Outcome, StartFailed, machinery_failure
 from kiln_sandbox.policy import MB
 from kiln_sandbox.process_source import TICK, ChildProcess, ProcessLost
@@ -47,9 +48,9 @@ class Process:
         self._stamps: dict[str, tuple[FileStamp, ...]] = {}
         self._limits = self.setup.limits
         self._link = ProcessLink(child.channel, self._limits.result_mb * MB)
-        self._is_watched = self.has_spawned = self._is_released = self._was_killed = False
-        self._may_have_run = False
-        self._is_busy = False
+        self.is_watched = self.has_spawned = self._is_released = self._was_killed = False
+        self._may_have_run = self.has_started_program = False
+        self._is_busy = self._is_still_when_idle = False
         self._closing = threading.Lock()
         try:
             self._greet(cancel)
@@ -135,9 +136,15 @@ class Process:
         timeout: float,
         nested_for: Callable[[], NestedCallHandler | None],
         cancel: Cancel | None,
+        anew: bool = False,
     ) -> Iterator[Outcome]:
-        """Send a whole batch at once, and yield outcomes until it ends or the process does."""
-        request: bytes | None = self._request(entry, list(batch), timeout, False)
+        """Send a whole batch at once, and yield outcomes until it ends or the process does.
+
+        With `anew`, each call runs the top level again, in a new namespace. That is only for code
+        which can do nothing between calls, so the process is not watched while it waits.
+        """
+        self._is_still_when_idle = anew
+        request: bytes | None = self._request(entry, batch, timeout, False, anew)
         left = len(batch)
         try:
             while left and self.alive:
@@ -148,7 +155,14 @@ class Process:
             if left:
                 self.close()
 
-    def _request(self, entry: str, batch: list[Arguments], timeout: float, is_last: bool) -> bytes:
+    def _request(
+        self,
+        entry: str,
+        batch: Sequence[Arguments],
+        timeout: float,
+        is_last: bool,
+        anew: bool = False,
+    ) -> bytes:
         if not self.alive or self._was_killed:
             self.close()
             raise ProcessLost("The process has already ended.")
@@ -159,7 +173,10 @@ class Process:
             self._stamps = self._editable.stamps(self.program.packages)
         folder = self.child.carried.path if self.child.carried else ""
         payload = None if self.is_loaded else (self.program.payload, folder)
-        return encode(wire.MAIN, (payload, entry, batch, min(timeout, LONGEST_TIMEOUT), is_last))
+        # Packed together, calls that are given the same list would share it.
+        packed = list(map(marshal.dumps, batch) if len(batch) > 1 else batch)
+        timeout = min(timeout, LONGEST_TIMEOUT)
+        return encode(wire.MAIN, (payload, entry, packed, timeout, is_last, anew))
 
     def _put(self, files: dict[str, bytes]) -> None:
         try:
@@ -228,7 +245,7 @@ class Process:
         outcome.editable_imports = self.editable_imports
         if is_last or not self.alive or self._was_killed:
             self.close()
-        elif not self._is_watched:
+        elif not self._is_still_when_idle:
             self._watch()
         return outcome
 
@@ -245,14 +262,16 @@ class Process:
             now = time.monotonic()
             if now >= self._deadline:
                 raise ChannelBroken("stuck")
-            if self.child.wait(max(0, min(next_look, self._deadline) - now)):
+            if has_read := self.child.wait(max(0, min(next_look, self._deadline) - now)):
                 self._link.fill()
                 if now < next_look:
                     continue
             if time.monotonic() >= next_look:
                 next_look = time.monotonic() + _LONG_TICK
-                # Its children may hold the channel open after it has died.
-                if self.has_spawned and self.child.await_exit(0) and not self.child.wait(0):
+                # Its children may hold the channel open after it has died. What was just read
+                # may be its result, though.
+                is_gone = self.has_spawned and not has_read and self.child.await_exit(0)
+                if is_gone and not self.child.wait(0):
                     raise ChannelBroken("closed")
                 self._watch()
                 self._pass_on_printed(nested)
@@ -266,8 +285,8 @@ class Process:
                     on_print(stream, text)
 
     def _watch(self) -> None:
-        if not self._is_watched:
-            self._is_watched = True
+        if not self.is_watched:
+            self.is_watched = True
             self.child.source.warden.send(warden.WATCH, self.pid)
 
     def _handle(
@@ -278,16 +297,16 @@ class Process:
             return
         number, topic, name, arguments = messages.read_question(text)
         if topic == "spawn":
-            self.has_spawned = True
+            self.has_spawned = self.has_started_program = True
             self._watch()
             is_full = len(self.child.members()) >= self._limits.processes
             self._reply(number, (None, is_full and failures.over_limit("processes", self._limits)))
         elif topic == "act":
             self._reply(number, (None, self.child.source.act_for(self.child, arguments)))
         elif topic == "list":
-            self._answer(number, "list_tools", (nested or NO_TOOLS).list_tools)
+            self._answer(number, "list_tools", (nested or NoTools()).list_tools)
         else:
-            call = (nested or NO_TOOLS).call
+            call = (nested or NoTools()).call
             self._answer(number, name, partial(call, name, arguments, topic == "positional"))
 
     def _answer(self, number: int, name: str, work: Callable[[], Any]) -> None:

@@ -6,6 +6,7 @@ import faulthandler
 import marshal
 import os
 import sys
+from time import monotonic
 
 from kiln_sandbox import eval_helpers, loading, surface, wire
 from kiln_sandbox.inside import imports, multiprocess, showing
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_SLOW_SETUP = 0.002
+
 
 class Worker:
     """The server of calls. It is made ahead of any fork, so that a call has little left to do."""
@@ -31,6 +34,7 @@ class Worker:
         is_confined = readable != ("",)
         self.is_forked = is_forked
         self.channel = Channel()
+        self.module: Any = None
         self.namespace: dict[str, Any] | None = None
         self.editable = editable
         self.attempts = AccessLog(self.channel, readable if is_confined else None, self.editable)
@@ -54,15 +58,19 @@ class Worker:
         cannot_fork = None
         imports.loaded.clear()  # What start-up imported is nothing that the program needs.
         while True:
-            program, entry, batch, timeout, is_last = channel.receive(wire.MAIN)
+            program, entry, batch, timeout, is_last, anew = channel.receive(wire.MAIN)
             if entry == wire.BECOME_TEMPLATE:
                 channel.send(wire.TEXT, wire.CANNOT_FORK if cannot_fork and cannot_fork() else "")
                 return
             if entry == wire.LOAD_TEMPLATE and self.watch_top_level:
                 entry, cannot_fork = "", self.watch_top_level()
             left = len(batch)
-            for arguments in batch:
+            for given in batch:
+                arguments = marshal.loads(given) if type(given) is bytes else given
                 kind, text = self._call(program, entry, arguments, timeout)
+                if anew and self.namespace is not None:
+                    self.namespace.clear()
+                    self.namespace = None
                 if os.getpid() != channel.pid:
                     os._exit(0)  # A forked copy has run off the end of the author's function.
                 left -= 1
@@ -82,15 +90,7 @@ class Worker:
             faulthandler.dump_traceback_later(timeout, exit=True)
         try:
             if self.namespace is None:
-                payload, carried = program
-                always_imports, own_names, module = marshal.loads(payload)
-                if always_imports != imports.in_sight:
-                    imports.show(always_imports)
-                if carried and not loading.CARRIED:
-                    imports.forget(own_names)
-                    loading.carry(carried)
-                    self.attempts.allow_reading(carried)
-                self.namespace = vars(loading.run_module(*module))
+                self.namespace = self._run_top_level(program)
             value = self._enter(self.namespace, entry, arguments)
             if hasattr(type(value), "__await__"):
                 value = self._await(value, timeout)
@@ -113,6 +113,22 @@ class Worker:
             self._note(converted=converted or [], attempts=attempts.take(), imports=loaded)
             imports.loaded.clear()
         return kind, text
+
+    def _run_top_level(self, program: Any) -> dict[str, Any]:
+        if self.module is None:
+            payload, carried = program
+            always_imports, own_names, self.module = marshal.loads(payload)
+            if always_imports != imports.in_sight:
+                imports.show(always_imports)
+            if carried:
+                imports.forget(own_names)
+                loading.carry(carried)
+                self.attempts.allow_reading(carried)
+        started = monotonic()
+        namespace = vars(loading.run_module(*self.module))
+        if (seconds := monotonic() - started) > _SLOW_SETUP:
+            self._note(setup=[int(seconds * 1000)])
+        return namespace
 
     def _note(self, **notes: object) -> None:
         if os.getpid() == self.channel.pid:

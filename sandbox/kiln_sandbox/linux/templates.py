@@ -27,7 +27,7 @@ from kiln_sandbox.linux.forked import ForkedWorker
 from kiln_sandbox.linux.pidfd import pidfd_open
 from kiln_sandbox.linux.roots import new_root
 from kiln_sandbox.linux.rules import FolderRuleset, Rules
-from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.outcome import CANCELLED, Outcome, StartFailed
 from kiln_sandbox.process_source import ProcessLost, ProcessSource
 from kiln_sandbox.program import Program
 from kiln_sandbox.readable import readable_paths
@@ -355,9 +355,11 @@ class FirstTemplate(Template):
 class LoadedTemplate(Template):
     """A worker that has run an author's top level and now forks. Nothing it says is believed."""
 
-    def __init__(self, worker: ForkedWorker, refusals: tuple[str, ...]) -> None:
+    def __init__(self, worker: ForkedWorker, loaded: Outcome) -> None:
         super().__init__(worker.source.setup, spares=2, free_folders=4)
-        self._worker, self.refusals = worker, refusals
+        self._worker = worker
+        self.loaded = loaded
+        """How the top level's run ended."""
         self.root, self.pid, self.control = worker.scratch, worker.pid, worker.channel
         self.readable, self.warden = worker.source.readable, worker.source.warden
         self.rules = worker.source.rules
