@@ -18,7 +18,7 @@ from kiln_core.calls.nested_tools import (
     needs_the_app,
 )
 from kiln_core.calls.tool_sources import LazySource, ToolSource
-from kiln_core.store import Artifact, CodeTool, NotFound, Project
+from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound, Project
 from kiln_core.store.tool_ids import (
     ToolId,
     ToolKind,
@@ -50,6 +50,7 @@ class Catalog:
         self.project = project
         self.sources = sources
         self.drafts: dict[str, CodeTool] = {}
+        self.draft_scorers: dict[str, CodeScorer] = {}
         self.provided: dict[str, NestedTool] = {}
         self._found_in_sources: dict[str, str] = {}
 
@@ -59,6 +60,21 @@ class Catalog:
 
     def _each_source(self) -> list[ToolSource]:
         return [source.get() for source in self.sources.values()]
+
+    def offer(self, artifact: Artifact) -> None:
+        """Let a tool or a scorer be found by its name, until it is saved."""
+        self.forget(artifact.kind, artifact.key)
+        if isinstance(artifact, CodeTool) and artifact.path is None:
+            self.drafts[artifact.key] = artifact
+        elif isinstance(artifact, CodeScorer) and artifact.path is None:
+            self.draft_scorers[artifact.key] = artifact
+
+    def forget(self, kind: str, key: str) -> None:
+        """Stop finding a draft by this name."""
+        if kind == "tool":
+            self.drafts.pop(key, None)
+        elif kind == "scorer":
+            self.draft_scorers.pop(key, None)
 
     def provide(self, tools: Iterable[NestedTool]) -> None:
         """Offer these tools in place of any real ones, to code that is allowed their names."""

@@ -253,10 +253,12 @@ def _sort_out(tasks: Any) -> tuple[bool, Any]:
     else:
         first = list(islice(unread := iter(tasks), 1))
         tasks = chain(first, unread)
-    if first and isinstance(first[0], str):
+    if not first:
+        raise KilnError("There are no tasks to run: the list of questions or tasks is empty.")
+    if isinstance(first[0], str):
         rows: Iterator[Any] = ({"task_input": question} for question in tasks)
         return False, list(rows) if isinstance(tasks, Sequence) else rows
-    return not first or isinstance(getattr(first[0], "artifact", first[0]), Task | Artifact), tasks
+    return isinstance(getattr(first[0], "artifact", first[0]), Task | Artifact), tasks
 
 
 def _simulated(user: Any, max_turns: int | None, retries: int) -> SimulatedUser | None:

@@ -1,11 +1,14 @@
 """How a model used its tools in one run."""
 
+import json
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from kiln_core.base.errors import KilnError
 from kiln_core.base.words import counted, percent
 from kiln_core.report.analysis import Analysis
 from kiln_core.report.rows import RowList
@@ -45,6 +48,18 @@ def answered_calls(cells: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, An
             answered.append((names.get(message["tool_call_id"], ""), message))
     # Any before those are in a history that the task came with.
     yield from answered[max(0, len(answered) - cells["tool_calls"]) :]
+
+
+def call_in(cells: Mapping[str, Any], number: int) -> tuple[str, dict[str, Any]]:
+    """Return the tool's name and the arguments of a row's call, counting from 1."""
+    asked = [call for message in cells.get("trace") or () for call in message.get("tool_calls", ())]
+    if not 1 <= number <= len(asked):
+        raise KilnError(f"There is no call {number}: the model made {len(asked)} in that row.")
+    function = asked[number - 1]["function"]
+    with suppress(ValueError):
+        if isinstance(arguments := json.loads(function["arguments"] or "{}"), dict):
+            return function["name"], arguments
+    raise KilnError(f"The arguments of call {number} are not a JSON object, so no tool was run.")
 
 
 def ends_in_a_broken_call(cells: Mapping[str, Any]) -> bool:

@@ -108,8 +108,10 @@ def _read(
 
 
 def find_scorer(runner: Engine, scorer: object) -> CodeScorer:
-    """Find a scorer that is given as itself, by its name in the project, or as a bound name."""
+    """Find a scorer that is given as itself, by a draft's or a saved name, or as a bound name."""
     if isinstance(scorer, str):
+        if draft := runner.catalog.draft_scorers.get(scorer):
+            return draft
         if runner.project is None:
             raise NotFound(f"No project is open, so no scorer is called {scorer!r}.")
         return runner.project.scorers[scorer]

@@ -31,8 +31,12 @@ def keep(
     held = session.shell.user_ns[variable]
     if hasattr(held, "trace") and hasattr(held, "calls"):  # Its class would be slow to import.
         held = held.call(len(held.calls) if call is None else call)
+    elif call is not None and row is not None and hasattr(held, "in_worlds"):
+        held, row = _called_again(session, held, row, call), None
     elif call is not None:
-        raise KilnError("--call is for a conversation, as from `said = tool.ask(...)`.")
+        raise KilnError(
+            "--call is for a conversation: `said = tool.ask(...)`, or a rollout's --row N."
+        )
     artifact: Artifact
     if row is not None or hasattr(held, "rows"):
         if row is None or not hasattr(held, "rows"):
@@ -63,6 +67,21 @@ def keep(
     note = f"It is in {path.relative_to(session.require_project().folder.parent)}."
     blocks = [CardSection("", code, "code")]
     show(CardBuilder(artifact.key, [("test saved", "good")], notes=[note], blocks=blocks))
+
+
+def _called_again(session: Session, report: Any, row: int, number: int) -> CallResult:
+    """Make a call of a rollout's row once more, since a row does not keep its nested calls."""
+    from kiln_core.rollouts.tool_use import call_in
+
+    if report.in_worlds:
+        raise KilnError(
+            "A call in a world depends on those before it, so it is no test by itself. "
+            "Play the calls in an episode, and keep that."
+        )
+    name, arguments = call_in(report.row(row).input, number)
+    if (tool := session.runner.catalog.code_tool(name)) is None:
+        raise KilnError(f"Call {number} is to {name}, which is not one of your code tools.")
+    return session.runner.call(tool, arguments)
 
 
 def _scorer_of(session: Session, report: Any, name: str | None, expected: object) -> CodeScorer:

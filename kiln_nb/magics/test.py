@@ -45,7 +45,7 @@ _test.add_argument("--junit", metavar="FILE", help="for saved tests: write JUnit
 
 _keep = MagicParser("%kiln_to_test")
 _keep.add_argument("variable", metavar="NAME", help="a tool, scorer, result, report or episode")
-_keep.add_argument("--call", type=int, metavar="N", help="of a conversation (default: its last)")
+_keep.add_argument("--call", type=int, metavar="N", help="of a conversation or a rollout's row")
 _keep.add_argument("--row", type=int, metavar="N", help="the row of a report")
 _keep.add_argument("--expect", type=_expected, metavar="KEY=N", help="the row's right scores")
 _keep.add_argument("--scorer", metavar="NAME", help="the scorer, if the report has several")

@@ -22,7 +22,7 @@ def _typed_as(
 
 
 @_typed_as(rollouts.rollout)
-def rollout(model: Any, tasks: Any = None, *, scorers: Any = None, **options: Any) -> RolloutReport:
+def rollout(model: Any, tasks: Any = None, **options: Any) -> RolloutReport:
     """Run a model on questions or in worlds, with this notebook's drafts, servers and grants.
 
     As in `rollout("openai:gpt-4.1", rows, tools=[weather], scorers=[exact], k=4)`. The options
@@ -33,8 +33,4 @@ def rollout(model: Any, tasks: Any = None, *, scorers: Any = None, **options: An
             "kiln_nb.rollout is for a notebook. In a script, use "
             "kiln_core.rollouts.rollout(Runner(project), model, ...)."
         )
-    session = Session.of(shell)
-    if isinstance(scorers, str | list | tuple):
-        named = [scorers] if isinstance(scorers, str) else scorers
-        scorers = [session.find(s, "scorer") if isinstance(s, str) else s for s in named]
-    return rollouts.rollout(session.runner, model, tasks, scorers=scorers, **options)
+    return rollouts.rollout(Session.of(shell).runner, model, tasks, **options)

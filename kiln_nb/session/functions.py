@@ -17,7 +17,7 @@ from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, NotFound
 from kiln_nb.session.bound import Bound
 from kiln_nb.session.grants import Key, OwnGrants
-from kiln_nb.session.session import BOUND, Session, offer_if_draft
+from kiln_nb.session.session import BOUND, Session
 from kiln_sandbox.secrets import mask
 
 Place = str | os.PathLike[str] | Project | None
@@ -51,7 +51,7 @@ class ScriptSession:
     ) -> Bound:
         saved = authoring.save(self.runner, artifact, replace) if save else None
         artifact = saved.artifact if saved else artifact
-        offer_if_draft(self.runner, artifact)
+        self.runner.catalog.offer(artifact)
         self.runner.permissions.note(artifact)
         bound = BOUND[artifact.kind](self, artifact.kind, artifact.key, artifact)
         self.defined[artifact.kind, artifact.key], bound.saved = bound, saved

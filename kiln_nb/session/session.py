@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from kiln_core import Grants, Limits, Project, Runner, authoring
 from kiln_core.base.errors import KilnError
-from kiln_core.store import Artifact, CodeTool, NotFound
+from kiln_core.store import Artifact, NotFound
 from kiln_nb import display
 from kiln_nb.session.bound import Bound, BoundScorer, BoundTool
 from kiln_nb.session.bound_worlds import BoundVerifier, BoundWorld
@@ -32,14 +32,6 @@ BOUND: dict[str, type[Bound]] = {
     "world": BoundWorld,
     "verifier": BoundVerifier,
 }
-
-
-def offer_if_draft(runner: Runner, artifact: Artifact) -> None:
-    """Let other code call a draft tool by name, until it is saved."""
-    if isinstance(artifact, CodeTool) and artifact.path is None:
-        runner.catalog.drafts[artifact.key] = artifact
-    elif isinstance(artifact, CodeTool):
-        runner.catalog.drafts.pop(artifact.key, None)
 
 
 class Session:
@@ -104,7 +96,7 @@ class Session:
             drafts = [bound.artifact for bound in self.defined.values()]
             self.own_grants = self.own_grants.moved_to(self.runner, drafts)
             for draft in drafts:
-                offer_if_draft(self.runner, draft)
+                self.runner.catalog.offer(draft)
         elif self.project.trust and not project.trust:
             self._stop_runner()  # With it go the servers that only trust allowed.
         self.project.trust, self.project.created = project.trust, project.created
@@ -237,8 +229,7 @@ class Session:
     def forget(self, kind: str, key: str) -> None:
         """Drop what the notebook has defined under a name, which then runs any saved version."""
         self.defined.pop((kind, key), None)
-        if kind == "tool":
-            self.runner.catalog.drafts.pop(key, None)
+        self.runner.catalog.forget(kind, key)
         present = self.shell.user_ns.get(key)
         if isinstance(present, Bound) and (present.kind, present.key) == (kind, key):
             del self.shell.user_ns[key]
@@ -273,7 +264,7 @@ class Session:
         self.defined[key] = bound
         if in_notebook:
             self.shell.user_ns[artifact.key] = bound
-        offer_if_draft(self.runner, artifact)
+        self.runner.catalog.offer(artifact)
         self.runner.permissions.note(artifact)
         return bound
 

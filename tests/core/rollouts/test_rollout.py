@@ -387,7 +387,7 @@ def test_a_stopped_run_resumes_and_exports_trajectories(warm_runner, tmp_path):
         ({"k": 0}, "k must be"),
         ({"only": "town_library/7"}, "no task for 'town_library/7'"),
         ({"only": "town_libary"}, "town_library"),
-        ({"tasks": []}, "no tasks to run"),
+        ({"tasks": []}, "the list of questions or tasks is empty"),
         ({"tasks": [library()]}, "WorldTask"),
         ({"model": "gpt-4.1"}, "provider:name"),
         ({"tools": ["add"]}, "tools does not apply"),

@@ -36,4 +36,7 @@ def test_drafts_are_asked_about_and_any_call_becomes_a_test(kernel):
         call = f"kiln_nb.rollout('ollama:m', {rows}, tools=[weather], scorers='exact')"
         cell = kernel.run(f"import kiln_nb\nreport = {call}\nreport")
         assert "1 call in 1 answer" in cell.html and not cell.stderr
-        assert kernel.run("report.rescore(exact).scores['exact'].mean").result == "1.0"
+        assert kernel.run("report.rescore(['exact']).scores['exact'].mean").result == "1.0"
+        test = kernel.run("%kiln_to_test report --row 0 --call 1").new_cell
+        assert "Oslo" in test and "1 passed" in kernel.run(test).text
+        assert "no call 2" in kernel.fails("%kiln_to_test report --row 0 --call 2").error
