@@ -20,6 +20,11 @@ Schema = dict[str, Any]
 METHODS = ("get", "post", "put", "delete", "patch")
 _NULL = {"type": "null"}
 _COMPONENT = "#/components/schemas/"
+_ANY_TEXT = {
+    "description": "Successful Response",
+    "content": {"text/plain": {"schema": {"type": "string"}}},
+}
+"""What FastAPI documents for a PlainTextResponse. It would tell a model nothing."""
 _EXAMPLES = {"integer": 1, "number": 1.0, "boolean": True}
 _FORMATS = {
     "date-time": "2023-01-01T00:00:00Z",
@@ -148,8 +153,11 @@ def _operation(name: str, method: str, path: str, details: Schema, components: S
     if inline.definitions:
         schema["$defs"] = inline.definitions
     heading = [details.get("summary") or f"{method.upper()} {path}", details.get("description")]
+    if heading[1] and heading[0] == details["operationId"]:  # A model is told the name already.
+        del heading[0]
     description = "\n\n".join(filter(None, heading))
-    description += _responses(details.get("responses", {}), _Inliner(components))
+    if (responses := details.get("responses", {})).get("200") != _ANY_TEXT:
+        description += _responses(responses, _Inliner(components))
     headers = {p["name"]: Target("header", p["name"]) for p in parameters if p["in"] == "header"}
     return Operation(
         name=name,

@@ -173,6 +173,17 @@ def order(order: Order, size: Size | None = None) -> list[Order]: ...
     assert (tool.description, tool.parameters_schema) == (expected.description, expected.schema)
 
 
+def test_a_plain_text_endpoint_keeps_its_description_as_written(start):
+    code = """
+from fastapi import FastAPI, responses
+app = FastAPI()
+@app.post("/a", operation_id="a", summary="a", response_class=responses.PlainTextResponse)
+def a():
+    "Say a."
+"""
+    assert start(World(name="w", code=code)).tools[0].description == "Say a."
+
+
 def test_recursive_models_and_unions_give_schemas_that_work(start):
     code = f"""{BARE}
 from pydantic import BaseModel
