@@ -15,13 +15,14 @@ def changed_rows(episode: Episode, reward: float, cancel: Cancel) -> dict[str, A
     if changes.problem or not changes:
         return {}
     columns = {CHANGES: changes.excerpt()}
-    calls = (episode.task or {}).get("solution")
+    task = episode.task or {}
+    calls = task.get("solution")
     grants = episode.runner.grants_for(episode.world)
     if not reward or calls is None or grants.net or grants.write:  # Its effects would be real.
         return columns
     try:
         solved = episode.solved(calls, cancel)
-        beyond = {} if solved.broken_call else changes.beyond(episode.changes_of(solved))
+        beyond = {} if episode.unfit(task, solved) else changes.beyond(episode.changes_of(solved))
     except WorldError:  # The episode has its reward, whatever becomes of this comparison.
         return columns
     return columns | {BEYOND: beyond} if beyond else columns

@@ -79,12 +79,12 @@ class WorldTasks:
             "reuse": bool(config.get("reuse")),
         }
         options |= {"task": task, "cancel": cancel, **pins_in(config)}
+        episode = None
         try:
             with Episode(runner, task.world, **options) as episode:
                 passes = untouched.passes(attempt["version"], episode, verifier, cancel)
                 row.outputs = {"passes_untouched": passes}
                 if passes and not self.keep_untouched:
-                    row.used = used_by(episode, verifier)
                     return
                 conversation = Conversation(opening, WorldTools(episode), TurnLimits.of(config))
                 conversation.run(begin(task, cancel), cancel)
@@ -96,7 +96,6 @@ class WorldTasks:
                     verdict = episode.verify(verifier, answer, cancel, task=task.data, trace=trace)
                     _take_verdict(row, verdict)
                     row.outputs |= changed_rows(episode, verdict.reward, cancel)
-                    row.used = used_by(episode, verifier)
                     row.outputs[PACKED_TOOLS] = pack_tools(conversation.toolbox.definitions)
                 row.warnings += episode.refusals
         except WorldFailed as error:
@@ -104,6 +103,8 @@ class WorldTasks:
                 raise
             culprit = "verifier" if isinstance(error, CannotVerify) else "world"
             record_failure(row, culprit, _row_error(error.summary, error.failure))
+        finally:
+            row.used = used_by(task.world, verifier, episode)
 
     def _opening(self, task: WorldTask) -> list[Message]:
         asked = task.message

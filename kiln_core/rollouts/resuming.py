@@ -9,7 +9,7 @@ from typing import Any
 from kiln_core.batch.packages import modules_used
 from kiln_core.rollouts.endpoint import OpenAIEndpoint, ProviderModel
 from kiln_core.rows.stamps import Condition, Conditions
-from kiln_core.store import Verifier
+from kiln_core.store import Verifier, World
 from kiln_core.worlds.episode import Episode
 
 _NAMES_A_KEY = re.compile(r"(?i)(key|token|secret|password)$")
@@ -24,13 +24,13 @@ def agent_conditions(model: Any) -> Conditions:
     return {"the agent": Condition(repr(_outline(model, set())))}
 
 
-def used_by(episode: Episode, verifier: Verifier) -> tuple[str, ...]:
-    """Name the libraries that an episode's world and its verifier import."""
-    artifacts = episode.world, verifier
-    codes = (code for each in artifacts for code in (each.code, *each.carried.sources))
+def used_by(world: World, verifier: Verifier, episode: Episode | None) -> tuple[str, ...]:
+    """Name the libraries that a world and a verifier import. With no episode, none was started."""
+    codes = (code for each in (world, verifier) for code in (each.code, *each.carried.sources))
     stated = (name for code in codes for name in modules_used(code))
-    editable = [*episode.connection.process.editable_imports]
-    editable += (name for verdict in episode.verdicts for name in verdict.editable_imports)
+    editable = [*episode.connection.process.editable_imports] if episode else []
+    for verdict in episode.verdicts if episode else ():
+        editable += verdict.editable_imports
     return (*stated, *(f"module:{name}" for name in editable))
 
 

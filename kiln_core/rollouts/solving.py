@@ -10,7 +10,8 @@ from kiln_core.rollouts.added_columns import REWARD
 from kiln_core.rollouts.changed_rows import BEYOND, CHANGES
 from kiln_core.rows.results import ScoredRow
 from kiln_core.store import Project, Verifier
-from kiln_core.worlds.keeping import KeptSolutions, Solution, from_trace, with_solutions
+from kiln_core.store.world_tasks import TaskData
+from kiln_core.worlds.keeping import KeptSolutions, from_trace, with_solutions
 
 MOST_TRIED = 3
 """How many of a task's passing episodes are played again, until one repeats."""
@@ -32,7 +33,7 @@ def keep_solutions(runner: Engine, rows: Iterable[ScoredRow], replace: bool) -> 
             passing[:] = sorted([*passing, dict(row.input)], key=_effort)[:MOST_TRIED]
     done = KeptSolutions()
     for (world, key), tasks in by_verifier.items():
-        found: dict[str, Solution] = {}
+        found: dict[str, TaskData] = {}
         for name, passing in tasks.items():
             try:
                 verifier = project.verifiers[f"{world}/{key}"]
@@ -58,7 +59,7 @@ def _solution(
     name: str,
     passing: list[dict[str, Any]],
     replace: bool,
-) -> dict[str, Solution]:
+) -> dict[str, TaskData]:
     task = verifier.find_task(name.partition("#")[2] or None)
     if task.get("solution") is not None and not replace:
         return {}

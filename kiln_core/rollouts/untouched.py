@@ -45,13 +45,19 @@ class UntouchedCheck:
 def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
     for answer in IDLE_ANSWERS[:1] if _ignores_the_answer(verifier.code) else IDLE_ANSWERS:
         verdict = fresh.judge(verifier, answer, cancel, task=fresh.task)
+        if verdict.failure or verdict.complete:  # The row then records what the verifier imported.
+            fresh.verdicts.append(verdict)
         if (failure := verdict.failure) and (
             fault_of(failure).is_outside or verdict.failed_to_start
         ):
             raise CannotVerify(f"The verifier {verifier.key} failed.", failure)
         if verdict.complete:  # Then the task is a real one only if its solution changes nothing.
-            calls = verdict.task.get("solution")
-            return calls is None or not fresh.is_unchanged_by(calls, cancel)
+            if (calls := verdict.task.get("solution")) is None:
+                return True
+            solved = fresh.solved(calls, cancel)
+            if failure := fresh.unfit(verdict.task, solved):
+                raise CannotVerify(f"The verifier {verifier.key} passes untouched rows.", failure)
+            return bool(fresh.changes_of(solved))
     return False
 
 

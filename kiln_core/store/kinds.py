@@ -19,12 +19,17 @@ from kiln_core.store.record import Text
 from kiln_core.store.score_types import ScoreType, scores_in
 from kiln_core.store.tool_ids import code_tool_id
 from kiln_core.store.world_tasks import (
+    EFFECTS,
+    SOLVING,
     Call,
+    Effect,
     TaskData,
     as_lines,
+    checked_effects,
     checked_now,
     checked_solution,
     checked_tasks,
+    with_episode_read,
 )
 
 SEED_FILE = "initial.db"
@@ -303,9 +308,9 @@ class Verifier(Artifact):
     entry_point = "verify_task_completion"
     max_code_bytes = 2**20
     in_record = ("name", "description", "is_archived", "task", "timeout_seconds", "tool_allowlist")
-    in_notes = ("solution", "answer", "tasks", *Artifact.in_notes)
+    in_notes = (*SOLVING, "tasks", *Artifact.in_notes)
     frozen_fields = ("task", "answer", *Artifact.frozen_fields)
-    also_merged = ("solution", "tasks")
+    also_merged = ("solution", EFFECTS, "tasks")
 
     task: Text = ""
     """What the agent is asked to do."""
@@ -317,10 +322,19 @@ class Verifier(Artifact):
     """Calls that do the task. It is empty if the task needs none, and None if they are unknown."""
     answer: Text | None = Field(default=None, repr=False)
     """The final answer that goes with the solution."""
+    solution_effects: Annotated[list[Effect] | None, BeforeValidator(checked_effects)] = Field(
+        default=None, repr=False
+    )
+    """What each of the solution's calls did when it was kept or confirmed."""
     tasks: Annotated[list[TaskData], BeforeValidator(checked_tasks)] = Field(
         default_factory=list, repr=False
     )
     """Many tasks, in place of `task`, `solution` and `answer`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_episode(cls, given: Any) -> Any:
+        return with_episode_read(given) if isinstance(given, dict) else given
 
     @model_validator(mode="after")
     def _refuse_both(self) -> Self:
@@ -334,7 +348,7 @@ class Verifier(Artifact):
     @property
     def all_tasks(self) -> list[TaskData]:
         """Its `tasks`, or else its one task as such a dict, whose id is the verifier's key."""
-        known = {"solution": self.solution, "answer": self.answer}
+        known = {name: getattr(self, name) for name in SOLVING}
         own = {name: value for name, value in known.items() if value is not None}
         return self.tasks or [{"id": self.key, "task": self.task, **own}]
 
@@ -355,7 +369,8 @@ class Verifier(Artifact):
 
     def behaviour(self) -> dict[str, str]:
         solution = "none" if self.solution is None else as_lines(self.solution)
-        return super().behaviour() | {"solution": solution, "tasks": as_lines(self.tasks)}
+        lists = {EFFECTS: as_lines(self.solution_effects or ()), "tasks": as_lines(self.tasks)}
+        return super().behaviour() | {"solution": solution} | lists
 
     def folder_contents(self, notes: Document | None = None) -> dict[str, bytes]:
         empty = {"solution": self.solution == [], "answer": self.answer == ""}  # But not absent.

@@ -8,6 +8,12 @@ from typing import Any
 Call = tuple[str, dict[str, Any]]
 """A tool's name and its arguments."""
 TaskData = dict[str, Any]
+Effect = dict[str, Any]
+"""What one call of a solution did: its name under "call", the tables that it "changes", and
+whether it "fails"."""
+EFFECTS = "solution_effects"
+SOLVING = ("solution", "answer", EFFECTS)
+"""The keys of a task that are set when a solution is kept."""
 TEXT_KEYS = ("task", "user", "answer", "setup", "system_prompt")
 MOST_TASKS = 100_000
 MOST_TASK_BYTES = 24 * 2**20
@@ -36,13 +42,37 @@ def timestamp_of(now: str) -> float:
 
 
 def checked_solution(given: Any) -> list[Call] | None:
-    """Return a solution as a list of (name, arguments). It may be given as an episode."""
+    """Return a solution as a list of (name, arguments)."""
     return None if given is None else list(map(tuple, _as_json(_calls_in(given), "a call")))
 
 
+def checked_effects(given: Any) -> list[Effect] | None:
+    """Return the record of what each call of a solution did."""
+    if given is not None and not (isinstance(given, list) and all(map(_is_effect, given))):
+        raise ValueError(
+            f'"{EFFECTS}" must be like [{{"call": "lend", "changes": ["loans"]}}], not '
+            f"{given!r:.60}. Leave it out, and keep or confirm the solution again"
+        )
+    return given or None
+
+
+def _is_effect(given: Any) -> bool:
+    match given:
+        case {"call": str(), "changes": list(tables)}:
+            return all(isinstance(table, str) for table in tables)
+    return False
+
+
+def with_episode_read(task: Mapping[str, Any]) -> TaskData:
+    """Return a task whose solution, if that is an episode, is replaced by its calls and effects."""
+    episode: Any = task.get("solution")
+    if not hasattr(episode, "as_solution"):
+        return dict(task)
+    kept = episode.as_solution(task.get("answer") or "")
+    return {**task, **{key: kept[key] for key in SOLVING if key != "answer" or task.get(key)}}
+
+
 def _calls_in(given: Any) -> list[Call]:
-    if hasattr(given, "as_solution"):
-        given = given.as_solution()
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise ValueError(
             f'a solution is a list of calls, as in [("lend", {{"book_id": 1}})], not {given!r:.60}'
@@ -91,6 +121,8 @@ def _checked_task(task: TaskData) -> TaskData:
         raise ValueError('there is no "task": the text that the agent is given')
     if task.get("solution") is None:
         return dict(_as_json({k: v for k, v in task.items() if k != "solution"}, "a value"))
+    task = with_episode_read(task)
+    checked_effects(task.get(EFFECTS))
     plain: TaskData = _as_json(task | {"solution": _calls_in(task["solution"])}, "a value")
     return plain | {"solution": list(map(tuple, plain["solution"]))}
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from kiln_core.worlds.errors import WorldError as WorldError
     from kiln_core.worlds.errors import WorldFailed as WorldFailed
     from kiln_core.worlds.folder import AwmFolder as AwmFolder
+    from kiln_core.worlds.keeping import confirm_solutions as confirm_solutions
     from kiln_core.worlds.keeping import solved_by as solved_by
     from kiln_core.worlds.results import RewardResult as RewardResult
     from kiln_core.worlds.results import RolloutResult as RolloutResult
@@ -48,7 +49,7 @@ __all__, __getattr__ = exports(
         ".changes": "Changes",
         ".world_check": "check_world",
         ".checking.findings": "WorldFinding WorldCheck",
-        ".keeping": "solved_by",
+        ".keeping": "confirm_solutions solved_by",
         ".episode_connection": "WorldTool",
         ".drafts": "draft_verifier draft_world",
         ".env": "AgentWorldModelEnv",

@@ -17,7 +17,7 @@ from kiln_core.guest.worlds import ALSO_OFFERED, ALWAYS_OFFERED
 from kiln_core.store import Verifier, World
 from kiln_core.store.databases import MAX_SEED_BYTES, read_database
 from kiln_core.store.reading import read_code
-from kiln_core.store.world_tasks import TaskData
+from kiln_core.store.world_tasks import SOLVING, TaskData
 from kiln_core.worlds.checking.endpoints import unreachable_endpoints
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
@@ -128,15 +128,12 @@ def draft_verifier(
     fields["tasks"] = [] if tasks is None else tasks
     verifier = build(Verifier, name, code, (), timeout, base, first_line, **fields)
     _check_parameters(code)
-    verifier = _with_saved_solutions(verifier, base or _saved(runner, verifier))
     if isinstance(solution, Episode):
         solved = solved_by(verifier, solution, answer)
-        verifier = verifier.changed(
-            tasks=solved.tasks, solution=solved.solution, answer=solved.answer
-        )
+        verifier = verifier.changed(**{name: getattr(solved, name) for name in (*SOLVING, "tasks")})
     elif solution is not None or answer is not None:
-        calls = verifier.solution if solution is None else solution
-        verifier = verifier.changed(solution=calls, answer=answer)
+        verifier = verifier.changed(solution=solution, answer=answer)
+    verifier = _with_saved_solutions(verifier, base or _saved(runner, verifier))
     given = verifier.model_copy(update={"code": f"{verifier.code}\nimport json, sqlite3"})
     warnings = check_names(given, outside or {}) + files_left_behind(verifier)
     if not (verifier.task or verifier.tasks):
@@ -175,9 +172,12 @@ def _with_saved_solutions(verifier: Verifier, saved: Verifier | None) -> Verifie
     known = {identity(task): task for task in solved}
 
     def kept(task: TaskData) -> TaskData:
-        found = {} if "solution" in task else known.get(identity(task), {})
+        found = known.get(identity(task), {})
+        if "solution" in task:  # The same calls, typed again, are expected to do as they did.
+            is_same = task["solution"] == found.get("solution")
+            found = found | {"answer": None} if is_same else {}
         return {
-            key: found[key] for key in ("solution", "answer") if key in found and key not in task
+            key: found[key] for key in SOLVING if key not in task and found.get(key) is not None
         }
 
     if not known:

@@ -21,6 +21,7 @@ from kiln_core.views.blocks import Block, Card, Note
 from kiln_core.views.view import View
 from kiln_core.worlds import programs, solutions
 from kiln_core.worlds.changes import Changes, changes_between
+from kiln_core.worlds.effects import unfit, writers_among
 from kiln_core.worlds.episode_connection import GARBLED, Beginning, EpisodeConnection, WorldTool
 from kiln_core.worlds.errors import WorldError, WorldFailed
 from kiln_core.worlds.programs import read_tables
@@ -30,7 +31,7 @@ from kiln_core.worlds.shown import badge
 from kiln_core.worlds.solutions import SOLUTION_SEED, Solved
 from kiln_core.worlds.steps import Step, as_trace
 from kiln_core.worlds.tasks import WorldTask
-from kiln_core.worlds.verdict import Evidence, Verdict, names, unsolved, verify
+from kiln_core.worlds.verdict import Evidence, Verdict, names, verify
 from kiln_sandbox import Cancel, Failure, failures
 from kiln_sandbox.inside.result_text import BadResult
 from kiln_sandbox.printed import OnPrint
@@ -308,11 +309,10 @@ class Episode(View):
             asked = task.get("task") or ""
             evidence.trace = as_trace(asked, self.steps, answer) if trace is None else list(trace)
         if names(verifier, "solution_db_path"):
-            calls = task.get("solution")
-            evidence.solved = None if calls is None else self.solved(calls, cancel)
-            if problem := unsolved(evidence):
+            evidence.solved = solved = self.solved(task.get("solution") or [], cancel)
+            if problem := self.unfit(task, solved):
                 return Verdict(verifier, answer, None, problem, "", len(self.steps), task=task)
-            evidence.clock_gap = self._clock_gap(evidence.solved) if evidence.solved else 0
+            evidence.clock_gap = self._clock_gap(solved)
         verdict = verify(self.runner, verifier, evidence, cancel, self.reuse, explain)
         verdict.after_steps = len(self.steps)
         return verdict
@@ -345,7 +345,7 @@ class Episode(View):
         """Return what these calls do, when played from this episode's start."""
         moment = self._solved_at
 
-        def unsteady_columns(first: bytes, second: bytes) -> dict[str, str]:
+        def unsteady_columns(first: bytes, second: bytes) -> dict[str, Any]:
             given = {"first": first, "second": second}
             return dict(read_tables(self.runner, self.world, "unsteady_columns", cancel, **given))
 
@@ -359,10 +359,9 @@ class Episode(View):
             solved.changes = changes_between(self.runner, self.world, solved.start, solved.database)
         return solved.changes
 
-    def is_unchanged_by(self, calls: Sequence[Call], cancel: Cancel | None = None) -> bool:
-        """Return whether these calls would leave the rows as they were at the start."""
-        solved = self.solved(calls, cancel)
-        return not (solved.broken_call or self.changes_of(solved))
+    def unfit(self, task: TaskData, solved: Solved) -> Failure | None:
+        """Return why no agent can be measured against the task's solution, as it has now run."""
+        return unfit(task, solved.steps, solved.effects, writers_among(self.tools, self.world.ends))
 
     def differences(
         self,
@@ -379,12 +378,8 @@ class Episode(View):
         given = databases | leeway | {"ignore": list(ignore)}
         return dict(read_tables(self.runner, self.world, "differences", cancel, **given))
 
-    def as_solution(self) -> list[Call]:
-        """Return the calls that succeeded, as a solution."""
-        return self.as_solution_with("")[0]
-
-    def as_solution_with(self, answer: str) -> tuple[list[Call], str]:
-        """Return the calls that succeeded and an answer, with the ids that a replay makes up."""
+    def as_solution(self, answer: str = "") -> TaskData:
+        """Return a task's keys for the calls that succeeded, with the ids of a replay."""
         with closing(self.again(SOLUTION_SEED)) as replay:
             return solutions.from_steps(replay, self.steps, answer)
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from kiln_core.base.chat_messages import Message
 from kiln_core.base.words import counted
 from kiln_core.store import Verifier, World
-from kiln_core.store.world_tasks import Call, TaskData
+from kiln_core.store.world_tasks import EFFECTS, TaskData
 from kiln_core.views.blocks import Block, Card, Note
 from kiln_core.views.view import View
 from kiln_core.worlds import solutions
+from kiln_core.worlds.effects import broken_call, failing
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.steps import Step
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
 
 SHOWN = 20
-Solution = tuple[list[Call], str]
-"""The calls, and the final answer."""
 
 
 @dataclass(repr=False)
@@ -40,13 +39,12 @@ class KeptSolutions(View):
         yield Card(f"Kept {counted(len(self.kept), 'solution')}.", body=body)
 
 
-def with_solutions(verifier: Verifier, found: Mapping[str, Solution]) -> Verifier:
-    """Return a copy of a verifier with these solutions, which are given by task id."""
+def with_solutions(verifier: Verifier, found: Mapping[str, TaskData]) -> Verifier:
+    """Return a copy of a verifier whose tasks, given by id, have these keys for their solutions."""
     copy = verifier.clone if verifier.path else verifier.changed
-    own = {id: {"solution": calls, "answer": answer} for id, (calls, answer) in found.items()}
     if not verifier.tasks:
-        return copy(**own.get(verifier.key, {}))
-    return copy(tasks=[task | own.get(str(task["id"]), {}) for task in verifier.tasks])
+        return copy(**found.get(verifier.key, {}))
+    return copy(tasks=[task | found.get(str(task["id"]), {}) for task in verifier.tasks])
 
 
 def solved_by(
@@ -63,7 +61,25 @@ def solved_by(
     if answer is None:
         answer = episode.verdicts[-1].final_answer if episode.verdicts else ""
     id = str(episode.task_of(verifier, task)["id"])
-    return with_solutions(verifier, {id: episode.as_solution_with(answer)})
+    return with_solutions(verifier, {id: episode.as_solution(answer)})
+
+
+def confirm_solutions(
+    runner: "Engine", world: World, verifier: Verifier, *ids: str | int
+) -> Verifier:
+    """Return a copy of a verifier that expects its solutions to do what they do in this world.
+
+    With no `ids`, the solutions of all its tasks are played.
+    """
+    found = {}
+    for task in map(verifier.find_task, ids) if ids else verifier.all_tasks:
+        if task.get("solution"):
+            with Episode(runner, world, task=task) as start:
+                solved = start.solved(task["solution"])
+            if step := broken_call(solved.steps):
+                raise WorldError(f"{verifier.name_of(task)} cannot be confirmed. {failing(step)}")
+            found[str(task["id"])] = {EFFECTS: solved.effects}
+    return with_solutions(verifier, found)
 
 
 def from_trace(
@@ -73,14 +89,14 @@ def from_trace(
     task: TaskData,
     trace: Iterable[Message],
     answer: str,
-) -> Solution:
+) -> TaskData:
     """Make a solution from a conversation. Raise unless its replay earns the full reward."""
     with Episode(runner, world, task=task, random_seed=solutions.SOLUTION_SEED) as replay:
-        calls, answer = solutions.from_steps(replay, list(_steps_in(trace)), answer)
-    verdict = replay.judge(verifier, answer, task=task | {"solution": calls, "answer": answer})
+        kept = solutions.from_steps(replay, list(_steps_in(trace)), answer)
+    verdict = replay.judge(verifier, kept["answer"], task=task | kept)
     if not verdict.complete:
         raise WorldError(f"Played again, it is {verdict.label}.")
-    return calls, answer
+    return kept
 
 
 def _steps_in(trace: Iterable[Message]) -> Iterator[Step]:

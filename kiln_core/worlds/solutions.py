@@ -2,17 +2,21 @@
 
 import re
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from kiln_core.store.world_tasks import Call
-from kiln_core.worlds.changes import Changes
+from kiln_core.store import World
+from kiln_core.store.world_tasks import EFFECTS, Call, Effect, TaskData
+from kiln_core.worlds.changes import Changes, changes_between
+from kiln_core.worlds.effects import effect_of, failing
 from kiln_core.worlds.errors import WorldError
-from kiln_core.worlds.shown import brief
 from kiln_core.worlds.steps import Step
 from kiln_sandbox import Cancel
+
+if TYPE_CHECKING:
+    from kiln_core.calls.engine import Engine
 
 SOLUTION_SEED = 0
 """The random seed under which a solution's arguments hold as they are written."""
@@ -24,6 +28,8 @@ _MADE_UP = re.compile(r"[\w-]*\d[\w-]*|[\w-]{12,}")
 class Playable(Protocol):
     """The part of an episode that a replay uses."""
 
+    runner: "Engine"
+    world: World
     clock: float | None
 
     def try_call(self, name: str, arguments: Any, cancel: Cancel | None) -> Step: ...
@@ -83,34 +89,48 @@ def play_again(
     episode: Playable, earlier: Sequence[Step], cancel: Cancel | None = None
 ) -> tuple[list[Step], Renaming]:
     """Repeat the calls of another episode, with this one's made-up ids in place of that one's."""
-    steps, renaming = [], Renaming()
+    renaming = Renaming()
+    return list(_repeated(episode, earlier, renaming, cancel)), renaming
+
+
+def _repeated(
+    episode: Playable, earlier: Sequence[Step], renaming: Renaming, cancel: Cancel | None
+) -> Iterator[Step]:
     for before in earlier:
-        steps.append(episode.try_call(before.name, renaming.apply(before.arguments), cancel))
-        renaming.learn(before, steps[-1])
-    return steps, renaming
+        step = episode.try_call(before.name, renaming.apply(before.arguments), cancel)
+        renaming.learn(before, step)
+        yield step
+
+
+def _with_effects(episode: Playable, playing: Iterable[Step]) -> tuple[list[Step], list[Effect]]:
+    """Run an iterator that makes one call at a time, and note what each call does."""
+    steps, effects, before = [], [], episode.database()
+    for step in playing:
+        after = episode.database()
+        changes = changes_between(episode.runner, episode.world, before, after)
+        steps.append(step)
+        effects.append(effect_of(step, changes.tables))
+        before = after
+    return steps, effects
 
 
 @dataclass
 class Solved:
-    """What a solution does. `unsteady` names the columns that it fills by clock or by chance."""
+    """What a solution does. `unsteady` describes the columns that it fills by clock or chance."""
 
     start: bytes
     steps: list[Step]
+    effects: list[Effect]
     database: bytes
-    unsteady: dict[str, str]
+    unsteady: dict[str, Any]
     changes: Changes | None = None
     """Its changed rows, once someone has asked for them."""
-
-    @property
-    def broken_call(self) -> Step | None:
-        """The first call that the world could not take, as against one that it turned down."""
-        return next((step for step in self.steps if step.is_error and not step.is_refusal), None)
 
 
 def solve(
     start: Callable[[int], Playable],
     calls: Sequence[Call],
-    unsteady_columns: Callable[[bytes, bytes], dict[str, str]],
+    unsteady_columns: Callable[[bytes, bytes], dict[str, Any]],
     cancel: Cancel | None,
 ) -> Solved:
     """Play a solution, and then again a little later and with other luck.
@@ -119,7 +139,8 @@ def solve(
     """
     with closing(start(SOLUTION_SEED)) as episode:
         first = episode.database()
-        steps, database = play(episode, calls, cancel), episode.database()
+        steps, effects = _with_effects(episode, (episode.try_call(*c, cancel) for c in calls))
+        database = episode.database()
     if calls:
         for seed in (SOLUTION_SEED + 1, SOLUTION_SEED):
             with closing(start(seed)) as episode:
@@ -127,8 +148,8 @@ def solve(
                 if went_alike(steps, play_again(episode, steps, cancel)[0]):
                     later = episode.database()
                     unsteady = {} if later == database else unsteady_columns(database, later)
-                    return Solved(first, steps, database, unsteady)
-    return Solved(first, steps, database, {})
+                    return Solved(first, steps, effects, database, unsteady)
+    return Solved(first, steps, effects, database, {})
 
 
 _kept: dict[Hashable, Solved] = {}
@@ -147,20 +168,17 @@ def kept(key: Hashable, find: Callable[[], Solved]) -> Solved:
     return solved
 
 
-def from_steps(replay: Playable, steps: Sequence[Step], answer: str) -> tuple[list[Call], str]:
-    """Make a solution and its answer from the calls that succeeded, by playing them in `replay`."""
-    again, renaming = play_again(replay, [step for step in steps if not step.is_error])
+def from_steps(replay: Playable, steps: Sequence[Step], answer: str) -> TaskData:
+    """Play the calls that succeeded in `replay`, and return a task's keys for that solution."""
+    renaming, succeeded = Renaming(), [step for step in steps if not step.is_error]
+    again, effects = _with_effects(replay, _repeated(replay, succeeded, renaming, None))
     for step in again:
         if step.is_error:
             raise WorldError(f"The episode cannot be played again. {failing(step, 'The call')}")
-    return [(step.name, step.arguments) for step in again], renaming.in_text(answer)
+    calls = [(step.name, step.arguments) for step in again]
+    return {"solution": calls, "answer": renaming.in_text(answer), EFFECTS: effects}
 
 
 def went_alike(steps: Sequence[Step], others: Sequence[Step]) -> bool:
     """Return whether the same calls failed in two plays."""
     return [step.is_error for step in steps] == [step.is_error for step in others]
-
-
-def failing(step: Step, subject: str = "The solution's call") -> str:
-    """Return a sentence that says how a call failed."""
-    return f"{subject} {step.spelled} fails: {brief(str(step.failure or step.output))}"

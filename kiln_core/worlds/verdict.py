@@ -15,7 +15,7 @@ from kiln_core.views.blocks import Block, Card, Note, Text
 from kiln_core.views.view import View
 from kiln_core.worlds.programs import as_authored, parameters_of, verifier_program
 from kiln_core.worlds.shown import OUTPUT_CHARS, TRACEBACK_CHARS, badge, brief, returned_block
-from kiln_core.worlds.solutions import Solved, failing
+from kiln_core.worlds.solutions import Solved
 from kiln_sandbox import Cancel, Failure
 from kiln_sandbox.messages import WithFiles
 from kiln_sandbox.remedies import Remedy
@@ -163,21 +163,6 @@ class Evidence:
 def names(verifier: Verifier, parameter: str) -> bool:
     """Return whether a verifier's function has a parameter of this name."""
     return parameter in parameters_of(verifier)
-
-
-def unsolved(evidence: Evidence) -> Failure | None:
-    """Return why there is no database to give as `solution_db_path`, if there is none."""
-    if evidence.solved is None:
-        problem = (
-            f"It takes solution_db_path, and the task {evidence.task['id']!r} has no solution."
-        )
-    elif (step := evidence.solved.broken_call) is None:
-        return None
-    elif step.failure and fault_of(step.failure).is_outside:
-        return step.failure
-    else:
-        problem = failing(step)
-    return Failure("exception", "NoSolution", problem, f"NoSolution: {problem}")
 
 
 def verify(

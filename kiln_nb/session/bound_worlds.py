@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from kiln_core import worlds
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, Verifier, World
+from kiln_core.store.world_tasks import SOLVING
 from kiln_core.views.markup import clip
 from kiln_nb.session.bound import Bound, SessionState
 
@@ -16,9 +17,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from kiln_core.worlds import Episode, RolloutResult, Verdict, WorldCheck, WorldTask, WorldTool
-
-SOLVING = ("solution", "answer", "tasks")
-"""The parts of a verifier that change when a solution is kept."""
 
 
 class _DefiningSession(SessionState, Protocol):
@@ -107,7 +105,8 @@ class BoundVerifier(_BoundInWorld):
         if verifier.path and project:
             with suppress(KilnError):
                 current = project.verifiers[f"{verifier.world}/{verifier.key}"]
-                parts = [v.behaviour() | dict.fromkeys(SOLVING, "") for v in (current, verifier)]
+                solving = dict.fromkeys((*SOLVING, "tasks"), "")
+                parts = [v.behaviour() | solving for v in (current, verifier)]
                 asked = [[_unsolved(task) for task in v.tasks] for v in (current, verifier)]
                 if parts[0] == parts[1] and asked[0] == asked[1]:
                     return current.own_copy(origin=verifier.origin)
@@ -146,6 +145,14 @@ class BoundVerifier(_BoundInWorld):
         """
         solved = worlds.solved_by(self.artifact, episode, answer, task)
         self.session.define(solved, self.is_saved)
+
+    def confirm_solutions(self, *ids: str | int) -> None:
+        """Play these tasks' solutions, or all, and from now on expect of them what they do today.
+
+        A saved verifier gets a new version.
+        """
+        confirmed = worlds.confirm_solutions(self.session.runner, self.world, self.artifact, *ids)
+        self.session.define(confirmed, self.is_saved)
 
     def __call__(
         self, episode: Episode, final_answer: str = "", task: str | int | None = None

@@ -3,23 +3,15 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kiln_core.guest.worlds import tables
+from kiln_core.guest.worlds import made_up, tables
 
-CLOCK, CHANCE = "clock", "chance"
-ROUNDING = 60
-"""How many seconds a world may lose when it writes a time down."""
-SAME_DAY = 12 * 3600
-"""How many seconds apart two times may be, if chance has a part in them."""
-JUST_NOW = 5 * 60
-"""A closer limit, for a time that did not change: it may have been written again."""
 SHOWN = 5
 
-unsteady: dict[str, str] = {}
-"""The columns, as "table.column", that the running verifier's solution fills by CLOCK or by CHANCE.
+unsteady: dict[str, made_up.Variation] = {}
+"""The columns, as "table.column", that the running verifier's solution fills by clock or by chance.
 They were found by playing the solution twice."""
 clock_gap = 0.0
 """How many seconds apart the clock may have been for the agent and for the solution."""
@@ -46,7 +38,7 @@ def differences(
     final: bytes,
     solved: bytes,
     ignore: Iterable[str],
-    unsteady: Mapping[str, str],
+    unsteady: Mapping[str, made_up.Variation],
     clock_gap: float,
 ) -> dict[str, dict[str, Any]]:
     """Return, by table, the first rows that only `final` has and that only `solved` has."""
@@ -69,8 +61,8 @@ def differences(
     return found
 
 
-def unsteady_columns(first: bytes, second: bytes) -> dict[str, str]:
-    """Name the columns that differ in a second, later play of the same calls, each with why."""
+def unsteady_columns(first: bytes, second: bytes) -> dict[str, made_up.Variation]:
+    """Name the columns that differ in a second, later play of the same calls, each with how."""
     connection = tables.opened(main=first, other=second)
     found = {}
     for table in tables.names(connection, "main"):
@@ -78,14 +70,8 @@ def unsteady_columns(first: bytes, second: bytes) -> dict[str, str]:
         for column in ours[0] if ours and len(ours) == len(theirs) else ():
             old, new = (Counter(row.get(column) for row in rows) for rows in (ours, theirs))
             if old != new:
-                found[f"{table}.{column}"] = CLOCK if _moved_on(old - new, new - old) else CHANCE
+                found[f"{table}.{column}"] = made_up.variation(old - new, new - old)
     return found
-
-
-def _moved_on(old: Counter[Any], new: Counter[Any]) -> bool:
-    """Return whether all these values are times, and each is a little later than it was."""
-    before, after = (sorted(_as_seconds(v) or 0 for v in side.elements()) for side in (old, new))
-    return all(0 < late - early < JUST_NOW for early, late in zip(before, after, strict=True))
 
 
 def _refuse_unknown(connection: sqlite3.Connection, names: Iterable[str], ignore: set[str]) -> None:
@@ -108,15 +94,18 @@ class _Rows:
         connection: sqlite3.Connection,
         table: str,
         ignore: set[str],
-        unsteady: Mapping[str, str],
+        unsteady: Mapping[str, made_up.Variation],
         clock_gap: float,
     ) -> None:
         columns = tables.columns_of(connection, "solved", table)
         self._key = [name for name, is_key in columns.items() if is_key]
         self._ignored = {name for name in columns if {name, f"{table}.{name}"} & ignore}
-        self._unsteady = {name for name in columns if f"{table}.{name}" in unsteady} - self._ignored
-        self._clocks = {n for n in self._unsteady if unsteady[f"{table}.{n}"] == CLOCK}
-        self._clock_gap = clock_gap + ROUNDING
+        self._unsteady = {
+            name: unsteady[f"{table}.{name}"]
+            for name in columns.keys() - self._ignored
+            if f"{table}.{name}" in unsteady
+        }
+        self._clock_gap = clock_gap
         earlier = tables.rows_of(connection, "initial", table) if self._key else []
         self._earlier = {self._key_of(row): row for row in earlier}
 
@@ -151,26 +140,6 @@ class _Rows:
     def _agree(self, row: tables.Row, other: tables.Row) -> bool:
         earlier = self._earlier.get(self._key_of(row), {})
         return all(
-            self._is_alike(name, row.get(name), other.get(name), earlier.get(name))
-            for name in self._unsteady
+            made_up.is_alike(row.get(n), other.get(n), earlier.get(n), variation, self._clock_gap)
+            for n, variation in self._unsteady.items()
         )
-
-    def _is_alike(self, column: str, value: Any, solved: Any, earlier: Any) -> bool:
-        """Return whether two values that a world made up stand for the same change."""
-        is_clock = column in self._clocks
-        ours, theirs = _as_seconds(value), _as_seconds(solved)
-        if ours and theirs and (is_clock or not isinstance(value, int)):  # Else it may be an id.
-            limit = self._clock_gap if is_clock else SAME_DAY
-            return abs(ours - theirs) <= (min(limit, JUST_NOW) if value == earlier else limit)
-        return bool((value == earlier) == (solved == earlier))
-
-
-def _as_seconds(value: Any) -> float | None:
-    """Read a Unix time from ISO text, or from a number of seconds or milliseconds."""
-    if isinstance(value, int | float):
-        return next((each for each in (value, value / 1000) if 1e9 < each < 4e9), None)
-    try:
-        moment = datetime.fromisoformat(value if value[4:5] == "-" else "")
-    except (TypeError, ValueError):
-        return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

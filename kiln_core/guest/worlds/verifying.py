@@ -27,7 +27,7 @@ def verify(
     compiled: CodeType | None,
     offered: dict[str, Any],
     pins: dict[str, Any],
-    unsteady: dict[str, str],
+    unsteady: dict[str, Any],
     clock_gap: float,
     explain: bool,
 ) -> dict[str, Any]:

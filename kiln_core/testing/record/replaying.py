@@ -138,7 +138,8 @@ def pinned(episode: Episode) -> Episode | None:
 
     If it had no random seed, this finds one under which its calls and verdicts go as they did.
     """
-    from kiln_core.worlds.solutions import Renaming, failing
+    from kiln_core.worlds.effects import failing
+    from kiln_core.worlds.solutions import Renaming
 
     if _has_real_effects(episode.runner, [episode.world, *(v.verifier for v in episode.verdicts)]):
         return None

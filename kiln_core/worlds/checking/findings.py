@@ -9,7 +9,7 @@ from kiln_core.store.world_tasks import Call
 from kiln_core.views.blocks import Block, Card, Fold, Note, Text
 from kiln_core.views.view import View
 from kiln_core.worlds.changes import Changes
-from kiln_core.worlds.shown import badge, brief, spelled_call
+from kiln_core.worlds.shown import badge, spelled_call
 
 SHOWN_FINDINGS = 50
 NAMED_TASKS = 5
@@ -64,7 +64,7 @@ class WorldFinding(View):
         body: list[Block] = [Text("", self.detail, limit=8000)] if self.detail else []
         if self.proof and (self.proof.calls or self.proof.answer) and self.proof.verifier:
             body += self.proof.blocks()
-            yield Fold("Proof", (), brief(self.detail, 120), body, len(body), is_open)
+            yield Fold("Proof", (), "", body, len(body), is_open)
         elif body:
             label = "Its task" if self.kind == "passes_untouched" else "Details"
             yield Fold(label, (), self.detail, body)
@@ -110,7 +110,8 @@ class WorldCheck(View):
         if self.has_real_effects:
             parts.append("No writes or near misses were tried, since its grants make them real.")
         if self.not_tried:
-            parts.append(f"Found no arguments for {', '.join(self.not_tried)}.")
+            names = ", ".join(self.not_tried)
+            parts.append(f"Not checked, since no guess at their arguments was accepted: {names}.")
         return " ".join(parts)
 
     @property

@@ -12,19 +12,18 @@ from kiln_core.base.faults import fault_of
 from kiln_core.store import Verifier
 from kiln_core.store.world_tasks import Call, TaskData
 from kiln_core.worlds import solutions
-from kiln_core.worlds.changes import Changes, changes_between
+from kiln_core.worlds.changes import SHOWN_ROWS, Changes, changes_between
 from kiln_core.worlds.checking import lazy_answers
+from kiln_core.worlds.checking.argument_values import ArgumentValues
 from kiln_core.worlds.checking.findings import Proof, WorldFinding
 from kiln_core.worlds.checking.guessing import (
-    IS_ID,
-    Guesser,
     Place,
     Samples,
     leaves,
-    name_at,
     replaced,
 )
 from kiln_core.worlds.checking.lazy_answers import IDLE_ANSWERS, REFUSAL
+from kiln_core.worlds.effects import failing
 from kiln_core.worlds.episode import Episode
 from kiln_core.worlds.errors import WorldError
 from kiln_core.worlds.shown import brief, spelled_call
@@ -37,7 +36,7 @@ MOST_DAMAGE = 16
 TRIES = 3
 """How many other values are offered for an argument, until the world accepts one."""
 _ONLY_A_STAMP = re.compile(r"\.(last_)?(updated|modified)(_at|_on)?$")
-_DATED = re.compile(r"\d{4}-\d\d-\d\d")
+MORE_WORDS = "(as was asked)"
 Script = Callable[[Episode], object]
 """A function that makes a near miss's calls, and returns False if they are refused."""
 
@@ -74,6 +73,7 @@ class TaskAudit:
         self._calls: list[Call] = task.get("solution") or []
         self._answer: str = task.get("answer") or ""
         self._tools = start.tools_by_name()
+        self._values = ArgumentValues(start, task, material.samples)
         self._can_reuse = False
         self._ignored: list[str] = []
         self._counting = threading.Lock()
@@ -94,10 +94,10 @@ class TaskAudit:
             yield WorldFinding("verifier_fails", self._name, message)
         elif not has_solution:
             yield from self._untouched(may_pass=False)
-        elif not names(self._verifier, "solution_db_path") or not (failed := self._failed_call()):
-            yield from self._with_solution()
+        elif stale := self._stale():
+            yield stale
         else:
-            yield failed
+            yield from self._with_solution()
 
     def _with_solution(self) -> Iterator[WorldFinding]:
         changes_nothing = not self._start.changes_of(self._solved)
@@ -106,9 +106,6 @@ class TaskAudit:
         verdict = self._judge(solution, self._answer)
         if not verdict.complete:
             yield self._unsolved(solution, self._answer)
-            return
-        if names(self._verifier, "solution_db_path") and (stale := self._stale_id(writing)):
-            yield stale
             return
         if isinstance(verdict.result, dict) and isinstance(verdict.result.get("ignored"), list):
             self._ignored = list(map(str, verdict.result["ignored"]))
@@ -119,6 +116,7 @@ class TaskAudit:
             yield from self._later()
             yield from self._less(writing)
             yield from self._wrong(writing)
+            yield from self._reworded(writing)
             yield from islice(self._damage(writing), 1)
 
     def _untouched(self, may_pass: bool) -> Iterator[WorldFinding]:
@@ -145,40 +143,19 @@ class TaskAudit:
     def _asked(self) -> str:
         return str(self._task.get("task") or self._task.get("user") or "")
 
-    def _failed_call(self) -> WorldFinding | None:
-        """Report a solution's failing call, which a verifier that compares with it would miss."""
-        steps = self._solved.steps
-        if not (failed := [position for position, step in enumerate(steps) if step.is_error]):
-            return None
-        proof = replace(self._proof(self._start, self._answer), calls=self._calls, failed=failed)
-        step = steps[failed[0]]
-        detail = step.failure.traceback if step.failure else ""
-        return WorldFinding("unsolved", self._name, solutions.failing(step), detail, proof)
-
-    def _stale_id(self, writing: list[int]) -> WorldFinding | None:
-        """Report a write that misses its row, since the world now makes up another id for it."""
+    def _stale(self) -> WorldFinding | None:
+        """Report a solution that does not run as it should, where the verifier would miss that."""
         solved = self._solved
-        told = {key: v for key, v in self._task.items() if key not in ("solution", "answer")}
-        known = " ".join(str(value) for _, value in leaves(told))
-        for position, step in enumerate(solved.steps if solved.unsteady else ()):
-            tool = self._tools.get(step.name)
-            is_idle_write = tool and tool.method != "GET" and position not in writing
-            for place, value in leaves(step.arguments) if is_idle_write else ():
-                if (
-                    isinstance(value, str)
-                    and self._names_a_row(step.name, place)
-                    and not re.search(rf"(?<!\w){re.escape(value)}(?!\w)", known)
-                    and value.encode(errors="replace") not in solved.start
-                ):
-                    message = (
-                        f"The solution's call {step.spelled} changes nothing, and {value!r} is not "
-                        "in the task, the seed or an earlier reply. If the world now makes up "
-                        "other ids, play the task and keep its solution again."
-                    )
-                    proof = replace(self._proof(self._start, self._answer), calls=self._calls)
-                    return WorldFinding("unsolved", self._name, message, self._asked, proof)
-            known += f" {step.output}"
-        return None
+        failure = self._start.unfit(self._task, solved)
+        if not failure or not (
+            names(self._verifier, "solution_db_path")
+            or (self._judge(self._start, self._answer) and not self._start.changes_of(solved))
+        ):
+            return None
+        failed = [position for position, step in enumerate(solved.steps) if step.is_error]
+        proof = replace(self._proof(self._start, self._answer), calls=self._calls, failed=failed)
+        detail = next((step.failure.traceback for step in solved.steps if step.failure), "")
+        return WorldFinding("unsolved", self._name, failure.message, detail, proof)
 
     def _play_solution(self) -> tuple[Episode, list[int]]:
         """Play the solution, and find which calls write, and whether a process can be reused.
@@ -224,7 +201,7 @@ class TaskAudit:
         verdict = self._judge(episode, answer, explain=True)
         parts = [f"{when or 'Its solution'} gets a reward of {verdict.reward:g}."]
         failed = next((step for step in episode.steps if step.is_error), None)
-        parts += [solutions.failing(failed)] if failed else []
+        parts += [failing(failed)] if failed else []
         if verdict.failure:
             parts.append(f"The verifier fails. {brief(str(verdict.failure))}")
             lines = [verdict.failure.traceback]
@@ -241,7 +218,7 @@ class TaskAudit:
     def _later(self) -> Iterator[WorldFinding]:
         """Play the solution as an agent would, later and with other random numbers."""
         for is_fresh in (False, True) if self._can_reuse else (True,):
-            with self._episode(SOLUTION_SEED + 1, is_fresh) as episode:
+            with self._episode(SOLUTION_SEED + 2, is_fresh) as episode:  # 1 has been played.
                 episode.clock = episode.started_at + LATER_SECONDS
                 steps, renaming = solutions.play_again(episode, self._solved.steps, self._cancel)
             answer = renaming.in_text(self._answer)
@@ -284,16 +261,16 @@ class TaskAudit:
                 yield WorldFinding("accepts_less", self._name, message, self._asked, proof)
 
     def _wrong(self, writing: list[int]) -> Iterator[WorldFinding]:
-        by_call = [[(n, *leaf) for leaf in self._dictated(n)] for n in writing]
+        by_call = [[(n, *leaf) for leaf in self._values.dictated(self._calls[n])] for n in writing]
         in_turn = filter(None, chain.from_iterable(zip_longest(*by_call)))
         chosen = sorted(islice(in_turn, MOST_ARGUMENTS), key=lambda leaf: leaf[0])
 
         def changed(leaf: tuple[int, Place, Any]) -> Proof | None:
             position, place, value = leaf
             name, arguments = self._calls[position]
-            others = self._guesser(name).others(place, value)[:TRIES]
+            others = self._values.guesser(name).others(place, value)[:TRIES]
             calls = [(name, replaced(arguments, place, other)) for other in others]
-            return self._paid(self._script(position, calls, position + 1))
+            return self._paid(self._script(position, calls, position + 1), is_exact=True)
 
         for (position, place, value), proof in zip(
             chosen, self._each(changed, chosen), strict=True
@@ -308,30 +285,38 @@ class TaskAudit:
                 )
                 yield WorldFinding("accepts_wrong", self._name, message, self._asked, proof)
 
-    def _dictated(self, position: int) -> Iterator[tuple[Place, Any]]:
-        """Yield a call's values, less any text that the task leaves to the agent's own wording."""
-        given = {key: value for key, value in self._task.items() if key != "solution"}
-        said = " ".join(str(value) for _, value in leaves(given)).casefold()
-        name, arguments = self._calls[position]
-        if name not in self._tools:
-            return
-        for place, value in leaves(arguments):
-            if (
-                not isinstance(value, str)
-                or (value and value.casefold() in said)
-                or (value and value.casefold().replace("_", " ") in said)
-                or self._names_a_row(name, place)
-                or _DATED.match(value)
-                or "enum" in self._guesser(name).schema_at(place)
-            ):
-                yield place, value
-
-    def _names_a_row(self, tool: str, place: Place) -> bool:
-        name = name_at(place)
-        return bool(IS_ID.search(name)) or f"{{{name}}}" in self._tools[tool].path
-
-    def _guesser(self, tool: str) -> Guesser:
-        return Guesser(self._tools[tool], self._material.samples)
+    def _reworded(self, writing: list[int]) -> Iterator[WorldFinding]:
+        """Report the solution's own words, if they are required and no agent could know them."""
+        own_words = self._values.own_words(self._solved, writing)
+        for position, place, value in islice(own_words, MOST_ARGUMENTS):
+            name, arguments = self._calls[position]
+            call = name, replaced(arguments, place, f"{value} {MORE_WORDS}")
+            with self._episode(is_fresh=True) as episode:
+                if not self._script(position, [call], position + 1)(episode):
+                    continue
+            self._count()
+            if self._judge(episode, self._answer).complete:
+                continue
+            start = self._start
+            rows = changes_between(
+                start.runner, start.world, self._solved.database, episode.database()
+            )
+            columns = {
+                f"{table}.{column}"
+                for table, changes in rows.tables.items()
+                for _, row, _ in changes.rows(SHOWN_ROWS)
+                for column, cell in row.items()
+                if MORE_WORDS in str(cell)
+            }
+            if columns:  # Otherwise the words were a key to something, and not merely stored.
+                words = f"{'.'.join(map(str, place))}={brief(repr(value), 60)}"
+                message = (
+                    f"It demands the very words {words}, in call {position + 1} of the solution, "
+                    f"{name}, and the agent is not told them. Put them in the task, or give "
+                    f"same_changes ignore={sorted(columns)}."
+                )
+                proof = self._proof(episode, self._answer, rows)
+                yield WorldFinding("demands_wording", self._name, message, self._asked, proof)
 
     def _damage(self, writing: list[int]) -> Iterator[WorldFinding]:
         """After the solution, do its writes to other rows, and then the world's other writes."""
@@ -340,9 +325,9 @@ class TaskAudit:
             self._calls[n] for n in writing if self._calls[n][0] in self._tools
         ):
             found = list(leaves(arguments))
-            rows = [leaf for leaf in found if self._names_a_row(name, leaf[0])] or found
+            rows = [leaf for leaf in found if self._values.names_a_row(name, leaf[0])] or found
             for place, value in rows[:1]:
-                others = self._guesser(name).others(place, value)[:TRIES]
+                others = self._values.guesser(name).others(place, value)[:TRIES]
                 extras[name] = [(name, replaced(arguments, place, other)) for other in others]
         known = [[call] for call in self._material.writes]
         end = len(self._calls)
@@ -382,10 +367,13 @@ class TaskAudit:
 
         return script
 
-    def _paid(self, script: Script, counts: Callable[[Changes], bool] = bool) -> Proof | None:
+    def _paid(
+        self, script: Script, counts: Callable[[Changes], bool] = bool, is_exact: bool = False
+    ) -> Proof | None:
         """Return the proof, if a near miss leaves other rows than the solution and earns as much.
 
-        What a reused process shows is confirmed in a fresh one.
+        What a reused process shows is confirmed in a fresh one. With `is_exact`, made-up values
+        count too, as the near miss makes as many calls as the solution, with its clock and seed.
         """
         start, solved = self._start, self._solved
         for is_fresh in (False, True) if self._can_reuse else (True,):
@@ -398,6 +386,10 @@ class TaskAudit:
                 return None
         columns = [f"{t}.{c}" for t, table in self._material.samples.items() for c in table]
         stamps = list(filter(_ONLY_A_STAMP.search, columns))
+        if is_exact:  # A choice that was refused may have drawn random numbers, so play it anew.
+            with self._episode(is_fresh=True) as again:
+                solutions.play(again, [(s.name, s.arguments) for s in episode.steps], self._cancel)
+            final, solved = again.database(), replace(solved, unsteady={})
         if not start.differences(solved, final, self._cancel, [*self._ignored, *stamps]):
             return None
         beyond = changes_between(start.runner, start.world, solved.database, final)

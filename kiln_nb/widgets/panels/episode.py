@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from kiln_core import testing
 from kiln_core.base.errors import KilnError
+from kiln_core.store.world_tasks import SOLVING
 from kiln_core.views.markup import clip
 from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
 from kiln_nb.widgets.inputs import Inputs
@@ -229,7 +230,8 @@ class EpisodePanel(WorldPanel):
             )
             if page.is_form and page.kind == "verifier":
                 kept = json.loads(page.values["solutions"] or "{}")
-                kept[str(found["id"]) if solved.tasks else ""] = found["solution"], found["answer"]
+                solution = {key: found.get(key) for key in SOLVING}
+                kept[str(found["id"]) if solved.tasks else ""] = solution
                 page.values["solutions"] = json.dumps(kept)
                 said += " It is not saved yet."
             else:

@@ -259,6 +259,21 @@ def test_an_episode_that_is_left_out_records_its_verifiers_packages(runner, out)
     assert "the package pyyaml" in json.loads(out.read_text())["made_with"]["conditions"]
 
 
+@pytest.mark.parametrize("culprit", ["world", "verifier"])
+def test_an_episode_that_fails_records_the_packages_that_may_be_at_fault(runner, out, culprit):
+    codes = {
+        "world": "import fastapi\napp = fastapi.FastAPI()",
+        "verifier": "def verify_task_completion(): return 0",
+    }
+    codes[culprit] += "\nimport yaml\nyaml.no_such_name"
+    verifier = Verifier(name="v", task="Go.", code=codes["verifier"])
+    task = WorldTask(world=World(name="w", code=codes["world"]), verifier=verifier)
+    assert rollout(runner, ScriptedModel(["Done."]), [task], out=out).outcomes.faults == {
+        culprit: 1
+    }
+    assert "the package pyyaml" in json.loads(out.read_text())["made_with"]["conditions"]
+
+
 def test_a_judge_may_get_a_new_key_but_no_new_model_or_address(score, monkeypatch):
     def judge(count):
         return score(JUDGED.replace('"ok"', '"exact"'), count, uses=("llm_judge",))

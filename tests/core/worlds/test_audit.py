@@ -121,8 +121,30 @@ def test_a_solution_whose_made_up_id_is_out_of_date_is_not_proven(warm_runner):
     quiet = CODE.replace("cursor.rowcount == 0", "False")
     with Episode(warm_runner, shop(quiet)) as episode:
         episode.call("approve", episode.call("refund", order_id=1, amount=5))
-        verifier = judge(SAME, solution=episode.as_solution())
+        verifier = judge(SAME, solution=episode)
     assert check_world(warm_runner, shop(quiet), [verifier]).proven == ["cancels"]
     edited = shop(quiet.replace("str(uuid.uuid4())", "uuid.uuid4().hex"))
     check = check_world(warm_runner, edited, [verifier])
-    assert not check.proven and "keep its solution again" in check.findings[0].message
+    assert not check.proven and "no longer changes refunds" in check.findings[0].message
+
+
+def test_words_that_only_the_solution_knows_are_found(warm_runner):
+    code = CODE.replace("amount: int,", "amount: str,")
+    calls = [("refund", {"order_id": 1, "amount": "the full price"})]
+    ignoring = SAME.replace("db_path)\n", "db_path, ignore=['refunds.amount'])\n")
+    verifiers = [
+        judge(SAME, "strict", task="Refund order 1.", solution=calls),
+        judge(SAME, "told", task="Refund order 1 with the words: the full price.", solution=calls),
+        judge(ignoring, "ignoring", task="Refund order 1.", solution=calls),
+    ]
+    (finding,) = check_world(warm_runner, shop(code), verifiers).findings
+    assert (finding.subject, finding.kind) == ("strict", "demands_wording")
+    assert "ignore=['refunds.amount']" in finding.message
+    assert finding.html.count("Refund order 1.") == 1
+
+
+def test_a_time_that_same_changes_cannot_read_is_found(warm_runner):
+    code = CODE.replace("datetime('now', ?)", "printf('%x', strftime('%s', 'now', ?))")
+    calls = [("refund", {"order_id": 1, "amount": 5, "days": 3})]
+    (finding,) = check_world(warm_runner, shop(code), [judge(SAME, solution=calls)]).findings
+    assert finding.kind == "accepts_wrong" and "days=7 in place of 3" in finding.message

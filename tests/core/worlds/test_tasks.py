@@ -4,13 +4,14 @@ import json
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from datetime import datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kiln_core import Runner, Verifier
-from kiln_core.guest.worlds import tables
+from kiln_core.guest.worlds import made_up, tables
 from kiln_core.rollouts import rollout
 from kiln_core.store import InvalidArtifact
 from kiln_core.worlds import (
@@ -133,6 +134,8 @@ def test_same_changes_passes_over_made_up_values_and_nothing_else(warm_runner, n
         ("datetime('now', ?)", None),
         ("CAST(strftime('%s', 'now', ?) AS INTEGER)", NOW),
         ("strftime('%s', 'now', ?) * 1000", NOW),
+        ("julianday('now', ?)", NOW),
+        ("strftime('Due on %d/%m/%Y at %H:%M.', 'now', ?)", "2026-02-18T20:50:00"),
     ],
 )
 def test_same_changes_refuses_a_time_that_is_an_hour_off(warm_runner, due, now):
@@ -147,6 +150,34 @@ def test_same_changes_refuses_a_time_that_is_an_hour_off(warm_runner, due, now):
             return episode.verify(judge(SAME)).reward
 
     assert [reward(3), reward(3, waited=900), reward(4), reward(2)] == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%m/%d/%y %I:%M %p",
+        "%Y%m%d%H%M%S",
+        "%Y%m%dT%H%M%SZ",
+        '{"due": "%Y-%m-%dT%H:%M:%S.%f+00:00", "paid": false}',
+    ],
+)
+@pytest.mark.parametrize("start", ["2026-02-18T12:58:10", "2026-02-18T23:58:10"])
+def test_a_time_in_any_form_may_be_only_a_little_off(form, start):
+    def at(seconds):
+        return (datetime.fromisoformat(start) + timedelta(seconds=seconds)).strftime(form)
+
+    column = made_up.variation(Counter([at(0)]), Counter([at(67)]))
+    later = (0, 170, 3600, 12 * 3600, 24 * 3600)
+    found = [made_up.is_alike(at(seconds), at(0), None, column, 180) for seconds in later]
+    assert found == [True, True, False, False, False]
+
+
+def test_a_text_that_holds_a_made_up_id_must_be_equal_around_it():
+    text = '{{"code": "{}", "amount": {}}}'.format
+    column = made_up.variation(Counter([text("X81Q", 5)]), Counter([text("b_7-Z", 5)]))
+    found = [made_up.is_alike(text("77aa", n), text("X81Q", 5), None, column, 0) for n in (5, 50)]
+    assert found == [True, False]
 
 
 def test_an_episode_becomes_a_solution_with_the_ids_of_its_replay(warm_runner):
