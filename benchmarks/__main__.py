@@ -1,4 +1,4 @@
-"""Print docs/benchmarks.md, or some of its sections: `python -m benchmarks [TOPIC ...]`."""
+"""Print every figure with its method, or some: `python -m benchmarks [TOPIC ...]`."""
 
 import importlib
 import os
@@ -35,11 +35,6 @@ PEERS = {
 }
 HEAD = """\
 # Benchmarks
-
-`python dev.py benchmark` prints this page, in about 45 minutes, and `python dev.py benchmark calls`
-one section. Those on real worlds need `AWM_DATA`; see [development](development.md). Confinement is
-on, and each peer is timed in the same run. Use an idle machine: on a shared one, times and ratios
-move by a third between runs.
 
 Measured on {machine}.
 The peers are {peers}."""

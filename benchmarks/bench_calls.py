@@ -1,6 +1,8 @@
-"""Confined calls through `Runner.call`, back to back, each in a fresh process, beside Kiln's
-`PythonCodeTool.run` on the same source. Times are medians unless the row says otherwise. Both
-sides have compiled bytecode. Memory is the proportional set size of all the sandbox's processes.
+"""Confined calls through `Runner.call`, back to back and at default settings, beside Kiln's
+`PythonCodeTool.run` on the same source. The trivial tool adds two numbers, so it is stateless. The
+others get a process for each call; `import os` is enough for that. Times are medians unless the row
+says otherwise. Both sides have compiled bytecode. Memory is the proportional set size of all the
+sandbox's processes.
 """
 
 import asyncio
@@ -17,6 +19,7 @@ from kiln_core import CodeTool, Runner
 ADDING = "def run(a, b):\n    return a + b\n"
 TOOLS = {
     "trivial": ADDING,
+    "os": f"import os\n{ADDING}",
     "httpx": f"import httpx\nimport pydantic\n{ADDING}",
     "pandas": f"import pandas\n{ADDING}",
     "frame": "import pandas\ndef run(a, b):\n    return int(pandas.DataFrame([a, b])[0].sum())",
@@ -58,9 +61,9 @@ def sandbox_megabytes() -> float:
 
 
 async def rate_at_once(runner: Runner, count: int) -> float:
-    trivial = tool("trivial")
+    called = tool("os")
     started = time.perf_counter()
-    for result in await asyncio.gather(*(runner.acall(trivial, NUMBERS) for _ in range(count))):
+    for result in await asyncio.gather(*(runner.acall(called, NUMBERS) for _ in range(count))):
         result.raise_for_failure()
     return count / (time.perf_counter() - started)
 
@@ -75,15 +78,17 @@ def first_call() -> float:
 def measure() -> Iterator[Figure]:
     kiln = ask_peer("kiln", "kiln_calls.py", json.dumps(TOOLS))
     with Runner(confined=True) as runner:
-        trivial = calling(runner, "trivial")
-        seconds = timings(trivial, 3000, warm_up=50)
-        yield Figure("trivial call", statistics.median(seconds), kiln["trivial"], "Kiln", "50×")
-        yield Figure("trivial call, 99th percentile", statistics.quantiles(seconds, n=100)[98])
-        paused = [time.sleep(0.005) or timings(trivial, 1, warm_up=0)[0] for _ in range(200)]
-        yield Figure("trivial call after a pause", statistics.median(paused))
+        trivial = median_time(calling(runner, "trivial"), 3000, warm_up=50)
+        yield Figure("trivial call", trivial, kiln["trivial"], "Kiln", "100×")
+        fresh = calling(runner, "os")
+        seconds = timings(fresh, 3000, warm_up=50)
+        yield Figure("in a fresh process", statistics.median(seconds), kiln["os"], "Kiln", "50×")
+        yield Figure("the same, 99th percentile", statistics.quantiles(seconds, n=100)[98])
+        paused = [time.sleep(0.005) or timings(fresh, 1, warm_up=0)[0] for _ in range(200)]
+        yield Figure("the same, after a pause", statistics.median(paused))
         yield Figure("idle memory", sandbox_megabytes(), target="under 40 MB", unit="MB")
         rate = asyncio.run(rate_at_once(runner, 3000))
-        yield Figure("many calls at once", rate, kiln["at once"], "Kiln", "35×", "/s")
+        yield Figure("many fresh processes at once", rate, kiln["at once"], "Kiln", "35×", "/s")
         for name, work in (("httpx", "imports httpx and pydantic"), ("pandas", "imports pandas")):
             ours = median_time(calling(runner, name), 500, warm_up=20)
             yield Figure(work, ours, kiln[name], "Kiln", "100×")
@@ -92,12 +97,12 @@ def measure() -> Iterator[Figure]:
         yield Figure("nested call to a built-in", nested, kiln["nested"], "Kiln", "10×")
         large = median_time(calling(runner, "large", {"text": "x" * 10_000_000}), 10)
         yield Figure("10 MB argument and result", large, kiln["large"], "Kiln")
-        reused = median_time(calling(runner, "trivial", reuse=True), 3000)
-        yield Figure("trivial call with `reuse`", reused, kiln["trivial"], "Kiln")
+        reused = median_time(calling(runner, "os", reuse=True), 3000)
+        yield Figure("a call with `reuse`", reused, kiln["os"], "Kiln")
         ballast = b"x" * 5_000_000_000
-        yield Figure("trivial call while the caller holds 5 GB", median_time(trivial, 1000))
+        yield Figure("a fresh process while the caller holds 5 GB", median_time(fresh, 1000))
         del ballast
     yield Figure("first call of a new runner", statistics.median(first_call() for _ in range(5)))
     with Runner(confined=False) as runner:
-        portable = median_time(calling(runner, "trivial"), 100)
-        yield Figure("trivial call, portable path", portable, kiln["trivial"], "Kiln")
+        portable = median_time(calling(runner, "os"), 100)
+        yield Figure("a fresh process at the portable level", portable, kiln["os"], "Kiln")

@@ -38,18 +38,17 @@ def score(output, reference_data):
 
 
 def measure() -> Iterator[Figure]:
-    scorer, folder = CodeScorer(name="exact", code=EXACT), real_folder()
+    plain, doubted = (CodeScorer(name="exact", code=top + EXACT) for top in ("", "import os\n"))
+    folder = real_folder()
     with Runner() as runner:
 
-        def score(count: int, **options: Any) -> Any:
+        def score(scorer: CodeScorer, count: int, ray: Any) -> Any:
             rows = ({"output": f"The answer is {n % 7}", "answer": "3"} for n in range(count))
-            return runner.score_rows(scorer, rows, progress=False, **options)
+            return runner.score_rows(scorer, rows, progress=False, ray=ray)
 
         works = {
-            "rows, a process each": lambda full, ray: score(3000 if full else 200, ray=ray),
-            "rows with `reuse`": lambda full, ray: score(
-                200_000 if full else 2000, reuse=True, ray=ray
-            ),
+            "rows, a plain scorer": lambda full, ray: score(plain, 200_000 if full else 2000, ray),
+            "rows, a process each": lambda full, ray: score(doubted, 3000 if full else 200, ray),
         }
         if folder:
             scripts, first = scripts_for(folder), AwmFolder(folder).scenarios[:1]

@@ -212,7 +212,7 @@ def measure() -> Iterator[Figure]:
 
         yield Figure("`serve` is ready", *asyncio.run(ready_times(ours, peer)), "FastMCP", "sooner")
         fresh, reused, theirs = asyncio.run(call_times(ours, [*ours, "--reuse"], peer))
-        yield Figure("a served call, fresh process", fresh, theirs, "FastMCP", "at most twice")
+        yield Figure("a served call", fresh, theirs, "FastMCP", "at most twice")
         yield Figure("a served call, `--reuse`", reused, theirs, "FastMCP", "no longer")
 
         callers = (Project.open(Path(folder, f"calling {n}"), create=True) for n in range(5))
@@ -222,7 +222,7 @@ def measure() -> Iterator[Figure]:
         yield Figure("what nesting adds", nested - direct, target="under 0.5 ms")
 
         theirs = asyncio.run(crowd_rate(peer))
-        for mode, flags in (("fresh processes", []), ("`--reuse`", ["--reuse"])):
+        for mode, flags in (("by default", []), ("`--reuse`", ["--reuse"])):
             rate = asyncio.run(crowd_rate([*ours, *flags, "--http", "--no-token", "--port"]))
             yield Figure(f"50 HTTP clients, {mode}", rate, theirs, "FastMCP", "none lost", "/s")
         for count, megabytes in (1_000, 1), (10_000, 10):

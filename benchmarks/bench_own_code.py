@@ -21,7 +21,8 @@ HELPER = "".join(
     f'def step_{n}(value):\n    """Do one step."""\n    more = value + {n}\n    return more\n\n'
     for n in range(100)
 )
-TRIVIAL = "def run(n: int):\n    return n + 7\n"
+# The import gets it a process for each call, as the other two have.
+TRIVIAL = "import os\ndef run(n: int):\n    return n + 7\n"
 CARRYING = "import helpers\ndef run(n: int):\n    return helpers.step_7(n)\n"
 TYPED = """
 from datetime import date

@@ -1,9 +1,9 @@
 """Plain questions, each with two requests, one tool call and one scorer, written to a file.
 
 The model is a loopback server that answers at once. kiln-nb runs the tool and the scorer confined,
-each call in a fresh process; Inspect AI runs them in its own process, unconfined, with 32
-connections and no display. Each is warmed on 32 questions and timed on 1,000, in turns, and each
-rate is the median of three rounds. `BENCHMARK_QUESTIONS` sets another number.
+at default settings; Inspect AI runs them in its own process, unconfined, with 32 connections and no
+display. Each is warmed on 32 questions and timed on 1,000, in turns, and each rate is the median of
+three rounds. `BENCHMARK_QUESTIONS` sets another number.
 
 Memory is the proportional set size of this process and all below it, over twenty times as many
 questions: the median over the second quarter of the run, and over the last.
@@ -65,7 +65,7 @@ def measure() -> Iterator[Figure]:
             for _ in range(ROUNDS)
         ]
         fresh, reused, theirs = map(statistics.median, zip(*rounds, strict=True))
-        yield Figure("questions, a process for each call", fresh, theirs, "Inspect AI", "4×", "/s")
+        yield Figure("questions", fresh, theirs, "Inspect AI", "4×", "/s")
         yield Figure("questions, with `reuse`", reused, theirs, "Inspect AI", unit="/s")
         with sampled_memory() as samples:
             rate(runner, url, 20 * count)

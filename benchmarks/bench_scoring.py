@@ -4,11 +4,15 @@ short warm-up. Peers are timed on rows that are already in memory, after a warm-
 confined: Kiln starts a process for each row, 16 at once; Inspect AI and pydantic-evals call the
 scorer in their own process, and Inspect also writes its log.
 
-The streamed figures are of the whole `kiln-nb score --reuse --out` command, start-up and summary
-included. Memory is that process's peak; the sandbox's processes are not counted in it. Long rows
-have an output of 100,000 characters, or a trace of 200 messages and about 110,000 characters.
-"With every view" is the whole command on a CSV file, with --reuse, --by, --labels, --audit, --html
-and --csv; beside it is the Python call alone, in a warm process.
+The plain scorer is stateless. With `import os` it gets a process for each row. The slow one builds
+a table of a million entries at its top level; beside it is the same scorer with a call of the clock
+there, which makes that run for every row.
+
+The streamed figures are of the whole `kiln-nb score --out` command, start-up and summary included.
+Memory is that process's peak; the sandbox's processes are not counted in it. Long rows have an
+output of 100,000 characters, or a trace of 200 messages and about 110,000 characters. "With every
+view" is the whole command on a CSV file, with --by, --labels, --audit, --html and --csv; beside it
+is the Python call alone, in a warm process.
 """
 
 import csv
@@ -26,6 +30,7 @@ EXACT = """\
 def score(output, reference_data):
     return {"exact": float(output == reference_data["answer"])}
 """
+SLOW = "TABLE = {str(n): n for n in range(1_000_000)}\n" + EXACT
 READS_TRACE = """\
 def score(output, trace, reference_data):
     tokens = sum(message["usage"].total_tokens for message in trace)
@@ -55,8 +60,8 @@ def check(mean, count):
     assert abs(mean - 2 / 3) <= 1 / count, f"wrong mean: {mean}"
 
 
-def our_rate(runner, scorer, path, reuse):
-    warm_up = [{"output": "", "answer": "", "trace": []}] * 20
+def our_rate(runner, scorer, path, reuse=None):
+    warm_up = [{"output": "", "answer": "", "trace": []}] * 4
     runner.score_rows([scorer], warm_up, reuse=reuse, progress=False)
     started = time.perf_counter()
     report = runner.score_rows([scorer], path, reuse=reuse, progress=False)
@@ -73,7 +78,7 @@ def peer_rate(peer, folder, count, *arguments):
 
 def whole_command(project, path, *flags):
     """The seconds and the peak megabytes of the command."""
-    line = ["score", project.path, "exact", path, "--reuse", "--min", "exact=0.666", *flags]
+    line = ["score", project.path, "exact", path, "--min", "exact=0.666", *flags]
     command = [sys.executable, "-c", MEASURED_COMMAND, *line]
     started = time.perf_counter()
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -85,14 +90,24 @@ def streamed(project, path):
 
 
 def beside_peers(runner, exact, folder):
-    fresh = our_rate(runner, exact, write_rows(folder, 2_000), reuse=False)
+    plain = our_rate(runner, exact, write_rows(folder, 50_000))
+    evals = peer_rate("pydantic_evals", folder, 3_000)
+    yield Figure("Rows, a plain scorer", plain, evals, "pydantic-evals", "3×", "/s")
+    doubted = CodeScorer(name="exact", code=f"import os\n{EXACT}")
+    reused = our_rate(runner, doubted, write_rows(folder, 50_000), reuse=True)
+    yield Figure("Rows, with reuse", reused, evals, "pydantic-evals", "5×", "/s")
+    fresh = our_rate(runner, doubted, write_rows(folder, 2_000))
     kiln = peer_rate("kiln", folder, 48, runner.project.path)
     yield Figure("Rows, a fresh process for each", fresh, kiln, "Kiln", "30×", "/s")
     inspect = peer_rate("inspect", folder, 300)
     yield Figure("Rows, a fresh process for each", fresh, inspect, "Inspect AI", "5×", "/s")
-    reused = our_rate(runner, exact, write_rows(folder, 50_000), reuse=True)
-    evals = peer_rate("pydantic_evals", folder, 3_000)
-    yield Figure("Rows, with reuse", reused, evals, "pydantic-evals", "5×", "/s")
+
+
+def slow_setup(runner, exact, folder):
+    forked = our_rate(runner, CodeScorer(name="exact", code=SLOW), write_rows(folder, 1_000))
+    timed = CodeScorer(name="exact", code=f"import time\ntime.time()\n{SLOW}")
+    each = our_rate(runner, timed, write_rows(folder, 24))
+    yield Figure("1,000 rows, a slow top level", forked, each, "run for every row", "25×", "/s")
 
 
 def long_rows(runner, exact, folder):
@@ -101,9 +116,7 @@ def long_rows(runner, exact, folder):
         ("Long outputs", exact, {"padding": "word " * 20_000}),
         ("Long traces", reads_trace, {"trace": TRACE}),
     ):
-        path = write_rows(folder, 600, **shape)
-        for way, reuse in (("a fresh process for each", False), ("with reuse", True)):
-            yield Figure(f"{name}, {way}", our_rate(runner, scorer, path, reuse), unit="/s")
+        yield Figure(name, our_rate(runner, scorer, write_rows(folder, 600, **shape)), unit="/s")
     _, peak = streamed(runner.project, write_rows(folder, 3_000, trace=TRACE))
     yield Figure("Memory, 3,000 long traces streamed", peak, target="300 MB", unit="MB")
 
@@ -118,7 +131,7 @@ def every_view(runner, exact, folder):
             writer.writerow(["task_input", "output", "answer", "model", "label"])
             for n in range(count):
                 writer.writerow([f"Task {n // 4}", n, n if n % 3 else "x", n % 2, n % 3 > 0])
-        seconds = count / our_rate(runner, exact, path, reuse=True)
+        seconds = count / our_rate(runner, exact, path)
         yield Figure(f"{count:,} CSV rows from Python", seconds)
         seconds, _ = whole_command(runner.project, path, *flags)
         yield Figure(f"{count:,} CSV rows from a shell, with every view", seconds)
@@ -131,7 +144,7 @@ def many_rows(runner, exact, folder):
         yield Figure(f"Memory, {count:,} rows streamed", peak, target="300 MB", unit="MB")
 
 
-def measure(parts=(beside_peers, long_rows, every_view, many_rows)):
+def measure(parts=(beside_peers, slow_setup, long_rows, every_view, many_rows)):
     with tempfile.TemporaryDirectory() as name:
         project = Project.open(Path(name, "demo"), create=True)
         exact = project.scorers.save(CodeScorer(name="exact", code=EXACT))

@@ -3,9 +3,9 @@
 Times are taken inside the page, from the click or command to the frame after the one in which the
 change is in the document, so they include the kernel, the messages and the drawing. The project
 holds 1,000 saved tools, and `%kiln_project` has opened it. The first `%kiln` of a kernel also
-imports ipywidgets and loads its front end. Each Run has a new argument, and a fresh process.
-The project then grows to 10,000 tools, by copying folders. The scorer is an exact match with
-`--reuse`, on made-up rows in a JSON Lines file.
+imports ipywidgets and loads its front end. Each Run has a new argument.
+The project then grows to 10,000 tools, by copying folders. The scorer is an exact match,
+on made-up rows in a JSON Lines file.
 """
 
 import json
@@ -22,7 +22,7 @@ TOOLS = 1000
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 LARGE = '%%kiln_tool large\ndef run(text: str):\n "Repeat it."\n return text * 10_000_000'
 SCORER = (
-    "%%kiln_scorer exact --reuse\n"
+    "%%kiln_scorer exact\n"
     "def score(output, reference_data): return output == reference_data['answer']"
 )
 TIMER = """async () => {{

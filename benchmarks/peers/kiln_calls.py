@@ -37,7 +37,7 @@ async def main(tools):
         tool = engine(tools[name])
         return statistics.median([(await call(tool, **arguments))[0] for _ in range(count)])
 
-    figures = {"trivial": await median("trivial", 15, a=1, b=2)}
+    figures = {name: await median(name, 15, a=1, b=2) for name in ("trivial", "os")}
     for name in ("httpx", "pandas"):
         figures[name] = await median(name, 5, a=1, b=2)
     figures["large"] = await median("large", 3, text="x" * 10_000_000)

@@ -272,3 +272,20 @@ def test_many_templates_leave_descriptors_that_select_can_use():
         for extra in range(4):  # Other limits need another template.
             runs_in(sandbox)("def run(): pass", limits=Limits(memory_mb=1000 + extra))
         assert count() - before < 4 * 30
+
+
+def test_a_result_that_is_read_after_its_process_has_gone_is_no_crash(sandbox, monkeypatch):
+    # The child keeps the channel open, so only the result tells that the call ended well.
+    code = "import os, time\ndef run():\n    os.fork() or time.sleep(60)\n    return 'done'"
+    monkeypatch.setattr("kiln_sandbox.process.TICK", 0)
+    monkeypatch.setattr("kiln_sandbox.process._LONG_TICK", 0)
+    with sandbox.start(Program(code)) as process:
+        wait = process.child.wait
+
+        def late(seconds):
+            if process.has_spawned:
+                eventually(lambda: process.child.await_exit(0))
+            return wait(seconds)
+
+        monkeypatch.setattr(process.child, "wait", late)
+        assert process.try_call("run", {}, 60, None, None, is_last=True).output == "done"
