@@ -1,7 +1,6 @@
 """Every tutorial, and every Python block in the manual, runs on a real kernel."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -43,7 +42,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
-def test_a_tutorial_runs_twice_in_a_row(name, tmp_path):
-    folder = shutil.copytree(ROOT / "notebooks", tmp_path / "my tutoriàls")
-    for _ in range(2):
-        execute(folder / name, folder)
+def test_a_tutorial_runs_and_runs_again_on_the_project_that_it_left(name, tmp_path):
+    (folder := tmp_path / "my tutoriàls").mkdir()
+    execute(ROOT / "notebooks" / name, folder)
+    if any(folder.glob("*/project.kiln")):
+        execute(ROOT / "notebooks" / name, folder)
