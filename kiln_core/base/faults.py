@@ -14,7 +14,7 @@ class Fault(StrEnum):
     CODE = auto()
     """The author's tool, scorer, world or verifier failed."""
     DATA = auto()
-    """The row or the task cannot be read."""
+    """The row or the task cannot be read, or is too long for the model."""
     SERVICE = auto()
     """A model's service or an MCP server failed. Many in a row stop a run."""
     SETUP = auto()
@@ -107,6 +107,8 @@ def fault_of_request(problem: ModelProblem, asker: Asker) -> Fault:
         return Fault.SERVICE
     if asker == "code":
         return Fault.CODE
-    if asker == "opening" and problem in (ModelProblem.TOO_LONG, ModelProblem.BAD_REQUEST):
+    if asker == "opening" and problem is ModelProblem.TOO_LONG:
+        return Fault.DATA  # The agent has done nothing yet, and no further try can help.
+    if asker == "opening" and problem is ModelProblem.BAD_REQUEST:
         return Fault.SERVICE  # The agent has done nothing yet, and another server may take it.
     return Fault.AGENT

@@ -33,6 +33,7 @@ CULPRITS = {
     "verifier": "the verifier is broken",
     "world": "the world failed",
     "data": "the task cannot be read",
+    "too_long": "the task is too long for the model",
     "model": "the model's service failed",
     "user": "the simulated user failed",
     "tool": "a tool's service failed",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from kiln_core.base.chat_messages import Message, arguments_of, text_of, without_thinking
 from kiln_core.base.errors import KilnError, Misconfigured, Unavailable
-from kiln_core.base.faults import RECORDED_AS, Asker, fault_of_exception, fault_of_request
+from kiln_core.base.faults import RECORDED_AS, Asker, Fault, fault_of_exception, fault_of_request
 from kiln_core.base.model_problems import ModelProblem
 from kiln_core.calls.results import CallResult
 from kiln_core.llm.exchange import ModelReply
@@ -198,7 +198,12 @@ class Conversation:
 
     def _take(self, reply: ModelReply, asker: Asker) -> None:
         self.usage.update(reply.usage)
-        if reply.problem and (fault := fault_of_request(reply.problem, asker)).is_outside:
+        fault = reply.problem and fault_of_request(reply.problem, asker)
+        if fault is Fault.DATA:
+            self.error = RowError("", "input", "TooLong", reply.explanation)
+            self.culprit = "too_long"
+            return
+        if fault and fault.is_outside:
             self.error = RowError("", *RECORDED_AS[fault], reply.explanation)
             self.culprit = "model"
             return

@@ -138,6 +138,17 @@ def test_an_overflow_is_the_agents_doing_only_once_it_has_acted(runner, model, p
     assert (len(model.requests), report.gave_up) == (4, None)
 
 
+def test_questions_that_are_too_long_neither_stop_a_run_nor_are_asked_again(
+    runner, model, tmp_path
+):
+    model.script = [OVERFLOWS["OpenAI"]] * 40
+    for _ in range(2):
+        report = play(runner, rows=map(str, range(41)), out=tmp_path / "run.jsonl")
+        assert (len(model.requests), report.gave_up) == (41, None)
+    assert (report.outcomes.faults, report.errors[0].origin) == ({"too_long": 40}, "input")
+    assert "too long for the model" in str(report)
+
+
 @pytest.mark.parametrize(
     ("params", "text"),
     [
