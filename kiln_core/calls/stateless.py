@@ -106,6 +106,9 @@ def _doubts(code: str) -> Iterator[str]:
     # `type(x)` could lead to a metaclass, unless it is only compared or named.
     inert.update(call.func for node in nodes for call in _type_calls(node))
     outside = {s.get_name() for s in symbols if s.is_global()}
+    # Python 3.13's tables take a comprehension's variable for local in its whole function.
+    targets = (node.target for node in nodes if isinstance(node, ast.comprehension))
+    outside.update(getattr(part, "id", "") for target in targets for part in ast.walk(target))
     own = {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
     unlisted = (outside - (own - vars(builtins).keys()) - BUILT_INS) | type_names
     yield from (

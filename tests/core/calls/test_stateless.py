@@ -28,9 +28,9 @@ HARMLESS_MEMORIES = {
         "made = []\n@functools.cache\ndef f(x): made.append(x)",
         "f(output); seen = made",
     ),
-    "a generator": ("def f():\n    yield from range(99)\nnumbers = f()", "seen = next(numbers)"),
+    "a generator": ("def up():\n    yield from range(99)\nnumbers = up()", "seen = next(numbers)"),
     "a shadowed built-in": ("", "global len; seen = len(output); len = lambda x: -1"),
-    "a rebound module": ("", "global math; seen = repr(math.pi); math = None"),
+    "a rebound module": ("", "global copy; seen = bool(copy); copy = None"),
     "an argument": ("", "reference_data['shared'].append(1); seen = reference_data['shared']"),
     "a warning": ("", "seen = bool(re.compile('[[a]'))"),
     "a name set late": (
@@ -64,6 +64,10 @@ REAL_MEMORIES = {
         "seen = repr(typing.List[(int | str, str | int)[len(output) % 2]])",
     ),
     "a hidden built-in": ("if 0: vars = 0", "seen = vars(math).setdefault('x', output)"),
+    "a built-in beside a comprehension": (
+        "",
+        "[0 for vars in 'a']; [seen] = [vars(math) for _ in 'a']; seen = seen.setdefault('x', 1)",
+    ),
     "the built-ins": ("", "seen = __builtins__.setdefault('x', output)"),
     "a frame": ("", "seen = (x for x in '').gi_frame.f_builtins.setdefault('x', output)"),
     "a class pattern": (
@@ -82,8 +86,8 @@ REAL_MEMORIES = {
     "a module's import": ("", "seen = statistics.sys.argv; seen.append(output)"),
     "a late import": ("", "import sys; seen = sys.argv; seen.append(output)"),
     "a finalizer": (
-        "def f():\n    try: yield\n    finally: print('late')",
-        "loop = [f()]; next(loop[0]); loop.append(loop); seen = 0",
+        "def last():\n    try: yield\n    finally: print('late')",
+        "loop = [last()]; next(loop[0]); loop.append(loop); seen = 0",
     ),
     "a made class": ("", "seen = type('A', (), {'__del__': print}) and 0"),
     "a file": ("", "open('x', 'a').write(output); seen = open('x').read()"),
@@ -123,6 +127,7 @@ def test_rows_get_what_a_process_each_would_give(runner, seed):
     expected = [seen(runner.run(scorer, row, program=program_of(scorer))) for row in rows]
     batched = [*runner.run_each(scorer, rows[:4]), *(runner.run(scorer, row) for row in rows[4:])]
     assert list(map(seen, batched)) == expected
+    assert any(result.output for result in batched)
 
 
 @pytest.mark.parametrize("name", HARMLESS_MEMORIES)
