@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic
 
 from kiln_core.store.artifact import A, Artifact
+from kiln_core.store.text_merge import merge_text
 from kiln_core.store.versions import companions
 
 _ABSENT = object()
@@ -23,24 +24,14 @@ class Merge(Generic[A]):
     conflicts: list[str]
 
 
-def merge_text(base: str, ours: str, theirs: str, labels: Sequence[str]) -> tuple[str, bool]:
-    """Merge line by line. Return the text, and whether it has conflicts, marked as git does."""
-    from merge3 import Merge3
-
-    def lines(text: str) -> list[str]:
-        whole = text.replace("\r\n", "\n").removesuffix("\n")
-        return [f"{line}\n" for line in whole.split("\n")] if text else []
-
-    merger = Merge3(lines(base), lines(ours), lines(theirs))
-    has_conflicts = any(group[0] == "conflict" for group in merger.merge_groups())
-    return "".join(merger.merge_lines(labels[0], labels[1], reprocess=True)), has_conflicts
-
-
 def merge(base: A | None, ours: A, theirs: A, labels: Sequence[str]) -> Merge[A]:
     """Merge the code and each setting. Where both changed one setting, `ours` is kept."""
     code, has_conflicts = merge_text(base.code if base else "", ours.code, theirs.code, labels)
-    conflicts = ["Both changed the same lines of code: choose between them at each <<<<<<<."]
-    conflicts = conflicts if has_conflicts else []
+    conflicts = []
+    if has_conflicts:
+        conflicts.append(
+            "Both changed the same lines of code: choose between them at each <<<<<<<."
+        )
 
     def merged(path: str, old: Any, mine: Any, other: Any) -> Any:
         if other in (old, mine):

@@ -16,8 +16,8 @@ from kiln_core.authoring.parsing import undefined_names
 from kiln_core.base.errors import KilnError
 from kiln_core.store import InvalidArtifact, LoadError
 from kiln_core.store.code_checks import check_code
-from kiln_core.store.merging import merge_text
 from kiln_core.store.reading import read_code
+from kiln_core.store.text_merge import merge_text
 from kiln_core.testing.record.saving import RECORDED_FILE, appended
 from kiln_nb.display.tests import view
 from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
