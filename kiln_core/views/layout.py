@@ -1,12 +1,10 @@
 """Lay blocks out as HTML and as plain text."""
 
-import re
 from collections.abc import Iterable, Iterator
 from textwrap import indent
 
 from markupsafe import Markup
 
-from kiln_core.views import markup
 from kiln_core.views.blocks import (
     Block,
     Card,
@@ -19,32 +17,22 @@ from kiln_core.views.blocks import (
     TableRow,
     Text,
 )
+from kiln_core.views.markup import clip, render_file
 from kiln_core.views.plots import histogram
 from kiln_sandbox.secrets import mask
 
 NOTE_CHARS = 4000
-# Controls would steer a terminal or reverse a line, and half a surrogate pair cannot be encoded.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def excerpt(text: str, limit: int) -> str:
-    """Return masked, printable text with both ends kept: answers and errors tend to come last."""
-    text = mask(text)
-    if len(text) > limit:
-        gap = f" … {len(text) - limit:,} characters … " if limit > 200 else " … "
-        text = text[: limit // 2] + gap + text[-limit // 2 :]
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def line(text: str, limit: int = 60) -> str:
-    return " ".join(excerpt(text, limit).split())
+    """Return text on one line, shortened in the middle."""
+    return clip(" ".join(mask(text).split()), limit, keep_end=True)
 
 
 def as_html(blocks: Iterable[Block]) -> Markup:
-    return markup.render_file(
+    return render_file(
         "kiln_core.views/blocks.html",
         blocks=list(blocks),
-        excerpt=excerpt,
         line=line,
         histogram=histogram,
         kind=lambda block: type(block).__name__,
@@ -65,15 +53,15 @@ def _lines(block: Block) -> Iterator[str]:
             yield from (text for inner in block.body for text in _lines(inner))
         case Facts():
             facts = (f"{label}: {fact}" for label, fact in block.values.items() if fact)
-            yield from (excerpt(fact, NOTE_CHARS) for fact in facts)
+            yield from (clip(fact, NOTE_CHARS, keep_end=True) for fact in facts)
         case Heading():
             heading = line(block.text, 200)
             yield f"\n{heading}: {line(block.aside, 400)}" if block.aside else f"\n{heading}"
         case Note():
-            text = excerpt(block.text, NOTE_CHARS)
+            text = clip(block.text, NOTE_CHARS, keep_end=True)
             yield f"Warning: {text}" if block.tone == "warning" else text
         case Text():
-            text = excerpt(block.text, block.limit).rstrip()
+            text = clip(block.text, block.limit, keep_end=True).rstrip()
             if block.label:
                 text = f"{line(block.label)}: " + text.replace("\n", "\n  ")
             yield text

@@ -17,12 +17,15 @@ import jinja2
 from markupsafe import Markup, escape
 
 from kiln_core.base.masking import masked
+from kiln_core.base.words import counted
 from kiln_sandbox.secrets import mask
 
 if TYPE_CHECKING:
     from kiln_sandbox import Failure
 
 CSS = Markup(" ".join(files("kiln_core.views").joinpath("markup.css").read_text("utf-8").split()))
+# Controls would steer a terminal or reverse a line, and half a surrogate pair cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def text(value: object) -> Markup:
@@ -30,12 +33,19 @@ def text(value: object) -> Markup:
     return value if isinstance(value, Markup) else escape(mask(str(value)))
 
 
-def clip(value: object, limit: int = 2000) -> str:
-    """Shorten text for display. It is masked first, so that no cut leaves half a secret."""
-    whole = mask(str(value))
-    if len(whole) <= limit:
-        return whole
-    return f"{whole[:limit]}… ({len(whole) - limit:,} more characters)"
+def clip(value: object, limit: int = 2000, *, keep_end: bool = False) -> str:
+    """Return masked, printable text of about `limit` characters. All shortening goes through here.
+
+    `keep_end` cuts out the middle and not the end, where answers and errors tend to come.
+    """
+    shown = mask(str(value))  # First, so that no cut leaves half a secret.
+    if (excess := len(shown) - limit) > 0:
+        gap = f" … {counted(excess, 'more character')}" if limit > 200 else ""
+        if keep_end:
+            shown = f"{shown[: limit // 2]}{gap} … {shown[-limit // 2 :]}"
+        else:
+            shown = shown[:limit] + (gap or "…")
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], shown.replace("\r\n", "\n"))
 
 
 def prose(message: str) -> Markup:

@@ -18,11 +18,10 @@ def badge(label: str) -> Cell:
 
 
 def brief(value: object, limit: int = 200) -> str:
-    """Spell any value on one masked line."""
-    from kiln_core.views import markup
+    """Return text, or any other value as JSON, on one short line."""
+    from kiln_core.views import layout, markup
 
-    text = value if isinstance(value, str) else markup.pretty(value, None)
-    return " ".join(markup.clip(text, 20 * limit).split())[:limit]
+    return layout.line(value if isinstance(value, str) else markup.pretty(value, None), limit)
 
 
 def spelled_call(name: str, arguments: object) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kiln_core.views.layout import excerpt
 from kiln_core.views.markup import clip, duration, pretty
 from kiln_nb.display.card_builder import CardBuilder, CardSection, Tone
 
@@ -46,7 +45,8 @@ def result(call: CallResult) -> CardBuilder:
         blocks=[
             outcome,
             CardSection(
-                "Printed", excerpt(call.printed_by_tools + call.stdout + call.stderr, SHOWN_CHARS)
+                "Printed",
+                clip(call.printed_by_tools + call.stdout + call.stderr, SHOWN_CHARS, keep_end=True),
             ),
             CardSection("Tools called", "\n".join(nested)),
         ],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kiln_core import authoring
 from kiln_core.base.errors import KilnError
 from kiln_core.scoring.needs import ARGUMENTS, needs_of
-from kiln_core.views.markup import clip
+from kiln_core.views.layout import line
 from kiln_nb.widgets.artifact_page import ArtifactPage
 from kiln_nb.widgets.inputs import as_json, parse_json
 from kiln_nb.widgets.page import FieldError
@@ -81,10 +81,9 @@ class StoredRuns:
             self.start = start
 
     def options(self) -> list[tuple[str, str]]:
-        def line(text: str) -> str:
-            return clip(" ".join(text[:500].split()), 500)[:40]
-
-        listed = [(run.id, f"{line(run.input)} → {line(run.output)}") for run in self.listed]
+        listed = [
+            (run.id, f"{line(run.input, 40)} → {line(run.output, 40)}") for run in self.listed
+        ]
         return [("", "Choose a run…" if listed else "No run fits that search"), *listed]
 
 

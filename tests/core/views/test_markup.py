@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from kiln_core.views import markup
+from kiln_core.views import layout, markup
 from kiln_sandbox.secrets import remember
 
 SECRET = 'sk-<m&rk> "up" 99'
@@ -25,6 +25,13 @@ def test_text_stays_text_and_secrets_are_masked(filter):
 def test_a_cut_never_leaves_half_a_secret():
     remember("MARKUP_KEY", SECRET)
     assert "sk-" not in markup.clip(SECRET * 9, 8)
+    assert "99" not in markup.clip(SECRET * 9, 8, keep_end=True)
+
+
+def test_a_cut_is_marked_and_control_codes_are_spelled_out():
+    assert markup.clip("ab\x1b\ud800cdef", 5) == r"ab\x1b\ud800c…"
+    assert markup.clip("a" * 300 + "z", 300) == "a" * 300 + " … 1 more character"
+    assert layout.line("one\n" + " " * 50 + "two three four", 14) == "one two … ee four"
 
 
 def test_code_is_numbered_from_its_first_line():
