@@ -16,6 +16,7 @@ from pydantic_core import core_schema
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault
+from kiln_core.base.json_schema import pointed_at
 from kiln_core.calls.results import CallResult
 from kiln_core.store import CodeTool
 from kiln_sandbox.secrets import mask
@@ -138,17 +139,10 @@ def _inlined(root: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(reference := node.get("$ref"), str):
             return inlined
         del inlined["$ref"]
-        target = _pointed_at(root, reference)
+        target = pointed_at(root, reference)
         if reference in within or not isinstance(target, dict):
             return inlined
         return inline(target, (*within, reference)) | inlined
 
     result: dict[str, Any] = inline(root, ("#",))
     return result
-
-
-def _pointed_at(root: Any, reference: str) -> Any:
-    for step in reference.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        root = root.get(key) if isinstance(root, dict) else None
-    return root if reference.startswith("#/") else None

@@ -16,7 +16,7 @@ from kiln_sandbox.surface import EXCEPTIONS
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
-from kiln_core.store import Artifact
+    from kiln_core.store import Artifact
 
 Foreseen = list[tuple[str, Remedy]]
 _READS_A_VARIABLE = {"os.getenv", "getenv", "os.environ.get", "environ.get"}

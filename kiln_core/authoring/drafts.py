@@ -13,18 +13,17 @@ from kiln_core.authoring import conversion
 from kiln_core.authoring.advice import advice, unfit_defaults
 from kiln_core.authoring.gathering import StrPath, gather, named_files, relative_names
 from kiln_core.authoring.parsing import CodeError, quote, undefined_names
-from kiln_core.authoring.schemas import Description, carry_over, describe
+from kiln_core.authoring.schemas import NO_PARAMETERS, Description, carry_over, describe
 from kiln_core.authoring.signatures import mismatch
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, CodeScorer, CodeTool, InvalidArtifact, Origin, to_kiln_name
 from kiln_core.store.artifact import A
 from kiln_core.store.carried import NO_FILES
+from kiln_core.store.tool_ids import is_tool_id
 from kiln_sandbox.loading import source_lines
 
 if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
-
-NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
 @dataclass(frozen=True)
@@ -197,8 +196,8 @@ def build(
         "files": gather(code, named, home, kept, reread_named=files is not None),
         "files_named": named,
         "needs": base.needs if base else None,
-        "uses": tuple(entry for entry in wanted if "::" not in entry),
-        "tool_allowlist": [entry for entry in wanted if "::" in entry],
+        "uses": tuple(entry for entry in wanted if not is_tool_id(entry)),
+        "tool_allowlist": [entry for entry in wanted if is_tool_id(entry)],
     }
     if timeout is not None:
         fields["timeout_seconds"] = timeout
@@ -222,7 +221,7 @@ def _lines(code: str) -> list[str]:
 def _described(
     runner: Engine, tool: CodeTool, base: CodeTool | None
 ) -> tuple[CodeTool, Description]:
-    """Read `run`. Also return the tool, with the lines that convert arguments if it needs them."""
+    """Return the tool, with the lines that convert arguments if needed, and what `run` declares."""
     stored = base and Description(base.parameters_schema, base.tool_description, {}, [])
     if base and stored and (tool.code, tool.carried) == (base.code, base.carried):
         return tool, stored

@@ -19,6 +19,7 @@ DRIVER = "kiln_core.guest.schema_entry"
 # Naming the libraries gets them a template of their own, so that they slow no tool's calls.
 WARM = (DRIVER, "pydantic", "docstring_parser")
 Schema = dict[str, Any]
+NO_PARAMETERS: Schema = {"type": "object", "properties": {}}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def describe(
         )
         if strict or not found["callable"]:
             raise CodeError(advice)
-        return Description({"type": "object", "properties": {}}, "", {}, [], advice)
+        return Description(NO_PARAMETERS, "", {}, [], advice)
     if found["yields"]:
         raise CodeError("run yields, but a tool gives one result. Return a list instead.")
     properties = {name: found["properties"].get(name, {}) for name in found["names"]}

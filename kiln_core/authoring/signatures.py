@@ -10,7 +10,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from kiln_core.authoring.conversion import without_conversion
-from kiln_core.authoring.parsing import parse
+from kiln_core.authoring.parsing import FUNCTIONS, parse
 from kiln_core.store.code_checks import check_code
 
 # With these, a schema may declare parameters outside its `properties`.
@@ -33,9 +33,7 @@ def signature_of(code: str, entry_point: str = "run") -> Signature:
     check_code(code, "the code", entry_point, limit=sys.maxsize)
     tree = parse(code)
     function = [
-        node
-        for node in tree.body
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == entry_point
+        node for node in tree.body if isinstance(node, FUNCTIONS) and node.name == entry_point
     ][-1]
     constants = {
         target.id: node.value

@@ -1,8 +1,9 @@
 """Turn 7.0 into 7 where a schema asks for an integer. JSON Schema accepts both; code may not."""
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any
+
+from kiln_core.base.json_schema import pointed_at
 
 Schema = dict[str, Any]
 
@@ -47,13 +48,9 @@ def _choices(schema: Any, root: Schema, followed: set[str]) -> Iterator[Schema]:
     parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
     if (reference := schema.get("$ref")) and reference not in followed:
         followed.add(reference)
-        parts.append(reduce(_step, reference.split("/")[1:], root))
+        parts.append(pointed_at(root, reference))
     for part in parts:
         yield from _choices(part, root, followed)
-
-
-def _step(node: Any, key: str) -> Any:
-    return node.get(key) if isinstance(node, dict) else None
 
 
 def _types(schema: Schema) -> list[str]:

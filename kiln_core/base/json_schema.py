@@ -8,6 +8,7 @@ from functools import cache, lru_cache, reduce
 from itertools import islice
 from operator import getitem
 from typing import Any, NoReturn
+from urllib.parse import unquote
 
 import jsonschema_rs
 from pydantic_core import to_json
@@ -142,6 +143,15 @@ def argument_problem(schema: Any, arguments: Any) -> str | None:
         return "; ".join(islice(problems, _MOST_PROBLEMS))
     except ValueError as error:
         return f"the arguments cannot be checked: {error}"
+
+
+def pointed_at(root: Any, reference: str) -> Any:
+    """Return the part of a schema that a `$ref` such as "#/$defs/Seat" names, or None."""
+    start, *steps = unquote(reference).split("/")
+    for step in steps:
+        key = step.replace("~1", "/").replace("~0", "~")
+        root = root.get(key) if isinstance(root, dict) else None
+    return root if start == "#" else None
 
 
 def as_json(arguments: Mapping[str, Any] | None) -> dict[str, Any]:

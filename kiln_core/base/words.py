@@ -5,11 +5,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def first_few(names: list[str], most: int) -> str:
-    """Join names with commas, and put "..." for those past the first `most`."""
-    return ", ".join(names if len(names) <= most else [*names[:most], "..."])
-
-
 def and_more(names: list[str], most: int) -> str:
     """Join names with commas, and count those past the first `most`, as in "a, b and 3 more"."""
     shown, more = ", ".join(names[:most]), len(names) - most

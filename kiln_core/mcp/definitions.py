@@ -14,7 +14,7 @@ from pydantic.aliases import AliasChoices
 
 from kiln_core.base.credentials import password_in
 from kiln_core.mcp.errors import BadServer
-from kiln_core.store.servers import split_flag
+from kiln_core.store.servers import HEADER_NAME, VARIABLE_NAME, split_flag
 
 REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 BARE_REFERENCE = re.compile(r"^((?:(?i:bearer|basic|token) |[\w-]+=)?)\$([A-Z_][A-Z0-9_]*)$")
@@ -26,8 +26,6 @@ SECRET_NAME = re.compile(
 )
 ABOUT_A_SECRET = re.compile(r"^-*no-|[-_](file|path|dir|url|name|type|mode)$", re.IGNORECASE)
 RANDOM_WORD = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 @dataclass(frozen=True)

@@ -286,6 +286,6 @@ _storage: Storage
 
 
 def use_storage(storage: Storage) -> None:
-    """Hand in what `save_to_file` and `delete` use."""
+    """Set the writer that `save_to_file` and `delete` use."""
     global _storage
     _storage = storage

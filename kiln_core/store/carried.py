@@ -1,4 +1,4 @@
-"""The helper modules and data files that an artifact carries, and which may not be carried."""
+"""The helper modules and data files that an artifact carries, and the rules for them."""
 
 import hashlib
 import os
@@ -29,7 +29,7 @@ _NOT_PORTABLE = re.compile(r'[\\:*?"<>|\x00-\x1f\ud800-\udfff]')
 
 
 class Content:
-    """One file's bytes, with what is costly to work out from them."""
+    """One file's bytes, with its digest and other values that are slow to compute."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -72,7 +72,7 @@ def read_content(path: str | Path) -> Content:
 
 
 class CarriedFiles(Mapping[str, bytes]):
-    """Files by their relative paths, which never change. Saved ones are read at first use."""
+    """An unchanging map of relative paths to bytes. Saved files are read at first use."""
 
     def __init__(self, names: Iterable[str], read: Callable[[str], Content]) -> None:
         self._names = tuple(sorted(names))

@@ -61,7 +61,7 @@ class Collection(ArtifactLookup[A]):
             given = type(artifact).__name__
             raise InvalidArtifact(f"{self.kind}s.save takes a {self.model.__name__}, not {given}.")
         draft = artifact.ready_to_save()
-        beside = {self._file_name(name): text.encode() for name, text in (files or {}).items()}
+        beside = self._encoded(files or {})
         with self._writing() as writer:
             if over is None:
                 result = self._save(writer, draft, replace, beside)
@@ -136,7 +136,7 @@ class Collection(ArtifactLookup[A]):
 
     def save_files(self, saved: str | A, files: Mapping[str, str]) -> Path:
         """Write all of these files in a saved artifact's folder, or none. Return the folder."""
-        beside = {self._file_name(name): text.encode() for name, text in files.items()}
+        beside = self._encoded(files)
         with self._writing() as writer:
             version = self._version(saved)
             _put_changed(writer, version, beside)
@@ -144,11 +144,16 @@ class Collection(ArtifactLookup[A]):
             announce(artifact)
         return version.path.parent
 
-    def _file_name(self, name: str) -> str:
-        reserved = (f"{self.model.stem}.kiln", self.model.code_file, NOTES_FILE)
-        if Path(name).name != name or name.lower() in ("", "..", *reserved, *self.model.own_files):
-            raise StoreError(f"{name!r} cannot be saved beside a {self.kind}. Try 'test_it.py'.")
-        return name
+    def _encoded(self, files: Mapping[str, str]) -> Files:
+        """Return files to save beside an artifact as bytes, and refuse a name that is taken."""
+        model = self.model
+        reserved = (f"{model.stem}.kiln", model.code_file, NOTES_FILE, *model.own_files)
+        for name in files:
+            if Path(name).name != name or name.lower() in ("", "..", *reserved):
+                raise StoreError(
+                    f"{name!r} cannot be saved beside a {self.kind}. Try 'test_it.py'."
+                )
+        return {name: text.encode() for name, text in files.items()}
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
@@ -392,10 +397,13 @@ class Collection(ArtifactLookup[A]):
         return self._load(self._reload_version(version))
 
     def _before_rename(self, writer: Writer, family: list[Version]) -> None:
-        """Let `family[0]` work alone, in case a crash leaves the others under the old name."""
+        """Move into `family[0]` whatever it needs from the other versions.
+
+        A crash during the rename may leave those under the old name.
+        """
 
     def _hand_over(self, writer: Writer, old: Version, new: Version) -> None:
-        """Point at the new version whatever else pointed at the old one."""
+        """Update any other record that names the old version, so that it names the new one."""
 
     def _before_delete(self, writer: Writer, version: Version) -> None:
         """Put right whatever depends on the version's folder."""

@@ -1,4 +1,4 @@
-"""What the store raises, and reports."""
+"""The errors that the store raises, and the problems that it reports."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

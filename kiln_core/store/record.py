@@ -1,4 +1,4 @@
-"""What every .kiln file has in common."""
+"""The header fields and the validation that every .kiln file shares."""
 
 import getpass
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""What a saved artifact says that it needs. Saying so installs and grants nothing."""
+"""The record of the packages and grants that an artifact needs. It installs and grants nothing."""
 
 from typing import Annotated
 

@@ -16,6 +16,8 @@ from kiln_core.store.names import NOTES_FILE, folder_name
 from kiln_core.store.record import Record, Text
 from kiln_core.store.records import Records
 
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SHAPES = {
     "args": list,
     "secret_env_var_keys": list,
@@ -50,10 +52,10 @@ class ToolServer(Record):
             if not isinstance(value, shape) or not all(isinstance(text, str) for text in texts):
                 raise _invalid(f"{name} must be a {shape.__name__} of strings")
         for name in given.get("env_vars", {}):
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            if not VARIABLE_NAME.fullmatch(name):
                 raise _invalid(f"{name!r} is not a name for an environment variable")
         for name, value in given.get("headers", {}).items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            if not HEADER_NAME.fullmatch(name):
                 raise _invalid(f"{name!r} is not a name for a header")
             if not value or "\r" in value or "\n" in value:
                 raise _invalid(f"the header {name} needs a value on one line")

@@ -1,4 +1,4 @@
-"""What a save did, and what passes from one version to the next."""
+"""The result of a save, the diff of two versions, and the files that a new version inherits."""
 
 import os
 from contextlib import suppress
@@ -19,7 +19,7 @@ _CACHES = ("__pycache__", ".pytest_cache", ".ipynb_checkpoints", ".hypothesis", 
 
 @dataclass(frozen=True)
 class SaveResult(Generic[A]):
-    """`artifact` is the saved version that matches what was given. `status` is one of:
+    """The result of a save. `artifact` is the saved version that matches, and `status` is one of:
 
     created: the first version. updated: a new version, and `previous` is now archived.
     unchanged: nothing to write. edited: only the name or description changed.

@@ -13,11 +13,9 @@ from typing import Any
 import pytest
 
 from kiln_core.base.threads import running_loop
-from kiln_core.testing.plugin.folders import KINDS, Folder, Folders
+from kiln_core.testing.plugin.folders import ENTRY_POINTS, KINDS, Folder, Folders
 from kiln_core.testing.plugin.stubs import FakeToolBridge
 from kiln_sandbox import surface
-
-_ENTRY_POINTS = {"tool": "run", "scorer": "score"}
 
 
 class ArtifactHooks:
@@ -88,7 +86,7 @@ def _import_advice(error: BaseException, kind: str) -> str | None:
         return None
     if error.name in KINDS.values():
         return f"A test reaches this {kind} with `import {kind}`."
-    if isinstance(error, NameError) and error.name == _ENTRY_POINTS.get(kind, ""):
+    if isinstance(error, NameError) and error.name == ENTRY_POINTS.get(kind, ""):
         return f"A test reaches it with `from {kind} import {error.name}`."
     return None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from kiln_core.authoring.parsing import undefined_names
+from kiln_core.authoring.parsing import parse, undefined_names
 from kiln_core.base.errors import KilnError
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
@@ -135,7 +135,7 @@ def _file_name(given: str) -> str:
 
 def _parse(code: str, name: str) -> ast.Module:
     try:
-        return ast.parse(code)
+        return parse(code)
     except (SyntaxError, ValueError) as error:
         raise KilnError(f"Nothing was saved: {name} is not valid Python: {error}.") from None
 
@@ -143,7 +143,7 @@ def _parse(code: str, name: str) -> ast.Module:
 def _read(saved: Artifact, name: str) -> str:
     assert saved.folder is not None
     path = saved.folder / name
-    return read_code(str(path), MOST_BYTES).removeprefix("\ufeff") if path.exists() else ""
+    return read_code(path, MOST_BYTES) if path.exists() else ""
 
 
 def _write(runner: Runner, saved: Artifact, name: str, text: str) -> Path:

@@ -123,7 +123,7 @@ class PreparedSession:
         return status
 
     def _move_to(self, root: Path) -> None:
-        """Change each place in which pytest has noted a folder."""
+        """Point each of the folders that pytest has stored at the new root."""
         config, manager = self._config, self._config.pluginmanager
         config.invocation_params = replace(config.invocation_params, dir=Path.cwd())
         change = pytest.MonkeyPatch().setattr  # Unlike assignment, it refuses a name that is gone.

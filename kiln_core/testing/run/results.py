@@ -13,7 +13,7 @@ import msgspec
 
 from kiln_core.base.errors import KilnError
 from kiln_core.base.masking import masked
-from kiln_core.base.words import first_few
+from kiln_core.base.words import and_more
 from kiln_sandbox.secrets import mask, mask_pieces
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ class TestsFailed(KilnError):
 
 def _verdict(run: TestRun) -> str:
     names = [case.name for case in run.failures]
-    listed = first_few(names, 10)
+    listed = and_more(names, 10)
     if not names and not run.problem:
         listed = "a test is a function whose name starts with test_"
     return f"{run.artifact.key}: {run.summary}" + (f" ({listed})" if listed else "")
@@ -166,4 +166,4 @@ def summary_of(runs: Sequence[TestRun]) -> str:
 def _spans(numbers: list[int]) -> str:
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
     spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
-    return first_few(spans, 30)
+    return and_more(spans, 30)

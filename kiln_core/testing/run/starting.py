@@ -1,4 +1,4 @@
-"""What pytest needs in order to start. This module imports neither pytest nor the store."""
+"""Find the plugins and the program for a test run, importing neither pytest nor the store."""
 
 from __future__ import annotations
 

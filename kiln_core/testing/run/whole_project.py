@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kiln_core.base.errors import KilnError, NotTrusted
-from kiln_core.base.words import first_few
+from kiln_core.base.words import and_more
 from kiln_core.calls.engine import program_of
 from kiln_core.runner import Runner
 from kiln_core.store import Artifact
@@ -45,7 +45,7 @@ class ProjectRun:
 
     @property
     def notes(self) -> list[str]:
-        names = first_few(self.untested, 20)
+        names = and_more(self.untested, 20)
         return [f"No tests: {names}"] if names else []
 
     def to_junit(self, path: str | os.PathLike[str]) -> None:
