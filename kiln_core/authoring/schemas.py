@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.parsing import CodeError
-from kiln_core.authoring.signatures import fixed_defaults, signature_of
+from kiln_core.authoring.signatures import SourceText, fixed_defaults, signature_of
 from kiln_core.base.masking import masked
 from kiln_sandbox import Program
 
@@ -53,7 +53,14 @@ def describe(
     """
     filename, first_line = f"<tool {tool.key}>", tool.origin.first_line
     program = Program(tool.code, filename, "tool", first_line, WARM, files=tool.carried)
-    result = runner.run(tool, {}, entry=f"{DRIVER}:describe", program=program, cancel=cancel)
+    written = signature_of(tool.code).parameters
+    expressions = {
+        name: each.default.expression
+        for name, each in written.items()
+        if isinstance(each.default, SourceText)
+    }
+    entry, arguments = f"{DRIVER}:describe", {"default_expressions": expressions}
+    result = runner.run(tool, arguments, entry=entry, program=program, cancel=cancel)
     result.raise_for_failure()
     # A description may be built from a secret. A value that the source spells out is saved anyway.
     found = masked(result.value) if masked(tool.code) == tool.code else result.value
@@ -72,7 +79,6 @@ def describe(
     for name, default in fixed_defaults(tool.code).items():
         if name in properties:
             properties[name]["default"] = default
-    written = signature_of(tool.code).parameters
     # A decorator may supply or add parameters, but a wrapper that has none of them is in the way.
     if (found["takes_any"] or properties) and not written.keys() & properties.keys():
         for name, parameter in written.items():

@@ -3,6 +3,7 @@
 import ast
 import json
 import sys
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,8 @@ class SourceText:
     """An annotation or default that shows as it was typed."""
 
     source: str
+    expression: str = ""
+    """A default's source, or that of the top-level constant which it names."""
 
     def __repr__(self) -> str:
         return self.source
@@ -35,20 +38,18 @@ def signature_of(code: str, entry_point: str = "run") -> Signature:
     function = [
         node for node in tree.body if isinstance(node, FUNCTIONS) and node.name == entry_point
     ][-1]
-    constants = {
-        target.id: node.value
-        for node in tree.body
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
-        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-        if isinstance(target, ast.Name)
-    }
+    constants = _constants(tree, before=function.lineno)
 
     def parameter(argument: ast.arg, kind: Any, default: ast.expr | None = None) -> Parameter:
-        value = _written(default)
+        value: Any = Parameter.empty
         if default is not None:
-            with suppress(ValueError, TypeError):
-                value = ast.literal_eval(constants.get(getattr(default, "id", ""), default))
-        annotation = _written(argument.annotation)
+            expression = constants.get(getattr(default, "id", ""), default)
+            try:
+                value = ast.literal_eval(expression)
+            except (ValueError, TypeError):
+                value = SourceText(ast.unparse(default), ast.unparse(expression))
+        written = argument.annotation
+        annotation = SourceText(ast.unparse(written)) if written else Parameter.empty
         return Parameter(argument.arg, kind, default=value, annotation=annotation)
 
     declared = function.args
@@ -63,8 +64,23 @@ def signature_of(code: str, entry_point: str = "run") -> Signature:
     return Signature(parameters)
 
 
-def _written(node: ast.expr | None) -> Any:
-    return Parameter.empty if node is None else SourceText(ast.unparse(node))
+def _constants(tree: ast.Module, before: int) -> dict[str, ast.expr]:
+    """Return the value of each top-level name that is assigned just once above this line."""
+    above = [node for node in tree.body if node.lineno < before]
+    assignments = Counter(
+        part.id
+        for node in above
+        if not isinstance(node, (*FUNCTIONS, ast.ClassDef))
+        for part in ast.walk(node)
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+    )
+    return {
+        target.id: node.value
+        for node in above
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name) and assignments[target.id] == 1
+    }
 
 
 def fixed_defaults(code: str) -> dict[str, Any]:

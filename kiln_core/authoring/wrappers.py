@@ -4,6 +4,7 @@ import ast
 import builtins
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse
 from kiln_core.store import Artifact
@@ -45,10 +46,10 @@ def wrapper_code(
             continue
         if parameter in declared.kwonlyargs and "*" not in written:
             written.append("*")
-        names = _names_in(parameter.annotation) - vars(builtins).keys()
-        if parameter.annotation and all(each in module_names for each in names):
+        names = _names_in(parameter.annotation, is_annotation=True)
+        if parameter.annotation and all(n in module_names or hasattr(builtins, n) for n in names):
             name += f": {ast.unparse(parameter.annotation)}"
-            borrowed |= _names_in(parameter.annotation)
+            borrowed |= names
         borrowed |= _names_in(default)
         joint = " = " if ":" in name else "="
         written.append(f"{name}{joint}{ast.unparse(default)}" if default else name)
@@ -72,15 +73,23 @@ def wrapper_code(
     )
 
 
-def _names_in(node: ast.expr | None) -> set[str]:
-    """Return the names that an annotation or a default reads, in forward references too."""
-    found = set()
-    for part in ast.walk(node) if node else ():
-        if isinstance(part, ast.Name):
-            found.add(part.id)
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        found |= set(re.findall(r"(?<![.\w])[A-Za-z_]\w*", node.value))
-    return found
+def _names_in(node: ast.AST | None, is_annotation: bool = False) -> set[str]:
+    """Return the names that a default or an annotation reads, in forward references too."""
+    match node:
+        case None:
+            return set()
+        case ast.Name(id=name):
+            return {name}
+        case ast.Constant(value=str(text)) if is_annotation:
+            with suppress(SyntaxError):
+                return _names_in(ast.parse(text, mode="eval"), is_annotation)
+        case ast.Subscript(value=generic, slice=inside):
+            # The strings in these two are values, apart from the type that Annotated starts with.
+            if ast.unparse(generic).endswith("Literal"):
+                return _names_in(generic) | _names_in(inside)
+            if ast.unparse(generic).endswith("Annotated") and isinstance(inside, ast.Tuple):
+                return _names_in(generic) | _names_in(inside) | _names_in(inside.elts[0], True)
+    return set().union(*(_names_in(part, is_annotation) for part in ast.iter_child_nodes(node)))
 
 
 def _docstring(definition: ast.FunctionDef | ast.AsyncFunctionDef) -> list[str]:

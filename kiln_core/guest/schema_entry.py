@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 
 from kiln_core.guest import warm_pydantic  # noqa: F401
 from kiln_core.guest.annotations import BadAnnotation, check_convertible, needs_conversion
+from kiln_core.guest.defaults import spelled_default
 
 DEFINITIONS = "#/$defs/"
 # Pydantic would read "2027" or "20270301" as seconds since 1970.
@@ -30,8 +31,11 @@ NOT_FOR_A_MODEL = re.compile(
 )
 
 
-def describe(namespace: dict[str, Any]) -> dict[str, Any]:
-    """Return each parameter's schema or problem, with the docstring's description and names."""
+def describe(namespace: dict[str, Any], default_expressions: dict[str, str]) -> dict[str, Any]:
+    """Return each parameter's schema or problem, with the docstring's description and names.
+
+    `default_expressions` has the source of each default that is not a literal.
+    """
     run = namespace["run"]
     if not callable(run):
         return {"callable": False, "replaced_by": type(run).__name__}
@@ -94,6 +98,8 @@ def describe(namespace: dict[str, Any]) -> dict[str, Any]:
     for name, schema in properties.items():
         if name not in fields:
             schema.pop("default", None)  # Only the signature's own default is ever applied.
+        if name in typed and name in default_expressions:
+            schema |= spelled_default(default_expressions[name], namespace)
         if documented.get(name) and not _described(annotations[name]):
             schema["description"] = documented[name]
     description = inspect.cleandoc(run.__doc__ or "")
@@ -206,4 +212,4 @@ def _warm_up(words: Annotated[list[str], "Words."], limit: typing.Literal[1] | N
     """
 
 
-describe({"run": _warm_up})
+describe({"run": _warm_up}, {})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kiln_core.base.errors import KilnError
+from kiln_core.base.words import and_more
 
 
 class StoreError(KilnError):
@@ -71,7 +72,7 @@ class NotFound(StoreError, KeyError):
         if near := get_close_matches(name, names):
             hint = f"Did you mean {' or '.join(near)}?"
         elif names:
-            hint = f"There are: {', '.join(names[:10])}{', ...' if len(names) > 10 else '.'}"
+            hint = f"There are: {and_more(names, 10)}."
         else:
             hint = f"It has no {kind}s yet."
         return cls(f"The project has no {kind} named {name!r}. {hint}")

@@ -24,7 +24,7 @@ KINDS = {
     "verifier.kiln": "verifier",
 }
 ENTRY_POINTS = {"tool": "run", "scorer": "score", "verifier": "verify_task_completion"}
-NOT_THE_AUTHORS = {"runs", "verifiers", "__pycache__"}
+_NOT_THE_AUTHORS = {"runs", "verifiers", "__pycache__"}
 
 
 class Folder:
@@ -169,7 +169,7 @@ class Folder:
     def _own_names(self) -> tuple[set[str], set[str]]:
         modules, packages = {self.kind}, set()
         for folder, below, files in os.walk(self.path):
-            below[:] = [name for name in below if name not in NOT_THE_AUTHORS and name[0] != "."]
+            below[:] = [name for name in below if name not in _NOT_THE_AUTHORS and name[0] != "."]
             found = {name[:-3] for name in files if name.endswith(".py")}
             if found and folder != self.path:
                 packages.add(os.path.basename(folder))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, Project
-from kiln_core.testing.plugin.folders import NOT_THE_AUTHORS
+from kiln_core.store.names import NOTES_FILE
 from kiln_core.testing.run.starting import SETTINGS
 from kiln_sandbox.loading import padded
 
@@ -34,10 +34,11 @@ def is_test_file(name: str) -> bool:
 def own_files(artifact: Artifact) -> Iterator[Path]:
     """Yield the author's files beside a saved artifact: tests, and their helpers and data."""
     carried = {artifact.folder / name for name in artifact.files} if artifact.folder else set()
-    ours = {artifact.code_file, f"{artifact.stem}.kiln", "kiln_nb.json"}
+    ours = {artifact.code_file, f"{artifact.stem}.kiln", NOTES_FILE}
     for folder, below, names in os.walk(artifact.folder) if artifact.folder else ():
-        below[:] = sorted(name for name in below if name not in NOT_THE_AUTHORS and name[0] != ".")
         is_top = folder == str(artifact.folder)
+        skipped = ("__pycache__", *(artifact.own_files if is_top else ()))
+        below[:] = sorted(name for name in below if name not in skipped and name[0] != ".")
         kept = (name for name in names if name[0] != "." and not (is_top and name in ours))
         paths = (Path(folder, name) for name in sorted(kept))
         yield from (path for path in paths if path not in carried)
@@ -48,7 +49,7 @@ def artifact_files(artifact: Artifact) -> dict[str, bytes]:
     files = {artifact.code_file: padded(artifact.code, artifact.origin.first_line).encode()}
     if artifact.files:
         files |= artifact.files
-        files["kiln_nb.json"] = json.dumps({"files": list(artifact.files)}).encode()
+        files[NOTES_FILE] = json.dumps({"files": list(artifact.files)}).encode()
     return files
 
 

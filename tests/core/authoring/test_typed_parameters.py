@@ -1,3 +1,4 @@
+import importlib
 import json
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import pytest
 
 from kiln_core import CodeTool, Project, Runner, authoring
 from kiln_core.authoring.conversion import has_conversion
+from kiln_core.authoring.functions import bring
 
 CODE = '''
 import enum
@@ -128,6 +130,47 @@ def test_a_bad_value_is_an_argument_error(runner, quote, change, words):
     failure = runner.call(quote, GOOD | change).failure
     assert failure.kind == "arguments" and words in failure.message
     assert "https://" not in failure.message
+
+
+def test_a_default_is_shown_only_if_the_source_spells_it_out(runner):
+    code = """
+import datetime as dt, enum, os
+from decimal import Decimal
+Cabin = enum.Enum("Cabin", {"FIRST": "first", "COACH": "coach"})
+USUAL = Cabin.COACH
+def run(
+    cabin: Cabin = Cabin.FIRST, usual: Cabin = USUAL, both: list[Cabin] = [Cabin("coach")],
+    price: Decimal = Decimal("9.50"), day: dt.date = dt.date(2027, 3, day=1),
+    today: dt.date = dt.date.today(), chosen: Cabin = Cabin(os.getenv("CABIN", "first")),
+):
+    return repr([cabin, usual, both, price, day])
+"""
+    tool = authoring.draft_tool(runner, "defaults", code).artifact
+    properties = tool.parameters_schema["properties"]
+    defaults = {name: of["default"] for name, of in properties.items() if "default" in of}
+    assert list(defaults.values()) == ["first", "coach", ["coach"], "9.50", "2027-03-01"]
+    assert runner.call(tool, defaults).output == runner.call(tool).output
+
+
+def test_a_constant_that_changes_is_not_shown_with_the_wrong_value(runner):
+    code = "A = B = 1\nif A:\n    B += 1\ndef run(a: int = A, b: int = B): ...\nA = 3\n"
+    properties = authoring.draft_tool(runner, "t", code).artifact.parameters_schema["properties"]
+    assert properties == {"a": {"type": "integer", "default": 1}, "b": {"type": "integer"}}
+
+
+def test_an_imported_function_keeps_quoted_types_at_any_depth(runner, tmp_path, monkeypatch):
+    (tmp_path / "quoted_types.py").write_text("""
+from datetime import date, time
+from typing import Annotated, Literal
+def first(days: list["date"], at: Annotated["time", "When."], by: "Literal['air', 'sea']"):
+    return f"{days[0]:%A} {at:%H} {by}"
+""")
+    monkeypatch.syspath_prepend(tmp_path)
+    code = bring(importlib.import_module("quoted_types").first, "run", {}).code
+    tool = authoring.draft_tool(runner, "first", code, folder=tmp_path).artifact
+    arguments = {"days": ["2027-03-01"], "at": "09:30", "by": "air"}
+    assert runner.call(tool, arguments).output == "Monday 09 air"
+    assert runner.call(tool, arguments | {"by": "road"}).failure.kind == "arguments"
 
 
 def test_a_validator_may_read_other_forms_of_date(runner):

@@ -301,3 +301,13 @@ def test_lines_count_from_every_part_of_a_test(run_tests):
         """
     run = run_tests(tool("parts", code), tests)
     assert (run.ok, run.missed) == (True, [17])
+
+
+def test_a_tools_tests_keep_data_folders_that_only_other_kinds_reserve(project, runner):
+    test = "def test_data(): assert open('runs/a').read() + open('cases/runs/a').read() == '11'"
+    artifact = saved(project, tool("t", "def run(): ..."), test_tool=test)
+    for name in "runs", "cases/runs":
+        (artifact.folder / name).mkdir(parents=True)
+        (artifact.folder / name / "a").write_text("1")
+    run = testing.run_saved(runner, artifact)
+    assert run.ok, str(run)
