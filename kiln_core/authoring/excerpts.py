@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse
 from kiln_sandbox.loading import source_lines
@@ -10,6 +10,8 @@ from kiln_sandbox.loading import source_lines
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 # A script's `os.environ[...] = key` or `sys.path.insert(...)` is no part of the tool.
 _ABOUT_THE_MACHINE = {"os", "sys", "shutil", "subprocess"}
+_CHANGE_THEIR_OBJECT = {"pop", "popitem", "popleft", "setdefault"}
+_CHANGE_THEIR_ARGUMENT = {"shuffle", "heapify", "heappush", "heappop", "insort", "setattr"}
 _SCOPES = (*FUNCTIONS, ast.ClassDef, ast.Lambda)
 
 
@@ -30,20 +32,19 @@ def excerpt(
     starts = {node: _trim_decorators(node, is_dropped) for node in statements}
     kept: set[ast.stmt] = {function, *filter(_is_future_import, statements)}
     wanted = _read(function) | {"*"}
+    functions = {node.name: node for node in statements if isinstance(node, FUNCTIONS)}
+    earlier = [node for node in statements if node.lineno < function.lineno]
+    bound_above = {function.name}.union(*map(_bound, earlier))
+    # What follows the function counts only if it defines a name that nothing above it does.
+    supplies = {
+        node: (_bound(node) | _changed(node, functions)) - {function.name}
+        if node.lineno < function.lineno
+        else _bound(node) - bound_above
+        for node in statements
+        if not _is_main_guard(node)
+    }
     while True:
-        # What follows a function counts only if it defines a name that nothing above it does.
-        above = {n for node in kept if node.lineno <= function.lineno for n in _bound(node)}
-        more = [
-            node
-            for node in statements
-            if node not in kept
-            and not _is_main_guard(node)
-            and (
-                (_bound(node) | _changed(node, statements)) & (wanted - {function.name})
-                if node.lineno < function.lineno
-                else _bound(node) & (wanted - above - _bound_above(function, statements))
-            )
-        ]
+        more = [node for node, names in supplies.items() if node not in kept and names & wanted]
         if not more:
             break
         kept.update(more)
@@ -55,9 +56,11 @@ def excerpt(
         )
     code, previous = "", None
     for node in sorted(kept, key=lambda node: (node.lineno, node.col_offset)):
-        if previous and previous.end_lineno == node.lineno:
-            continue  # It shares its line with the statement before.
         own = lines[starts[node] - 1 : node.end_lineno]
+        # Other statements may share its first or last line. The tree counts columns in bytes.
+        if (rest := own[-1].encode()[node.end_col_offset :]).lstrip().startswith(b";"):
+            own[-1] = own[-1].removesuffix(rest.decode())
+        own[0] = own[0].encode()[node.col_offset :].decode()
         if node is function:
             line = node.lineno - starts[node]
             own[line] = re.sub(r"def\s+\w+", f"def {entry_point}", own[line], count=1)
@@ -86,10 +89,6 @@ def _is_main_guard(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
 
 
-def _bound_above(function: Definition, statements: list[ast.stmt]) -> set[str]:
-    return {name for node in statements if node.lineno < function.lineno for name in _bound(node)}
-
-
 def _at_top_level(statement: ast.AST) -> list[ast.AST]:
     """List the statement's nodes, without the insides of its functions and comprehensions."""
     nodes = [statement]
@@ -111,34 +110,55 @@ def _bound(statement: ast.AST) -> set[str]:
     return names
 
 
-def _changed(statement: ast.stmt, statements: list[ast.stmt]) -> set[str]:
+def _changed(statement: ast.AST, functions: Mapping[str, Definition]) -> set[str]:
     """Return the names whose objects a statement may change, as `PRICES.update(...)` does."""
-    functions = {node.name: node for node in statements if isinstance(node, FUNCTIONS)}
     targets: list[ast.AST] = list(getattr(statement, "decorator_list", ()))
-    names = set()
+    changed_arguments: list[ast.expr] = []
     for node in _at_top_level(statement):
         if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
             targets.append(node)
-        elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-            targets.append(call.func)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            targets.append(node.value.func)
+        elif isinstance(node, ast.Call):
+            called = ast.unparse(node.func)
+            last = called.rpartition(".")[2]
+            if called in functions or last in _CHANGE_THEIR_OBJECT:
+                targets.append(node.func)
+            if last in _CHANGE_THEIR_ARGUMENT:
+                changed_arguments += node.args[:1]
+            elif called in functions and _changes_a_parameter(functions[called]):
+                changed_arguments += [*node.args, *(each.value for each in node.keywords)]
+    names = {root.id for root in map(_root, changed_arguments) if isinstance(root, ast.Name)}
     for target in targets:
-        root = target
-        while isinstance(root, ast.Attribute | ast.Subscript | ast.Call):
-            root = root.func if isinstance(root, ast.Call) else root.value
+        root = _root(target)
         if isinstance(root, ast.Name) and root.id in functions:  # It may fill in a global.
             inside = ast.Module(functions[root.id].body, [])
-            names |= _changed(inside, []) - _locals(functions[root.id])  # type: ignore[arg-type]
+            names |= _changed(inside, {}) - _locals(functions[root.id])
             names |= {n for e in ast.walk(inside) if isinstance(e, ast.Global) for n in e.names}
         elif isinstance(root, ast.Name) and root is not target:
             names.add(root.id)
     return names - _ABOUT_THE_MACHINE
 
 
+def _changes_a_parameter(function: Definition) -> bool:
+    return bool(_changed(ast.Module(function.body, []), {}) & _parameters(function))
+
+
+def _root(node: ast.AST) -> ast.AST:
+    """Return the start of a chain such as `a.b[0]()`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node
+
+
+def _parameters(function: Definition | ast.Lambda) -> set[str]:
+    return {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
+
+
 def _locals(function: Definition | ast.Lambda) -> set[str]:
-    names = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
     body = function.body if isinstance(function.body, list) else [function.body]
     shared = {n for each in ast.walk(function) if isinstance(each, ast.Global) for n in each.names}
-    return names.union(*map(_bound, body)) - shared
+    return _parameters(function).union(*map(_bound, body)) - shared
 
 
 def _read(node: ast.AST) -> set[str]:

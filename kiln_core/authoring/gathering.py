@@ -75,7 +75,10 @@ class _Gathering:
         self.contents: dict[str, Content] = {}
 
     def add_named(self, name: str, reread: bool) -> None:
-        kept = [each for each in self._kept if f"{each}/".startswith(f"{name}/")]
+        if name in self._kept:
+            kept = [name]
+        else:
+            kept = [each for each in self._kept if each.startswith(f"{name}/")]
         is_here = os.path.lexists(self._folder / name) and (reread or not kept)
         names = list(self._walk(name)) if is_here else kept
         if not names:

@@ -75,7 +75,7 @@ class CarriedFiles(Mapping[str, bytes]):
     """An unchanging map of relative paths to bytes. Saved files are read at first use."""
 
     def __init__(self, names: Iterable[str], read: Callable[[str], Content]) -> None:
-        self._names = tuple(sorted(names))
+        self._names = dict.fromkeys(sorted(names))
         self._read = read
 
     @classmethod
