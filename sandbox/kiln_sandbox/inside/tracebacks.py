@@ -37,20 +37,34 @@ def _by_own_names(text: str) -> str:
     return text.replace(loading.CARRIED[0] + os.sep, "") if loading.CARRIED else text
 
 
-def _argument_problem(error: Any, summary: traceback.TracebackException) -> str:
+def _argument_problem(error: Any, summary: traceback.TracebackException, arguments: object) -> str:
     """Word pydantic's refusal of a tool's arguments, which comes before any line of `run`."""
     if type(error) is not getattr(sys.modules.get("pydantic_core"), "ValidationError", None):
         return ""
     if error.title != "run" or any(frame.filename in loading.SOURCES for frame in summary.stack):
         return ""
-    problems = [
-        f"{'.'.join(map(str, each['loc']))}: {each['msg']} (got {each['input']!r:.100})"
-        for each in error.errors()[:5]
-    ]
+    problems = dict.fromkeys(_worded(each, arguments) for each in error.errors()[:5])
     return _shortened("; ".join(problems), LONGEST_MESSAGE)
 
 
-def describe(error: BaseException) -> dict[str, Any]:
+def _worded(problem: dict[str, Any], value: Any) -> str:
+    """Word one of pydantic's errors as the schema's are worded, as in `seats[0].row: ...`."""
+    place = ""
+    # Pydantic's path also names the choices of a union, which are no part of the arguments.
+    for step in problem["loc"]:
+        if isinstance(value, list) and step in range(len(value)):
+            place, value = f"{place}[{step}]", value[step]
+        elif isinstance(value, dict) and step in value:
+            place, value = f"{place}.{step}", value[step]
+    place = place.removeprefix(".") or str(problem["loc"][0])
+    if problem["type"] == "missing":
+        return f'{place}: "{problem["loc"][-1]}" is required'
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
+    return f"{place}: {message} (got {_shortened(repr(problem['input']), 100)})"
+
+
+def describe(error: BaseException, arguments: object = None) -> dict[str, Any]:
+    """Return the fields of a failure. `arguments` are those of the call that raised the error."""
     loading.offer_sources()
     summary = traceback.TracebackException.from_exception(error)
     chain = _chain(summary)
@@ -58,7 +72,7 @@ def describe(error: BaseException) -> dict[str, Any]:
         frames = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
         authored = [i for i, frame in enumerate(frames) if frame.filename in loading.SOURCES]
         link.stack[:] = frames[authored[0] :] if authored else frames
-    if problem := _argument_problem(error, summary):
+    if problem := _argument_problem(error, summary, arguments):
         return {"kind": "arguments", "type": "BadArguments", "message": problem}
     lines = [frame.lineno for frame in summary.stack if frame.filename in loading.SOURCES]
     if isinstance(error, SyntaxError) and error.filename in loading.SOURCES:

@@ -99,7 +99,7 @@ class Worker:
         except BaseException as error:
             if isinstance(error, SystemExit) and os.getpid() != self.channel.pid:
                 os._exit(error.code if isinstance(error.code, int) else bool(error.code))
-            kind, text = wire.FAILED, _described(error)
+            kind, text = wire.FAILED, _described(error, arguments)
         if not self.is_forked:
             faulthandler.cancel_dump_traceback_later()
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
@@ -176,7 +176,7 @@ def _prepare_children() -> None:
     os.environ["PYTHONPATH"] = ":".join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
 
 
-def _described(error: BaseException) -> str:
+def _described(error: BaseException, arguments: object) -> str:
     if isinstance(error, BadResult):
         return dumps({"kind": "result", "type": "BadResult", "message": str(error)})
     if isinstance(error, MemoryError) and error.__traceback__:
@@ -187,7 +187,7 @@ def _described(error: BaseException) -> str:
             frame = frame.tb_next
     from kiln_sandbox.inside.tracebacks import describe
 
-    return dumps(describe(error))
+    return dumps(describe(error, arguments))
 
 
 def _flush_replaced_streams() -> None:

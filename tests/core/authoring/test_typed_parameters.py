@@ -122,7 +122,8 @@ def test_the_schema_is_written_out_and_holds_nothing_from_the_clock(runner, quot
         ({"day": "March 1st"}, 'day: "March 1st" is not a valid date'),
         ({"day": "2027-02-30"}, "day: Input should be a valid date"),
         ({"seats": [{"title": "1A", "booked": "20270301"}]}, "is not a valid date-time"),
-        ({"seats": [{"title": "cockpit"}]}, "seats.0.title: Value error, that seat is the pilot's"),
+        ({"seats": [{"title": "cockpit"}]}, "seats[0].title: that seat is the pilot's (got"),
+        ({"bags": {"x": "red"}}, "bags.x: Input should be a valid integer"),
         ({"seats": [{"title": "1A", "cabin": "roof"}]}, "first"),
     ],
 )
@@ -130,6 +131,13 @@ def test_a_bad_value_is_an_argument_error(runner, quote, change, words):
     failure = runner.call(quote, GOOD | change).failure
     assert failure.kind == "arguments" and words in failure.message
     assert "https://" not in failure.message
+
+
+def test_an_error_in_one_choice_of_a_union_names_only_what_was_sent(runner):
+    code = CODE.replace("stay: Stay,", "stay: list[Seat] | Stay,")
+    tool = authoring.draft_tool(runner, "either", code).artifact
+    message = runner.call(tool, GOOD | {"stay": [{"title": "cockpit"}]}).failure.message
+    assert message.startswith("stay[0].title: that seat is the pilot's (got 'cockpit')")
 
 
 def test_a_default_is_shown_only_if_the_source_spells_it_out(runner):
