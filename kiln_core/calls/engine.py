@@ -290,7 +290,7 @@ class Engine:
         """Return the kept processes that may serve a call, or None if it needs one of its own."""
         if reuse:
             return self._reuse
-        is_forked = series and series.is_slow and not series.obstacle
+        is_forked = series and series.wants_forks
         return self._stateless if not is_forked and is_stateless(artifact, entry) else None
 
     def start(

@@ -219,7 +219,7 @@ def _cost_of_setup(series: Series) -> str:
     return (
         f"The scorer's top level takes {seconds:.2g} s and runs again for every row, because "
         f"{series.obstacle}. With --reuse (reuse=True) rows share a process, which would save "
-        f"{seconds * 1000:,.0f} s of work in every 1,000."
+        f"{seconds * 1000:,.0f} s of work in every 1,000 rows."
     )
 
 

@@ -4,23 +4,22 @@ import os
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar, cast
 
-from kiln_sandbox import wire
 from kiln_sandbox.ahead import LoadedAhead
 from kiln_sandbox.cancel import Cancel
 from kiln_sandbox.launch import Setup
 from kiln_sandbox.levels import Confinement, Level, LevelChooser, level_asked_for
-from kiln_sandbox.messages import Arguments, NestedCallHandler, NoTools
-from kiln_sandbox.outcome import CANCELLED, Outcome, SandboxError, StartFailed, machinery_failure
+from kiln_sandbox.loaded import CannotFork, load_template
+from kiln_sandbox.messages import Arguments, NestedCallHandler
+from kiln_sandbox.outcome import Outcome, SandboxError, StartFailed, machinery_failure
 from kiln_sandbox.policy import Grants, Limits
 from kiln_sandbox.pool import Pool, SourceCache
 from kiln_sandbox.process import Process
 from kiln_sandbox.process_source import ProcessLost, ProcessSource
 from kiln_sandbox.program import Program
-from kiln_sandbox.series import Series, passing_value_in
+from kiln_sandbox.series import Series, as_if_fresh
 from kiln_sandbox.startup import ImportFailed, NotStarted
 
 if TYPE_CHECKING:
@@ -30,10 +29,6 @@ MOST_LOADED = 16
 TRIES = 4
 NO_GRANTS, DEFAULT_LIMITS = Grants(), Limits()
 T = TypeVar("T")
-
-
-class _CannotFork(Exception):
-    """Forks would not get what they would from running the top level. The message says why."""
 
 
 class _State:
@@ -127,12 +122,12 @@ class Sandbox:
 
         def attempt() -> Outcome:
             setup = self.setup(grants, limits)
-            if series and series.is_slow and not series.obstacle:
+            if series and series.wants_forks:
                 try:
                     template = self._template_for(series, program, setup, timeout, cancel)
                     fork = self._fork(template, program, cancel)
-                    return _as_if_fresh(call(fork), fork, template)
-                except _CannotFork as obstacle:
+                    return as_if_fresh(call(fork), fork, template)
+                except CannotFork as obstacle:
                     series.obstacle = str(obstacle)
             source = self._state.pool.source(program, setup, cancel)
             process = None
@@ -175,7 +170,7 @@ class Sandbox:
         if is_full and program not in self._state.unforkable:
             try:
                 return _persist(lambda: self._forked(program, grants, limits, timeout, cancel))
-            except _CannotFork:
+            except CannotFork:
                 self._state.unforkable.add(program)
         return _persist(
             lambda: _load(self._fresh(program, grants, limits, cancel), timeout, cancel)
@@ -218,92 +213,30 @@ class Sandbox:
         editable = setup.installation.editable
         stamps = editable.stamps(program.packages)
         key = setup, program, editable.readable(), frozenset(stamps.items())
-        load = partial(self._load_template, program, setup, timeout, cancel)
-        return self._fork(
-            cast("LoadedTemplate", self._state.loaded.get(key, load)), program, cancel
-        )
+
+        def load() -> ProcessSource:
+            base = self._state.pool.source(program, setup, cancel)
+            return load_template(base, program, timeout, cancel)
+
+        template = cast("LoadedTemplate", self._state.loaded.get(key, load))
+        return self._fork(template, program, cancel)
 
     def _template_for(
         self, series: Series, program: Program, setup: Setup, timeout: float, cancel: Cancel | None
     ) -> "LoadedTemplate":
-        def load() -> "LoadedTemplate":
-            if series.obstacle:  # Another thread has just found it.
-                raise _CannotFork(series.obstacle)
-            try:
-                if self.confinement(setup.grants, setup.limits).level != "full":
-                    raise _CannotFork("the sandbox cannot fork on this system")
-                if name := passing_value_in(program):
-                    raise _CannotFork(f"it calls {name}()")
-                return self._load_template(program, setup, timeout, cancel, is_strict=True)
-            except _CannotFork as obstacle:
-                series.obstacle = str(obstacle)
-                raise
+        def load() -> ProcessSource:
+            if self.confinement(setup.grants, setup.limits).level != "full":
+                raise CannotFork("the sandbox cannot fork on this system")
+            base = self._state.pool.source(program, setup, cancel)
+            return series.load(base, program, timeout, cancel)
 
-        series.template = template = self._state.loaded.get(series, load)
-        return cast("LoadedTemplate", template)
-
-    def _load_template(
-        self,
-        program: Program,
-        setup: Setup,
-        timeout: float,
-        cancel: Cancel | None,
-        is_strict: bool = False,
-    ) -> "LoadedTemplate":
-        """Run the top level in a process that then forks.
-
-        With `is_strict`, a top level that fails, calls tools or leaves files rules out forks too.
-        """
-        from kiln_sandbox.linux.templates import FirstTemplate, LoadedTemplate, has_threads
-
-        base = self._state.pool.source(program, setup, cancel)
-        assert isinstance(base, FirstTemplate)
-        base.warm([wire.OWN_DETAILS], cancel)  # It looks there to see if it can be forked.
-        worker = base.take(base.folder_for(program), as_template=True)
-        with ExitStack() as unless_forkable:
-            process = unless_forkable.enter_context(Process(worker, program, cancel))
-            files, tools = set(os.listdir(worker.scratch)), NoTools()
-            loaded = process.try_call(wire.LOAD_TEMPLATE, {}, timeout, tools, cancel)
-            if loaded.failure and (loaded.failure is CANCELLED or not is_strict):
-                raise StartFailed(loaded.failure)
-            if is_strict and (tools.was_asked or loaded.failure):
-                raise _CannotFork("it calls a tool" if tools.was_asked else "it sometimes fails")
-            if is_strict and set(os.listdir(worker.scratch)) != files:
-                raise _CannotFork("it writes files")
-            if has_threads(process.pid):
-                raise _CannotFork("it leaves a thread running")
-            answer = process.try_call(wire.BECOME_TEMPLATE, {}, timeout, None, cancel)
-            if cancel and cancel.is_set():
-                raise StartFailed(CANCELLED)
-            if answer.output != "":
-                raise _CannotFork(
-                    "it leaves a file open, starts a program or draws a random number"
-                )
-            unless_forkable.pop_all()
-        return LoadedTemplate(worker, loaded)
+        return cast("LoadedTemplate", self._state.loaded.get(series, load))
 
     def _fork(self, template: "LoadedTemplate", program: Program, cancel: Cancel | None) -> Process:
         process = self._take(template, program, cancel)
         process.refusals = dict.fromkeys(template.loaded.refusals)
         process.is_loaded = True
         return process
-
-
-def _as_if_fresh(outcome: Outcome, fork: Process, template: "LoadedTemplate") -> Outcome:
-    """Add what the top level printed and was refused to a fork's outcome, if that can stand.
-
-    A fork can neither write to the folder in which the top level ran, nor make a symbolic link.
-    """
-    said = " ".join([*outcome.refusals, outcome.failure.traceback if outcome.failure else ""])
-    if template.root in said.replace(str(fork.scratch), ""):
-        raise _CannotFork("its calls use the folder in which it ran")
-    if "symlink" in said or fork.has_started_program:
-        raise _CannotFork("its calls start programs or make links")
-    first = template.loaded
-    outcome.stdout, outcome.stderr = first.stdout + outcome.stdout, first.stderr + outcome.stderr
-    outcome.refusals = tuple(dict.fromkeys(first.refusals + outcome.refusals))
-    outcome.remedies = first.remedies + outcome.remedies
-    return outcome
 
 
 def _load(process: Process, timeout: float, cancel: Cancel | None) -> Process:

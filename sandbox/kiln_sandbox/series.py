@@ -3,11 +3,18 @@
 import ast
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from kiln_sandbox.ahead import called_at_once, syntax_trees
+from kiln_sandbox.cancel import Cancel
+from kiln_sandbox.loaded import CannotFork, load_template
 from kiln_sandbox.outcome import Outcome
+from kiln_sandbox.process import Process
 from kiln_sandbox.process_source import ProcessSource
 from kiln_sandbox.program import Program
+
+if TYPE_CHECKING:
+    from kiln_sandbox.linux.templates import LoadedTemplate
 
 WORTH_FORKING = 0.25
 """The seconds that slow top levels must have taken in all, so that one hiccup decides nothing."""
@@ -23,15 +30,15 @@ class Series:
     """The calls to one program in one run. Give it to each `Sandbox.run`, and then close it."""
 
     setup_seconds: float = math.inf
-    """The least time that the top level has taken, where none counts as quick."""
+    """The least time that the top level has taken, or 0 once it has been quick."""
     obstacle: str | None = None
     """Why the top level has to run for every call, once that is known."""
-    template: ProcessSource | None = None
+    _template: ProcessSource | None = None
     _spent: float = 0.0
 
     @property
-    def is_slow(self) -> bool:
-        return self._spent >= WORTH_FORKING and self.setup_seconds > 0
+    def wants_forks(self) -> bool:
+        return self._spent >= WORTH_FORKING and self.setup_seconds > 0 and not self.obstacle
 
     def note(self, outcome: Outcome) -> None:
         """Learn from a call that ran the top level for itself."""
@@ -39,12 +46,44 @@ class Series:
             self.setup_seconds = min(self.setup_seconds, outcome.setup_seconds)
             self._spent += outcome.setup_seconds
 
+    def load(
+        self, base: ProcessSource, program: Program, timeout: float, cancel: Cancel | None
+    ) -> ProcessSource:
+        """Return a template that lasts until the series is closed, or raise CannotFork."""
+        try:
+            if self.obstacle:  # Another thread has just found it.
+                raise CannotFork(self.obstacle)
+            if name := _passing_value_in(program):
+                raise CannotFork(f"it calls {name}()")
+            self._template = load_template(base, program, timeout, cancel, is_strict=True)
+        except CannotFork as obstacle:
+            self.obstacle = str(obstacle)
+            raise
+        return self._template
+
     def close(self) -> None:
-        if self.template:
-            self.template.retire()
+        if self._template:
+            self._template.retire()
 
 
-def passing_value_in(program: Program) -> str | None:
+def as_if_fresh(outcome: Outcome, fork: Process, template: "LoadedTemplate") -> Outcome:
+    """Add what the top level printed and was refused to a fork's outcome, if that can stand.
+
+    A fork can neither write to the folder in which the top level ran, nor make a symbolic link.
+    """
+    said = " ".join([*outcome.refusals, outcome.failure.traceback if outcome.failure else ""])
+    if template.root in said.replace(str(fork.scratch), ""):
+        raise CannotFork("its calls use the folder in which it ran")
+    if "symlink" in said or fork.has_started_program:
+        raise CannotFork("its calls start programs or make links")
+    first = template.loaded
+    outcome.stdout, outcome.stderr = first.stdout + outcome.stdout, first.stderr + outcome.stderr
+    outcome.refusals = tuple(dict.fromkeys(first.refusals + outcome.refusals))
+    outcome.remedies = first.remedies + outcome.remedies
+    return outcome
+
+
+def _passing_value_in(program: Program) -> str | None:
     """Return the name of a clock, or the like, that the top level may read through its own code."""
     trees = syntax_trees(program)
     kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef

@@ -57,9 +57,9 @@ def test_rows_share_the_top_level_and_nothing_else(forking, tmp_path):
 def test_a_stateless_scorer_with_a_large_table_is_forked_too(forking, monkeypatch):
     code = "T = {str(n): n for n in range(400_000)}\n"
     code += "def score(output): return {'seen': str(T[output])}"
-    made, load = [], forking.sandbox._load_template
+    made, load = [], series.load_template
     monkeypatch.setattr(
-        forking.sandbox, "_load_template", lambda *a, **k: made.append(load(*a, **k)) or made[0]
+        series, "load_template", lambda *a, **k: made.append(load(*a, **k)) or made[0]
     )
     assert labels(forking, CodeScorer(name="s", code=code, scores={"seen": "label"}))[0] == list(
         "012345"
