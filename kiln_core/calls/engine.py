@@ -210,13 +210,18 @@ class Engine:
         parent: Caller | None = None,
         on_print: OnPrint | None = None,
         series: Series | None = None,
+        stateless: bool = False,
     ) -> CallResult:
-        """Run an artifact of any kind, or a `program` of ours with its rights, unchecked."""
+        """Run an artifact of any kind, or a `program` of ours with its rights, unchecked.
+
+        With `stateless`, the caller vouches that the program leaves nothing in its process.
+        """
         entry = entry or artifact.entry_point
         timeout = timeout or artifact.timeout_seconds
         if reuse is None:
             reuse = artifact.reuse and program is None and entry == artifact.entry_point
         kept = self._kept_for(artifact, entry, reuse, series) if reuse or not program else None
+        kept = self._stateless if stateless else kept
         program = program or program_of(artifact, entry)
         caller = Caller(self, artifact, timeout, self._admit(artifact), stubs, parent, on_print)
         grants = self.grants_for(artifact)

@@ -32,8 +32,10 @@ def world_in(envs: ScenarioFile, scenario: str, **fields: Any) -> World:
 
 
 def _unchecked(kind: type[A], **fields: Any) -> A:
-    # Left to its default, the allowlist takes pydantic longer than all the rest.
-    return kind.model_construct(origin=Origin(from_disk=True), tool_allowlist=[], **fields)
+    # Left to its default, each list takes pydantic longer than all the rest.
+    declared = kind.model_fields.items()
+    lists: dict[str, Any] = {name: [] for name, each in declared if each.default_factory is list}
+    return kind.model_construct(origin=Origin(from_disk=True), **(lists | fields))
 
 
 @lru_cache(maxsize=32)

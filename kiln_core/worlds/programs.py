@@ -149,7 +149,10 @@ def read_tables(
     runner: "Engine", world: World, entry: str, cancel: Cancel | None = None, **arguments: Any
 ) -> Any:
     """Call one of our functions that read databases, in the sandbox."""
-    result = runner.run(world, arguments, entry=entry, program=_reader(), cancel=cancel)
+    stateless = entry != "query"  # The user's SQL could set a PRAGMA for the whole process.
+    result = runner.run(
+        world, arguments, entry=entry, program=_reader(), cancel=cancel, stateless=stateless
+    )
     if result.failure:
         raise WorldFailed(f"The database of {world.key} could not be read. {result.failure}")
     return result.value

@@ -82,7 +82,8 @@ class WorldServer:
         def has_none_open() -> bool:
             return _open_files() <= self._files_before
 
-        self._redirect.disconnect(has_none_open)
+        if not has_none_open():
+            self._redirect.disconnect(has_none_open)
         made = [name for name in os.listdir() if not os.path.islink(name)]  # Not carried files.
         return has_none_open() and made == [DATABASE]
 

@@ -48,14 +48,33 @@ def latest_dates(connection: sqlite3.Connection, table: str, column: str) -> lis
 def changes(before: bytes, after: bytes) -> dict[str, Any]:
     """Return the rows that were added, removed and changed, by table. A primary key ties them."""
     connection = opened(main=after, earlier=before)
-    found = {}
+    found, unwritten = {}, _unwritten(connection, before, after)
     for table in dict.fromkeys(names(connection, "main") + names(connection, "earlier")):
+        if table in unwritten:
+            continue
         added, removed = rows_apart(connection, table, "main", "earlier")
         if added or removed:
             old, new = (columns_of(connection, side, table) for side in ("earlier", "main"))
             key = [column for column, is_key in new.items() if is_key and column in old]
             found[table] = _difference(added, removed, key)
     return found
+
+
+def _unwritten(connection: sqlite3.Connection, before: bytes, after: bytes) -> set[str]:
+    """Name the tables that are declared and stored exactly as before, and so need no comparing."""
+    declared = "SELECT name, rootpage, sql FROM {}.sqlite_master WHERE type = 'table' AND rootpage"
+    try:
+        same = connection.execute(" INTERSECT ".join(map(declared.format, ("main", "earlier"))))
+        unwritten = {name for name, _, _ in same}
+        # Under `temp`, no table of the world's can stand in for SQLite's own list of pages.
+        pages = list(connection.execute("SELECT name, pageno, pgsize FROM temp.dbstat('main')"))
+    except sqlite3.Error:  # Not every build of SQLite has dbstat.
+        return set()
+    for name, number, size in pages:
+        page = slice((number - 1) * size, number * size)
+        if before[page] != after[page]:
+            unwritten.discard(name)
+    return unwritten
 
 
 def _difference(added: list[Row], removed: list[Row], key: list[str]) -> dict[str, Any]:

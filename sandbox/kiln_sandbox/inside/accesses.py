@@ -62,6 +62,7 @@ class AccessLog:
 
     def watch(self) -> None:
         channel, in_progress = self._channel, imports.in_progress
+        is_named: dict[tuple[str, ...], bool] = {}
 
         def hook(event: str, args: tuple[Any, ...]) -> None:
             if event in _WATCHED and (channel.pid or in_progress):
@@ -73,7 +74,10 @@ class AccessLog:
                     return super().__getitem__(name)  # type: ignore[no-any-return]
                 except KeyError:
                     pass
-                if name.endswith(("_API_KEY", "_TOKEN")) or _is_named(name):
+                # FastAPI asks for several at each request, and a world's source is long.
+                if (key := (name, *loading.SOURCES.values())) not in is_named:
+                    is_named[key] = _is_named(name)
+                if name.endswith(("_API_KEY", "_TOKEN")) or is_named[key]:
                     self._note("variable", name)
                 raise KeyError(name)
 

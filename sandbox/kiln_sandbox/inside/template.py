@@ -88,6 +88,7 @@ def serve(control: _socket.socket, worker: Worker, root: str, home: str = "") ->
     """Carry out the caller's orders. Only a first template has a `home`, where its imports run."""
     adopt_orphans()
     worker.channel.pid = 0
+    worker.attempts.found.clear()  # Our own looks at /proc, which each fork would report again.
     if home:
         randomness.follow_imports()
         worker.watch_top_level = _watch_top_level

@@ -177,6 +177,31 @@ def test_changes_lead_from_one_state_to_the_other(before, after):
     assert before == after
 
 
+@pytest.mark.parametrize(
+    "sql, changed",
+    [
+        ("UPDATE long SET text = substr(text, 1, 19999) || 'y'", {"long"}),  # An overflow page.
+        ("UPDATE many SET n = 0 WHERE n = 1500", {"many"}),
+        ("DELETE FROM keyed", {"keyed"}),
+        ("ALTER TABLE many ADD COLUMN more DEFAULT 1", {"many"}),
+        ("ALTER TABLE keyed RENAME TO other", {"keyed", "other"}),
+        ("DROP TABLE long; VACUUM", {"long"}),
+    ],
+)
+def test_changes_are_found_on_whichever_page_they_lie(sql, changed):
+    connection = sqlite3.connect(":memory:")
+    connection.execute("CREATE TABLE long AS SELECT ? AS text", ["x" * 20_000])
+    connection.execute("CREATE VIRTUAL TABLE dbstat USING fts5(name, pageno, pgsize)")
+    connection.execute("CREATE TABLE many (n)")
+    connection.executemany("INSERT INTO many VALUES (?)", zip(range(3000)))
+    connection.executescript(
+        "CREATE TABLE keyed (id PRIMARY KEY) WITHOUT ROWID; INSERT INTO keyed VALUES (1)"
+    )
+    before = connection.serialize()
+    connection.executescript(sql)
+    assert tables.changes(before, connection.serialize()).keys() == changed
+
+
 def test_seed_sql_names_the_failing_line_and_reaches_no_file(tmp_path):
     with pytest.raises(WorldError, match=r"line 4: no such table: b\.\n    INSERT INTO b"):
         seed_from_sql(
