@@ -194,6 +194,26 @@ def test_pinned_episodes_repeat_on_workers(cluster):
     assert here.row(0).input["changes"]["refunds"]["added"][0]["due"] == "2026-02-21 12:00:01"
 
 
+@pytest.mark.parametrize("kind", ["model", "script", "function", "maker"])
+def test_a_simulated_user_speaks_on_workers(cluster, monkeypatch, kind):
+    monkeypatch.setenv("USER_KEY", "user-key-27182")
+    tasks = tasks_of(shop(), judge(SAME, tasks=[{"user": "You have order 1.", "solution": CANCEL}]))
+    agent, lines = ScriptedModel(["Which?", *CANCEL, "Done."]), ["Cancel it.", "Order 1."]
+    with ModelServer() as server, Runner(trust=True) as runner:
+        server.script = [*lines, "###STOP###"]
+        user = {
+            "model": OpenAIEndpoint("person", server.url, "USER_KEY"),
+            "script": lines,
+            "function": lambda instruction, messages: [*lines, None][len(messages) // 2],
+            "maker": lambda task: ScriptedModel(lines),
+        }[kind]
+        report = rollout(runner, agent, tasks, user=user, ray=True)
+    said = [m["content"] for m in report.row(0).input["trace"] if m["role"] == "user"]
+    assert (report.reward, said, report.outcomes.endings) == (1, lines, {"user_stopped": 1})
+    keys = [request.headers["authorization"] for request in server.requests]
+    assert keys == (["Bearer user-key-27182"] * 3 if kind == "model" else [])
+
+
 def test_what_cannot_travel_is_named(cluster):
     scorer = CodeScorer(name="one", code="def score(output): return {'one': 1}")
     with Runner() as runner:

@@ -1,6 +1,6 @@
 """OpenEnv's client, verifiers and Inspect AI, each in an environment of its own.
 
-They take minutes to install, so these run only with TRAINERS=1.
+One tour with OpenEnv's client always runs. The rest take minutes, and need TRAINERS=1.
 """
 
 import json
@@ -13,15 +13,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dev import peer_python
+import dev
 from tests.core.llm.model_server import Handler, ModelServer, calling, completion
 from tests.core.mcp.helpers import eventually
 from tests.core.serving.desk import desk_project
 
-pytestmark = [
-    pytest.mark.skipif(not os.environ.get("TRAINERS"), reason="set TRAINERS=1 to run"),
-    pytest.mark.timeout(1200),
-]
+pytestmark = pytest.mark.timeout(1200)
+slow = pytest.mark.skipif(not os.environ.get("TRAINERS"), reason="set TRAINERS=1 to run")
 ROOT, PEERS = Path(__file__).parents[3], Path(__file__).parent / "peers"
 
 
@@ -46,9 +44,18 @@ def model(monkeypatch):
         yield server
 
 
+@pytest.fixture(scope="module")
+def openenv(tmp_path_factory):
+    """A Python with our openenv extra. Compiling its 200 packages would take most of the time."""
+    environment = tmp_path_factory.mktemp("openenv")
+    dev.run("uv", "venv", "-q", "-p", sys.executable, environment)
+    dev.run("uv", "pip", "install", "-q", "-p", environment, "-e", ".[openenv]")
+    return dev.python_of(environment)
+
+
 @contextmanager
-def serving(folder, *flags):
-    command = [peer_python("openenv"), "-m", "kiln_nb", "serve", desk_project(folder).folder]
+def serving(python, folder, *flags):
+    command = [python, "-m", "kiln_nb", "serve", desk_project(folder).folder]
     with subprocess.Popen([*command, "--openenv", *flags], stdout=subprocess.PIPE) as server:
         try:
             yield server.stdout.readline().decode().strip(), psutil.Process(server.pid)
@@ -57,8 +64,8 @@ def serving(folder, *flags):
     assert server.returncode == 0
 
 
-def run(peer, script, *arguments):
-    printed = subprocess.check_output([peer_python(peer), "-P", script, *arguments], text=True)
+def run(python, script, *arguments):
+    printed = subprocess.check_output([python, "-P", script, *arguments], text=True)
     return json.loads(printed.splitlines()[-1])
 
 
@@ -69,11 +76,10 @@ def recipe(path, containing):
     return path
 
 
-def test_openenvs_clients(tmp_path, model):
+def test_openenvs_clients_talk_to_a_simulated_user(openenv, tmp_path, model):
     model.script = ["A seat, please.", "Cy.", "###STOP###"]
-    flags = "--user", "openai:person", "--max-sessions", "2", "--idle-timeout", "10"
-    with serving(tmp_path, *flags) as (url, _):
-        seen = run("openenv", PEERS / "openenv_client.py", "tour", url)
+    with serving(openenv, tmp_path, "--user", "openai:person") as (url, _):
+        seen = run(openenv, PEERS / "openenv_client.py", "tour", url)
     assert "SECRET" not in json.dumps(seen) and "SECRET" in json.dumps(model.requests[0].body)
     assert [task["task"] for task in seen["tasks"]] == [
         f"desk/booked#{name}" for name in ("ada", "bo", "cy")
@@ -82,20 +88,28 @@ def test_openenvs_clients(tmp_path, model):
     assert seen["rewards"] == [None, None, 1] and seen["state"]["step_count"] == 3
     assert "gives no reward" in seen["broken"] and "not colour" in seen["misspelt"]
     assert seen["mcp_tools"] == ["book", "transfer", "crash", "answer_user"]
+
+
+@slow
+def test_sessions_are_limited_and_idle_ones_are_freed(openenv, tmp_path):
+    with serving(openenv, tmp_path, "--max-sessions", "2", "--idle-timeout", "10") as (url, _):
+        seen = run(openenv, PEERS / "openenv_client.py", "limits", url)
     assert seen["when_full"] and not seen["after_idling"]
 
 
-def test_the_manuals_example(tmp_path, monkeypatch):
-    with serving(tmp_path) as (url, _):
+@slow
+def test_the_manuals_example(openenv, tmp_path, monkeypatch):
+    with serving(openenv, tmp_path) as (url, _):
         monkeypatch.setenv("KILN_URL", url)
-        assert run("openenv", recipe(tmp_path / "example.py", "GenericEnvClient")) == 1
+        assert run(openenv, recipe(tmp_path / "example.py", "GenericEnvClient")) == 1
 
 
-def test_two_hundred_sessions_lose_nothing_and_leave_nothing(tmp_path):
-    with serving(tmp_path) as (url, server):
-        run("openenv", PEERS / "openenv_client.py", "crowd", url, "4")
+@slow
+def test_two_hundred_sessions_lose_nothing_and_leave_nothing(openenv, tmp_path):
+    with serving(openenv, tmp_path) as (url, server):
+        run(openenv, PEERS / "openenv_client.py", "crowd", url, "4")
         before = len(server.children(recursive=True)), server.num_fds(), server.num_threads()
-        seen = run("openenv", PEERS / "openenv_client.py", "crowd", url, "200")
+        seen = run(openenv, PEERS / "openenv_client.py", "crowd", url, "200")
         assert seen == [[[[f"n{n}"]], 0] if n % 2 else [[["Ada"]], 1] for n in range(200)]
 
         def is_as_before():  # The sandbox keeps a few spare processes ready.
@@ -120,29 +134,31 @@ class Streaming(Handler):
         self.wfile.write(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
 
 
-def test_verifiers_taskset(tmp_path, model):
+@slow
+def test_verifiers_taskset(openenv, tmp_path, model):
     model.RequestHandlerClass = Streaming
 
     def action(tool, **arguments):
         return json.dumps({"type": "call_tool", "tool_name": tool, "arguments": arguments})
 
     model.script = [action("book", name="Ada"), action("answer_user", text="Done.")]
-    with serving(tmp_path) as (url, _):
+    with serving(openenv, tmp_path) as (url, _):
         file = recipe(tmp_path / "eval.toml", "env.taskset")
         file.write_text(file.read_text().replace("KILN_URL", url).replace("MODEL_URL", model.url))
-        assert run("verifiers", PEERS / "verifiers_eval.py", file) == 1
+        assert run(dev.peer_python("verifiers"), PEERS / "verifiers_eval.py", file) == 1
     first = model.requests[0]
     assert "Book a seat for Ada." in first and "answer_user" in first
 
 
-def test_the_recipe_for_inspect(tmp_path, model):
+@slow
+def test_the_recipe_for_inspect(openenv, tmp_path, model):
     def agent(request):
         asked = request.body["messages"][-1]
         is_for_ada = asked["role"] == "user" and "Ada" in asked["content"]
         return calling(("book", {"name": "Ada"})) if is_for_ada else "Done."
 
     model.answer = agent
-    with serving(tmp_path) as (url, _):
+    with serving(openenv, tmp_path) as (url, _):
         task = recipe(tmp_path / "kiln_task.py", "inspect_ai")
-        scores = run("inspect", PEERS / "inspect_eval.py", task, url)
+        scores = run(dev.peer_python("inspect"), PEERS / "inspect_eval.py", task, url)
     assert scores == {"desk/booked#ada": 1, "desk/booked#bo": 0}

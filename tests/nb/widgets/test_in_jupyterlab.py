@@ -6,8 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from kiln_core import Project
+from tests.core.llm.model_server import ModelServer, calling
 from tests.nb.widgets.lab import running_lab
-from tests.nb.widgets.test_other_pages import COUNT_WIDGETS
+from tests.nb.widgets.test_other_pages import COUNT_WIDGETS, VERIFIER, WORLD
 from tests.nb.widgets.test_tool_pages import DOUBLE
 
 pytestmark = pytest.mark.timeout(400)
@@ -331,3 +332,32 @@ def test_with_no_kernel_a_form_says_so_and_a_static_view_remains(notebook):
     expect(widget).to_be_hidden()
     assert "Double it." in output.inner_text()
     notebook.errors.clear()  # The widget manager's own, at finding no kernel.
+
+
+def test_the_author_plays_the_user_and_keeps_a_test_and_a_solution(notebook, project):
+    notebook.run("seed = 'create table notes (id integer primary key, text text);'")
+    notebook.run(WORLD)
+    notebook.run(VERIFIER)
+    with ModelServer() as server:
+        server.script = ["What shall I note?", calling(("add_note", {"text": "milk"})), "Noted."]
+        notebook.run(f"%env OLLAMA_BASE_URL={server.url}")
+        form = Form(notebook, "%kiln has_milk")
+        form.click("Start an episode")
+        form["Model"].fill("ollama:m")
+        for message, reply in (("Note it.", "What shall I note?"), ("Milk.", "Noted.")):
+            form["Your message"].fill(message)
+            form.click("Send")
+            expect(form["Conversation"]).to_contain_text(reply)
+            expect(form["Your message"]).to_have_value("")
+    expect(form["Final answer"]).to_have_value("Noted.")
+    form.click("Verify")
+    expect(form["Verdict"]).to_contain_text("complete")
+    form.click("Keep as solution")
+    form.shows("Kept this episode as the solution")
+    saved = Project.open(project.folder).verifiers["has_milk"]
+    assert (saved.solution, saved.answer) == ([("add_note", {"text": "milk"})], "Noted.")
+    assert saved.solution_effects == [{"call": "add_note", "changes": ["notes"]}]
+    form.click("Keep as test")
+    form.shows("Kept this run in test_recorded.py")
+    form.click("Tests", "Run tests")
+    form.shows("1 passed")

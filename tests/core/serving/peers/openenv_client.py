@@ -44,7 +44,11 @@ async def tour(url):
     async with MCPToolClient(base_url=url) as client:
         await client.reset(index=0)
         seen["mcp_tools"] = [tool.name for tool in await client.list_tools()]
-    await asyncio.sleep(1)
+    return seen
+
+
+async def limits(url):
+    seen = {}
     async with GenericEnvClient(base_url=url) as one, GenericEnvClient(base_url=url) as two:
         await asyncio.gather(one.reset(index=0), two.reset(index=0))
         seen["when_full"] = await error_of(reset_once(url))
@@ -67,4 +71,5 @@ async def crowd(url, count):
     return await asyncio.gather(*map(play, range(int(count))))
 
 
-print(json.dumps(asyncio.run({"tour": tour, "crowd": crowd}[sys.argv[1]](*sys.argv[2:]))))
+SCRIPTS = {"tour": tour, "limits": limits, "crowd": crowd}
+print(json.dumps(asyncio.run(SCRIPTS[sys.argv[1]](*sys.argv[2:]))))
