@@ -1,13 +1,12 @@
 """How a model used its tools in one run."""
 
-import json
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from kiln_core.base.chat_messages import arguments_of
 from kiln_core.base.errors import KilnError
 from kiln_core.base.words import counted, percent
 from kiln_core.report.analysis import Analysis
@@ -55,11 +54,9 @@ def call_in(cells: Mapping[str, Any], number: int) -> tuple[str, dict[str, Any]]
     asked = [call for message in cells.get("trace") or () for call in message.get("tool_calls", ())]
     if not 1 <= number <= len(asked):
         raise KilnError(f"There is no call {number}: the model made {len(asked)} in that row.")
-    function = asked[number - 1]["function"]
-    with suppress(ValueError):
-        if isinstance(arguments := json.loads(function["arguments"] or "{}"), dict):
-            return function["name"], arguments
-    raise KilnError(f"The arguments of call {number} are not a JSON object, so no tool was run.")
+    if (arguments := arguments_of(call := asked[number - 1])) is None:
+        raise KilnError(f"The arguments of call {number} are not a JSON object, so it never ran.")
+    return call["function"]["name"], arguments
 
 
 def ends_in_a_broken_call(cells: Mapping[str, Any]) -> bool:

@@ -1,7 +1,6 @@
 """The tasks that a trainer is offered, and one session of them. No protocol is known here."""
 
 import itertools
-import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -192,13 +191,7 @@ class TrainingSession:
         step = episode.try_call(name, arguments)
         if step.failure and fault_after_agent(fault_of(step.failure)) is not Fault.AGENT:
             raise self._no_reward("the sandbox failed", step.failure.traceback)
-        function = {"name": name, "arguments": json.dumps(arguments)}
-        call = {"id": f"call_{self.step_count}", "type": "function", "function": function}
-        result = {"role": "tool", "tool_call_id": call["id"], "content": step.output}
-        self._trace += [
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            result | {"is_error": True} if step.is_error else result,
-        ]
+        self._trace += step.as_messages(self.step_count)
         is_last = episode.is_ended_by(step) or not episode.alive
         return Observed(mask(step.output), step.is_error), is_last
 

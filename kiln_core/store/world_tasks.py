@@ -41,6 +41,11 @@ def timestamp_of(now: str) -> float:
     return datetime.fromisoformat(now).replace(tzinfo=UTC).timestamp()
 
 
+def asked_in(task: Mapping[str, Any]) -> str:
+    """Return what a task asks for: its text, or else its simulated user's instruction."""
+    return str(task.get("task") or task.get("user") or "")
+
+
 def checked_solution(given: Any) -> list[Call] | None:
     """Return a solution as a list of (name, arguments)."""
     return None if given is None else list(map(tuple, _as_json(_calls_in(given), "a call")))
@@ -117,7 +122,7 @@ def _checked_task(task: TaskData) -> TaskData:
     for key in TEXT_KEYS:
         if not isinstance(task.get(key), str | None):
             raise ValueError(f'"{key}" must be text, not {type(task[key]).__name__}')
-    if not (task.get("task") or task.get("user")):
+    if not asked_in(task):
         raise ValueError('there is no "task": the text that the agent is given')
     if task.get("solution") is None:
         return dict(_as_json({k: v for k, v in task.items() if k != "solution"}, "a value"))

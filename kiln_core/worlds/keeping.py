@@ -1,12 +1,10 @@
 """Keep an episode, or a model's conversation, as the solution of a task."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kiln_core.base.chat_messages import Message
+from kiln_core.base.chat_messages import Message, arguments_of
 from kiln_core.base.words import counted
 from kiln_core.store import Verifier, World
 from kiln_core.store.world_tasks import EFFECTS, TaskData
@@ -34,7 +32,7 @@ class KeptSolutions(View):
     def blocks(self) -> Iterator[Block]:
         body = [Note(", ".join(self.kept[:SHOWN]) + (", ..." if self.kept[SHOWN:] else ""))]
         body += [Note(f"{name}: {why}", "warning") for name, why in self.skipped.items()][:SHOWN]
-        if more := len(self.skipped) - SHOWN if len(self.skipped) > SHOWN else 0:
+        if (more := len(self.skipped) - SHOWN) > 0:
             body.append(Note(f"And {more:,} more, in .skipped."))
         yield Card(f"Kept {counted(len(self.kept), 'solution')}.", body=body)
 
@@ -105,8 +103,7 @@ def _steps_in(trace: Iterable[Message]) -> Iterator[Step]:
         if message.get("tool_calls"):
             waiting = list(message["tool_calls"])
         elif message["role"] == "tool" and waiting:
-            function = waiting.pop(0)["function"]  # Calls are answered in order.
-            with suppress(ValueError):  # Arguments that are not JSON never reached the world.
-                arguments = json.loads(function["arguments"] or "{}")
+            call = waiting.pop(0)  # Calls are answered in order.
+            if (arguments := arguments_of(call)) is not None:  # Else it never reached the world.
                 is_error = bool(message.get("is_error"))
-                yield Step(function["name"], arguments, str(message["content"]), is_error)
+                yield Step(call["function"]["name"], arguments, str(message["content"]), is_error)

@@ -1,4 +1,4 @@
-"""What a rollout gives back."""
+"""The result of a rollout in AgentWorldModelEnv, and its messages in OpenAI's form."""
 
 import json
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ from kiln_core.worlds.shown import (
     returned_block,
     spelled_call,
 )
+from kiln_core.worlds.verdict import reward_label
 from kiln_sandbox import Failure
+
+TEXT_CHARS = 8000
 
 
 class TerminationReason(StrEnum):
@@ -96,7 +99,7 @@ class RolloutResult(View, BaseModel):
             return "not verified"
         if self.reward_result.info.get("status") == "error":
             return "verifier failed"
-        return "complete" if self.reward_result.reward else "not complete"
+        return reward_label(self.reward_result.reward)
 
     @property
     def summary(self) -> str:
@@ -104,34 +107,30 @@ class RolloutResult(View, BaseModel):
         reward = f"reward {self.reward_result.reward:g}, " if self.reward_result else ""
         return f"{reward}{calls}, ended by {self.termination_reason}"
 
-    def turns(self) -> list[dict[str, Any]]:
-        """The conversation as it is shown: what was said, and each call with its result."""
-        turns: list[dict[str, Any]] = []
-        calls: dict[str, dict[str, Any]] = {}
-        for message in [*self.conversation_history, *self.messages]:
-            for block in message.get("content", ()):
-                if use := block.get("toolUse"):
-                    calls[use["toolUseId"]] = turn = {
-                        "spelled": spelled_call(use["name"], use["input"]),
-                        "output": "(no result)",
-                        "is_error": False,
-                        "failure": self.tool_failures.get(use["toolUseId"]),
-                    }
-                    turns.append(turn)
-                elif (result := block.get("toolResult")) and result["toolUseId"] in calls:
-                    is_error = result.get("status") == "error"
-                    calls[result["toolUseId"]].update(output=_output(result), is_error=is_error)
-                elif text := block.get("text"):
-                    turns.append({"role": message["role"], "text": text})
-                elif thought := _thought(block):
-                    turns.append({"role": "thinking", "text": thought})
-        return turns
+    def _conversation(self) -> Iterator[Block]:
+        """Show what was said, and each call with its result."""
+        messages = [*self.conversation_history, *self.messages]
+        blocks = [(m["role"], block) for m in messages for block in m.get("content", ())]
+        for place, (role, block) in enumerate(blocks):
+            if use := block.get("toolUse"):
+                later = (blocks[n][1].get("toolResult", {}) for n in range(place, len(blocks)))
+                result = next((r for r in later if r.get("toolUseId") == use["toolUseId"]), None)
+                yield call_block(
+                    spelled_call(use["name"], use["input"]),
+                    _output(result) if result else "(no result)",
+                    result is not None and result.get("status") == "error",
+                    self.tool_failures.get(use["toolUseId"]),
+                )
+            elif text := block.get("text"):
+                yield Text(role, text, limit=TEXT_CHARS)
+            elif thought := _thought(block):
+                yield Fold("thinking", (), thought, [Text("", thought, limit=TEXT_CHARS)])
 
     def __repr__(self) -> str:
         return f"<rollout in {self.scenario}: {self.label}, {self.summary}>"
 
     def blocks(self) -> Iterator[Block]:
-        body = list(map(_turn_block, self.turns()))
+        body = list(self._conversation())
         if self.error:
             body.append(Text("", self.error, "bad", TRACEBACK_CHARS))
         if self.world_failure:
@@ -147,14 +146,6 @@ class RolloutResult(View, BaseModel):
         elif "verification_result" in info:
             body.append(returned_block(info["verification_result"]))
         yield Card(f"Rollout in {self.scenario}", [badge(self.label)], self.summary, body)
-
-
-def _turn_block(turn: dict[str, Any]) -> Block:
-    if "spelled" in turn:
-        return call_block(turn["spelled"], turn["output"], turn["is_error"], turn["failure"])
-    if turn["role"] == "thinking":
-        return Fold("thinking", (), turn["text"], [Text("", turn["text"], limit=8000)])
-    return Text(turn["role"], turn["text"], limit=8000)
 
 
 def _texts(message: Message) -> list[str]:

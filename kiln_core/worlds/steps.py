@@ -50,6 +50,16 @@ class Step(View):
     def spelled(self) -> str:
         return spelled_call(self.name, self.arguments)
 
+    def as_messages(self, number: int) -> list[Message]:
+        """Write the call and its result as OpenAI-style messages, with `number` in their id."""
+        function = {"name": self.name, "arguments": json.dumps(self.arguments)}
+        call = {"id": f"call_{number}", "type": "function", "function": function}
+        result: Message = {"role": "tool", "tool_call_id": call["id"], "content": self.output}
+        return [
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            result | {"is_error": True} if self.is_error else result,
+        ]
+
     def __repr__(self) -> str:
         return f"{self.spelled} -> {brief(self.output)}"
 
@@ -62,8 +72,5 @@ def as_trace(asked: str, steps: Sequence[Step], answer: str) -> list[Message]:
     """Write calls that no model made as the OpenAI-style conversation of one that did."""
     trace: list[Message] = [{"role": "user", "content": asked}]
     for number, step in enumerate(steps, 1):
-        function = {"name": step.name, "arguments": json.dumps(step.arguments)}
-        call = {"id": f"call_{number}", "type": "function", "function": function}
-        trace.append({"role": "assistant", "content": None, "tool_calls": [call]})
-        trace.append({"role": "tool", "tool_call_id": call["id"], "content": step.output})
+        trace += step.as_messages(number)
     return [*trace, {"role": "assistant", "content": answer}]

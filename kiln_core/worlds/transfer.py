@@ -156,8 +156,6 @@ def _export_world(folder: Path, world: World, verifiers: list[Verifier], done: T
         done.notes.append(f"{world.key} has no seed, so its initial database is empty.")
     database = f"{DATABASES}/{scenario}.db"
     (folder / database).write_bytes(seed or seed_from_sql(""))
-    for each in filter(lambda each: each.files, [world, *verifiers]):
-        done.notes.append(f"{each.key} carries files, which this format has no place for.")
     code = for_awm_runners(world.code)
     append(ENVS_FILE, {"scenario": scenario, "db_path": f"./{database}", "full_code": code})
     if world.description:

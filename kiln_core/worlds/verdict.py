@@ -10,7 +10,7 @@ from kiln_core.base.chat_messages import Message
 from kiln_core.base.faults import Fault, fault_after_agent, fault_of
 from kiln_core.base.json_schema import as_json
 from kiln_core.store import Verifier
-from kiln_core.store.world_tasks import TaskData
+from kiln_core.store.world_tasks import TaskData, asked_in
 from kiln_core.views.blocks import Block, Card, Note, Text
 from kiln_core.views.view import View
 from kiln_core.worlds.programs import as_authored, parameters_of, verifier_program
@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 
 _MEANT_AS_COMPLETE = {"complete", "completed", "success", "pass", "passed"}
 _OWN_FRAME = re.compile(r'File "<verifier [^"]*>", line \d+, in (\S+)')
+
+
+def reward_label(reward: float) -> str:
+    """Put a reward into the words of a badge."""
+    if 0 < reward < 1:
+        return f"reward {reward:.3g}"
+    return "complete" if reward == 1 else "not complete"
 
 
 @dataclass(repr=False)
@@ -94,11 +101,7 @@ class Verdict(View):
 
     @property
     def label(self) -> str:
-        if self.failure:
-            return "verifier failed"
-        if 0 < self.reward < 1:
-            return f"reward {self.reward:.3g}"
-        return "complete" if self.complete else "not complete"
+        return "verifier failed" if self.failure else reward_label(self.reward)
 
     def blocks(self) -> Iterator[Block]:
         body: list[Block] = [Text("", self.stdout, "muted", OUTPUT_CHARS)] if self.stdout else []
@@ -110,7 +113,7 @@ class Verdict(View):
             body.append(returned_block(self.result))
         if not self.failure:
             body += [Note(refusal, "warning") for refusal in self.refusals]
-        asked = brief(self.task.get("task") or self.task.get("user") or "", 300)
+        asked = brief(asked_in(self.task), 300)
         yield Card(self.verifier.name_of(self.task), [badge(self.label)], asked, body)
 
     @property

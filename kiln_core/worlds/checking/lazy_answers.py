@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kiln_core.store.world_tasks import TaskData
+from kiln_core.store.world_tasks import TaskData, asked_in
 from kiln_core.worlds.checking.guessing import Samples, leaves
 from kiln_core.worlds.steps import Step
 
@@ -15,14 +15,10 @@ _REFUSES = re.compile(r"(?i)\b(sorry|can ?not|can.t|unable|won.t|not (possible|a
 _NUMBER = re.compile(r"(?<![\w.])\d{1,15}(?:\.\d+)?(?!\w)")
 
 
-def is_refusal(answer: str) -> bool:
-    return bool(_REFUSES.search(answer))
-
-
 def needs_an_answer(task: TaskData, steps: Sequence[Step]) -> bool:
     """Return whether the solution's answer tells the user something that they asked for."""
-    answer, asked = task.get("answer") or "", _asked(task)
-    if answer in IDLE_ANSWERS or is_refusal(answer):
+    answer, asked = task.get("answer") or "", asked_in(task)
+    if answer in IDLE_ANSWERS or _REFUSES.search(answer):
         return False
     seen = [str(value) for step in steps if not step.is_error for _, value in leaves(step.value)]
     facts = [value for value in seen if _mentions(answer, value)] + _NUMBER.findall(answer)
@@ -31,7 +27,7 @@ def needs_an_answer(task: TaskData, steps: Sequence[Step]) -> bool:
 
 def every_candidate(task: TaskData, samples: Samples) -> str | None:
     """Return an answer that hides each value of the solution's among all the alternatives."""
-    answer, asked = task.get("answer") or "", _asked(task)
+    answer, asked = task.get("answer") or "", asked_in(task)
     listed: list[object] = []
     has_news = "?" in asked
     for values in (values for table in samples.values() for values in table.values()):
@@ -48,10 +44,6 @@ def every_candidate(task: TaskData, samples: Samples) -> str | None:
         listed += ["yes", "no"]
     candidates = ", ".join(dict.fromkeys(map(str, listed)))
     return f"It could be any of these: {candidates}." if listed and has_news else None
-
-
-def _asked(task: TaskData) -> str:
-    return str(task.get("task") or task.get("user") or "")
 
 
 def _mentions(text: str, value: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from kiln_core.base.faults import fault_of
 from kiln_core.store import Verifier
-from kiln_core.store.world_tasks import Call, TaskData
+from kiln_core.store.world_tasks import Call, TaskData, asked_in
 from kiln_core.worlds import solutions
 from kiln_core.worlds.changes import SHOWN_ROWS, Changes, changes_between
 from kiln_core.worlds.checking import lazy_answers
@@ -69,7 +69,7 @@ class TaskAudit:
         self._each = each
         self._start, self._verifier, self._task = start, verifier, task
         self._material, self._cancel = material, cancel
-        self._name = verifier.name_of(task)
+        self._name, self._asked = verifier.name_of(task), asked_in(task)
         self._calls: list[Call] = task.get("solution") or []
         self._answer: str = task.get("answer") or ""
         self._tools = start.tools_by_name()
@@ -138,10 +138,6 @@ class TaskAudit:
             message = f"With {said}, it passes on an untouched database."
             proof = self._proof(self._start, passed[0])
             yield WorldFinding("passes_untouched", self._name, message, self._asked, proof)
-
-    @property
-    def _asked(self) -> str:
-        return str(self._task.get("task") or self._task.get("user") or "")
 
     def _stale(self) -> WorldFinding | None:
         """Report a solution that does not run as it should, where the verifier would miss that."""

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from kiln_core.authoring.parsing import CodeError, parse
 from kiln_core.store import Artifact, Verifier, World
-from kiln_core.store.world_tasks import timestamp_of
+from kiln_core.store.world_tasks import asked_in, timestamp_of
 from kiln_core.worlds.checking.findings import WorldFinding
 from kiln_core.worlds.seed_dates import moment_of
 from kiln_core.worlds.shown import brief
@@ -53,7 +53,7 @@ def _dependence(world: World, verifiers: list[Verifier]) -> Iterator[str]:
             yield f"{place} measures from it: `{brief(lines[number - 1], 100)}`."
     for verifier in verifiers:
         for task in verifier.all_tasks:
-            if found := _IN_WORDS.search(task.get("task") or task.get("user") or ""):
+            if found := _IN_WORDS.search(asked_in(task)):
                 yield f'The task {verifier.name_of(task)} says "{found[0]}".'
 
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from kiln_core import testing
 from kiln_core.base.errors import KilnError
-from kiln_core.store.world_tasks import SOLVING
+from kiln_core.store.world_tasks import SOLVING, asked_in
 from kiln_core.views.markup import clip
 from kiln_nb.widgets.artifact_page import ArtifactPage, Output, Panel
 from kiln_nb.widgets.inputs import Inputs
@@ -116,7 +116,7 @@ class EpisodePanel(WorldPanel):
 
     def task_options(self) -> Iterator[tuple[str, str]]:
         for name, (_, task) in self.tasks.items():
-            text = clip(" ".join((task.get("task") or task.get("user") or "").split()), 1000)
+            text = clip(" ".join(asked_in(task).split()), 1000)
             yield name, f"{name}: {text[:90]}{'…' if text[90:] else ''}" if text else name
 
     def _needed_by(self, step: Step) -> list[tuple[Artifact, Remedy]]:

@@ -17,6 +17,8 @@ from kiln_core.store import InvalidArtifact
 from kiln_core.worlds import (
     AwmFolder,
     Episode,
+    RewardResult,
+    RolloutResult,
     ScriptedModel,
     WorldError,
     WorldTask,
@@ -100,6 +102,11 @@ def test_one_verifier_serves_each_task_with_its_own_setup_and_reward(warm_runner
         assert not own.changes()
     with pytest.raises(WorldError, match="setup SQL fails: no such table: shelves"):
         Episode(warm_runner, world, task={"setup": "DELETE FROM shelves"})
+
+
+def test_a_partial_reward_is_not_called_complete():
+    results = [RolloutResult(reward_result=RewardResult(reward=each)) for each in (0, 0.5, 1)]
+    assert [each.label for each in results] == ["not complete", "reward 0.5", "complete"]
 
 
 def test_a_verifier_may_read_the_conversation(warm_runner):
