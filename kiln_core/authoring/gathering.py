@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from kiln_core.authoring.import_statements import imports_of
 from kiln_core.base.distributions import SUPPLIED_BY_US
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Artifact, InvalidArtifact
 from kiln_core.store.carried import (
     MOST_FILES,
@@ -15,6 +17,7 @@ from kiln_core.store.carried import (
     CarriedFiles,
     Content,
     check_sizes,
+    name_behind_links,
     read_content,
     refuse_secret,
 )
@@ -52,7 +55,6 @@ def gather(
     kept: CarriedFiles = NO_FILES,
     *,
     reread_named: bool = True,
-    follow_imports: bool = True,
 ) -> CarriedFiles:
     """Read the files from `folder`. `kept` supplies those that have no original there.
 
@@ -61,9 +63,17 @@ def gather(
     found = _Gathering(folder, kept)
     for name in named:
         found.add_named(name, reread_named)
-    if follow_imports:
-        found.add_modules(imports_of(code.encode(errors="replace")).modules)
+    found.add_modules(imports_of(code.encode(errors="replace")).modules)
     return CarriedFiles.of(found.contents) if found.contents else NO_FILES
+
+
+def readable_originals(names: Iterable[str], folder: Path) -> dict[str, Content]:
+    """Read those of these files that are in the folder and may be carried."""
+    found = _Gathering(folder, NO_FILES)
+    for name in names:
+        with suppress(KilnError, OSError):
+            found.add_file(name, is_here=True)
+    return found.contents
 
 
 class _Gathering:
@@ -84,7 +94,7 @@ class _Gathering:
         if not names:
             raise InvalidArtifact(f"There is no file to carry at {self._folder / name}.", "files")
         for each in names:
-            self._add(each, is_here)
+            self.add_file(each, is_here)
 
     def add_modules(self, modules: Iterable[str]) -> None:
         """Add the local modules among these, and all that the files so far import in turn."""
@@ -115,11 +125,11 @@ class _Gathering:
                 is_folder = is_here and (self._folder / package).is_dir()
                 for name in self._walk(package[:-1]) if is_folder else self._kept:
                     if name.startswith(package) and name.endswith(".py"):
-                        self._add(name, is_folder)
+                        self.add_file(name, is_folder)
                 continue
             for name in (stem + ending for ending in _MODULE_ENDINGS):
                 if os.path.isfile(self._folder / name) if is_here else name in self._kept:
-                    self._add(name, is_here)
+                    self.add_file(name, is_here)
                     break
 
     def _has_package(self, top: str) -> bool:
@@ -137,31 +147,31 @@ class _Gathering:
         for each in waiting:
             if len(waiting) > 10 * MOST_FILES:
                 check_sizes(dict.fromkeys(waiting, 0))
-            if not (self._folder / each).is_dir():
+            if not os.path.isdir(os.path.join(self._folder, each)):
                 yield each
                 continue
-            inside = sorted(os.listdir(self._followed(each)))
+            inside = sorted(os.listdir(os.path.join(self._real_folder, self._followed(each))))
             waiting += [f"{each}/{e}" for e in inside if e[0] != "." and e != "__pycache__"]
 
-    def _followed(self, name: str) -> Path:
-        path = Path(os.path.realpath(self._folder / name))
-        if not path.is_relative_to(self._real_folder):
+    def _followed(self, name: str) -> str:
+        if (real_name := name_behind_links(self._real_folder, name)) is None:
             raise InvalidArtifact(
                 f"{name} cannot be carried: it is a link that leads out of {self._folder}. Copy "
                 "the file in, or open it by its full path and grant it with --allow-read.",
                 "files",
             )
-        return path
+        return real_name
 
-    def _add(self, name: str, is_here: bool) -> None:
+    def add_file(self, name: str, is_here: bool) -> None:
         if name in self.contents:
             return
         if not is_here:
             self.contents[name] = self._kept.contents[name]
             return
-        path = self._followed(name)
-        refuse_secret(name)
-        refuse_secret(path.relative_to(self._real_folder).as_posix())
-        self._sizes[name] = path.stat().st_size if path.exists() else 0
+        real_name = self._followed(name)
+        for spelling in dict.fromkeys([name, real_name]):
+            refuse_secret(spelling)
+        path = os.path.join(self._real_folder, real_name)
+        self._sizes[name] = os.path.getsize(path) if os.path.exists(path) else 0
         check_sizes(self._sizes)
         self.contents[name] = read_content(path)

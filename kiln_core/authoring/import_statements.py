@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from kiln_sandbox.program import quietly
+from kiln_core.authoring.parsing import parse
 
 _BY_NAME = re.compile(rb"""(?:import_module|__import__)\(\s*["']([\w.]+)["']\s*[,)]""")
 _AT_RUN_TIME = re.compile(rb"import_module\(|__import__\(|iter_modules\(|walk_packages\(")
@@ -21,8 +21,8 @@ class Imports(NamedTuple):
 def imports_of(source: bytes, path: str = "") -> Imports:
     """List what a file may import. `path` places it in its package, for relative imports."""
     try:
-        with quietly():
-            nodes: list[ast.AST] = [ast.parse(source)] if b"import" in source else []
+        code = source.decode() if source.isascii() else source  # As text, it may be parsed already.
+        nodes: list[ast.AST] = [parse(code)] if b"import" in source else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         nodes = []  # The call that imports it will word the error.
     package = path.split("/")[:-1]

@@ -6,6 +6,7 @@ import symtable
 from collections.abc import Iterator
 
 from kiln_core.store import Artifact, InvalidArtifact
+from kiln_core.store.code_checks import parse as parse
 from kiln_sandbox.loading import source_lines
 from kiln_sandbox.program import quietly
 from kiln_sandbox.secrets import mask
@@ -24,11 +25,6 @@ class CodeError(InvalidArtifact):
 
     def _render_traceback_(self) -> list[str]:
         return [str(self)]
-
-
-def parse(code: str | bytes) -> ast.Module:
-    with quietly():
-        return ast.parse(code)
 
 
 def quote(artifact: Artifact, line: int) -> str:

@@ -34,7 +34,10 @@ class SourceText:
 def signature_of(code: str, entry_point: str = "run") -> Signature:
     """Read a signature. Literal defaults are values; the rest, and annotations, SourceText."""
     check_code(code, "the code", entry_point, limit=sys.maxsize)
-    tree = parse(code)
+    return _signature_in(parse(code), entry_point)
+
+
+def _signature_in(tree: ast.Module, entry_point: str) -> Signature:
     function = [
         node for node in tree.body if isinstance(node, FUNCTIONS) and node.name == entry_point
     ][-1]
@@ -94,10 +97,11 @@ def fixed_defaults(code: str) -> dict[str, Any]:
 
 def mismatch(code: str, schema: dict[str, Any]) -> str | None:
     """Return why a call that fits the schema could fail to fit `run`, if it could."""
-    problems = _conflicts(code, schema)
+    signature = signature_of(code)
+    problems = _conflicts(signature, schema)
     problems += [
         f"`{name}` is optional in the schema: give it a default, or require it."
-        for name, parameter in _named(code).items()
+        for name, parameter in _named(signature).items()
         if parameter.default is parameter.empty
         and name in schema.get("properties", {})
         and name not in schema.get("required", [])
@@ -106,10 +110,10 @@ def mismatch(code: str, schema: dict[str, Any]) -> str | None:
 
 
 def uncallable(code: str, schema: dict[str, Any]) -> str | None:
-    """Return why a call with all of the schema's parameters must fail, if the source shows it."""
+    """Return why a call of this valid code with all of the schema's parameters must fail."""
     if _is_replaced(without_conversion(code)) or schema.keys() & _COMPOSING:
         return None
-    return " ".join(_conflicts(code, schema)) or None
+    return " ".join(_conflicts(_signature_in(parse(code), "run"), schema)) or None
 
 
 def _is_replaced(code: str) -> bool:
@@ -126,16 +130,16 @@ def _is_replaced(code: str) -> bool:
     return False
 
 
-def _named(code: str) -> dict[str, Parameter]:
-    parameters = signature_of(code).parameters.values()
+def _named(signature: Signature) -> dict[str, Parameter]:
+    parameters = signature.parameters.values()
     return {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
 
 
-def _conflicts(code: str, schema: dict[str, Any]) -> list[str]:
-    named = _named(code)
+def _conflicts(signature: Signature, schema: dict[str, Any]) -> list[str]:
+    named = _named(signature)
     offered = dict.fromkeys([*schema.get("properties", {}), *schema.get("required", [])])
     problems = []
-    if len(named) == len(signature_of(code).parameters):
+    if len(named) == len(signature.parameters):
         problems += [
             f"The schema has `{name}`, but run does not take it."
             for name in offered

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kiln_core.authoring.drafts import described_again
-from kiln_core.authoring.gathering import gather
+from kiln_core.authoring.gathering import gather, readable_originals
 from kiln_core.authoring.saving import save
 from kiln_core.authoring.wrappers import refuse_changed_signature
 from kiln_core.base.errors import KilnError
@@ -35,10 +35,10 @@ def changed_files(project: Project, artifact: Artifact) -> list[str]:
     if (folder := originals_of(project, artifact)) is None:
         return []
     changed = []
-    for name in artifact.files:
-        with suppress(KilnError, OSError):
-            original = gather("", [name], folder, artifact.carried, follow_imports=False)
-            if original.contents[name].comparable != artifact.carried.contents[name].comparable:
+    with suppress(KilnError, OSError):
+        carried = artifact.carried.contents
+        for name, original in readable_originals(carried, folder).items():
+            if original is not carried[name] and original.comparable != carried[name].comparable:
                 changed.append(name)
     if not changed and any(name not in artifact.files for name in artifact.files_named):
         with suppress(KilnError, OSError):  # A folder may have gained or lost a file.

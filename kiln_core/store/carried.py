@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -99,13 +100,13 @@ class CarriedFiles(Mapping[str, bytes]):
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise InvalidArtifact('"files" in kiln_nb.json must be a list of paths.', "files")
         check_names(names, ())
-        root = Path(os.path.realpath(folder))
+        root = os.path.realpath(folder)
 
-        def inside(name: str) -> Path:
-            if not (path := Path(os.path.realpath(root / name))).is_relative_to(root):
+        def inside(name: str) -> str:
+            if (real_name := name_behind_links(root, name)) is None:
                 raise LoadError(folder / name, "it is a link that leads out of its folder.")
-            refuse_secret(path.relative_to(root).as_posix())
-            return path
+            refuse_secret(real_name)
+            return os.path.join(root, real_name)
 
         check_sizes({name: _size(inside(name)) for name in names})
         return cls(names, lambda name: read_content(inside(name)))
@@ -162,9 +163,18 @@ def _unchecked(files: dict[str, bytes]) -> CarriedFiles:
 NO_FILES = _unchecked({})
 
 
-def _size(path: Path) -> int:
+def name_behind_links(real_folder: str, name: str) -> str | None:
+    """Return the relative path that a name's links lead to, or None if they leave the folder."""
+    start = os.path.join(real_folder, "")
+    path = os.path.realpath(start + name) + os.sep
+    if not os.path.normcase(path).startswith(os.path.normcase(start)):
+        return None
+    return path[len(start) : -1].replace(os.sep, "/")
+
+
+def _size(path: str) -> int:
     try:
-        status = path.stat()
+        status = os.stat(path)
     except OSError:
         raise LoadError(
             path, "the carried file is missing. If git ignores it, add it with `git add -f`."
@@ -216,5 +226,6 @@ def check_names(names: Iterable[str], reserved: Iterable[str]) -> None:
         if problem:
             raise InvalidArtifact(f"{name!r} cannot be carried: {problem}.", "files")
     for name in seen:
-        if parent := next((p for p in map(str, Path(name).parents) if p in seen), None):
+        parents = accumulate(name.split("/")[:-1], "{}/{}".format)
+        if parent := next((each for each in parents if each in seen), None):
             raise InvalidArtifact(f"{seen[parent]!r} cannot be both a file and a folder.", "files")

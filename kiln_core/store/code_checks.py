@@ -39,11 +39,18 @@ def check_code(
         )
 
 
+@lru_cache(maxsize=4)
+def parse(code: str | bytes) -> ast.Module:
+    """Parse code. Checks of the same code share one tree, so never edit it."""
+    with quietly():
+        return ast.parse(code)
+
+
 # One draft is validated several times on its way to a save.
 @lru_cache(maxsize=32)
 def _top_level_functions(code: str) -> tuple[str, ...]:
+    tree = parse(code)
     with quietly():
-        tree = ast.parse(code)
         compile(tree, "<artifact>", "exec", dont_inherit=True)
     kinds = (ast.FunctionDef, ast.AsyncFunctionDef)
     return tuple(node.name for node in tree.body if isinstance(node, kinds))

@@ -19,6 +19,10 @@ STAGING_FOLDER = ".kiln_nb_tmp"
 
 def encode(document: Document) -> bytes:
     """Encode JSON as Kiln lays it out."""
+    import msgspec
+
+    with suppress(UnicodeEncodeError, msgspec.DecodeError):  # json indents ten times as slowly.
+        return msgspec.json.format(json.dumps(document, ensure_ascii=False).encode(), indent=2)
     # Half a surrogate pair can only be inside a string, where its escape is valid JSON.
     return json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
 

@@ -1,5 +1,6 @@
 """Verifiers live in a world's folder, and serve every version of that world."""
 
+import json
 from pathlib import Path
 
 from kiln_core.store.artifact import Artifact
@@ -40,6 +41,11 @@ class Verifiers(Collection[Verifier]):
         """Return these artifacts, followed by the verifiers of each world among them."""
         theirs = [v for each in artifacts if isinstance(each, World) for v in self.of(each)]
         return list({(each.kind, each.id): each for each in (*artifacts, *theirs)}.values())
+
+    def _possibly_alike(self, draft: Verifier, versions: list[Version]) -> list[Version]:
+        # Each kept solution makes a version, and each version has all the tasks to load.
+        tasks = json.loads(json.dumps(draft.tasks)) if versions else []
+        return [each for each in versions if each.entry.notes.get("tasks", []) == tasks]
 
     def _places(self, within: str | None = None) -> list[Place]:
         index = self._worlds._only_place.index

@@ -183,7 +183,8 @@ def _with_saved_solutions(verifier: Verifier, saved: Verifier | None) -> Verifie
     if not known:
         return verifier
     if verifier.tasks:
-        return verifier.changed(tasks=[task | kept(task) for task in verifier.tasks])
+        tasks = [task | kept(task) for task in verifier.tasks]
+        return verifier if tasks == verifier.tasks else verifier.changed(tasks=tasks)
     return verifier.changed(**kept(verifier.find_task()))
 
 

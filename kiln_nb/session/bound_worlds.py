@@ -104,6 +104,9 @@ class BoundVerifier(_BoundInWorld):
         project = self.session.project
         if verifier.path and project:
             with suppress(KilnError):
+                listing = project.verifiers.listing(verifier.world)
+                if any(each.id == verifier.id and not each.archived for each in listing):
+                    return verifier
                 current = project.verifiers[f"{verifier.world}/{verifier.key}"]
                 solving = dict.fromkeys((*SOLVING, "tasks"), "")
                 parts = [v.behaviour() | solving for v in (current, verifier)]

@@ -347,7 +347,7 @@ class ArtifactPage(Page):
         if self.subject is None:
             return text.in_form and not text.bases
         return text.key == self.subject.now.artifact.key or any(
-            version.id in text.bases for version in self.subject.versions
+            id in self.subject.numbers for id in text.bases
         )
 
     # Panels

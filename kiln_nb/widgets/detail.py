@@ -130,7 +130,8 @@ class DetailPage(ArtifactPage):
             update = partial(self._update_callers, [current.key for _, current in stale])
             text = f"It calls an old version of {listed(old.key for old, _ in stale)}."
             yield Notice(text, "warn", [Button("Update callers", update)] if self.home else [])
-        old = [v for v in self.subject.versions if v.is_archived and isinstance(v, CodeTool)]
+        versions = self.subject.versions if self.kind == "tool" else []
+        old = [v for v in versions if v.is_archived and isinstance(v, CodeTool)]
         if project and (callers := [c.key for v in old for c in authoring.callers_of(project, v)]):
             update = partial(self._update_callers, [self.key])
             text = f"Still calling an old version: {listed(callers)}."

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from kiln_core.base.errors import KilnError
 from kiln_core.store import Ambiguous, Artifact, Collection, LoadError
 
 if TYPE_CHECKING:
@@ -76,10 +79,17 @@ class Subject:
     def __init__(self, session: Session, artifact: Artifact, pinned: bool = False) -> None:
         self._session, self._pinned = session, pinned
         self._is_defined = (artifact.kind, artifact.key) in session.defined
-        #: Its history, oldest first, and the number of each version by id.
-        self.versions: list[Artifact] = []
+        self._load_versions: Callable[[], list[Artifact]] = list
+        #: The number of each version in its history, by id.
         self.numbers: dict[str, int] = {}
         self.now = self._find(artifact)
+
+    @property
+    def versions(self) -> list[Artifact]:
+        """Its history, oldest first. That may be long, so it is loaded only when asked for."""
+        with suppress(KilnError):  # It has just been deleted, and the next look will say so.
+            return self._load_versions()
+        return []
 
     def follow(self) -> NameState | None:
         """Look again. If the name has come to mean something else, return what it meant before."""
@@ -103,12 +113,17 @@ class Subject:
 
     def _saved(self, collection: Collection[Any], last: Artifact) -> NameState | None:
         known = collection.by_id(last.id) if last.path else None
-        versions = collection.versions(known or full_name(last))
-        if known is None and not any(version.key == last.key for version in versions):
+        load_versions = cache(partial(collection.versions, known or full_name(last)))
+        if known is None and not any(version.key == last.key for version in load_versions()):
             return None
-        self.versions, self.numbers = versions, collection.numbers(known or versions[-1])
+        self._load_versions = load_versions
+        self.numbers = collection.numbers(known or load_versions()[-1])
         if known and known.is_archived and self._pinned:
             return NameState("old", known)
+        with suppress(Ambiguous):
+            if known and (current := collection.current(known)):
+                return NameState("current", current)
+        versions = load_versions()
         newest = next((v for v in reversed(versions) if not v.is_archived), versions[-1])
         if rivals := collection.diverged(full_name(newest)):
             return NameState("diverged", rivals[0], rivals)

@@ -1,5 +1,6 @@
 """Reading and writing pairs, and what other programs do to them."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -19,6 +20,7 @@ from kiln_core.store import (
     Project,
     StoreError,
 )
+from kiln_core.store.disk import encode
 from tests.core.store.samples import MAKERS, change, prepared, read, snapshot, tool
 
 json_values = st.recursive(
@@ -271,3 +273,19 @@ def test_no_project_is_made_among_anothers_artifacts(project):
         with pytest.raises(StoreError, match="is part of a project"):
             Project.open(folder, create=True)
     assert Project.open(project.folder / "scratch", create=True).created
+
+
+@given(
+    st.dictionaries(
+        st.text(st.characters()),
+        st.recursive(
+            st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
+            lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+            max_leaves=8,
+        ),
+        max_size=3,
+    )
+)
+def test_json_is_laid_out_as_python_indents_it(document):
+    indented = json.dumps(document, indent=2, ensure_ascii=False)
+    assert encode(document) == indented.encode(errors="backslashreplace")

@@ -303,3 +303,15 @@ def test_a_scorer_that_another_name_once_archived_can_be_brought_back(project):
     project.scorers.edit(long.id, name="At least 100")
     project.scorers.unarchive(long.id)
     assert [each.name for each in project.scorers] == ["At least 100", "Length ≤ 100"]
+
+
+def test_earlier_tasks_are_found_among_a_verifiers_archived_versions(project):
+    def with_tasks(book):
+        tasks = [{"task": "Buy it.", "solution": [("buy", {"book": book})]}]
+        return MAKERS["verifier"](task="", tasks=tasks)
+
+    project.worlds.save(MAKERS["world"]())
+    first, _, _ = (project.verifiers.save(with_tasks(book)) for book in (1, 2, 3))
+    again = project.verifiers.save_version(with_tasks(1))
+    assert (again.status, again.artifact.id) == ("superseded", first.id)
+    assert project.verifiers.save_version(with_tasks(True)).status == "updated"
