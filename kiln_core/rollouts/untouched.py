@@ -55,7 +55,7 @@ def _passes(fresh: Episode, verifier: Verifier, cancel: Cancel) -> bool:
             if (calls := verdict.task.get("solution")) is None:
                 return True
             solved = fresh.solved(calls, cancel)
-            if failure := fresh.unfit(verdict.task, solved):
+            if failure := fresh.unfit(verdict.task, solved, verifier):
                 raise CannotVerify(f"The verifier {verifier.key} passes untouched rows.", failure)
             return bool(fresh.changes_of(solved))
     return False

@@ -36,7 +36,7 @@ def unfit(
 ) -> Failure | None:
     """Return why a play of the task's solution is no measure for an agent, if it is none.
 
-    `writers` names the tools that are there to change rows.
+    `writers` names the tools that are taken to be for changing rows.
     """
     step, problem = broken_call(steps), None
     if step and step.failure and fault_of(step.failure).is_outside:
@@ -62,9 +62,12 @@ def _departure(
     return problem and f"{problem} {WAY_OUT}"
 
 
-def writers_among(tools: Sequence[WorldTool], ends: Collection[str]) -> set[str]:
-    """Name the tools whose method says that they write. In a world with no GET, none says so."""
-    if all(tool.method != "GET" for tool in tools):
+def writers_among(tools: Sequence[WorldTool], ends: Collection[str], is_edited: bool) -> set[str]:
+    """Name the tools whose method says that they write.
+
+    In a world with no GET, methods say nothing. Its solutions are then believed until it is edited.
+    """
+    if not is_edited and all(tool.method != "GET" for tool in tools):
         return set()
     names = [{tool.name, tool.operation_id} for tool in tools if tool.method != "GET"]
     return {name for both in names if both.isdisjoint(ends) for name in both}
@@ -88,7 +91,7 @@ def _implausible(
 ) -> str | None:
     if failed := next((step for step in steps if step.is_error), None):
         return f"{failing(failed)}."
-    idle = next((step for step in steps if step.name in writers), None)
+    idle = next((step for step in reversed(steps) if step.name in writers), None)
     if idle and not any(effect["changes"] for effect in effects):
         call = f"{idle.spelled}, which returns {brief(idle.output)}"
         return f"The solution changes nothing, although it calls {call}."

@@ -310,7 +310,7 @@ class Episode(View):
             evidence.trace = as_trace(asked, self.steps, answer) if trace is None else list(trace)
         if names(verifier, "solution_db_path"):
             evidence.solved = solved = self.solved(task.get("solution") or [], cancel)
-            if problem := self.unfit(task, solved):
+            if problem := self.unfit(task, solved, verifier):
                 return Verdict(verifier, answer, None, problem, "", len(self.steps), task=task)
             evidence.clock_gap = self._clock_gap(solved)
         verdict = verify(self.runner, verifier, evidence, cancel, self.reuse, explain)
@@ -359,9 +359,13 @@ class Episode(View):
             solved.changes = changes_between(self.runner, self.world, solved.start, solved.database)
         return solved.changes
 
-    def unfit(self, task: TaskData, solved: Solved) -> Failure | None:
+    def unfit(
+        self, task: TaskData, solved: Solved, verifier: Verifier | None = None
+    ) -> Failure | None:
         """Return why no agent can be measured against the task's solution, as it has now run."""
-        return unfit(task, solved.steps, solved.effects, writers_among(self.tools, self.world.ends))
+        is_edited = bool(verifier and verifier.path and verifier.created_at < self.world.created_at)
+        writers = writers_among(self.tools, self.world.ends, is_edited)
+        return unfit(task, solved.steps, solved.effects, writers)
 
     def differences(
         self,

@@ -142,7 +142,7 @@ class TaskAudit:
     def _stale(self) -> WorldFinding | None:
         """Report a solution that does not run as it should, where the verifier would miss that."""
         solved = self._solved
-        failure = self._start.unfit(self._task, solved)
+        failure = self._start.unfit(self._task, solved, self._verifier)
         if not failure or not (
             names(self._verifier, "solution_db_path")
             or (self._judge(self._start, self._answer) and not self._start.changes_of(solved))

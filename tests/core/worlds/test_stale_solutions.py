@@ -49,6 +49,16 @@ def test_verify_names_the_call(warm_runner, world, is_typed, calls, cause):
     assert not (verdict.counts or verdict.reward) and cause in verdict.failure.message
 
 
+def test_where_all_is_post_an_idle_solution_is_believed_until_an_edit(warm_runner, project):
+    world = project.worlds.save(shop(QUIETLY_GONE.replace("@app.get", "@app.post")))
+    verifier = project.verifiers.save(judge(SAME, solution=CANCEL[:1]))
+    assert idle_verdict(warm_runner, world, verifier).complete
+    edited = world.clone(system_prompt="Be brief.")
+    assert "changes nothing" in idle_verdict(warm_runner, edited, verifier).failure.message
+    confirmed = confirm_solutions(warm_runner, edited, verifier)
+    assert idle_verdict(warm_runner, edited, confirmed).complete
+
+
 def test_a_rollout_and_a_trainer_get_no_reward(warm_runner, project, capsys):
     project.worlds.save(shop(GONE))
     project.verifiers.save(judge(SAME, solution=CANCEL[:1]))
