@@ -1,7 +1,8 @@
 """Check a world's clock and a verifier's tasks, and bring them to the form that is stored."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -48,7 +49,9 @@ def asked_in(task: Mapping[str, Any]) -> str:
 
 def checked_solution(given: Any) -> list[Call] | None:
     """Return a solution as a list of (name, arguments)."""
-    return None if given is None else list(map(tuple, _as_json(_calls_in(given), "a call")))
+    if given is None:
+        return None
+    return list(map(tuple, json.loads(_json_text(_calls_in(given), "a call"))))
 
 
 def checked_effects(given: Any) -> list[Effect] | None:
@@ -108,12 +111,34 @@ def checked_tasks(given: Any) -> list[TaskData]:
         try:
             task = _checked_task(task)
         except ValueError as error:
-            raise ValueError(f"in the task {task['id']!r}, {error}") from None
+            raise _in_task(task, error) from None
         if tasks.setdefault(str(task["id"]), task) is not task:
             raise ValueError(f"two tasks have the id {task['id']!r}")
-    if len(json.dumps(list(tasks.values()))) > MOST_TASK_BYTES:
+    return _plain_copies(list(tasks.values()))
+
+
+def _in_task(task: TaskData, error: ValueError) -> ValueError:
+    return ValueError(f"in the task {task['id']!r}, {error}")
+
+
+def _plain_copies(tasks: list[TaskData]) -> list[TaskData]:
+    """Pass the tasks through JSON all at once, which is several times quicker than one by one."""
+    try:
+        text = _json_text(tasks, "a value")
+    except ValueError:
+        for task in tasks:
+            try:
+                _json_text(task, "a value")
+            except ValueError as error:
+                raise _in_task(task, error) from None
+        raise
+    if len(text) > MOST_TASK_BYTES:
         raise ValueError(f"they may have {MOST_TASK_BYTES:,} bytes in all. Use several verifiers")
-    return list(tasks.values())
+    copies: list[TaskData] = json.loads(text)
+    for copy in copies:
+        if "solution" in copy:
+            copy["solution"] = list(map(tuple, copy["solution"]))
+    return copies
 
 
 def _checked_task(task: TaskData) -> TaskData:
@@ -125,16 +150,15 @@ def _checked_task(task: TaskData) -> TaskData:
     if not asked_in(task):
         raise ValueError('there is no "task": the text that the agent is given')
     if task.get("solution") is None:
-        return dict(_as_json({k: v for k, v in task.items() if k != "solution"}, "a value"))
+        return {key: value for key, value in task.items() if key != "solution"}
     task = with_episode_read(task)
     checked_effects(task.get(EFFECTS))
-    plain: TaskData = _as_json(task | {"solution": _calls_in(task["solution"])}, "a value")
-    return plain | {"solution": list(map(tuple, plain["solution"]))}
+    return task | {"solution": _calls_in(task["solution"])}
 
 
-def _as_json(value: Any, what: str) -> Any:
+def _json_text(value: Any, what: str) -> str:
     try:
-        return json.loads(json.dumps(value, allow_nan=False, default=_json_value))
+        return json.dumps(value, allow_nan=False, default=_json_value)
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{what} is not plain JSON ({error})") from None
 
@@ -147,6 +171,11 @@ def _json_value(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def as_lines(items: Iterable[Any]) -> str:
+def as_lines(items: Sequence[Any]) -> str:
     """Spell each task or call on a line of its own, so that two versions can be compared."""
+    import msgspec
+
+    encode = msgspec.json.Encoder(order="sorted").encode
+    with suppress(UnicodeEncodeError, TypeError):  # json is slower, and takes more.
+        return b"\n".join(msgspec.json.format(encode(item), indent=0) for item in items).decode()
     return "\n".join(json.dumps(item, sort_keys=True, ensure_ascii=False) for item in items)
