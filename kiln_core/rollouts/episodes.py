@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from kiln_core.base.chat_messages import Message
 from kiln_core.base.errors import KilnError
 from kiln_core.base.faults import Fault, fault_after_agent, fault_of
-from kiln_core.batch import Pace
+from kiln_core.batch import Pace, cores
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts.added_columns import (
     PACKED_TOOLS,
@@ -23,6 +23,7 @@ from kiln_core.rollouts.conversation import Conversation, Ending, ToolAnswer, de
 from kiln_core.rollouts.models import Begin
 from kiln_core.rollouts.plan import EpisodeInput
 from kiln_core.rollouts.resuming import used_by
+from kiln_core.rollouts.start_queue import StartQueue
 from kiln_core.rollouts.untouched import CannotVerify, UntouchedCheck
 from kiln_core.rows.results import RowError, ScoredRow
 from kiln_core.store import Artifact
@@ -59,12 +60,13 @@ class WorldTasks:
     )
 
     def player(self, runner: Engine) -> Play:
-        return partial(self._play, runner, UntouchedCheck())
+        return partial(self._play, runner, UntouchedCheck(), StartQueue(max(1, cores() // 2)))
 
     def _play(
         self,
         runner: Engine,
         untouched: UntouchedCheck,
+        starts: StartQueue,
         row: ScoredRow,
         attempt: EpisodeInput,
         begin: Begin,
@@ -81,7 +83,9 @@ class WorldTasks:
         options |= {"task": task, "cancel": cancel, **pins_in(config)}
         episode = None
         try:
-            with Episode(runner, task.world, **options) as episode:
+            with starts.turn(task.scenario, cancel):
+                episode = Episode(runner, task.world, **options)
+            with episode:
                 passes = untouched.passes(attempt["version"], episode, verifier, cancel)
                 row.outputs = {"passes_untouched": passes}
                 if passes and not self.keep_untouched:

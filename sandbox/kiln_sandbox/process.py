@@ -252,7 +252,8 @@ class Process:
     def _await_ending(
         self, started: float, nested: NestedCallHandler | None, notes: dict[str, Any]
     ) -> tuple[int, str]:
-        next_look = started + TICK
+        # Once watched, a stateless process is not kept. Waiting for a core should not cost it that.
+        next_look = started + (_LONG_TICK if self._is_still_when_idle else TICK)
         while True:
             while frame := self._link.next_frame():
                 self._may_have_run = True

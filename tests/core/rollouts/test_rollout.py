@@ -10,7 +10,7 @@ import weakref
 import pytest
 
 from kiln_core import Cancel, KilnError, Runner
-from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, rollout
+from kiln_core.rollouts import OpenAIEndpoint, RolloutReport, rollout, start_queue
 from kiln_core.store import databases
 from kiln_core.worlds import Episode, ScriptedModel, WorldTask, import_folder
 from tests.core.llm.model_server import (
@@ -135,6 +135,23 @@ def test_no_more_episodes_run_at_once_than_asked(warm_runner):
 
     assert len(rollout(warm_runner, lambda: Counting(["No."]), dune(), k=9, workers=3)) == 9
     assert most == 3
+
+
+def test_starts_take_turns_and_one_that_hangs_is_passed(monkeypatch):
+    def start():
+        with starts.turn("library", Cancel()):
+            started.set()
+
+    starts, started = start_queue.StartQueue(at_once=1), threading.Event()
+    start()  # A world's first takes no turn.
+    with starts.turn("library", Cancel()):
+        start()  # This would never return, if it had to wait for the one before.
+        started.clear()
+        monkeypatch.setattr(start_queue, "LONGEST_GAP_SECONDS", 600)
+        (waiting := threading.Thread(target=start, daemon=True)).start()
+        assert not started.wait(0.05)
+    waiting.join()
+    assert started.is_set()
 
 
 @pytest.mark.parametrize(
