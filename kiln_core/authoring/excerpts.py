@@ -4,8 +4,9 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 
-from kiln_core.authoring.parsing import FUNCTIONS, CodeError, parse
+from kiln_core.authoring.parsing import FUNCTIONS, CodeError
 from kiln_sandbox.loading import source_lines
+from kiln_sandbox.program import quietly
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 # A script's `os.environ[...] = key` or `sys.path.insert(...)` is no part of the tool.
@@ -23,7 +24,8 @@ def excerpt(
     Its decorators down to the last one that `is_dropped` are left out, as are those of the other
     functions, which it then calls as plain ones.
     """
-    lines, statements = source_lines(source), parse(source).body
+    with quietly():  # Decorators are trimmed in place, so this cannot be the shared tree.
+        lines, statements = source_lines(source), ast.parse(source).body
     function = next(
         node
         for node in statements
