@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from copy import copy
 from itertools import count
 from pathlib import Path
 
@@ -88,6 +89,7 @@ def appended(old: str, code: str, name: str = "the test file") -> str:
     *imports, test = _parse(code, "the new test").body or [ast.Pass()]
     if not isinstance(test, ast.FunctionDef | ast.AsyncFunctionDef):
         raise KilnError("A test to append is one function, after any imports.")
+    test = copy(test)  # It may be renamed, and the tree is shared.
     taken = {getattr(node, "name", "") for node in present}
     dumps, wanted = set(map(ast.dump, present)), test.name
     for number in count(2):
