@@ -67,7 +67,8 @@ def confirm_solutions(
 ) -> Verifier:
     """Return a copy of a verifier that expects its solutions to do what they do in this world.
 
-    With no `ids`, the solutions of all its tasks are played.
+    With no `ids`, the solutions of all its tasks are played. One that has a failing call and
+    changes nothing pays an idle agent, so it is confirmed only by its id.
     """
     found = {}
     for task in map(verifier.find_task, ids) if ids else verifier.all_tasks:
@@ -76,6 +77,14 @@ def confirm_solutions(
                 solved = start.solved(task["solution"])
             if step := broken_call(solved.steps):
                 raise WorldError(f"{verifier.name_of(task)} cannot be confirmed. {failing(step)}")
+            failed = next((step for step in solved.steps if step.is_error), None)
+            is_idle = not any(effect["changes"] for effect in solved.effects)
+            if failed and is_idle and not ids and task.get(EFFECTS) != solved.effects:
+                raise WorldError(
+                    f"Nothing was confirmed: {verifier.name_of(task)} would pay an agent that does "
+                    f"nothing. {failing(failed)}. Mend the world or the solution. If the call is "
+                    f"meant to fail, name the task: confirm_solutions({task['id']!r})."
+                )
             found[str(task["id"])] = {EFFECTS: solved.effects}
     return with_solutions(verifier, found)
 

@@ -77,7 +77,10 @@ def test_a_rollout_and_a_trainer_get_no_reward(warm_runner, project, capsys):
 
 def test_a_call_that_is_meant_to_fail_is_confirmed_and_must_go_on_failing(warm_runner):
     typed = judge(SAME, solution=CANCEL[:1])
-    verifier = confirm_solutions(warm_runner, shop(GONE), typed)
+    with pytest.raises(WorldError, match=r"does nothing.*confirm_solutions\('cancels'\)"):
+        confirm_solutions(warm_runner, shop(GONE), typed)
+    verifier = confirm_solutions(warm_runner, shop(GONE), typed, "cancels")
+    assert confirm_solutions(warm_runner, shop(GONE), verifier).solution_effects
     assert verifier.solution_effects == [{"call": "cancel", "changes": [], "fails": True}]
     assert idle_verdict(warm_runner, shop(GONE), verifier).complete
     assert check_world(warm_runner, shop(GONE), [verifier]).proven == ["cancels"]
