@@ -190,6 +190,8 @@ def _output(
     grants = [*map(runner.grants_for, artifacts), *(runner.grants | own for own in also_granted)]
     whole = reduce(or_, grants, runner.grants)
     files = GrantedFiles(whole.read, whole.write, out, options.input_file)
+    if whole.read or whole.write:  # A kept process may hold an older file than the stamp will.
+        runner.end_reused()
     stamp = stamp_of(runner, artifacts, grants or [whole], job.settings, deciding(), files)
     with FileSink(
         out, stamp, overwrite=options.overwrite, anyway=options.resume_anyway, about=about

@@ -110,6 +110,10 @@ class Engine:
         self._stateless.close()
         self.catalog.close()
 
+    def end_reused(self) -> None:
+        """End the processes that `reuse` has kept, so that their top levels run again."""
+        self._reuse.close()
+
     @cached_property
     def confinement(self) -> Confinement:
         """What the sandbox's self-test has seen to hold. The first read of this runs the test."""

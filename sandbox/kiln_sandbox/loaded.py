@@ -51,7 +51,10 @@ def load_template(
         answer = process.try_call(wire.BECOME_TEMPLATE, {}, timeout, None, cancel)
         if cancel and cancel.is_set():
             raise StartFailed(CANCELLED)
+        if answer.output == wire.HAS_DRAWN:
+            raise CannotFork("it draws a random number with no seed")
         if answer.output != "":
-            raise CannotFork("it leaves a file open, starts a program or draws a random number")
+            what = "starts a program" if process.has_started_program else "leaves a file open"
+            raise CannotFork(f"it {what}")
         unless_forkable.pop_all()
     return LoadedTemplate(worker, loaded)

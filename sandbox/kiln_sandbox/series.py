@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,8 @@ _OF_THE_MOMENT = frozenset(
     """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time now utcnow
     today getpid uuid1 alarm setitimer""".split()  # noqa: SIM905
 )
+# SQLite has a clock and a generator of its own, and every fork would draw the same numbers.
+_IN_SQL = re.compile(r"random(blob)?\(\)?|'now'|current_(timestamp|time|date)|unixepoch\(\)", re.I)
 
 
 @dataclass(eq=False)
@@ -53,8 +56,8 @@ class Series:
         try:
             if self.obstacle:  # Another thread has just found it.
                 raise CannotFork(self.obstacle)
-            if name := _passing_value_in(program):
-                raise CannotFork(f"it calls {name}()")
+            if use := _passing_value_in(program):
+                raise CannotFork(f"it {use}")
             self._template = load_template(base, program, timeout, cancel, is_strict=True)
         except CannotFork as obstacle:
             self.obstacle = str(obstacle)
@@ -84,8 +87,8 @@ def as_if_fresh(outcome: Outcome, fork: Process, template: "LoadedTemplate") -> 
 
 
 def _passing_value_in(program: Program) -> str | None:
-    """Return the name of a clock, or the like, that the top level may read through its own code."""
-    trees = syntax_trees(program)
+    """Say how the top level may read a clock, or the like, through its own code."""
+    trees, uses_sql = syntax_trees(program), any("sql" in name for name in program.packages)
     kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     unreached = [node for tree in trees for node in ast.walk(tree) if isinstance(node, kinds)]
     called = {name for tree in trees for name in called_at_once(tree)}
@@ -93,4 +96,10 @@ def _passing_value_in(program: Program) -> str | None:
         unreached = [node for node in unreached if node.name not in called]
         parts = (part for node in reached for part in ast.walk(node) if isinstance(part, ast.Call))
         called.update(name for part in parts for name in called_at_once(part))
-    return min(called & _OF_THE_MOMENT, default=None)
+    texts = (
+        node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
+    )
+    in_sql = (_IN_SQL.search(text) for text in texts if isinstance(text, str))
+    found = [f"calls {name}()" for name in sorted(called & _OF_THE_MOMENT)]
+    found += [f"may use {match[0]} in SQL" for match in in_sql if match and uses_sql]
+    return found[0] if found else None

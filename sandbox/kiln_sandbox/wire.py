@@ -30,6 +30,7 @@ FORK, REAP, WARM, SHOW = range(4)
 OWN_DETAILS = "/proc/self"  # Warmed like a module, it lets each later worker read its own.
 PERHAPS = "?"  # Put before a module to warm that a call may never import, and so must not notice.
 CANNOT_FORK = "1"  # The answer of a template, or a worker, whose forks would not be independent.
+HAS_DRAWN = "2"  # The answer of a worker whose forks would share a random number.
 
 
 def frame(kind: int, payload: bytes) -> bytes:

@@ -212,12 +212,14 @@ def _is_under(module: object, folders: tuple[str, ...]) -> bool:
     return isinstance(file, str) and f"{file}/".startswith(tuple(f"{top}/" for top in folders))
 
 
-def _watch_top_level() -> Callable[[], bool]:
+def _watch_top_level() -> Callable[[], str]:
     ours, has_drawn = inherited.descriptors(), randomness.watch_top_level()
 
-    def cannot_fork() -> bool:
-        opened = inherited.descriptors() - ours
-        return has_drawn() or bool(opened) or not inherited.can_be_forked(())
+    def cannot_fork() -> str:
+        if has_drawn():
+            return wire.HAS_DRAWN
+        shares = inherited.descriptors() - ours or not inherited.can_be_forked(())
+        return wire.CANNOT_FORK if shares else ""
 
     return cannot_fork
 

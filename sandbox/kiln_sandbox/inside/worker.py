@@ -38,8 +38,8 @@ class Worker:
         self.namespace: dict[str, Any] | None = None
         self.editable = editable
         self.attempts = AccessLog(self.channel, readable if is_confined else None, self.editable)
-        self.watch_top_level: Callable[[], Callable[[], bool]] | None = None
-        """A template's hook. The function that it returns says if the top level rules out forks."""
+        self.watch_top_level: Callable[[], Callable[[], str]] | None = None
+        """A template's hook. The function that it returns says why forks are ruled out, if so."""
         self.loop: AbstractEventLoop | None = None
         surface.install()
         surface.use_bridge(self.channel)
@@ -60,7 +60,7 @@ class Worker:
         while True:
             program, entry, batch, timeout, is_last, anew = channel.receive(wire.MAIN)
             if entry == wire.BECOME_TEMPLATE:
-                channel.send(wire.TEXT, wire.CANNOT_FORK if cannot_fork and cannot_fork() else "")
+                channel.send(wire.TEXT, cannot_fork() if cannot_fork else "")
                 return
             if entry == wire.LOAD_TEMPLATE and self.watch_top_level:
                 entry, cannot_fork = "", self.watch_top_level()

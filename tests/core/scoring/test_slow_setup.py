@@ -79,6 +79,12 @@ OBSTACLES = {
         "from kiln import tools\ntry: three = tools.add(a=1, b=2)\nexcept Exception: three = ''",
         "three == '3'",
     ),
+    "starts a program": ("os.system('true')", "True"),
+    "draws a random number": ("import random; drawn = random.random()", "drawn < 1"),
+    "random() in SQL": (
+        "import sqlite3; db = sqlite3.connect(':memory:')",
+        "bool(db.execute('select random()'))",
+    ),
     "use the folder": ("here = os.getcwd()", "open(f'{here}/x', 'w').write('x') == 1"),
     "make links": ("", "os.symlink('a', 'b') is None"),
     "start programs": ("", "os.system('ln -s a b') == 0"),
@@ -107,3 +113,14 @@ def test_below_the_full_level_the_report_says_what_the_setup_costs(runner):
         assert "cannot fork on this system" in str(
             labels(portable, slow("", "return {'seen': 'a'}"))[1]
         )
+
+
+def test_an_output_file_never_gets_scores_from_a_kept_process_with_an_older_file(runner, tmp_path):
+    code = f"word = open({str(tmp_path / 'word')!r}).read()\n"
+    code += "def score(output): return {'seen': word}"
+    scorer = CodeScorer(name="s", code=code, scores={"seen": "label"}, reuse=True)
+    for word in ("old", "new"):
+        (tmp_path / "word").write_text(word)
+        runner.grant(scorer, Grants(read=[tmp_path / "word"]))
+        report = runner.score_rows(scorer, ROWS, out=tmp_path / "out.jsonl", overwrite=True)
+        assert {row.scores["seen"] for row in report.rows} == {word}
