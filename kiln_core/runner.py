@@ -102,8 +102,11 @@ class Runner(Engine):
         `ray` scores on Ray: at this address, or with True on the cluster that this program has
         joined, or else on one started here for the run.
         """
+        from kiln_core.authoring.stale_files import stale_file_warnings
         from kiln_core.cluster import executor_for
         from kiln_core.report import Report
         from kiln_core.scoring import score_rows
 
-        return Report(score_rows(self, scorers, rows, executor=executor_for(ray), **options))
+        scored = score_rows(self, scorers, rows, executor=executor_for(ray), **options)
+        scored.cautions += stale_file_warnings(self.project, scored.scorers.values())
+        return Report(scored)

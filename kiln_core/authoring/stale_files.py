@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kiln_core.authoring.consequences import listed
 from kiln_core.authoring.drafts import described_again
 from kiln_core.authoring.gathering import gather, readable_originals
 from kiln_core.authoring.saving import save
@@ -21,16 +23,18 @@ if TYPE_CHECKING:
     from kiln_core.calls.engine import Engine
 
 
-def originals_of(project: Project, artifact: Artifact) -> Path | None:
+def originals_of(project: Project | None, artifact: Artifact) -> Path | None:
     """Return the folder from which an artifact's carried files were gathered, or None."""
-    if not artifact.files or artifact.files_from is None:
+    if not artifact.files:
         return None
+    if artifact.path is None or project is None or artifact.files_from is None:
+        return artifact.origin.folder
     if artifact.files_from == ELSEWHERE:
         return Path.cwd()
     return Path(os.path.abspath(project.folder / artifact.files_from))
 
 
-def changed_files(project: Project, artifact: Artifact) -> list[str]:
+def changed_files(project: Project | None, artifact: Artifact) -> list[str]:
     """Name the carried files whose originals have changed. A missing original is no change."""
     if (folder := originals_of(project, artifact)) is None:
         return []
@@ -44,6 +48,16 @@ def changed_files(project: Project, artifact: Artifact) -> list[str]:
         with suppress(KilnError, OSError):  # A folder may have gained or lost a file.
             changed = sorted(_regathered(artifact, folder).keys() ^ artifact.files.keys())
     return changed
+
+
+def stale_file_warnings(project: Project | None, artifacts: Iterable[Artifact]) -> list[str]:
+    """Warn of each artifact that runs with an older copy of a file than the author now has."""
+    return [
+        f"{artifact.key} ran with an older {listed(changed)}, which it carries. "
+        + ("Save it anew with %kiln_update." if artifact.path else "Define it again.")
+        for artifact in artifacts
+        if (changed := changed_files(project, artifact))
+    ]
 
 
 def update_files(runner: Engine, name: str | None = None) -> list[SaveResult[Any]]:

@@ -63,7 +63,7 @@ class EpisodePlan:
             raise WorldError("Say where the tasks are: a project, a folder, or WorldTasks.")
         if isinstance(tasks, Project | str | os.PathLike):
             self._from_source(open_worlds(tasks))
-        elif isinstance(tasks, AwmFolder):
+        elif isinstance(tasks, WorldSource):
             self._from_source(tasks)
         else:
             self._from_tasks([tasks] if isinstance(tasks, WorldTask) else tasks)

@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Unpack
 
+from kiln_core.authoring.stale_files import stale_file_warnings
 from kiln_core.base.errors import KilnError
 from kiln_core.base.extras import needs_extra
 from kiln_core.batch.job import Options, output_path, run_job
@@ -38,8 +39,9 @@ from kiln_core.scoring.feed import lists_as_text
 from kiln_core.scoring.needs import Needs, needs_of
 from kiln_core.scoring.options import FileOptions
 from kiln_core.store import Artifact, Project
-from kiln_core.worlds.folder import ENVS_FILE, AwmFolder
+from kiln_core.worlds.folder import ENVS_FILE
 from kiln_core.worlds.settings import AgentWorldModelConfig, checked_settings
+from kiln_core.worlds.sources import WorldSource
 from kiln_core.worlds.tasks import Task, WorldTask
 from kiln_sandbox import Cancel, Grants
 
@@ -178,7 +180,7 @@ def rollout(
         raise OtherInput(
             f"{error} To resume, give the same tasks and k as before.{advice}"
         ) from None
-    rows.cautions += warnings
+    rows.cautions += [*warnings, *stale_file_warnings(runner.project, job.artifacts)]
     rows.notes += work.notes([needs_of(scorer.code) for scorer in scoring.artifacts])
     return RolloutReport(rows, name, in_worlds=in_worlds, problems=work.problems, runner=runner)
 
@@ -244,7 +246,7 @@ def _sort_out(tasks: Any) -> tuple[bool, Any]:
         is_data = Path(path.name.lower().removesuffix(".gz")).suffix in FORMATS
         is_other_file = path.is_file() and path.suffix != ".kiln"
         return path.is_dir() or path.name == ENVS_FILE or not (is_data or is_other_file), tasks
-    if tasks is None or isinstance(tasks, Project | AwmFolder | Task | Artifact):
+    if tasks is None or isinstance(tasks, Project | WorldSource | Task | Artifact):
         return True, tasks
     if hasattr(tasks, "columns") or isinstance(tasks, Mapping) or not isinstance(tasks, Iterable):
         return False, tasks

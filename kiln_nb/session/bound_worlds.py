@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from kiln_core.worlds import Episode, RolloutResult, Verdict, WorldCheck, WorldTask, WorldTool
+    from kiln_core.worlds.sources import ProjectWorlds
 
 
 class _DefiningSession(SessionState, Protocol):
@@ -34,6 +35,16 @@ class _BoundInWorld(Bound):
     def flags(self) -> dict[str, object]:
         defined = self.session.defined.get((self.kind, self.key))
         return {} if self.is_saved else dict(getattr(defined, "variable_flags", {}))
+
+
+def notebook_worlds(session: SessionState, *more: Artifact) -> ProjectWorlds:
+    """Return the worlds and verifiers that the notebook's names mean, drafts included."""
+    from kiln_core.worlds.sources import ProjectWorlds
+
+    defined = [
+        each.artifact for each in session.defined.values() if isinstance(each, _BoundInWorld)
+    ]
+    return ProjectWorlds(session.project, [*defined, *more])
 
 
 def _unsolved(task: dict[str, Any]) -> dict[str, Any]:
@@ -59,13 +70,13 @@ class BoundWorld(_BoundInWorld):
     @property
     def verifiers(self) -> list[Verifier]:
         """The verifiers of this world, both saved and defined in cells."""
-        project = self.session.project
-        is_saved = project and self.key in project.worlds
-        found = {v.key: v for v in project.verifiers.of(self.key)} if project and is_saved else {}
-        for bound in self.session.defined.values():
-            if bound.kind == "verifier" and bound.artifact.world == self.key:
-                found[bound.key] = bound.artifact
-        return list(found.values())
+        return notebook_worlds(self.session, self.artifact).verifiers(self.key)
+
+    @property
+    def tasks(self) -> list[WorldTask]:
+        """The tasks of all its verifiers, as `rollout` takes them."""
+        world = self.artifact
+        return [task for each in self.verifiers for task in worlds.tasks_of(world, each)]
 
     def check(self) -> WorldCheck:
         """Try its endpoints, and audit every task of its verifiers."""

@@ -9,6 +9,7 @@ from kiln_core import rollouts
 from kiln_core.base.errors import KilnError
 from kiln_core.calls.engine import Engine
 from kiln_core.rollouts import RolloutReport
+from kiln_nb.session.bound_worlds import BoundVerifier, BoundWorld, notebook_worlds
 from kiln_nb.session.session import Session
 
 P = ParamSpec("P")
@@ -26,11 +27,18 @@ def rollout(model: Any, tasks: Any = None, **options: Any) -> RolloutReport:
     """Run a model on questions or in worlds, with this notebook's drafts, servers and grants.
 
     As in `rollout("openai:gpt-4.1", rows, tools=[weather], scorers=[exact], k=4)`. The options
-    are those of `kiln_core.rollouts.rollout`. A scorer's name may be that of a draft.
+    are those of `kiln_core.rollouts.rollout`. A scorer's name may be that of a draft. The tasks may
+    be the notebook's worlds or verifiers, and are by default all of those.
     """
     if (shell := get_ipython()) is None:
         raise KilnError(
             "kiln_nb.rollout is for a notebook. In a script, use "
             "kiln_core.rollouts.rollout(Runner(project), model, ...)."
         )
-    return rollouts.rollout(Session.of(shell).runner, model, tasks, **options)
+    session = Session.of(shell)
+    named = tasks if isinstance(tasks, list | tuple) else [tasks]
+    if named and all(isinstance(each, BoundWorld | BoundVerifier) for each in named):
+        tasks = [task for each in named for task in each.tasks]
+    elif tasks is None and not (options.get("tools") or options.get("columns")):
+        tasks = notebook_worlds(session)
+    return rollouts.rollout(session.runner, model, tasks, **options)

@@ -187,3 +187,16 @@ def test_a_figure_that_a_tool_shows_is_displayed(kernel):
     ]
     assert base64.b64decode(picture).startswith(b"\x89PNG")
     assert "showed a figure" in kernel.run("plot.last").text
+
+
+@pytest.mark.parametrize("flag, advice", [("", "Define it again"), ("--save", "%kiln_update")])
+def test_a_report_warns_of_a_carried_file_that_has_since_changed(kernel, tmp_path, flag, advice):
+    (tmp_path / "word.txt").write_text("old")
+    kernel.run("%kiln_project demo")
+    code = "def score(output): return {'same': float(output == open('word.txt').read())}"
+    kernel.run(f"%%kiln_scorer same --with word.txt {flag}\n{code}")
+    scoring = "print(same.score_rows([{'output': 'old'}], progress=False))"
+    assert "older" not in kernel.run(scoring).stdout
+    (tmp_path / "word.txt").write_text("newer")
+    printed = kernel.run(scoring).stdout
+    assert "ran with an older word.txt" in printed and advice in printed

@@ -99,3 +99,21 @@ def test_the_command_line_imports_exports_and_checks(tmp_path):
     status, checked = world("check", "out", "--trust")
     assert status == 1
     assert [found["subject"] for found in checked["worlds"][0]["findings"]] == ["town_library_1"]
+
+
+def test_a_rollout_runs_drafts_and_takes_the_notebooks_names(kernel):
+    def reward(tasks=""):
+        model = "ScriptedModel([('add_book', {'title': 'Dune'}), 'Added.'])"
+        cell = kernel.run(f"print(kiln_nb.rollout({model}, {tasks} progress=False).reward)")
+        return cell.stdout.strip()
+
+    kernel.run(f"import kiln_nb\nfrom kiln_core.worlds import ScriptedModel\nsql = {SEED!r}")
+    world = f"%%kiln_world library --seed sql SAVE\n{LIBRARY}"
+    verifier = f'%%kiln_verifier has_dune --task "Add Dune." SAVE\n{HAS_DUNE}'
+    for flag in ("", "--save"):
+        kernel.run("%kiln_project demo" if flag else "pass")
+        kernel.run(world.replace("SAVE", flag))
+        kernel.run(verifier.replace("SAVE", flag))
+        assert reward() == "1.0"
+    kernel.run(verifier.replace("SAVE", "").replace("Dune", "Ulysses"))
+    assert [reward(tasks) for tasks in ("", "library,", "[has_dune],")] == ["0.0"] * 3
