@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from kiln_core import Grants, KilnError, Project, testing
 from kiln_core.testing.record.literals import call
+from kiln_core.testing.record.saving import appended
 from kiln_sandbox.secrets import remember
 from tests.core.testing.helpers import plain_pytest, saved, scorer, tool
 
@@ -176,3 +177,9 @@ def run(since):
     call = runner.call(tool("due", code), {"since": "2020-01-02"})
     test = testing.from_call(call, runner=runner)
     assert f'["2020-01-02", "1999-12-31"{", ANY" * 6}]' in test
+
+
+def test_a_test_whose_name_is_taken_is_renamed_each_time_it_is_added():
+    old, new = (f"def test_it():\n    assert {n}\n" for n in (1, 2))
+    first, second = appended(old, new), appended(old, new)
+    assert first == second and "def test_it_2():" in second
