@@ -23,6 +23,7 @@ from kiln_sandbox import Cancel, Failure, Grants, Limits, Process, Program, Sand
 from kiln_sandbox.inside.result_text import BadResult
 from kiln_sandbox.levels import Confinement
 from kiln_sandbox.outcome import CANCELLED, StartFailed
+from kiln_sandbox.pool import wants_new_interpreters
 from kiln_sandbox.printed import OnPrint
 from kiln_sandbox.remedies import Remedy
 from kiln_sandbox.secrets import mask
@@ -300,7 +301,9 @@ class Engine:
         if reuse:
             return self._reuse
         is_forked = series and series.wants_forks
-        return self._stateless if not is_forked and is_stateless(artifact, entry) else None
+        if is_forked or wants_new_interpreters():
+            return None
+        return self._stateless if is_stateless(artifact, entry) else None
 
     def start(
         self,

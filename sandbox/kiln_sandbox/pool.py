@@ -30,6 +30,11 @@ def new_interpreters() -> Iterator[None]:
         yield
 
 
+def wants_new_interpreters() -> bool:
+    """Tell whether this thread is inside `new_interpreters`, where no kept process will do."""
+    return _to_retire.get() is not None
+
+
 class SourceCache:
     """Process sources by key. The one that has gone unused longest is retired to make room."""
 
