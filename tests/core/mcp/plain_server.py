@@ -1,12 +1,15 @@
 """An MCP server with no SDK, which starts at once and, like many, does one thing at a time.
 
-It appends "started", and then the name of each tool that it begins, to the file $JOURNAL.
+To the file $JOURNAL it appends "started", then "received" for each call that arrives, and the name
+of each tool that it begins.
 $MORE_TOOLS is how many further copies of `echo` it offers, 50 to a page.
 """
 
 import json
 import os
+import queue
 import sys
+import threading
 import time
 
 TEXT = {"properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -55,9 +58,19 @@ def answer(method, params):
     return {"error": {"code": -32601, "message": "Method not found"}}
 
 
+def receive(waiting):
+    for request in map(json.loads, sys.stdin):
+        if request.get("method") == "tools/call":
+            note("received")
+        waiting.put(request)
+    waiting.put(None)
+
+
 if __name__ == "__main__":
     note("started")
-    for request in map(json.loads, sys.stdin):
+    waiting = queue.SimpleQueue()
+    threading.Thread(target=receive, args=[waiting], daemon=True).start()
+    for request in iter(waiting.get, None):
         if "id" in request:
             reply = answer(request["method"], request.get("params"))
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

@@ -179,8 +179,9 @@ def test_a_busy_server_is_judged_only_once_no_call_waits_for_it(
     context = SimpleNamespace(from_disk=False, used=set())
     first = tools["pid"].invoke({}, context).result()
     patient = tools["sleep"].invoke({"seconds": 2}, context)
-    abandoned = tools["sleep"].invoke({"seconds": abandoned_seconds}, context)
     eventually(lambda: journal.count("sleep"))
+    abandoned = tools["sleep"].invoke({"seconds": abandoned_seconds}, context)
+    eventually(lambda: journal.count("received") == 3)  # Or it would be withdrawn, not abandoned.
     abandoned.cancel()
     assert patient.result() == "awake"
     assert (tools["pid"].invoke({}, context).result(60) == first) == is_kept

@@ -314,26 +314,6 @@ def test_the_plain_editor_does_the_job(notebook, project, request):
     assert 0 < 71 * 20 - form.code.evaluate("area => area.scrollTop") < 500
 
 
-def test_with_no_kernel_a_form_says_so_and_a_static_view_remains(notebook):
-    notebook.run(DOUBLE)
-    output = notebook.run("double")
-    expect(output.locator(".kf")).to_be_visible()
-    expect(output.locator(".kiln-title:visible")).to_have_count(0)
-    expect(output.get_by_text("Waiting for the kernel")).to_be_hidden()
-    notebook.stop_kernel()
-    output.get_by_role("button", name="Edit").click()
-    expect(output.get_by_text("Waiting for the kernel")).to_be_visible()
-    assert notebook.errors == []
-
-    notebook.reopen_without_kernel()
-    expect(output.locator(".kiln-title:visible")).to_have_text("double")
-    widget = output.locator(".jp-OutputArea-child").nth(1)
-    expect(widget).to_be_attached()
-    expect(widget).to_be_hidden()
-    assert "Double it." in output.inner_text()
-    notebook.errors.clear()  # The widget manager's own, at finding no kernel.
-
-
 def test_the_author_plays_the_user_and_keeps_a_test_and_a_solution(notebook, project):
     notebook.run("seed = 'create table notes (id integer primary key, text text);'")
     notebook.run(WORLD)
@@ -361,3 +341,24 @@ def test_the_author_plays_the_user_and_keeps_a_test_and_a_solution(notebook, pro
     form.shows("Kept this run in test_recorded.py")
     form.click("Tests", "Run tests")
     form.shows("1 passed")
+
+
+# Last, since the shared page shows no further widget after this.
+def test_with_no_kernel_a_form_says_so_and_a_static_view_remains(notebook):
+    notebook.run(DOUBLE)
+    output = notebook.run("double")
+    expect(output.locator(".kf")).to_be_visible()
+    expect(output.locator(".kiln-title:visible")).to_have_count(0)
+    expect(output.get_by_text("Waiting for the kernel")).to_be_hidden()
+    notebook.stop_kernel()
+    output.get_by_role("button", name="Edit").click()
+    expect(output.get_by_text("Waiting for the kernel")).to_be_visible()
+    assert notebook.errors == []
+
+    notebook.reopen_without_kernel()
+    expect(output.locator(".kiln-title:visible")).to_have_text("double")
+    widget = output.locator(".jp-OutputArea-child").nth(1)
+    expect(widget).to_be_attached()
+    expect(widget).to_be_hidden()
+    assert "Double it." in output.inner_text()
+    notebook.errors.clear()  # The widget manager's own, at finding no kernel.
