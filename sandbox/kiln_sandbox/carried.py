@@ -74,7 +74,7 @@ class CarriedFolder:
     def link_into(self, scratch: str) -> None:
         """Let relative paths find the files from a call's working directory."""
         if sys.platform == "win32":  # Making a link takes a privilege there.
-            shutil.copytree(self.path, scratch, dirs_exist_ok=True)
+            shutil.copytree(self.path, scratch, copy_function=shutil.copyfile, dirs_exist_ok=True)
             return
         for name in self._entries:
             os.symlink(f"{self.path}/{name}", f"{scratch}/{name}")

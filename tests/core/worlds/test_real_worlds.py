@@ -31,7 +31,7 @@ def comparable(value):
 
 
 def without_corrections(value):
-    """Without the parts of a schema that strands-env gets wrong: see docs/worlds.md."""
+    """Without the parts of a schema that strands-env gets wrong: see docs/agentworldmodel.md."""
     if isinstance(value, list):
         return list(map(without_corrections, value))
     if not isinstance(value, dict):
