@@ -50,12 +50,14 @@ def test_an_agent_sees_what_it_sees_in_strands_env(outside_data):
     ours, theirs = without_corrections(ours), without_corrections(theirs)
     for our_world, their_world in zip(ours, theirs, strict=True):
         for position, result in enumerate(their_world["results"]):
-            # It refuses every call to a tool whose schema has malformed `examples`. We make it.
-            if "in metaschema" in result["content"][0]["text"]:
+            # It refuses a tool whose schema has malformed `examples`, and leaves out a body that
+            # has no fields. We make both calls.
+            text = result["content"][0]["text"]
+            if "in metaschema" in text or '"loc":["body"],"msg":"Field required"' in text:
                 their_world["results"][position] = our_world["results"][position]
                 refused += 1
         assert our_world == their_world
-    assert refused == 4
+    assert refused == 7
 
 
 def test_strands_env_runs_an_export(outside_data, project, tmp_path):
